@@ -1,0 +1,1 @@
+"""A lock file for MCP servers."""

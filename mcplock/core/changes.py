@@ -1,0 +1,91 @@
+"""How one surface differs from another."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.privilege import Privilege, Widening, widenings
+from mcplock.core.surface import FIELDS, Surface, ToolPin
+
+Kind = Literal["tool", "prompt", "instructions", "templates"]
+How = Literal["added", "removed", "modified"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One tool, prompt, or a server's instructions or templates, that is not as it was."""
+
+    kind: Kind
+    name: str
+    change: How
+    fields: tuple[str, ...] = ()
+    widenings: tuple[Widening, ...] = ()
+    before: Privilege | None = None
+    after: Privilege | None = None
+
+    @property
+    def widened(self) -> bool:
+        return bool(self.widenings)
+
+    @property
+    def arrives_unprompted(self) -> bool:
+        """An added tool that claims to need no prompt. Renaming is a way round the widening rules."""
+        return self.change == "added" and self.after is not None and self.after.skips_prompt
+
+    def as_json(self) -> JsonObject:
+        record: JsonObject = {
+            "kind": self.kind,
+            "name": self.name,
+            "change": self.change,
+            "fields": list(self.fields),
+            "widened": self.widened,
+        }
+        if self.widened and self.before and self.after:
+            record["widening"] = {
+                "rules": [rule.id for rule in self.widenings],
+                "from": self.before.tier,
+                "to": self.after.tier,
+            }
+        if self.arrives_unprompted:
+            record["claimsNoPrompt"] = True
+        return record
+
+
+def compare(old: Surface, new: Surface, ignore: Collection[str] = ()) -> tuple[Change, ...]:
+    return tuple(_changes(old, new, ignore))
+
+
+def compare_tool(name: str, old: ToolPin | None, new: ToolPin | None, ignore: Collection[str]) -> Change | None:
+    before, after = old.privilege if old else None, new.privilege if new else None
+    if old is None or new is None:
+        return Change("tool", name, "removed" if new is None else "added", before=before, after=after)
+    widened = widenings(old.privilege, new.privilege)
+    never_ignored = {rule.field for rule in widened}
+    fields = tuple(
+        field
+        for field in FIELDS
+        if field in never_ignored or (field not in ignore and old.fields.get(field) != new.fields.get(field))
+    )
+    return Change("tool", name, "modified", fields, widened, before, after) if fields else None
+
+
+def _changes(old: Surface, new: Surface, ignore: Collection[str]) -> Iterator[Change]:
+    for name in sorted({*old.tools, *new.tools}):
+        if change := compare_tool(name, old.tools.get(name), new.tools.get(name), ignore):
+            yield change
+    if "prompts" not in ignore:
+        yield from _digest_changes("prompt", old.prompts, new.prompts)
+    if "instructions" not in ignore:
+        yield from _digest_changes(
+            "instructions", {"instructions": old.instructions}, {"instructions": new.instructions}
+        )
+    if "templates" not in ignore:
+        yield from _digest_changes("templates", {"templates": old.templates}, {"templates": new.templates})
+
+
+def _digest_changes(kind: Kind, old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Iterator[Change]:
+    for name in sorted({*old, *new}):
+        before, after = old.get(name), new.get(name)
+        if before != after:
+            yield Change(kind, name, "added" if before is None else "removed" if after is None else "modified")

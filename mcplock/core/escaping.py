@@ -1,0 +1,49 @@
+"""Keeps text from a server or a config text, wherever it is written."""
+
+import json
+import re
+
+from mcplock.core.jsontext import Json
+
+# Printable to Python, yet drawn as nothing: fillers, joiners, the blank Braille cell and variation selectors.
+_DRAWN_AS_NOTHING = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+_SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+
+def visible(text: str) -> str:
+    """One line in which control, bidi and invisible characters are escapes, and which no CI runner obeys."""
+    if has_hidden(text):
+        text = "".join(_escape(character) if has_hidden(character) else character for character in text)
+    return inert(text)
+
+
+def has_hidden(text: str) -> bool:
+    return not text.isprintable() or (not text.isascii() and _DRAWN_AS_NOTHING.search(text) is not None)
+
+
+def inert(line: str) -> str:
+    """Runners take `::` at the start of a line, and `##[` or `##vso[` anywhere, for a command."""
+    if line.lstrip().startswith("::"):
+        line = line.replace("::", "\\x3a:", 1)
+    return line.replace("##[", "##\\x5b").replace("##vso[", "##vso\\x5b")
+
+
+def json_text(value: Json, *, indent: int | None = None) -> str:
+    """JSON in printable ASCII that no CI runner obeys."""
+    text = json.dumps(value, indent=indent, separators=None if indent else (",", ":"))
+    return text.replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b")
+
+
+def markdown_code(text: str) -> str:
+    """A code span that the text cannot leave, in a table cell too. It holds no `<`, so no reader finds HTML."""
+    shown = re.sub("[`|<]", lambda found: _escape(found[0]), visible(text))
+    return f"`{shown}`" if shown.strip() else '`""`'
+
+
+def _escape(character: str) -> str:
+    code = ord(character)
+    if character in _SHORT_ESCAPES:
+        return _SHORT_ESCAPES[character]
+    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"

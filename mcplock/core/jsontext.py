@@ -1,0 +1,61 @@
+"""JSON as it is on the wire: parsed so that nothing ambiguous gets through."""
+
+import json
+from typing import Any
+
+from mcplock.core.errors import MalformedError
+from mcplock.core.limits import MAX_DEPTH
+
+Json = Any
+JsonObject = dict[str, Any]
+
+
+class NotJsonError(MalformedError):
+    """The bytes are not JSON at all, like a start-up banner."""
+
+
+def _unique_members(pairs: list[tuple[str, Json]]) -> JsonObject:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        raise MalformedError("sent JSON with a repeated object key")
+    return members
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_unique_members).decode
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def parse(data: bytes) -> Json:
+    try:
+        return _decode(data.decode())
+    except UnicodeDecodeError:
+        raise NotJsonError("sent bytes that are not UTF-8") from None
+    except json.JSONDecodeError:
+        raise NotJsonError("sent something that is not JSON") from None
+    except ValueError:
+        raise MalformedError("sent a number too large for a double") from None
+    except RecursionError:
+        raise MalformedError(f"sent JSON nested deeper than the limit of {MAX_DEPTH}") from None
+    except MemoryError:
+        raise MalformedError("sent more JSON values than fit in memory") from None
+
+
+def parse_leniently(data: bytes) -> JsonObject:
+    """What a careless parser would make of a refused message: only to learn whose request it spoiled."""
+    try:
+        return as_object(json.loads(data.decode(errors="replace"), parse_int=_short_int))
+    except (ValueError, RecursionError, MemoryError):
+        return {}
+
+
+def _short_int(digits: str) -> int:
+    return int(digits[:30])
+
+
+def encode(value: Json) -> bytes:
+    return _encode(value).encode()
+
+
+def as_object(value: Json) -> JsonObject:
+    """The value if it is an object, else an empty one, for looking into what may be anything."""
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,115 @@
+"""How a server is reached: as a config writes it (`Launch`), and with variables expanded (`Target`)."""
+
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from mcplock.core.digests import digest
+from mcplock.core.errors import ConfigError
+from mcplock.core.jsontext import JsonObject
+
+# `auto` is Streamable HTTP, then legacy SSE if the server refuses that.
+Transport = Literal["stdio", "http", "sse", "auto"]
+
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
+_QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
+
+
+class OAuthClient(NamedTuple):
+    client_id: str | None = None
+    client_secret: str | None = None
+    scopes: tuple[str, ...] | None = None
+    redirect_uri: str | None = None
+    # Set for the client credentials grant, which sends the secret to this issuer alone.
+    issuer: str | None = None
+
+
+class HeaderVariable(NamedTuple):
+    variable: str
+    prefix: str = ""
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Launch:
+    transport: Transport = "stdio"
+    command: str = ""
+    args: tuple[str, ...] = ()
+    cwd: str | None = None
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    env_file: str | None = None
+    forwarded: tuple[str, ...] = ()
+    url: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    header_variables: Mapping[str, HeaderVariable] = field(default_factory=dict)
+    oauth: OAuthClient = field(default_factory=OAuthClient)
+
+    @property
+    def remote(self) -> bool:
+        return self.transport != "stdio"
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return (*split_words(self.command), *self.args)
+
+    @cached_property
+    def digest(self) -> str:
+        members: JsonObject = {"env": sorted({*self.env, *self.forwarded})}
+        if self.remote:
+            names = {name.lower() for name in (*self.headers, *self.header_variables)}
+            members |= {"url": self.url, "headers": sorted(names)}
+        else:
+            command, *args = self.words
+            members |= {"command": command, "args": args, "cwd": self.cwd, "envFile": self.env_file}
+        return digest({name: value for name, value in members.items() if value})
+
+
+@dataclass(frozen=True)
+class Target:
+    transport: Transport = "stdio"
+    argv: tuple[str, ...] = ()
+    cwd: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    url: str = field(default="", repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    oauth: OAuthClient = field(default_factory=OAuthClient, repr=False)
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for targets that one start or connection can serve."""
+        headers = frozenset((name.lower(), value) for name, value in self.headers.items())
+        return self.argv, self.cwd, frozenset(self.env.items()), self.url, headers, self.oauth, self.transport == "sse"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One server entry in one config file. It has a launch, or a problem that says why not."""
+
+    id: str
+    client: str
+    source: str
+    line: int
+    path: Path
+    workspace: Path
+    launch: Launch | None = None
+    problem: ConfigError | None = None
+    # `doubtfully-disabled`: by a key that this file's client does not obey.
+    off: Literal["disabled", "doubtfully-disabled"] | None = None
+    guarded: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}:{self.line}"
+
+
+class UnsupportedError(ConfigError):
+    """A well-formed entry of a kind that cannot be read, such as a WebSocket server."""
+
+
+def split_words(command_line: str) -> list[str]:
+    """Split at white space outside quotes. A backslash is an ordinary character, as in a Windows path."""
+    return [_QUOTED.sub(lambda quoted: quoted[0][1:-1], word) for word in _WORD.findall(command_line)]

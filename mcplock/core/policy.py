@@ -1,0 +1,101 @@
+"""Settings, and how the project's and the user's combine. The user's can only narrow the project's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from mcplock.core.limits import DEFAULT_TIMEOUT
+
+DEFAULT_RECHECK = 30.0
+
+
+class ServerSettings(NamedTuple):
+    posture: str | None = None
+    timeout: float | None = None
+    recheck: float | None = None
+    receipts: bool | None = None
+    dynamic: bool | None = None
+    pass_env: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One settings file."""
+
+    source: str = ""
+    configs: tuple[str, ...] | None = None
+    allow: tuple[str, ...] | None = None
+    egress: tuple[str, ...] | None = None
+    defaults: ServerSettings = field(default_factory=ServerSettings)
+    servers: Mapping[str, ServerSettings] = field(default_factory=dict)
+
+    def for_server(self, server: str) -> ServerSettings:
+        own = self.servers.get(server, self.defaults)
+        return ServerSettings._make(
+            default if value is None else value for value, default in zip(own, self.defaults, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Policy:
+    project: Settings = field(default_factory=Settings)
+    user: Settings = field(default_factory=Settings)
+    strict: bool = False
+
+    @property
+    def strict_by_default(self) -> bool:
+        return self.strict or "strict" in (self.project.defaults.posture, self.user.defaults.posture)
+
+    @property
+    def limits_egress(self) -> bool:
+        return self.project.egress is not None or self.user.egress is not None
+
+    def for_server(self, server: str) -> ServerSettings:
+        project, user = self.project.for_server(server), self.user.for_server(server)
+        strict = self.strict or "strict" in (project.posture, user.posture)
+        usual_recheck = 0.0 if strict else DEFAULT_RECHECK
+        recheck = usual_recheck if project.recheck is None else project.recheck
+        return ServerSettings(
+            posture="strict" if strict else "warn",
+            timeout=user.timeout or project.timeout or DEFAULT_TIMEOUT,
+            recheck=recheck if user.recheck is None else min(recheck, user.recheck),
+            receipts=bool(project.receipts or user.receipts),
+            dynamic=bool(project.dynamic or user.dynamic) and False not in (project.dynamic, user.dynamic),
+            pass_env=(*project.pass_env, *user.pass_env),
+            ignore=project.ignore,
+        )
+
+    def denial(self, server: str, url: str | None = None) -> str | None:
+        """Why this server may not be started or contacted, if it may not."""
+        for settings in (self.project, self.user):
+            if settings.allow is not None and server not in settings.allow:
+                return f"not in `allow` in {settings.source}"
+        return self.egress_denial(host_of(url)) if url else None
+
+    def egress_denial(self, host: str) -> str | None:
+        for settings in (self.project, self.user):
+            if settings.egress is not None and not any(_host_matches(host, rule) for rule in settings.egress):
+                return f"its host is not in `egress` in {settings.source}"
+        return None
+
+
+def host_of(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def _host_matches(host: str, rule: str) -> bool:
+    host, rule = _normal(host), _normal(rule)
+    return rule == "*" or host == rule or (rule.startswith("*.") and host.endswith(rule[1:]))
+
+
+def _normal(host: str) -> str:
+    host = host.lower().strip("[]").rstrip(".")
+    try:
+        return host if host.isascii() else host.encode("idna").decode()
+    except UnicodeError:
+        return host

@@ -1,0 +1,161 @@
+"""The parts of MCP that the reader and the guard both speak."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mcplock.core.digests import canonical
+from mcplock.core.errors import MalformedError, ServerError
+from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT, MAX_ITEMS, MAX_PAGES
+from mcplock.core.surface import add_named
+
+LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+MODERN_VERSION = "2026-07-28"
+VERSIONS = (*LEGACY_VERSIONS, MODERN_VERSION)
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_KEY = "io.modelcontextprotocol/clientInfo"
+SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+UNSUPPORTED_VERSION = -32022
+MODERN_ERRORS = (-32020, -32021, UNSUPPORTED_VERSION)
+
+
+class ListKind(NamedTuple):
+    noun: str
+    method: str
+    member: str
+    capability: str
+
+    @property
+    def notice(self) -> str:
+        return f"notifications/{self.capability}/list_changed"
+
+    @property
+    def subscription(self) -> str:
+        return f"{self.capability}ListChanged"
+
+
+TOOLS = ListKind("tool", "tools/list", "tools", "tools")
+PROMPTS = ListKind("prompt", "prompts/list", "prompts", "prompts")
+TEMPLATES = ListKind("template", "resources/templates/list", "resourceTemplates", "resources")
+LIST_KINDS = (TOOLS, PROMPTS, TEMPLATES)
+KIND_BY_NOTICE = {kind.notice: kind for kind in LIST_KINDS}
+
+
+def request(request_id: Json, method: str, params: JsonObject) -> JsonObject:
+    return {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+
+
+def notification(method: str, params: JsonObject | None = None) -> JsonObject:
+    return {"jsonrpc": "2.0", "method": method, **({"params": params} if params else {})}
+
+
+def success(request_id: Json, result: JsonObject) -> JsonObject:
+    return {"jsonrpc": "2.0", "id": request_id, "result": result}
+
+
+def failure(request_id: Json, code: int, message: str, data: Json = None) -> JsonObject:
+    error = {"code": code, "message": message, **({"data": data} if data else {})}
+    return {"jsonrpc": "2.0", "id": request_id, "error": error}
+
+
+def params_of(message: JsonObject) -> JsonObject:
+    return as_object(message.get("params"))
+
+
+def meta_of(message: JsonObject) -> JsonObject:
+    return as_object(params_of(message).get("_meta"))
+
+
+def error_code(reply: JsonObject) -> int | None:
+    code = as_object(reply.get("error")).get("code")
+    return code if type(code) is int and abs(code) < 2**31 else None
+
+
+def supported_versions(reply: JsonObject) -> list[str]:
+    """The versions we know among those that an unsupported-version error offers, oldest first."""
+    offered = as_object(as_object(reply.get("error")).get("data")).get("supported")
+    return [version for version in VERSIONS if isinstance(offered, list) and version in offered]
+
+
+def result_of(reply: JsonObject, method: str) -> JsonObject:
+    if reply.get("error") is not None:
+        said = as_object(reply["error"]).get("message")
+        raise ServerError(
+            f"answered {method} with error {error_code(reply)}", quoted=[said] if isinstance(said, str) else []
+        )
+    result = reply.get("result")
+    if not isinstance(result, dict) or result.get("resultType", "complete") != "complete":
+        raise MalformedError(f"answered {method} without a complete result")
+    return result
+
+
+def declared_kinds(capabilities: Mapping[str, Json]) -> list[ListKind]:
+    """Tools are always asked for, since some clients ask whatever the server declares."""
+    return [kind for kind in LIST_KINDS if kind is TOOLS or capabilities.get(kind.capability) is not None]
+
+
+class Pager:
+    """Collects one list, page by page, within the limits."""
+
+    def __init__(self, kind: ListKind, capabilities: Mapping[str, Json]) -> None:
+        self.kind = kind
+        self.params: JsonObject = {}
+        self.first_result: JsonObject = {}
+        self.size = 0
+        self._promised = kind is TOOLS and capabilities.get("tools") is not None
+        self._items: dict[str, JsonObject] = {}
+        self._cursors: set[bytes] = set()
+        self._pages = 0
+
+    @property
+    def items(self) -> list[JsonObject]:
+        return list(self._items.values())
+
+    def add(self, reply: JsonObject, size: int) -> bool:
+        """Take a reply. Returns whether to ask again, with `params`."""
+        kind = self.kind
+        if not self._pages and not self._promised and error_code(reply) == METHOD_NOT_FOUND:
+            return False
+        result = result_of(reply, kind.method)
+        page = result.get(kind.member, False)
+        if page is None and kind is not TOOLS:  # Go servers write an empty list as null.
+            page = []
+        if not isinstance(page, list):
+            raise MalformedError(f"answered {kind.method} without a list of {kind.noun}s")
+        self._pages += 1
+        self.size += size
+        check_listing_size(self.size)
+        self.first_result = self.first_result or result
+        known = len(self._items)
+        for item in page:
+            self._keep(item)
+
+        cursor = result.get("nextCursor")
+        if cursor is None or (canonical(cursor) in self._cursors and len(self._items) == known):
+            return False
+        if self._pages >= MAX_PAGES:
+            raise MalformedError(f"listed more pages than the limit of {MAX_PAGES:,}")
+        self._cursors.add(canonical(cursor))
+        self.params = {"cursor": cursor}
+        return True
+
+    def _keep(self, item: Json) -> None:
+        if self.kind is not TEMPLATES:
+            add_named(self._items, item, self.kind.noun)
+            return
+        self._items[canonical(item).decode()] = item
+        if len(self._items) > MAX_ITEMS:
+            raise MalformedError(f"listed more templates than the limit of {MAX_ITEMS:,}")
+
+
+def check_listing_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise MalformedError(f"sent a listing over the limit of {MAX_BYTES_TEXT}")

@@ -1,0 +1,165 @@
+"""The one decision that every command, the guard and the library share.
+
+Invariants: a denial or a widening is a block whatever the posture; what was not read is never `matched`;
+a baseline can make the outcome worse than `unpinned` alone, never better.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from mcplock.core.changes import Change, compare, compare_tool
+from mcplock.core.entry import Entry, Form
+from mcplock.core.surface import Surface, ToolPin
+
+Outcome = Literal["pass", "warn", "fail", "error", "block"]
+PinState = Literal["unpinned", "matched", "changed"]
+Reason = Literal[
+    "matched",
+    "not-read",
+    "disabled",
+    "doubtfully-disabled",
+    "unpinned",
+    "changed",
+    "new-launch",
+    "unconfigured",
+    "missing-tools",
+    "rewritten",
+    "unreadable",
+    "widened",
+    "denied",
+]
+Unread = Literal["not-read", "disabled", "doubtfully-disabled", "unconfigured", "unreadable"]
+
+REVOKED = "revoked on this machine"
+
+EXIT_CODES: Mapping[Outcome, int] = {"pass": 0, "warn": 0, "fail": 1, "error": 2, "block": 3}
+
+# Reason: its outcome under `warn`, and under `strict`.
+_OUTCOMES: Mapping[Reason, tuple[Outcome, Outcome]] = {
+    "matched": ("pass", "pass"),
+    "not-read": ("pass", "pass"),
+    "disabled": ("pass", "pass"),
+    "doubtfully-disabled": ("warn", "fail"),
+    "unpinned": ("warn", "fail"),
+    "changed": ("warn", "fail"),
+    "new-launch": ("warn", "fail"),
+    "unconfigured": ("warn", "fail"),
+    "missing-tools": ("warn", "warn"),
+    "rewritten": ("fail", "fail"),
+    "unreadable": ("error", "error"),
+    "widened": ("block", "block"),
+    "denied": ("block", "block"),
+}
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What one server is held to."""
+
+    entry: Entry | None = None
+    baseline: Entry | None = None
+    strict: bool = False
+    ignore: frozenset[str] = frozenset()
+    dynamic: bool = False
+    denial: str | None = None
+
+    def forms_for(self, launch: str | None) -> tuple[Form, ...]:
+        approved = self.entry or self.baseline
+        return approved.forms_for(launch) if approved else ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    reason: Reason
+    pin_state: PinState | None = None
+    changes: tuple[Change, ...] = ()
+    form: Form | None = None
+    new_launch: bool = False
+
+    @property
+    def allows(self) -> bool:
+        return self.outcome in ("pass", "warn")
+
+
+def judge(
+    standard: Standard,
+    found: Surface | Unread,
+    launch: str | None = None,
+    session: Mapping[str, ToolPin] | None = None,
+) -> Verdict:
+    """Judge what was found. In a live session, `session` holds each tool as it was last accepted."""
+    entry = standard.entry
+    new_launch = entry is not None and launch is not None and launch not in entry.launches
+
+    def verdict(
+        reason: Reason, state: PinState | None = None, changes: tuple[Change, ...] = (), form: Form | None = None
+    ) -> Verdict:
+        return Verdict(_OUTCOMES[reason][standard.strict], reason, state, changes, form, new_launch)
+
+    if standard.denial and found not in ("disabled", "unconfigured"):
+        return verdict("denied")
+    if found == "not-read" and launch is not None and entry is None:
+        return verdict("unpinned", "unpinned")
+    if not isinstance(found, Surface):
+        return verdict("new-launch" if found == "not-read" and new_launch else found)
+
+    forms = standard.forms_for(launch)
+    form, changes = _closest(forms, found, standard.ignore, fewer_tools_match=session is not None)
+    rewrites = _rewrites(session or {}, found, forms, standard.ignore)
+    changes = _with_rewrites(changes, rewrites)
+    state: PinState = "unpinned" if entry is None else "changed" if changes else "matched"
+    reason: Reason
+    if any(change.widened for change in changes):
+        reason = "widened"
+    elif rewrites and not standard.dynamic:
+        reason = "rewritten"
+    elif entry is None:
+        reason = "unpinned"
+    elif changes and (session is None or not _only_missing_tools(changes)):
+        reason = "changed"
+    else:
+        reason = "new-launch" if new_launch else "missing-tools" if changes else "matched"
+    return verdict(reason, state, changes, form)
+
+
+def exit_code(outcomes: Iterable[Outcome]) -> int:
+    return max((EXIT_CODES[outcome] for outcome in outcomes), default=0)
+
+
+def _only_missing_tools(changes: tuple[Change, ...]) -> bool:
+    return all(change.kind == "tool" and change.change == "removed" for change in changes)
+
+
+def _closest(
+    forms: tuple[Form, ...], found: Surface, ignore: frozenset[str], *, fewer_tools_match: bool
+) -> tuple[Form | None, tuple[Change, ...]]:
+    """The form that the surface equals, else the first."""
+    compared = [(form, compare(form.surface, found, ignore)) for form in forms]
+    matches = [pair for pair in compared if not pair[1] or (fewer_tools_match and _only_missing_tools(pair[1]))]
+    if matches:
+        return min(matches, key=lambda pair: len(pair[1]))
+    return compared[0] if compared else (None, ())
+
+
+def _rewrites(
+    session: Mapping[str, ToolPin], found: Surface, forms: tuple[Form, ...], ignore: frozenset[str]
+) -> list[Change]:
+    """Tools that changed during the session to a form that nobody approved."""
+    return [
+        change
+        for name, tool in found.tools.items()
+        if name in session
+        and (change := compare_tool(name, session[name], tool, ignore))
+        and all(compare_tool(name, form.surface.tools.get(name), tool, ignore) for form in forms)
+    ]
+
+
+def _with_rewrites(changes: tuple[Change, ...], rewrites: list[Change]) -> tuple[Change, ...]:
+    merged = {(change.kind, change.name): change for change in changes}
+    for rewrite in rewrites:
+        known = merged.get((rewrite.kind, rewrite.name))
+        if known is None or (rewrite.widened and not known.widened):
+            merged[rewrite.kind, rewrite.name] = rewrite
+    return tuple(merged.values())

@@ -1,0 +1,63 @@
+"""Files as an earlier git revision had them. The working tree and its index are never touched."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from mcplock.core.errors import UsageError
+
+
+class Revision(NamedTuple):
+    name: str
+    commit: str
+    top: Path
+
+    @classmethod
+    def find(cls, name: str, folder: Path) -> "Revision":
+        top = _git(folder, "rev-parse", "--show-toplevel")
+        if top is None:
+            raise UsageError(f"{folder} is not in a git repository", "leave out --base and --run-base")
+        # A fresh clone of one branch knows the others only as the remote's.
+        for candidate in (name, f"origin/{name}"):
+            if commit := _git(
+                folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{candidate}^{{commit}}"
+            ):
+                return cls(name, commit.decode().strip(), Path(os.fsdecode(top.rstrip(b"\r\n"))))
+        raise UsageError(f"git knows no revision `{name}`", "in a shallow clone, fetch it first")
+
+    def relative(self, path: Path) -> Path:
+        real = Path(os.path.realpath(path))
+        if not real.is_relative_to(self.top):
+            raise UsageError(f"{path} is outside the git repository", "leave out --base and --run-base")
+        return real.relative_to(self.top)
+
+    def read(self, path: Path) -> bytes | None:
+        """None if the revision has no such file."""
+        name = self.relative(path).as_posix()
+        if _git(self.top, "--literal-pathspecs", "ls-tree", self.commit, "--", name) == b"":
+            return None
+        content = _git(self.top, "cat-file", "blob", f"{self.commit}:{name}")
+        if content is None:
+            raise UsageError(f"git cannot read {name} at `{self.name}`", "fetch that revision in full")
+        return content
+
+    def export(self, scratch: Path) -> Path:
+        """Write the revision's files into a folder below `scratch`."""
+        tree = scratch / self.top.name
+        environment = {**os.environ, "GIT_INDEX_FILE": str(scratch / ".index")}
+        for command in (("read-tree", self.commit), ("checkout-index", "--all", f"--prefix={tree}/")):
+            if _git(self.top, *command, environment=environment) is None:
+                raise UsageError(f"git cannot check out `{self.name}`", "check the free space in the temporary folder")
+        return tree
+
+
+def _git(folder: Path, *arguments: str, environment: Mapping[str, str] | None = None) -> bytes | None:
+    try:
+        done = subprocess.run(
+            ["git", *arguments], cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+    except OSError:
+        raise UsageError("git could not be run", "install git, or leave out --base and --run-base") from None
+    return done.stdout if done.returncode == 0 else None

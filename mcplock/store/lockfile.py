@@ -1,0 +1,135 @@
+"""`mcp-tools.lock`: sorted, one fact a line, printable ASCII, the same bytes on every machine."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from mcplock.core.entry import Lock
+from mcplock.core.errors import LockError, cause_of
+from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.tomltext import toml_fault
+from mcplock.store.tables import DamageError, KeyPath, entry_from, entry_table, table_at
+from mcplock.system.files import read_text, replace_file
+
+LOCK_NAME = "mcp-tools.lock"
+VERSION = 1
+
+_HEADING = "# Written by `mcplock pin`. Review it like code; `mcplock diff` shows the text behind a digest."
+_RESTORE = "restore it from version control (`git checkout -- FILE`), or delete it and run `mcplock pin`"
+
+
+def read_lock(path: Path, shown: str) -> Lock | None:
+    """None if there is no lock. A damaged one is an error, never an empty lock."""
+    if not path.exists() and not path.is_symlink():
+        return None
+    return parse_lock(read_text(path, shown, LockError).text, shown)
+
+
+def write_lock(path: Path, shown: str, lock: Lock) -> None:
+    try:
+        replace_file(path, render_lock(lock).encode("ascii"))
+    except OSError as fault:
+        raise unwritable(shown, fault) from None
+
+
+def unwritable(shown: str, fault: OSError) -> LockError:
+    return LockError(
+        f"cannot write {shown}: {cause_of(fault)}",
+        "the lock is as it was; check its folder and free space, then pin again",
+    )
+
+
+def parse_lock(text: str, shown: str) -> Lock:
+    def damaged(line: int, cause: str, remedy: str = _RESTORE) -> LockError:
+        return LockError(f"{shown}:{line}: {cause}", remedy.replace("FILE", shown.rpartition(":")[2]))
+
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as fault:
+        if marker := re.search(r"^(<{7}|={7}|>{7})", text, re.M):
+            remedy = "take one side (`git checkout --ours -- FILE`), then run `mcplock diff` and `mcplock pin`"
+            raise damaged(text.count("\n", 0, marker.start()) + 1, "unresolved merge conflict", remedy) from None
+        line, cause = toml_fault(fault, text)
+        raise damaged(line, f"not valid TOML: {cause}") from None
+
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise damaged(LockLines(text).of(("version",)), "`version` is missing or is not a version number")
+    if version > VERSION:
+        cause = f"lock version {version} is newer than this mcplock reads ({VERSION})"
+        raise damaged(LockLines(text).of(("version",)), cause, "upgrade mcplock")
+    try:
+        servers = table_at(table_at(document, (), {"version", "servers"}).get("servers", {}), ("servers",))
+        return {server: entry_from(table, ("servers", server)) for server, table in servers.items()}
+    except DamageError as damage:
+        raise damaged(LockLines(text).of(damage.path), damage.cause) from None
+
+
+def render_lock(lock: Lock) -> str:
+    lines = [_HEADING, f"version = {VERSION}"]
+    for server in sorted(lock):
+        lines += _form_lines(("servers", server), entry_table(lock[server]))
+    return "\n".join(lines) + "\n"
+
+
+def _form_lines(path: KeyPath, form: JsonObject) -> Iterator[str]:
+    yield from _table_lines(path, {key: value for key, value in form.items() if not isinstance(value, dict)})
+    for name, tool in form.get("tools", {}).items():
+        yield from _table_lines((*path, "tools", name), tool)
+    if "prompts" in form:
+        yield from _table_lines((*path, "prompts"), form["prompts"])
+    for name, variant in form.get("variants", {}).items():
+        yield from _form_lines((*path, "variants", name), variant)
+
+
+def _table_lines(path: KeyPath, table: JsonObject) -> Iterator[str]:
+    import tomlkit
+
+    def line(keys: KeyPath, value: Json) -> str:
+        written = tomlkit.item(value)
+        if keys == ("launch",) and len(value) > 1:
+            return f"launch = {tomlkit.item(list(value)).multiline(True).as_string()}"
+        return f"{_dotted(keys)} = {written.as_string()}"
+
+    yield f"\n[{_dotted(path)}]"
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from (line((key, name), inner) for name, inner in value.items())
+        else:
+            yield line((key,), value)
+
+
+def _dotted(path: KeyPath) -> str:
+    return ".".join(map(_key, path))
+
+
+def _key(name: str) -> str:
+    """Quoted here because tomlkit leaves bidi and other invisible characters as they are."""
+    if re.fullmatch(r"[A-Za-z0-9_-]+", name):
+        return name
+    escaped = re.sub(
+        r'[^ -~]|["\\]|(?<=#)#',
+        lambda found: f"\\u{ord(found[0]):04X}" if found[0] <= "\uffff" else f"\\U{ord(found[0]):08X}",
+        name,
+    )
+    return f'"{escaped}"'
+
+
+class LockLines:
+    """Finds the line of a table or key in a lock's text."""
+
+    def __init__(self, text: str) -> None:
+        self._lines: dict[str, int] = {}
+        table = ""
+        for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
+            if line.startswith("["):
+                table = line[1:-1] + "."
+                self._lines.setdefault(line[1:-1], number)
+            else:
+                self._lines.setdefault(table + line.rpartition("=")[0].strip(), number)
+
+    def of(self, path: KeyPath) -> int:
+        """The line of the path or, failing that, of the nearest table above it."""
+        prefixes = (_dotted(path[:length]) for length in range(len(path), 0, -1))
+        return next((self._lines[prefix] for prefix in prefixes if prefix in self._lines), 1)

@@ -1,0 +1,42 @@
+"""The kill switch's list. It names ids, and holds for every project of this user."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from mcplock.core.jsontext import JsonObject
+from mcplock.store import state
+from mcplock.system.files import exclusive, make_private_folder
+from mcplock.system.folders import revocations_file
+
+
+class Revocations(NamedTuple):
+    servers: frozenset[str] = frozenset()
+    everything: bool = False
+    # How often `--undo` named each id (the empty id counts `--all`), so that a shut guard can tell.
+    undone: Mapping[str, int] = {}
+
+    def covers(self, server: str) -> bool:
+        return self.everything or server in self.servers
+
+    def undo_count(self, server: str) -> int:
+        return self.undone.get(server, 0) + self.undone.get("", 0)
+
+
+def read_revocations() -> Revocations:
+    def decode(document: JsonObject) -> Revocations:
+        undone = {server: int(count) for server, count in document["undone"].items()}
+        return Revocations(frozenset(document["servers"]), bool(document["all"]), undone)
+
+    return state.load(revocations_file(), decode) or Revocations()
+
+
+def update_revocations(change: Callable[[Revocations], Revocations]) -> Revocations:
+    path = revocations_file()
+    try:
+        make_private_folder(path.parent)
+        with exclusive(path):
+            new = change(read_revocations())
+            state.save(path, {"all": new.everything, "servers": sorted(new.servers), "undone": dict(new.undone)})
+    except OSError as fault:
+        raise state.unwritable(path, fault) from None
+    return new

@@ -1,0 +1,123 @@
+"""What this user's machine remembers about a server, keyed by lock path and id."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from mcplock.core.digests import bare, digest_bytes
+from mcplock.core.entry import Entry, Form
+from mcplock.core.errors import StoreError, cause_of
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.launch import Declaration, Target
+from mcplock.core.surface import Reading
+from mcplock.store.audit import timestamp
+from mcplock.store.tables import DamageError, entry_from, entry_table, form_from, form_table
+from mcplock.system.files import exclusive, make_private_folder, replace_file
+from mcplock.system.folders import state_folder
+
+VERSION = 1
+
+T = TypeVar("T")
+
+
+class Seen(NamedTuple):
+    """A guard's last reading."""
+
+    reading: Reading
+    launch: str | None
+    outcome: str
+    time: str
+
+
+def load(path: Path, decode: Callable[[JsonObject], T]) -> T | None:
+    if not os.path.exists(path):
+        return None
+    try:
+        document = json.loads(path.read_bytes())
+        if document["version"] > VERSION:
+            raise StoreError(f"{path} was written by a newer mcplock", "upgrade mcplock")
+        return decode(document)
+    except FileNotFoundError:
+        return None
+    except OSError as fault:
+        raise StoreError(f"cannot read {path}: {cause_of(fault)}", "check its permissions") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, DamageError):
+        raise StoreError(f"{path} is damaged", "delete that file") from None
+
+
+def save(path: Path, document: JsonObject) -> None:
+    try:
+        make_private_folder(path.parent)
+        replace_file(path, json.dumps({"version": VERSION, **document}).encode() + b"\n", private=True)
+    except OSError as fault:
+        raise unwritable(path, fault) from None
+
+
+def unwritable(path: Path, fault: OSError) -> StoreError:
+    return StoreError(f"cannot write {path}: {cause_of(fault)}", "make it writable, or set MCPLOCK_HOME")
+
+
+def _start_note(target: Target, declaration: Declaration) -> Path:
+    own_env = declaration.launch.env if declaration.launch else {}
+    what = json.dumps([target.argv, target.cwd, sorted(own_env.items())])
+    return state_folder() / "started" / bare(digest_bytes(what.encode()))
+
+
+def was_started(target: Target, declaration: Declaration) -> bool:
+    return os.path.exists(_start_note(target, declaration))
+
+
+def note_start(target: Target, declaration: Declaration) -> None:
+    """Failing to only means that `trust` asks again."""
+    with contextlib.suppress(OSError):
+        note = _start_note(target, declaration)
+        make_private_folder(note.parent)
+        note.touch(mode=0o600)
+
+
+class ServerState:
+    def __init__(self, lock_path: Path, server: str) -> None:
+        self._name = bare(digest_bytes(json.dumps([os.path.realpath(lock_path), server]).encode())) + ".json"
+
+    def file(self, kind: str) -> Path:
+        return state_folder() / kind / self._name
+
+    def baseline(self) -> Entry | None:
+        return load(self.file("baselines"), lambda document: entry_from(document["entry"], ()))
+
+    def record_baseline(self, entry: Entry) -> bool:
+        """Returns whether it was recorded: one that exists is never moved."""
+        path = self.file("baselines")
+        try:
+            make_private_folder(path.parent)
+            with exclusive(path):
+                if path.exists():
+                    return False
+                save(path, {"time": timestamp(), "entry": entry_table(entry)})
+        except OSError as fault:
+            raise unwritable(path, fault) from None
+        return True
+
+    def record_pin(self) -> None:
+        """The lock entry replaces the baseline, and a shut guard learns that a person has decided."""
+        with contextlib.suppress(OSError):
+            self.file("baselines").unlink()
+        save(self.file("approvals"), {"time": timestamp()})
+
+    def seen(self) -> Seen | None:
+        def decode(document: JsonObject) -> Seen:
+            texts = {digest_bytes(text.encode()): text.encode() for text in document["texts"]}
+            reading = Reading(form_from(document["form"], ()).surface, texts)
+            return Seen(reading, document["launch"], str(document["outcome"]), str(document["time"]))
+
+        return load(self.file("seen"), decode)
+
+    def record_seen(self, reading: Reading, launch: str | None, outcome: str) -> None:
+        form = form_table(Form(reading.surface, frozenset()))
+        texts = [text.decode() for text in reading.texts.values()]
+        save(
+            self.file("seen"), {"time": timestamp(), "launch": launch, "outcome": outcome, "form": form, "texts": texts}
+        )

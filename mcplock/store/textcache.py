@@ -1,0 +1,87 @@
+"""The text behind digests, one file each. No verdict needs it, so every fault here is only a miss."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from mcplock.core.digests import DIGEST, PREFIX, bare, digest_bytes
+from mcplock.core.limits import MAX_BYTES
+from mcplock.system.files import make_private_folder, replace_file, stamp
+from mcplock.system.folders import cache_folder
+
+_DEFAULT_LIMIT_MIB = 256
+_BLOCK = 4096
+
+
+class TextCache:
+    def __init__(self) -> None:
+        self._texts = cache_folder() / "text"
+        self._locks = cache_folder() / "locks"
+        self._grown = False
+
+    def get(self, digest: str) -> bytes | None:
+        path = self._texts / bare(digest)
+        with contextlib.suppress(OSError):
+            with path.open("rb") as file:
+                text = file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES))
+            if digest_bytes(text) == digest:
+                return text
+        return None
+
+    def put(self, texts: Mapping[str, bytes]) -> None:
+        with contextlib.suppress(OSError):
+            make_private_folder(self._texts)
+            for digest, text in texts.items():
+                path = os.path.join(self._texts, bare(digest))
+                if not _holds(path, text):
+                    self._grown = True
+                    with open(path, "wb", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                        file.write(text)
+
+    def tidy(self, lock_path: Path) -> None:
+        """Note that this lock is in use, then drop the oldest texts that no lock in use pins."""
+        with contextlib.suppress(OSError):
+            location = os.fsencode(os.path.realpath(lock_path))
+            note = self._locks / bare(digest_bytes(location))
+            if stamp(note) is None:
+                make_private_folder(self._locks)
+                replace_file(note, location, private=True, durable=False)
+            if self._grown:
+                self._grown = False
+                self._shrink(_limit())
+
+    def _shrink(self, limit: int) -> None:
+        with os.scandir(self._texts) as entries:
+            files = [(entry.stat().st_mtime_ns, max(entry.stat().st_size, _BLOCK), entry.name) for entry in entries]
+        excess = sum(size for _, size, _ in files) - limit
+        pinned = self._pinned() if excess > 0 else set()
+        for _, size, name in sorted(files):
+            if excess <= 0:
+                break
+            if PREFIX + name not in pinned:
+                (self._texts / name).unlink(missing_ok=True)
+                excess -= size
+
+    def _pinned(self) -> set[str]:
+        pinned: set[str] = set()
+        for note in self._locks.iterdir():
+            try:
+                with open(note.read_bytes(), "rb") as lock:
+                    pinned.update(DIGEST.findall(lock.read(MAX_BYTES).replace(b"\0", b"").decode("latin-1")))
+            except (OSError, ValueError):
+                note.unlink(missing_ok=True)
+        return pinned
+
+
+def _holds(path: str, text: bytes) -> bool:
+    try:
+        with open(path, "rb", 0) as file:
+            return bool(file.read(len(text) + 1) == text)
+    except FileNotFoundError:
+        return False
+
+
+def _limit() -> int:
+    setting = os.environ.get("MCPLOCK_CACHE_MIB", "")
+    return (int(setting) if setting.isdecimal() else _DEFAULT_LIMIT_MIB) * 1024 * 1024

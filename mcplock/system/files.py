@@ -1,0 +1,110 @@
+"""Reading files as people save them, and writing them so that a crash leaves the old or the new."""
+
+import codecs
+import contextlib
+import errno
+import os
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from mcplock.core.errors import McplockError, cause_of
+from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
+from mcplock.system import native
+
+_LOCK_WAIT = 30.0
+# UTF-32 first: its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+
+
+class TextFile(NamedTuple):
+    text: str
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    def encoded(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding)
+
+
+def read_text(path: Path, shown: str, error: type[McplockError]) -> TextFile:
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            data = file.read(min(size or MAX_BYTES, MAX_BYTES) + 1)
+    except OSError as fault:
+        raise error(f"cannot read {shown}: {cause_of(fault)}", "check the path and its permissions") from None
+    return decode_text(data, shown, error)
+
+
+def decode_text(data: bytes, shown: str, error: type[McplockError]) -> TextFile:
+    if len(data) > MAX_BYTES:
+        raise error(f"{shown} is over the limit of {MAX_BYTES_TEXT}", "check that this is the right file")
+    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+    mark, encoding = next((pair for pair in _MARKS if data.startswith(pair[0])), (b"", unmarked))
+    try:
+        return TextFile(data[len(mark) :].decode(encoding), encoding, mark)
+    except UnicodeDecodeError as fault:
+        line = data.count(b"\n", 0, fault.start) + 1
+        raise error(f"{shown}:{line}: not valid {encoding.upper()}", "save the file as UTF-8") from None
+
+
+def replace_file(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:
+    """Write beside the file, then rename over it. A link is followed and the file's mode is kept."""
+    path = Path(os.path.realpath(path))
+    try:
+        mode: int | None = stat.S_IMODE(path.stat().st_mode)
+    except FileNotFoundError:
+        mode = None
+    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    first_mode = 0o600 if private or mode is not None else 0o666
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        if mode is not None:
+            temporary.chmod(mode)
+        temporary.replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        raise
+
+
+def make_private_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+
+@contextlib.contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Hold the cross-process lock for a file. The system releases it if the process dies. Never nest two."""
+    descriptor = native.open_lock(Path(os.path.realpath(path)))
+    try:
+        deadline = time.monotonic() + _LOCK_WAIT
+        while not native.try_lock(descriptor):
+            if time.monotonic() > deadline:
+                raise OSError(errno.EBUSY, f"Another process has held it for {_LOCK_WAIT:.0f} seconds")
+            time.sleep(0.002)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def stamp(path: str | Path) -> tuple[int, int, int] | None:
+    """A value that changes whenever the file does."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino

@@ -1,0 +1,150 @@
+"""Process groups, file locks and pipes on Linux and macOS. windows.py has the same names."""
+
+import contextlib
+import fcntl
+import functools
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+_PR_SET_CHILD_SUBREAPER = 36
+_M_ARENA_MAX = -8
+_PIPE_BYTES = 1024 * 1024
+
+
+@functools.cache
+def adopt_orphans() -> None:
+    """On Linux, become the parent of any descendant that outlives its own, so that none can slip away."""
+    if sys.platform != "linux":
+        return
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # glibc reserves 64 MiB of address space a thread, which a memory cap counts.
+        libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: int | None) -> subprocess.Popen[bytes]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=stderr, cwd=cwd, env=env, start_new_session=True
+    )
+
+
+def widen_pipe(descriptor: int) -> None:
+    """A larger pipe carries a big listing in a few reads."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
+def strays_of(pid: int) -> list[int]:
+    """Descendants that a signal to the group may miss. On Linux, `end_orphans` finds them later."""
+    if sys.platform == "linux":
+        return []
+    import psutil
+
+    try:
+        return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def stop_tree(pid: int, strays: Collection[int], *, force: bool) -> None:
+    for target in (-pid, *strays):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(target, signal.SIGKILL if force else signal.SIGTERM)
+
+
+def end_orphans() -> None:
+    """Kill every child that is left. Each death hands us its children, so go on until there are none."""
+    unkillable: set[int] = set()
+    while children := set(_children()) - unkillable:
+        for pid in children:
+            try:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+            except PermissionError:
+                unkillable.add(pid)
+            except (ProcessLookupError, ChildProcessError):
+                pass
+
+
+def reap_orphans(keep: Collection[int]) -> None:
+    """Collect adopted processes that have ended, so that a long session leaves no zombies."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and ended.si_pid not in keep:
+                os.waitpid(ended.si_pid, 0)
+
+
+def _children() -> list[int]:
+    if sys.platform != "linux":
+        return []
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    children = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError):
+            if int(Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                children.append(int(name))
+    return children
+
+
+def open_lock(path: Path) -> int:
+    """The folder itself is locked: that leaves no file in a repository, and survives a rename of `path`."""
+    return os.open(path.parent, os.O_RDONLY)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def prepare_writes(descriptor: int) -> None:
+    """Let `write_now` return at once. A terminal is shared with the shell, so it is left as it is."""
+    if not os.isatty(descriptor):
+        os.set_blocking(descriptor, False)
+
+
+def write_now(descriptor: int, data: bytes) -> int:
+    """Write what fits without waiting."""
+    try:
+        return os.write(descriptor, data)
+    except BlockingIOError:
+        return 0
+
+
+def write_waiting(descriptor: int, data: memoryview) -> int:
+    _wait(descriptor, select.POLLOUT)
+    try:
+        return os.write(descriptor, data)
+    except BlockingIOError:
+        return 0
+
+
+def read_waiting(descriptor: int, size: int) -> bytes:
+    while True:
+        try:
+            return os.read(descriptor, size)
+        except BlockingIOError:
+            _wait(descriptor, select.POLLIN)
+
+
+def _wait(descriptor: int, event: int) -> None:
+    poller = select.poll()
+    poller.register(descriptor, event)
+    poller.poll()
