@@ -1,0 +1,1 @@
+"""Client configs and settings: from files to `Declaration`, `Target` and `Policy` values."""

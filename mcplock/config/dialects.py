@@ -1,0 +1,244 @@
+"""Every client's way of writing a config, as data. A new client is a row here and a row in the tests."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mcplock.core.launch import Transport
+
+
+class Dialect(NamedTuple):
+    key: str
+    name: str
+    # Globs below the project root, and below a folder that `discovery` fills in.
+    project: tuple[str, ...] = ()
+    user: tuple[str, ...] = ()
+    # Key paths of the tables of servers; `*` is any key, and names the folder that the table is for.
+    tables: tuple[tuple[str, ...], ...] = (("mcpServers",),)
+    # Files that hold other settings too. Only `tables` are looked at there.
+    shared_files: tuple[str, ...] = ()
+    # The syntaxes that `variables` expands, in all places or by place.
+    variables: tuple[str, ...] = ()
+    variables_in: Mapping[str, tuple[str, ...]] = {}
+    workspace_variable: str = ""
+    command_key: str = "command"
+    command_is_array: bool = False
+    env_key: str = "env"
+    forward_key: str | None = None
+    env_file: bool = False
+    url_keys: tuple[str, ...] = ("url",)
+    headers_key: str = "headers"
+    stdio_type: str = "stdio"
+    # What a `url` without a `type` means. None: the client refuses the entry.
+    untyped_url: Transport | None = "auto"
+    # The key and value with which the client switches a server off.
+    off_switch: tuple[str, bool] | None = None
+    # Key paths of lists of ids that are off or, for `only_list`, the only ones on.
+    off_list: tuple[str, ...] = ()
+    only_list: tuple[str, ...] = ()
+    off_list_files: tuple[str, ...] = ()
+
+
+_DISABLED = ("disabled", True)
+_NOT_ENABLED = ("enabled", False)
+_EDITOR = ("env", "editor")
+_VSCODE = Dialect(
+    "vscode",
+    "VS Code",
+    project=(".vscode/mcp.json", ".vscode/settings.json"),
+    user=("{apps}/Code/User/mcp.json", "{apps}/Code/User/profiles/*/mcp.json", "{apps}/Code/User/settings.json"),
+    tables=(("servers",), ("mcp", "servers"), ("mcp.servers",)),
+    shared_files=("settings.json",),
+    variables=(*_EDITOR, "input", "tilde"),
+    workspace_variable="${workspaceFolder}",
+    env_file=True,
+)
+
+DIALECTS = (
+    Dialect(
+        "claude-code",
+        "Claude Code",
+        project=(".mcp.json",),
+        user=("{home}/.claude.json",),
+        tables=(("mcpServers",), ("projects", "*", "mcpServers")),
+        shared_files=(".claude.json",),
+        variables=("braces", "claude"),
+        untyped_url=None,
+        off_list=("disabledMcpjsonServers",),
+        off_list_files=(".claude/settings.json", ".claude/settings.local.json"),
+    ),
+    Dialect(
+        "cursor",
+        "Cursor",
+        project=(".cursor/mcp.json",),
+        user=("{home}/.cursor/mcp.json",),
+        variables=_EDITOR,
+        workspace_variable="${workspaceFolder}",
+        env_file=True,
+    ),
+    _VSCODE,
+    _VSCODE._replace(
+        key="devcontainer",
+        name="VS Code in a dev container",
+        project=(".devcontainer/devcontainer.json", ".devcontainer/*/devcontainer.json", ".devcontainer.json"),
+        user=(),
+        tables=(
+            ("customizations", "vscode", "mcp", "servers"),
+            ("customizations", "vscode", "settings", "mcp", "servers"),
+        ),
+        shared_files=("devcontainer.json", ".devcontainer.json"),
+        variables=(*_VSCODE.variables, "container"),
+    ),
+    Dialect(
+        "copilot",
+        "Copilot CLI",
+        project=(".github/mcp.json",),
+        user=("{copilot}/mcp-config.json",),
+        variables=("braces", "bare"),
+        untyped_url="http",
+    ),
+    Dialect(
+        "codex",
+        "Codex",
+        project=(".codex/config.toml",),
+        user=("{codex}/config.toml",),
+        tables=(("mcp_servers",),),
+        shared_files=("config.toml",),
+        forward_key="env_vars",
+        headers_key="http_headers",
+        untyped_url="http",
+        off_switch=_NOT_ENABLED,
+    ),
+    Dialect(
+        "gemini",
+        "Gemini CLI",
+        project=(".gemini/settings.json",),
+        user=("{home}/.gemini/settings.json",),
+        shared_files=("settings.json",),
+        variables=("braces", "bare"),
+        url_keys=("httpUrl", "url"),
+        off_list=("mcp", "excluded"),
+        only_list=("mcp", "allowed"),
+    ),
+    Dialect(
+        "zed",
+        "Zed",
+        project=(".zed/settings.json",),
+        user=("{xdg}/zed/settings.json", "{apps}/Zed/settings.json"),
+        tables=(("context_servers",),),
+        shared_files=("settings.json",),
+        untyped_url="http",
+        off_switch=_NOT_ENABLED,
+    ),
+    Dialect(
+        "opencode",
+        "OpenCode",
+        project=("opencode.json", "opencode.jsonc"),
+        user=("{xdg}/opencode/opencode.json", "{xdg}/opencode/opencode.jsonc", "{opencode}"),
+        tables=(("mcp",),),
+        shared_files=("opencode.json", "opencode.jsonc"),
+        variables=("opencode",),
+        command_is_array=True,
+        env_key="environment",
+        stdio_type="local",
+        off_switch=_NOT_ENABLED,
+    ),
+    Dialect(
+        "roo",
+        "Roo Code",
+        project=(".roo/mcp.json",),
+        user=("{apps}/Code/User/globalStorage/rooveterinaryinc.roo-cline/settings/mcp_settings.json",),
+        variables=_EDITOR,
+        workspace_variable="${workspaceFolder}",
+        untyped_url=None,
+        off_switch=_DISABLED,
+    ),
+    Dialect(
+        "kiro",
+        "Kiro",
+        project=(".kiro/settings/mcp.json", ".kiro/agents/*.json"),
+        user=("{home}/.kiro/settings/mcp.json", "{home}/.kiro/agents/*.json"),
+        shared_files=("agents/*.json",),
+        variables=("braces",),
+        off_switch=_DISABLED,
+    ),
+    Dialect(
+        "amazonq",
+        "Amazon Q",
+        project=(".amazonq/mcp.json", ".amazonq/cli-agents/*.json"),
+        user=("{home}/.aws/amazonq/mcp.json", "{home}/.aws/amazonq/cli-agents/*.json"),
+        shared_files=("cli-agents/*.json",),
+        variables_in={"command": ("braces", "bare"), "env": ("env",), "headers": ("env",)},
+        untyped_url=None,
+        off_switch=_DISABLED,
+    ),
+    Dialect(
+        "continue",
+        "Continue",
+        project=tuple(f".continue/mcpServers/*.{suffix}" for suffix in ("yaml", "yml", "json")),
+        user=(
+            *(f"{{home}}/.continue/mcpServers/*.{suffix}" for suffix in ("yaml", "yml", "json")),
+            "{home}/.continue/config.yaml",
+        ),
+        shared_files=("config.yaml",),
+        variables=("secrets", "braces"),
+    ),
+    Dialect(
+        "claude-desktop",
+        "Claude Desktop",
+        user=("{apps}/Claude/claude_desktop_config.json",),
+        shared_files=("*",),
+        untyped_url=None,
+    ),
+    Dialect(
+        "windsurf",
+        "Windsurf",
+        user=("{home}/.codeium/windsurf/mcp_config.json", "{home}/.codeium/mcp_config.json"),
+        variables=("env", "file"),
+        url_keys=("serverUrl", "url"),
+        off_switch=_DISABLED,
+    ),
+    Dialect(
+        "cline",
+        "Cline",
+        user=(
+            "{home}/.cline/data/settings/cline_mcp_settings.json",
+            "{home}/.cline/mcp.json",
+            "{apps}/Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",
+        ),
+        variables=("env",),
+        untyped_url="sse",
+        off_switch=_DISABLED,
+    ),
+    Dialect(
+        "goose",
+        "Goose",
+        user=("{xdg}/goose/config.yaml", "{apps}/Block/goose/config/config.yaml"),
+        tables=(("extensions",),),
+        shared_files=("config.yaml",),
+        variables_in={"url": ("braces", "bare"), "headers": ("braces", "bare")},
+        command_key="cmd",
+        env_key="envs",
+        forward_key="env_keys",
+        url_keys=("uri",),
+        off_switch=_NOT_ENABLED,
+    ),
+)
+DIALECT_BY_KEY = {dialect.key: dialect for dialect in DIALECTS}
+
+# Spellings of `type`, in lower case without `-` and `_`.
+TRANSPORTS: Mapping[str, Transport] = {
+    "stdio": "stdio",
+    "local": "stdio",
+    "http": "http",
+    "streamablehttp": "http",
+    "sse": "sse",
+    "remote": "auto",
+}
+UNSUPPORTED_TYPES = {
+    "ws": "a WebSocket server",
+    "websocket": "a WebSocket server",
+    "sdk": "a server inside the client's process",
+    "inlinepython": "inline Python that the client runs",
+    "frontend": "tools that the client's front end provides",
+}
+BUILT_IN_TYPES = ("builtin", "platform")

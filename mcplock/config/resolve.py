@@ -1,0 +1,111 @@
+"""From a declaration to something that can be started or contacted."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from mcplock.config.environment import child_environment
+from mcplock.config.variables import REFERENCE, Ask, Expander, read_env_file, variable_suffix
+from mcplock.core.errors import ConfigError
+from mcplock.core.launch import Declaration, Launch, OAuthClient, Target, split_words
+from mcplock.core.masking import Secrets, secrets_in
+
+
+class Resolved(NamedTuple):
+    target: Target
+    secrets: Secrets
+    notes: tuple[str, ...]
+
+
+def resolve(
+    declaration: Declaration, environ: Mapping[str, str], pass_env: Sequence[str] = (), ask: Ask | None = None
+) -> Resolved:
+    launch = declaration.launch
+    assert launch
+    expander = Expander(declaration, environ, ask)
+    if launch.remote:
+        target = _remote(declaration, launch, expander, environ)
+        named = [*target.headers.items(), ("secret", target.oauth.client_secret or "")]
+    else:
+        own = _own_environment(declaration, launch, expander)
+        passed = (*launch.forwarded, *pass_env)
+        cwd = os.path.normpath(declaration.workspace / expander.expand(launch.cwd or "", "cwd"))
+        argv = argv_of(
+            expander.expand(launch.command, "command"), [expander.expand(arg, "args") for arg in launch.args], cwd
+        )
+        target = Target(argv=argv, cwd=cwd, env=child_environment(environ, passed, own))
+        named = [(name, target.env[name]) for name in (*own, *passed) if name in target.env]
+    secrets = secrets_in([*named, *expander.used], [*target.argv, target.url])
+    return Resolved(target, secrets, tuple(dict.fromkeys(expander.notes)))
+
+
+def url_for_policy(declaration: Declaration, environ: Mapping[str, str], ask: Ask | None = None) -> str | None:
+    """Enough of the URL to know its host. Variables further on need no value."""
+    launch = declaration.launch
+    if launch is None or not launch.remote:
+        return None
+    origin = re.match(rf"(?:{REFERENCE.pattern}|[^/]|(?<=:)//)*", launch.url)
+    return Expander(declaration, environ, ask).expand(origin[0] if origin else launch.url, "url")
+
+
+def argv_of(command: str, args: Sequence[str], cwd: str) -> tuple[str, ...]:
+    """`command` may be a whole command line, or one path with spaces in it."""
+    words = [command] if os.path.isfile(os.path.join(cwd, command)) else split_words(command)
+    argv = [*(words or [command]), *args]
+    if os.name != "nt" and len(argv) > 2 and argv[0].lower() in ("cmd", "cmd.exe") and argv[1].lower() == "/c":
+        return argv_of(argv[2], argv[3:], cwd)
+    return (os.path.expanduser(argv[0]), *argv[1:])
+
+
+def checked_url(url: str, place: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[\x00-\x1f\x7f]", url):
+        raise ConfigError(f"{place}: the URL is not a valid http:// or https:// address", "correct the URL")
+    return url
+
+
+def oauth_client(server: str, configured: OAuthClient, environ: Mapping[str, str]) -> OAuthClient:
+    """Client credentials come from the environment alone, so that no edit to a config can redirect the secret."""
+    names = {
+        key: f"MCPLOCK_{key}_{variable_suffix(server)}" for key in ("CLIENT_SECRET", "CLIENT_ID", "ISSUER", "SCOPES")
+    }
+    secret, client_id, issuer, scopes = (environ.get(name) for name in names.values())
+    if not secret:
+        return configured
+    client_id = client_id or configured.client_id
+    if not client_id or not issuer:
+        missing = names["ISSUER" if client_id else "CLIENT_ID"]
+        raise ConfigError(f"{names['CLIENT_SECRET']} is set, but {missing} is not", f"set {missing}")
+    return OAuthClient(client_id, secret, tuple(scopes.split()) if scopes else configured.scopes, issuer=issuer)
+
+
+def _own_environment(declaration: Declaration, launch: Launch, expander: Expander) -> dict[str, str | None]:
+    own: dict[str, str | None] = {}
+    if launch.env_file:
+        path = declaration.workspace / expander.expand(launch.env_file, "cwd")
+        own |= read_env_file(path, f"{launch.env_file} (the `envFile` of {declaration.place})")
+    return own | {name: value and expander.expand(value, "env") for name, value in launch.env.items()}
+
+
+def _remote(declaration: Declaration, launch: Launch, expander: Expander, environ: Mapping[str, str]) -> Target:
+    headers = {name: expander.expand(value, "headers") for name, value in launch.headers.items()}
+    for name, source in launch.header_variables.items():
+        if value := expander.variable(source.variable, None if source.required else ""):
+            headers[name] = source.prefix + value
+    headers = {name: value.strip() for name, value in headers.items()}
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.A) or not re.fullmatch(r"[\t -~]*", value):
+            cause = f"the header `{name}` holds a character that HTTP does not allow"
+            raise ConfigError(f"{declaration.place}: {cause}", "look for a line break or a non-ASCII character in it")
+    client = launch.oauth._replace(
+        client_id=launch.oauth.client_id and expander.expand(launch.oauth.client_id, "headers"),
+        client_secret=launch.oauth.client_secret and expander.expand(launch.oauth.client_secret, "headers"),
+    )
+    url = checked_url(expander.expand(launch.url, "url"), declaration.place)
+    return Target(launch.transport, url=url, headers=headers, oauth=oauth_client(declaration.id, client, environ))

@@ -1,0 +1,107 @@
+"""`mcplock.toml`, or `[tool.mcplock]` in `pyproject.toml`. Nothing in them is guessed at or passed over."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from mcplock.config.document import parse_document
+from mcplock.core.errors import ConfigError
+from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.limits import MAX_TIMEOUT
+from mcplock.core.policy import ServerSettings, Settings
+from mcplock.core.surface import IGNORABLE
+from mcplock.system.files import read_text
+
+SETTINGS_NAME = "mcplock.toml"
+PYPROJECT_NAME = "pyproject.toml"
+
+_HOST_RULE = r"\*|(\*\.)?[\w.-]+|\[?[0-9a-fA-F:.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*\]?"
+
+
+def _is_list(value: Json, pattern: str = ".*") -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) and re.fullmatch(pattern, item) for item in value)
+
+
+def _is_seconds(value: Json) -> bool:
+    return type(value) in (int, float) and 0 <= value <= MAX_TIMEOUT
+
+
+# Key: what it must be, and the test.
+_RULES: dict[str, tuple[str, Callable[[Json], bool]]] = {
+    "posture": ('"warn" or "strict"', lambda value: value in ("warn", "strict")),
+    "timeout": ("a number of seconds above 0, up to a day", lambda value: _is_seconds(value) and value > 0),
+    "recheck": ("a number of seconds, from 0 up to a day", _is_seconds),
+    "receipts": ("true or false", lambda value: isinstance(value, bool)),
+    "dynamic": ("true or false", lambda value: isinstance(value, bool)),
+    "configs": ("a list of paths", lambda value: _is_list(value, "[^\0]+")),
+    "allow": ("a list of server ids", _is_list),
+    "egress": (
+        "a list of hosts such as `*.example.com`, with no scheme, port or path",
+        lambda v: _is_list(v, _HOST_RULE),
+    ),
+    "pass-env": ("a list of variable names", lambda value: _is_list(value, "[^=\0]+")),
+    "ignore": (f"a list out of {', '.join(sorted(IGNORABLE))}", lambda value: _is_list(value, "|".join(IGNORABLE))),
+    "servers": (
+        "a table for each server",
+        lambda v: isinstance(v, dict) and all(isinstance(t, dict) for t in v.values()),
+    ),
+}
+_ANYWHERE = ("posture", "timeout", "recheck", "receipts")
+_TOP_KEYS = (*_ANYWHERE, "configs", "allow", "egress", "servers")
+_SERVER_KEYS = (*_ANYWHERE, "dynamic", "pass-env", "ignore")
+_PROJECT_ONLY = ("configs", "ignore")
+
+
+def project_settings(folder: Path) -> Settings | None:
+    own = read_settings(folder / SETTINGS_NAME, SETTINGS_NAME)
+    embedded = read_settings(folder / PYPROJECT_NAME, PYPROJECT_NAME)
+    if own and embedded:
+        raise ConfigError(f"both {SETTINGS_NAME} and [tool.mcplock] in {PYPROJECT_NAME} hold settings", "keep one")
+    return own or embedded
+
+
+def read_settings(path: Path, shown: str, *, users_own: bool = False) -> Settings | None:
+    if not os.path.lexists(path):
+        return None
+    return parse_settings(read_text(path, shown, ConfigError).text, shown, users_own=users_own)
+
+
+def parse_settings(text: str, shown: str, *, users_own: bool = False) -> Settings | None:
+    embedded = shown.endswith(PYPROJECT_NAME)
+    if embedded and not re.search(r"""(?m)^[\s\["']*(tool["'\s]*\.[\s"']*)?mcplock\b|^\s*tool\s*=.*mcplock""", text):
+        return None
+    try:
+        table: Json = tomllib.loads(text)
+    except (ValueError, RecursionError):
+        table = parse_document(text, "toml", shown).value  # Raises, with the line.
+    prefix = ("tool", "mcplock") if embedded else ()
+    if embedded:
+        table = as_object(table.get("tool")).get("mcplock")
+        if table is None:
+            return None
+
+    def fault(path: tuple[str, ...], cause: str, hint: str) -> ConfigError:
+        return ConfigError(f"{shown}:{parse_document(text, 'toml', shown).line((*prefix, *path))}: {cause}", hint)
+
+    def checked(values: Json, path: tuple[str, ...], keys: Collection[str]) -> JsonObject:
+        if not isinstance(values, dict):
+            raise fault(path, "the settings are not a table", "see docs/settings.md")
+        for key, value in values.items():
+            if key not in keys:
+                raise fault((*path, key), f"unknown key `{key}`", f"the keys here are {', '.join(keys)}")
+            if users_own and key in _PROJECT_ONLY:
+                raise fault((*path, key), f"`{key}` is for a project to set", "move it to the project's settings")
+            what, holds = _RULES[key]
+            if not holds(value):
+                raise fault((*path, key), f"`{key}` must be {what}", "correct the value")
+        return {key.replace("-", "_"): tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+
+    top = checked(table, (), _TOP_KEYS)
+    servers = {
+        server: ServerSettings(**checked(values, ("servers", server), _SERVER_KEYS))
+        for server, values in top.get("servers", {}).items()
+    }
+    defaults = ServerSettings(**{key: top[key] for key in _ANYWHERE if key in top})
+    return Settings(shown, top.get("configs"), top.get("allow"), top.get("egress"), defaults, servers)

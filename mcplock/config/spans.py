@@ -1,0 +1,43 @@
+"""Where the values of a parsed file stand in its text. One shape serves JSON, TOML and YAML."""
+
+from dataclasses import dataclass, field
+
+Key = str | int
+KeyPath = tuple[Key, ...]
+
+
+@dataclass(slots=True)
+class Span:
+    """A value runs from `start` to `end`. `key_start` is where its key begins, or `start` if it has none."""
+
+    start: int
+    end: int
+    key_start: int
+    children: dict[Key, "Span"] = field(default_factory=dict)
+    repeated: list[tuple[str, int]] = field(default_factory=list)
+    # True between brackets, where commas part the children; false where lines do.
+    bracketed: bool = True
+
+    def at(self, path: KeyPath) -> "Span":
+        """The span at the path or, failing that, the nearest above it."""
+        span = self
+        for key in path:
+            if key not in span.children:
+                break
+            span = span.children[key]
+        return span
+
+    def first_repeat(self) -> tuple[str, int] | None:
+        """A key that stands twice, here or in an object just below, and where."""
+        return next((repeat for span in (self, *self.children.values()) for repeat in span.repeated), None)
+
+
+class SyntaxFault(Exception):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+        self.cause = cause
+
+
+def line_at(text: str, offset: int) -> int:
+    return (text.count("\n", 0, offset) or text.count("\r", 0, offset)) + 1

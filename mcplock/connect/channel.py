@@ -1,0 +1,49 @@
+"""A channel carries whole JSON-RPC messages as bytes, so that what is judged is exactly what was sent."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from mcplock.core.errors import ServerError
+from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.launch import Target
+
+# Given a host, says why it may not be contacted, or None.
+Egress = Callable[[str], str | None]
+
+
+class Listener(Protocol):
+    """Called from the channel's own threads."""
+
+    def on_message(self, data: bytes) -> None: ...
+
+    def on_failure(self, request_id: Json, error: ServerError) -> None:
+        """One request will get no reply. The channel stays open."""
+
+    def on_close(self, error: ServerError) -> None:
+        """Nothing more will come."""
+
+
+class Channel(Protocol):
+    exit_status: int | None
+
+    def send(self, data: bytes, message: JsonObject, schema: Json = None) -> None:
+        """Never waits. `message` is `data` parsed; `schema` is the input schema of the tool that it calls."""
+
+    def wait_for_room(self) -> None:
+        """Wait while too much is still unsent."""
+
+    def last_words(self) -> list[str]:
+        """The server's last lines on stderr."""
+
+    def close(self, grace: float) -> None:
+        """End the server's processes or session, giving it `grace` seconds to go by itself."""
+
+
+def open_channel(target: Target, listener: Listener, egress: Egress, *, share_stderr: bool = False) -> Channel:
+    if target.transport == "stdio":
+        from mcplock.connect.stdio import StdioChannel
+
+        return StdioChannel(target, listener, share_stderr=share_stderr)
+    from mcplock.connect.remote import RemoteChannel
+
+    return RemoteChannel(target, listener, egress)

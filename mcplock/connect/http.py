@@ -1,0 +1,238 @@
+"""Streamable HTTP and legacy SSE on the SDK's HTTP library.
+
+The SDK's own transports parse before we could look: they hide repeated keys, give any reply the id of its POST,
+turn NaN into null and read a JSON body of any size.
+"""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+
+from mcplock.connect import web
+from mcplock.connect.channel import Egress, Listener
+from mcplock.connect.headers import VERSION_HEADER, modern_headers
+from mcplock.core import protocol
+from mcplock.core.errors import MalformedError, ServerError, SessionExpiredError
+from mcplock.core.jsontext import Json, JsonObject, as_object, encode, parse_leniently
+from mcplock.core.launch import Target
+from mcplock.core.limits import MAX_BYTES
+
+Spawn = Callable[[Coroutine[Any, Any, None]], object]
+
+_SESSION_HEADER = "mcp-session-id"
+_EVENT_STREAM = "text/event-stream"
+_REFUSALS = (400, 404, 405)
+_RECONNECTS = 3
+_SMALL = 64 * 1024
+
+
+@dataclass
+class _Position:
+    """Where to take up an event stream that broke off."""
+
+    last_id: str = ""
+    wait: float = 1.0
+
+
+class HttpSession:
+    def __init__(
+        self, client: httpx2.AsyncClient, target: Target, listener: Listener, egress: Egress, spawn: Spawn
+    ) -> None:
+        self._client = client
+        self._url = httpx2.URL(target.url)
+        self._configured_url = target.url
+        self._transport = target.transport
+        self._listener = listener
+        self._egress = egress
+        self._spawn = spawn
+        self._session_headers: dict[str, str] = {}
+        self._endpoint: httpx2.URL | None = None
+        self._opening = asyncio.Lock()
+        self._listening = False
+
+    @property
+    def is_sse(self) -> bool:
+        return self._transport == "sse"
+
+    async def send(self, data: bytes, message: JsonObject, schema: Json) -> None:
+        """For a request on Streamable HTTP, returns when the reply has been delivered."""
+        if self.is_sse:
+            await self._post_to_endpoint(data)
+        else:
+            await self._post(data, message, schema)
+
+    async def end(self) -> None:
+        if _SESSION_HEADER in self._session_headers:
+            async with self._exchange("DELETE", self._url, self._session_headers):
+                pass
+
+    def _exchange(
+        self, method: str, url: httpx2.URL, headers: dict[str, str], data: bytes | None = None
+    ) -> AbstractAsyncContextManager[httpx2.Response]:
+        if data is not None:
+            headers = {"content-type": "application/json", "accept": f"application/json, {_EVENT_STREAM}", **headers}
+        # The SDK's OAuth sends a token only with a request that names the server it is for.
+        extensions = {"mcp.server_url": self._configured_url}
+        request = self._client.build_request(method, url, headers=headers, content=data, extensions=extensions)
+        return web.exchange(self._client, request, self._egress)
+
+    async def _post(self, data: bytes, message: JsonObject, schema: Json) -> None:
+        method = message.get("method")
+        if method == "initialize":
+            self._session_headers.clear()
+        headers = modern_headers(message, schema) or dict(self._session_headers)
+        position = _Position()
+        async with self._exchange("POST", self._url, headers, data) as response:
+            if not response.is_success:
+                await self._refused(response, data, message)
+                return
+            self._transport = "http"
+            if method == "initialize" and _SESSION_HEADER in response.headers:
+                self._session_headers[_SESSION_HEADER] = response.headers[_SESSION_HEADER]
+            if method == "notifications/initialized" and not self._listening:
+                self._listening = True
+                self._spawn(self._listen())
+            if method is None or "id" not in message:
+                return
+            if web.media_type(response) == "application/json":
+                if not self._deliver(await web.body_of(response), message):
+                    raise MalformedError("answered a request with something other than its reply")
+                return
+            if web.media_type(response) != _EVENT_STREAM:
+                raise ServerError(
+                    "answered with neither JSON nor an event stream", "check that the URL is an MCP endpoint"
+                )
+            if await self._events(response, position, message):
+                return
+        await self._resume(position, message)
+
+    async def _refused(self, response: httpx2.Response, data: bytes, message: JsonObject) -> None:
+        status = response.status_code
+        if status == 404 and _SESSION_HEADER in response.request.headers:
+            raise SessionExpiredError("ended the session (HTTP 404)", "try again")
+        reply = parse_leniently(await web.body_of(response)) if status in _REFUSALS else {}
+        code = protocol.error_code(reply)
+        if self._transport == "auto" and status in _REFUSALS and code not in protocol.MODERN_ERRORS:
+            try:
+                await self._open_endpoint()
+            except _NotSseError:
+                pass
+            else:
+                self._transport = "sse"
+                await self._post_to_endpoint(data)
+                return
+        if code is None or "id" not in message or "method" not in message:
+            raise _status_error(response)
+        # A request refused before its id was read is answered with a null id.
+        self._listener.on_message(encode({"jsonrpc": "2.0", "id": message["id"], "error": reply["error"]}))
+
+    def _deliver(self, data: bytes, request: JsonObject | None) -> bool:
+        """Hand a message on. Returns whether it is the reply to the request."""
+        if request is None:
+            self._listener.on_message(data)
+            return False
+        if len(data) > _SMALL and request["method"] != "initialize" and b'"method"' not in data:
+            message = {"id": request["id"]}  # Not parsed twice. The listener drops it if it is not.
+        else:
+            message = parse_leniently(data)
+        is_reply = "method" not in message and (message.get("id") == request["id"] or not message)
+        version = as_object(message.get("result")).get("protocolVersion")
+        if is_reply and request["method"] == "initialize" and re.fullmatch(r"[!-~]{1,64}", str(version or "")):
+            self._session_headers[VERSION_HEADER] = str(version)
+        self._listener.on_message(data)
+        return is_reply
+
+    async def _events(self, response: httpx2.Response, position: _Position, request: JsonObject | None) -> bool:
+        """Deliver a stream's messages. Returns whether the reply to the request was among them."""
+        try:
+            async for event in httpx2.EventSource(response, max_event_size=MAX_BYTES):
+                position.last_id = event.id or position.last_id
+                if event.retry is not None:
+                    position.wait = min(max(event.retry, 50), 30_000) / 1000
+                if event.event == "message" and event.data and self._deliver(event.data.encode(), request):
+                    return True
+        except (httpx2.NetworkError, httpx2.RemoteProtocolError):
+            pass
+        return False
+
+    async def _get(self, position: _Position, request: JsonObject | None) -> bool:
+        headers = {"accept": _EVENT_STREAM, **self._session_headers}
+        if position.last_id:
+            headers["last-event-id"] = position.last_id
+        async with self._exchange("GET", self._url, headers) as response:
+            if not response.is_success or web.media_type(response) != _EVENT_STREAM:
+                raise _status_error(response)
+            return await self._events(response, position, request)
+
+    async def _resume(self, position: _Position, request: JsonObject) -> None:
+        idle = 0
+        while position.last_id and idle < _RECONNECTS and not modern_headers(request, None):
+            await asyncio.sleep(position.wait)
+            before = position.last_id
+            if await self._get(position, request):
+                return
+            idle = idle + 1 if position.last_id == before else 0
+        raise ServerError("closed the event stream before it answered", "try again")
+
+    async def _listen(self) -> None:
+        """The optional stream for what a server says unasked. One that is refused is not asked for again."""
+        position = _Position()
+        with contextlib.suppress(Exception):
+            while True:
+                with contextlib.suppress(httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.TimeoutException):
+                    await self._get(position, None)
+                await asyncio.sleep(position.wait)
+
+    async def _post_to_endpoint(self, data: bytes) -> None:
+        async with self._exchange("POST", await self._open_endpoint(), {}, data) as response:
+            if not response.is_success:
+                raise _status_error(response)
+
+    async def _open_endpoint(self) -> httpx2.URL:
+        async with self._opening:
+            if self._endpoint is None:
+                opened: asyncio.Future[httpx2.URL] = asyncio.get_running_loop().create_future()
+                self._spawn(self._read_legacy_stream(opened))
+                self._endpoint = await opened
+            return self._endpoint
+
+    async def _read_legacy_stream(self, opened: asyncio.Future[httpx2.URL]) -> None:
+        error: ServerError = _NotSseError("closed the event stream", "check the URL and the entry's `type`")
+        try:
+            async with self._exchange("GET", self._url, {"accept": _EVENT_STREAM}) as response:
+                if response.status_code in (*_REFUSALS, 406) or (
+                    response.is_success and web.media_type(response) != _EVENT_STREAM
+                ):
+                    raise _NotSseError(f"offers no event stream (HTTP {response.status_code})", error.hint)
+                if not response.is_success:
+                    raise _status_error(response)
+                async for event in httpx2.EventSource(response, max_event_size=MAX_BYTES):
+                    if event.event == "endpoint" and not opened.done():
+                        opened.set_result(self._checked_endpoint(response.url.join(event.data.strip())))
+                    elif event.event == "message" and event.data and opened.done():
+                        self._listener.on_message(event.data.encode())
+        except Exception as fault:
+            error = web.explained(fault)
+        if opened.done():
+            self._listener.on_close(error)
+        else:
+            opened.set_exception(error)
+
+    def _checked_endpoint(self, endpoint: httpx2.URL) -> httpx2.URL:
+        if not web.same_origin(self._url, endpoint):
+            raise ServerError("named a message endpoint on another origin", "put the server's final URL in the config")
+        return endpoint
+
+
+class _NotSseError(ServerError):
+    """The URL is not a legacy SSE server's."""
+
+
+def _status_error(response: httpx2.Response) -> ServerError:
+    return web.status_error(response.status_code, sent_credentials="authorization" in response.request.headers)

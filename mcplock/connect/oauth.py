@@ -1,0 +1,134 @@
+"""Logins, all through the SDK's OAuth client."""
+
+import asyncio
+import json
+import shutil
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import httpx2
+from mcp.client import oauth
+
+from mcplock.connect import web
+from mcplock.connect.channel import Egress
+from mcplock.core.errors import ServerError, StoreError, cause_of
+from mcplock.core.launch import Target
+from mcplock.system.files import make_private_folder, replace_file
+
+_ISSUER_FILE = "issuer.json"
+
+
+def unattended(target: Target, egress: Egress, folder: Path) -> httpx2.Auth:
+    client = target.oauth
+    if client.issuer and client.client_id:
+        return oauth.ClientCredentialsAuth(
+            target.url,
+            issuer=client.issuer,
+            client_id=client.client_id,
+            client_secret=client.client_secret,
+            scopes=client.scopes or (),
+            http_client_factory=partial(web.new_client, target.url, egress),
+        )
+    return _user_auth(target, egress, folder, _stored_issuer(folder))
+
+
+def login(target: Target, egress: Egress, folder: Path, open_url: Callable[[str], None], timeout: float) -> None:
+    async def show(url: str) -> None:
+        open_url(url)
+
+    async def flow() -> None:
+        issuer = None
+        if target.oauth.client_id:  # A client registered beforehand belongs to one authorization server.
+            issuer = (await _user_auth(target, egress, folder, None).discover()).authorization_server.issuer
+        await oauth.authorize_in_browser(_user_auth(target, egress, folder, issuer), open_url=show, timeout=timeout)
+        replace_file(folder / _ISSUER_FILE, json.dumps({"version": 1, "issuer": issuer}).encode(), private=True)
+
+    first_login = not folder.is_dir()
+    try:
+        make_private_folder(folder)
+    except OSError as fault:
+        raise StoreError(
+            f"cannot create {folder}: {cause_of(fault)}", "make it writable, or set MCPLOCK_HOME"
+        ) from None
+    try:
+        _run(flow)
+    except BaseException:
+        if first_login:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def logout(target: Target, egress: Egress, folder: Path, *, contact: bool) -> bool:
+    """Forget the tokens. Returns whether the authorization server revoked them too."""
+    revoked = False
+
+    async def flow() -> None:
+        nonlocal revoked
+        revoked = await _user_auth(target, egress, folder, _stored_issuer(folder)).delete_tokens()
+
+    try:
+        if contact:
+            _run(flow)
+    except ServerError:
+        pass  # Forgetting them here must not depend on the network.
+    try:
+        shutil.rmtree(folder)
+    except OSError as fault:
+        raise StoreError(f"cannot remove {folder}: {cause_of(fault)}", "remove it by hand") from None
+    return revoked
+
+
+def oauth_error(fault: Exception) -> ServerError:
+    reason = getattr(fault, "reason", None)
+    if reason in ("scope_not_granted", "insufficient_scope"):
+        return web.status_error(403, sent_credentials=True)
+    if isinstance(fault, oauth.AuthorizationRequiredError):
+        return ServerError("needs a new login (HTTP 401)", web.LOGIN_HINT)
+    if isinstance(fault, oauth.PreRegistrationRequiredError):
+        return ServerError(
+            "lets no client register itself", "add a registered client's id to the entry's `oauth` table"
+        )
+    if isinstance(fault, oauth.OAuthUnavailableError):
+        return ServerError("has an authorization server that is unavailable", "try again later", [str(fault)])
+    return ServerError("could not be authorized", "check the OAuth client's id, secret and issuer", [str(fault)])
+
+
+def _run(flow: Callable[[], Awaitable[None]]) -> None:
+    async def run() -> None:
+        await flow()
+
+    try:
+        asyncio.run(run())
+    except Exception as fault:
+        raise web.explained(fault) from None
+
+
+def _user_auth(target: Target, egress: Egress, folder: Path, issuer: str | None) -> oauth.UserAuth:
+    client = target.oauth
+    registered = None
+    if issuer and client.client_id:
+        registered = oauth.RegisteredClient(
+            issuer=issuer, client_id=client.client_id, client_secret=client.client_secret
+        )
+    settings = oauth.ServerSettings(
+        client=registered,
+        scopes=client.scopes,
+        redirect_uri=client.redirect_uri,
+        allow_fixed_redirect_uri=client.redirect_uri is not None,
+    )
+    app = oauth.OAuthApp(
+        "mcplock",
+        store=oauth.FileOAuthStore(folder, encryption_key=None),
+        server_settings={target.url: settings},
+        http_client_factory=partial(web.new_client, target.url, egress),
+    )
+    return app.auth(target.url, user_id="local")
+
+
+def _stored_issuer(folder: Path) -> str | None:
+    try:
+        issuer = json.loads((folder / _ISSUER_FILE).read_bytes())["issuer"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return issuer if isinstance(issuer, str) else None

@@ -1,0 +1,113 @@
+"""Lines in and out of pipes, in bounded memory."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from mcplock.core.errors import MalformedError
+from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
+from mcplock.system import native
+
+_SMALL_READ = 64 * 1024
+_LARGE_READ = 1024 * 1024
+_BACKLOG = 8 * 1024 * 1024
+
+
+def start_thread(work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+def chunks(descriptor: int) -> Iterator[bytes]:
+    size = _SMALL_READ
+    try:
+        while chunk := native.read_waiting(descriptor, size):
+            # A large buffer costs a system call to get, so it is used only while the pipe is full.
+            size = _LARGE_READ if len(chunk) >= _SMALL_READ else _SMALL_READ
+            yield chunk
+    except OSError:
+        return
+
+
+def lines(source: Iterator[bytes], limit: int = MAX_BYTES) -> Iterator[bytes]:
+    """Each line without its newline. Raises `MalformedError` as soon as one is over the limit."""
+    parts: list[bytes] = []
+    size = 0
+    for chunk in source:
+        start = 0
+        while start < len(chunk):
+            newline = chunk.find(b"\n", start)
+            end = len(chunk) if newline < 0 else newline
+            size += end - start
+            if size > limit:
+                raise MalformedError(f"sent a message over the limit of {MAX_BYTES_TEXT}")
+            parts.append(chunk[start:end])
+            start = end + 1
+            if newline >= 0:
+                line = b"".join(parts)
+                parts.clear()
+                size = 0
+                yield line
+    if parts:
+        yield b"".join(parts)
+
+
+class Outbox:
+    """Writes in order and never waits, so that two full pipes cannot deadlock their reader."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._changed = threading.Condition()
+        self._queue: deque[memoryview] = deque()
+        self._queued = 0
+        self._writing = False
+        self.closed = False
+        native.prepare_writes(descriptor)
+
+    def write(self, data: bytes) -> None:
+        with self._changed:
+            if self.closed:
+                return
+            try:
+                written = 0 if self._writing else native.write_now(self._descriptor, data)
+            except OSError:
+                self.closed = True
+                return
+            if written < len(data):
+                self._queue.append(memoryview(data)[written:])
+                self._queued += len(data) - written
+                if not self._writing:
+                    self._writing = True
+                    start_thread(self._drain)
+
+    def wait_for_room(self) -> None:
+        if self._queued > _BACKLOG:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queued <= _BACKLOG)
+
+    def finish(self, patience: float) -> bool:
+        """Take no more writes. Returns whether the writer is done with the descriptor."""
+        with self._changed:
+            done = self._changed.wait_for(lambda: not self._writing, patience)
+            self.closed = True
+            return done
+
+    def _drain(self) -> None:
+        while True:
+            with self._changed:
+                if self.closed or not self._queue:
+                    self._queue.clear()
+                    self._queued, self._writing = 0, False
+                    self._changed.notify_all()
+                    return
+                rest = self._queue.popleft()
+            size = len(rest)
+            try:
+                while rest:
+                    rest = rest[native.write_waiting(self._descriptor, rest) :]
+            except OSError:
+                self.closed = True
+            with self._changed:
+                self._queued -= size
+                self._changed.notify_all()

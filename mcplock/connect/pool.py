@@ -1,0 +1,50 @@
+"""Runs jobs on a few threads. Unlike an executor's, they never keep an interrupted command alive."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from mcplock.connect.pipes import start_thread
+
+T = TypeVar("T")
+# Given the names of the jobs under way, how many are done and how many there are. No names means the end.
+Progress = Callable[[Sequence[str], int, int], None]
+
+_BEAT = 0.1
+
+
+def run_all(jobs: Sequence[tuple[str, Callable[[], T]]], at_once: int, progress: Progress | None = None) -> list[T]:
+    waiting = deque(enumerate(jobs))
+    running: dict[int, str] = {}
+    done: dict[int, T] = {}
+    faults: list[BaseException] = []
+    changed = threading.Condition()
+
+    def work() -> None:
+        while True:
+            with changed:
+                if not waiting:
+                    return
+                index, (running[index], job) = waiting.popleft()
+            try:
+                done[index] = job()
+            except BaseException as fault:
+                faults.append(fault)
+            with changed:
+                del running[index]
+                changed.notify()
+
+    for _ in range(min(at_once, len(jobs))):
+        start_thread(work)
+    try:
+        with changed:
+            while not changed.wait_for(lambda: faults or len(done) == len(jobs), _BEAT):
+                if progress and running:
+                    progress(list(running.values()), len(done), len(jobs))
+    finally:
+        if progress:
+            progress([], len(done), len(jobs))
+    if faults:
+        raise faults[0]
+    return [done[index] for index in range(len(jobs))]

@@ -1,0 +1,178 @@
+"""HTTP as every remote exchange does it: within the egress policy, within limits, with faults in our own words."""
+
+import asyncio
+import email.utils
+import functools
+import ipaddress
+import socket
+import ssl
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+
+import httpx2
+
+from mcplock.connect.channel import Egress
+from mcplock.core.errors import DeniedError, MalformedError, ServerError
+from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
+from mcplock.core.version import __version__
+
+_REDIRECTS = 5
+_RETRIES = 2
+_LONGEST_RETRY_WAIT = 10.0
+_RETRIED = (429, 503)
+_TOO_LARGE = f"sent a message over the limit of {MAX_BYTES_TEXT}"
+LOGIN_HINT = "run `mcplock login ID`, or put a token in the entry's `headers`"
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def new_client(url: str, egress: Egress, headers: Mapping[str, str] | None = None) -> httpx2.AsyncClient:
+    """A client whose every request, redirects and OAuth's included, passes the egress policy first."""
+
+    async def enforce_egress(request: httpx2.Request) -> None:
+        if denial := egress(request.url.raw_host.decode()):
+            raise DeniedError(f"pointed to another address; {denial}")
+
+    # A proxy cannot reach this machine's loopback, though the proxy variables would send it there.
+    direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+    client = httpx2.AsyncClient(
+        headers={"user-agent": f"mcplock/{__version__}"},
+        timeout=httpx2.Timeout(None, connect=30),
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2),
+        verify=_tls(),
+        mounts=direct if is_loopback(httpx2.URL(url).host) else None,
+        event_hooks={"request": [enforce_egress]},
+    )
+    client.headers.update(headers or {})
+    return client
+
+
+def same_origin(url: httpx2.URL, other: httpx2.URL) -> bool:
+    """An upgrade from http to https on the default ports counts as the same."""
+    upgraded = (url.scheme, other.scheme, url.port) == ("http", "https", None)
+    return url.host == other.host and url.port == other.port and (url.scheme == other.scheme or upgraded)
+
+
+@asynccontextmanager
+async def exchange(
+    client: httpx2.AsyncClient, request: httpx2.Request, egress: Egress
+) -> AsyncIterator[httpx2.Response]:
+    """Send a request, following redirects within its origin and waiting out a brief 429 or 503."""
+    redirects = retries = 0
+    while True:
+        response = await client.send(request, stream=True, follow_redirects=False)
+        try:
+            wait = _retry_wait(response, retries)
+            if response.next_request:
+                redirects += 1
+                request = _redirected(request, response.next_request, redirects, egress)
+            elif wait is None:
+                yield response
+                return
+        finally:
+            await response.aclose()
+        if wait is not None:
+            retries += 1
+            await asyncio.sleep(wait)
+
+
+def _redirected(request: httpx2.Request, onward: httpx2.Request, count: int, egress: Egress) -> httpx2.Request:
+    if denial := egress(onward.url.raw_host.decode()):
+        raise DeniedError(f"redirected to another address; {denial}")
+    if count > _REDIRECTS or onward.method != request.method or not same_origin(request.url, onward.url):
+        where = f"{onward.url.scheme}://{onward.url.netloc.decode()}"
+        hint = "headers are never sent to another origin; put the server's final URL in the config"
+        raise ServerError("answered with a redirect that cannot be followed", hint, [f"redirect to {where}"])
+    return onward
+
+
+def _retry_wait(response: httpx2.Response, retries: int) -> float | None:
+    if response.status_code not in _RETRIED or retries >= _RETRIES:
+        return None
+    asked = response.headers.get("retry-after", "").strip()
+    try:
+        wait = (
+            float(int(asked))
+            if asked.isdecimal()
+            else email.utils.parsedate_to_datetime(asked).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
+        wait = 0.5 * 2**retries
+    return max(wait, 0.0) if wait <= _LONGEST_RETRY_WAIT else None
+
+
+def media_type(response: httpx2.Response) -> str:
+    return response.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+async def body_of(response: httpx2.Response) -> bytes:
+    """The limit applies after decompression, which httpx2 does a mebibyte at a time."""
+    parts, size = [], 0
+    async for chunk in response.aiter_bytes():
+        size += len(chunk)
+        if size > MAX_BYTES:
+            raise MalformedError(_TOO_LARGE)
+        parts.append(chunk)
+    return b"".join(parts).removeprefix(b"\xef\xbb\xbf")
+
+
+def status_error(status: int, *, sent_credentials: bool) -> ServerError:
+    if status == 401:
+        what = "rejected the credentials" if sent_credentials else "needs a login"
+        return ServerError(f"{what} (HTTP 401)", LOGIN_HINT)
+    if status == 403:
+        return ServerError("refused access (HTTP 403)", "check the account's permissions and the token's scopes")
+    if status == 404:
+        return ServerError("has no MCP endpoint at that URL (HTTP 404)", "check the URL's path and the entry's `type`")
+    if status == 429:
+        return ServerError("is limiting requests (HTTP 429)", "try again later")
+    if status >= 500:
+        return ServerError(f"had an internal fault or is unavailable (HTTP {status})", "try again later")
+    return ServerError(f"refused the request (HTTP {status})", "check the URL, and whether `type` is `http` or `sse`")
+
+
+def causes(fault: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if fault is None:
+            return
+        yield fault
+        fault = fault.exceptions[0] if isinstance(fault, BaseExceptionGroup) else fault.__cause__ or fault.__context__
+
+
+def explained(fault: Exception) -> ServerError:
+    """Never the library's own text, which can quote a URL or a header."""
+    for cause in causes(fault):
+        if isinstance(cause, ServerError):
+            return cause
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return ServerError("has a TLS certificate that is not trusted", "for a private CA, set SSL_CERT_FILE")
+        if isinstance(cause, ssl.SSLError):
+            return ServerError("failed the TLS handshake", "check that the URL's scheme and port are right")
+        if isinstance(cause, socket.gaierror):
+            return ServerError("has a host name that DNS cannot resolve", "check the URL and the network")
+        if isinstance(cause, ConnectionRefusedError):
+            return ServerError("refused the connection", "check that it is running, and the URL's port")
+    if type(fault).__module__.startswith("mcp."):
+        from mcplock.connect.oauth import oauth_error
+
+        return oauth_error(fault)
+    if isinstance(fault, MemoryError) or (isinstance(fault, httpx2.SSEError) and "limit" in str(fault)):
+        return MalformedError(_TOO_LARGE)
+    if isinstance(fault, httpx2.DecodingError):
+        return MalformedError("sent a body that cannot be decompressed")
+    if isinstance(fault, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+        return ServerError("could not be reached", "check the network and the proxy settings")
+    return ServerError(
+        f"broke off the exchange ({type(fault).__name__})", "try again; check the URL and proxy settings"
+    )
