@@ -1,0 +1,3 @@
+from mcplock.cli.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""The Typer application, built from each command's `Options` and `run`."""
+
+import dataclasses
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from mcplock.cli.options import AUDIT_COMMANDS, COMMANDS, Declared
+from mcplock.core.version import __version__
+
+
+def run_app(arguments: list[str]) -> int:
+    try:
+        build_app(arguments[0] if arguments and arguments[0] in COMMANDS else None)(arguments, prog_name="mcplock")
+    except SystemExit as end:
+        return end.code if isinstance(end.code, int) else 2
+    return 0
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    settings: dict[str, Any] = {
+        "no_args_is_help": True,
+        "pretty_exceptions_enable": False,
+        "context_settings": {"help_option_names": ["-h", "--help"]},
+    }
+    app = typer.Typer(**settings)
+    app.callback()(_top_level)
+    for name in [only] if only else COMMANDS:
+        module = importlib.import_module(f"mcplock.cli.{name}")
+        app.command(name)(_command(module.Options, module.run))
+    if only is None:
+        module, audit = importlib.import_module("mcplock.cli.audit"), typer.Typer(**settings)
+        for name in AUDIT_COMMANDS:
+            audit.command(name)(_command(getattr(module, f"{name.capitalize()}Options"), getattr(module, name)))
+        app.add_typer(audit, name="audit", help=module.__doc__)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"mcplock {__version__}")
+        raise typer.Exit
+
+
+def _top_level(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Pin the MCP tools you reviewed in mcp-tools.lock, and catch them changing.
+
+    Exit codes: 0 pass or warning, 1 failed, 2 could not check, 3 blocked.
+
+    Example: mcplock pin && mcplock verify --strict
+    """
+
+
+def _command(options: type, run: Callable[[Any], int]) -> Callable[..., None]:
+    def command(**values: Any) -> None:
+        raise typer.Exit(run(options(**values)))
+
+    # A command's own options come before those that it inherits.
+    fields = sorted(dataclasses.fields(options), key=lambda field: field.name not in inspect.get_annotations(options))
+    command.__signature__ = inspect.Signature([_parameter(field) for field in fields])  # type: ignore[attr-defined]
+    command.__annotations__ = {field.name: _parameter(field).annotation for field in fields}
+    command.__doc__ = run.__doc__
+    return command
+
+
+def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
+    declared: Declared = field.metadata["cli"]
+    about: dict[str, Any] = {"help": declared.help, "metavar": declared.metavar, "show_default": False}
+    kind = typer.Option(declared.flag, **about) if declared.flag else typer.Argument(**about)
+    default = inspect.Parameter.empty if declared.required else field.default
+    return inspect.Parameter(
+        field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[field.type, kind]
+    )

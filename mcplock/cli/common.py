@@ -1,0 +1,97 @@
+"""What the commands share: from options to a project and a request, and asking a person."""
+
+import functools
+import sys
+
+from mcplock.cli.options import LoggedOptions, ProjectOptions, ReadOptions
+from mcplock.connect.identities import IDENTITIES
+from mcplock.connect.reader import Approach
+from mcplock.core.errors import UsageError
+from mcplock.core.escaping import visible
+from mcplock.core.limits import MAX_TIMEOUT
+from mcplock.core.protocol import VERSIONS
+from mcplock.core.result import Report
+from mcplock.project import Project
+from mcplock.report.progress import LiveProgress
+from mcplock.report.terminal import Line, stderr
+from mcplock.report.text import diagnostic_lines, hint
+from mcplock.report.wording import Invocation
+from mcplock.survey import DEFAULT_JOBS, Request
+
+
+def project_of(options: ProjectOptions, *, strict: bool = False) -> Project:
+    return Project.find(options.config or (), options.lock, user=options.user, strict=strict)
+
+
+def timeout_of(options: LoggedOptions) -> float | None:
+    if options.timeout is not None and not 0 < options.timeout <= MAX_TIMEOUT:
+        raise UsageError("--timeout must be above 0 and at most a day", "give it in seconds, such as --timeout 120")
+    return options.timeout
+
+
+def request_of(options: ReadOptions) -> Request:
+    if options.jobs is not None and options.jobs < 1:
+        raise UsageError("--jobs must be at least 1", "use --jobs 1 to read one server at a time")
+    client = (options.as_client or "mcplock").lower()
+    identity = IDENTITIES.get(client) or next(
+        (known for known in IDENTITIES.values() if known.name.lower() == client), None
+    )
+    if identity is None:
+        raise UsageError(f"--as does not know the client `{client}`", f"the clients are {', '.join(IDENTITIES)}")
+    if options.protocol not in (None, *VERSIONS):
+        raise UsageError(f"--protocol does not know `{options.protocol}`", f"the revisions are {', '.join(VERSIONS)}")
+    return Request(
+        ids=options.ids or (),
+        skip=options.skip or (),
+        approach=Approach(identity, options.protocol),
+        timeout=timeout_of(options),
+        jobs=options.jobs or DEFAULT_JOBS,
+        ask=ask_input if at_terminal() else None,
+        progress=LiveProgress() if stderr().interactive else None,
+    )
+
+
+def invocation_of(options: ProjectOptions, project: Project) -> Invocation:
+    valued = [("--config", config) for config in options.config or ()] + [("--lock", options.lock)]
+    named: list[tuple[str, object]] = [*valued]
+    if isinstance(options, ReadOptions):
+        named += [("--as", options.as_client), ("--protocol", options.protocol)]
+    flags = [str(word) for pair in named if pair[1] for word in pair]
+    return Invocation(project.lock_name, ["--user", *flags] if options.user else flags)
+
+
+def show_diagnostics(report: Report) -> None:
+    stderr().show(diagnostic_lines(report))
+
+
+def approval_lines(report: Report, invocation: Invocation, *flags: str, named: bool) -> list[Line]:
+    """The command that pins what was shown and nothing else. None if there is nothing to approve."""
+    readable = report.fully_read()
+    if all(row.verdict.reason == "matched" for rows in readable.values() for row in rows):
+        return []
+    partial = named or any(row.verdict.reason in ("unreadable", "denied", "not-read") for row in report.results)
+    widened = any(row.verdict.reason == "widened" for rows in readable.values() for row in rows)
+    flags = (*flags, *(["--allow-widening"] if widened else []), "--expect", report.token)
+    return [
+        hint("to approve exactly this, run"),
+        ["  ", invocation.command("pin", list(readable) if partial else [], *flags)],
+    ]
+
+
+def at_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and stderr().interactive
+
+
+def confirm(question: str) -> bool:
+    stderr().write(f"{visible(question)} [y/N] ")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+@functools.cache
+def ask_input(name: str) -> str | None:
+    import getpass
+
+    try:
+        return getpass.getpass(f"Value for ${{input:{visible(name)}}} (hidden): ")
+    except EOFError:
+        return None

@@ -1,0 +1,86 @@
+import os
+import threading
+from typing import NamedTuple
+
+from mcplock.check import standard_for
+from mcplock.cli.common import ask_input, at_terminal, project_of
+from mcplock.cli.options import ProjectOptions, argument, option, options, switch
+from mcplock.config.resolve import resolve
+from mcplock.core.errors import DeniedError, ServerError, UsageError
+from mcplock.core.launch import Target
+from mcplock.core.masking import Secrets
+from mcplock.project import Project
+from mcplock.report.terminal import stderr, stdout
+from mcplock.report.text import done, labelled
+from mcplock.store.revocations import read_revocations
+from mcplock.survey import check_ids
+
+
+@options
+class Options(ProjectOptions):
+    server: str = argument("ID", "The remote server.", required=True)
+    no_browser: bool = switch("--no-browser", "Only print the address to open.")
+    timeout: float = option("--timeout", "How long to wait for the browser (default 300).", "SECONDS", 300.0)
+
+
+class Remote(NamedTuple):
+    target: Target
+    secrets: Secrets
+    denial: str | None
+
+
+def run(options: Options) -> int:
+    """Sign in to a remote server with OAuth. No other command opens a browser.
+
+    Example: mcplock login linear
+    """
+    from mcplock.connect import oauth, tokens
+
+    project, server = project_of(options), options.server
+
+    def open_url(url: str) -> None:
+        import webbrowser
+
+        stderr().show([[f"To sign in to {server}, open {url}"]])
+        if not options.no_browser:
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+
+    for target, secrets, denial in remotes(project, server):
+        if denial:
+            stderr().show([labelled("blocked", "red", f"{server} is denied: {denial}")])
+            return 3
+        if tokens.has_own_credentials(target):
+            hint = "correct that header, or remove it to use a login"
+            raise UsageError(
+                f"`{server}` has an Authorization header in its config, so a login would not be used", hint
+            )
+        try:
+            oauth.login(
+                target, project.policy.egress_denial, tokens.token_folder(target.url), open_url, options.timeout
+            )
+        except ServerError as error:
+            stderr().show(["  | ", secrets.mask_all(quote)] for quote in error.quoted)
+            if isinstance(error, DeniedError):
+                stderr().show([labelled("blocked", "red", f"{server} {error.message}")])
+                return 3
+            raise ServerError(f"{server} {error.message}", error.hint) from None
+    stdout().show([done(f"Signed in to {server}")])
+    return 0
+
+
+def remotes(project: Project, server: str) -> list[Remote]:
+    """The server's distinct URLs. Each has a login of its own."""
+    configs = project.configs
+    own = [entry for entry in configs.declarations if entry.id == server]
+    if not own and configs.problems:
+        raise configs.problems[0]
+    check_ids([server], configs.ids)
+    found: dict[str, Remote] = {}
+    for entry in own:
+        if entry.launch and entry.launch.remote:
+            target, secrets, _ = resolve(entry, os.environ, ask=ask_input if at_terminal() else None)
+            denial = standard_for(project, {}, read_revocations(), server, target.url).denial
+            found.setdefault(target.url, Remote(target, secrets, denial))
+    if not found:
+        raise own[0].problem or UsageError(f"`{server}` is a local command", "only remote servers have logins")
+    return list(found.values())

@@ -1,0 +1,81 @@
+"""The entry point: the one place where errors become messages, and where every way out ends the servers."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import threading
+from types import FrameType
+from typing import NoReturn
+
+from mcplock.core.errors import McplockError
+from mcplock.system import native
+
+
+class Interrupted(BaseException):
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+def main() -> NoReturn:
+    # Listings are large and free of cycles, and the collector would walk them again and again.
+    gc.set_threshold(100_000)
+    if not os.environ.get("MCPLOCK_DEBUG"):
+        threading.excepthook = lambda fault: _report(fault.exc_value)
+    try:
+        try:
+            for number in native.STOP_SIGNALS:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    signal.signal(number, _interrupt)
+            code = _run(sys.argv[1:])
+        finally:
+            _ignore_signals()
+    except Interrupted as interruption:
+        code = 128 + interruption.signal_number
+    except Exception as fault:
+        _report(fault)
+        code = 2
+    if processes := sys.modules.get("mcplock.connect.processes"):
+        processes.end_everything()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, AttributeError, ValueError):
+            stream.flush()
+    # Threads may still be blocked on pipes, and there is nothing left to tidy.
+    os._exit(code)
+
+
+def _run(arguments: list[str]) -> int:
+    from mcplock.cli.quick import quick_command
+
+    if command := quick_command(arguments):
+        return command()
+    from mcplock.cli.app import run_app
+
+    return run_app(arguments)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    _ignore_signals()
+    raise Interrupted(number)
+
+
+def _ignore_signals() -> None:
+    """A handler, not SIG_IGN, which a server started in this instant would inherit."""
+    for number in native.STOP_SIGNALS:
+        signal.signal(number, lambda number, frame: None)
+
+
+def _report(fault: BaseException | None) -> None:
+    from mcplock.report.terminal import stderr
+    from mcplock.report.text import error_lines
+
+    if os.environ.get("MCPLOCK_DEBUG") and fault:
+        sys.excepthook(type(fault), fault, fault.__traceback__)
+    if isinstance(fault, MemoryError):
+        fault = McplockError("out of memory", "read fewer servers at once with --jobs")
+    if not isinstance(fault, McplockError):
+        fault = McplockError(
+            f"internal error ({type(fault).__name__})", "run it again with MCPLOCK_DEBUG=1 and report the output"
+        )
+    stderr().show(error_lines(fault))

@@ -1,0 +1,92 @@
+import re
+from dataclasses import replace
+from typing import Literal
+
+from mcplock.approve import configured_launches, pin
+from mcplock.check import logged
+from mcplock.cli.common import at_terminal, confirm, invocation_of, project_of, request_of, show_diagnostics
+from mcplock.cli.options import ReadOptions, option, options, switch
+from mcplock.core.approval import Terms, refusal
+from mcplock.core.digests import DIGEST, PREFIX, bare
+from mcplock.core.errors import UsageError
+from mcplock.core.result import Report
+from mcplock.report.json_report import json_report
+from mcplock.report.pin_text import mismatch_lines, pin_lines
+from mcplock.report.terminal import stderr, stdout
+from mcplock.report.text import change_lines, labelled
+from mcplock.report.wording import headline, subject
+from mcplock.store import audit
+from mcplock.survey import survey, survey_seen
+
+
+@options
+class Options(ReadOptions):
+    allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a client's approval prompt.")
+    expect: str | None = option("--expect", "Pin only if the servers offer exactly what diff or trust showed.", "TOKEN")
+    variant: str | None = option("--variant", "Add this reading as a further approved form of the server.", "NAME")
+    seen: bool = switch("--seen", "Pin what a guard last saw, starting nothing.")
+    dry_run: bool = switch("--dry-run", "Say what would change, and write nothing.")
+    format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
+
+
+def run(options: Options) -> int:
+    """Read the servers, say what changed, and write the lock.
+
+    Example: mcplock pin github
+    """
+    _check_usage(options)
+    project = project_of(options)
+    request = replace(request_of(options), follow_renames=True)
+    report = (survey_seen if options.seen else survey)(project, request)
+    show_diagnostics(report)
+    if options.audit_log and report.results:
+        audit.append(options.audit_log, [])  # An approval that cannot be logged as asked is not made.
+
+    as_expected = options.expect is None or bare(options.expect) == bare(report.token)
+    all_configs = not (options.config or options.seen or report.problems)
+    terms = Terms(
+        may_widen=_may_widen(report, options, ask=as_expected),
+        variant=options.variant,
+        drop_unconfigured=all_configs and not options.ids,
+        launches=configured_launches(project),
+        all_configs=all_configs,
+    )
+    approval = pin(project, report, terms, dry_run=options.dry_run) if as_expected else refusal(report, terms)
+    report = logged(approval.report, "pin --dry-run" if options.dry_run else "pin", options.audit_log)
+    approval = approval._replace(report=report)
+    stderr().show(labelled("warning", "yellow", warning) for warning in report.warnings)
+
+    code, invocation = max(report.exit_code, 0 if as_expected else 1), invocation_of(options, project)
+    if options.seen:
+        invocation = invocation._replace(flags=[*invocation.flags, "--seen"])
+    if options.format == "json":
+        actions = [{"action": approval.actions[row.server]} for row in report.results]
+        stdout().write(json_report(report, code, actions, dryRun=options.dry_run, asExpected=as_expected))
+    elif as_expected:
+        stdout().show(pin_lines(approval, invocation, dry_run=options.dry_run))
+    else:
+        stdout().show(mismatch_lines(report, invocation, options.ids or ()))
+    return code
+
+
+def _check_usage(options: Options) -> None:
+    if options.variant is not None and not options.ids:
+        raise UsageError("--variant needs a server id", "write `mcplock pin ID --variant NAME`")
+    if options.variant is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", options.variant, re.A):
+        raise UsageError("that is not a variant name", "use up to 64 letters, digits, dots, dashes and underscores")
+    if options.expect is not None and not DIGEST.fullmatch(PREFIX + bare(options.expect)):
+        raise UsageError("--expect was not given a token", "copy the whole command that `mcplock diff` ends with")
+
+
+def _may_widen(report: Report, options: Options, *, ask: bool) -> set[str]:
+    readable = report.fully_read()
+    if options.allow_widening:
+        return set(readable)
+    allowed = set()
+    for server, rows in readable.items() if ask and at_terminal() and not options.dry_run else ():
+        widened = [row for row in rows if row.verdict.reason == "widened"]
+        for row in widened:
+            stderr().show([[f"{subject(row, report)} {headline(row)}"], *change_lines(row.verdict.changes)])
+        if widened and confirm(f"Pin {server} with this widening?"):
+            allowed.add(server)
+    return allowed

@@ -1,0 +1,103 @@
+from dataclasses import replace
+from typing import Literal
+
+from mcplock.check import logged
+from mcplock.cli.common import (
+    approval_lines,
+    at_terminal,
+    confirm,
+    invocation_of,
+    project_of,
+    request_of,
+    show_diagnostics,
+)
+from mcplock.cli.options import ReadOptions, option, options, switch
+from mcplock.core.approver import Profile, launch_words, profiles
+from mcplock.core.errors import StoreError
+from mcplock.core.launch import Declaration
+from mcplock.core.masking import Secrets
+from mcplock.project import Project
+from mcplock.report.json_report import json_report
+from mcplock.report.prose import Layout
+from mcplock.report.terminal import Line, stderr, stdout
+from mcplock.report.text import problem_lines
+from mcplock.report.trust_text import detail_lines, model_text, shown_launch, table_lines, text_lines, tool_lines
+from mcplock.report.wording import count
+from mcplock.store.state import ServerState
+from mcplock.survey import survey
+
+
+@options
+class Options(ReadOptions):
+    text: bool = switch("--text", "Print everything that the model would read.")
+    offline: bool = switch("--offline", "Start nothing: show only what the configs, lock and policy say.")
+    yes: bool = switch("--yes", "Start commands that you have not started before without asking.")
+    format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
+
+
+def run(options: Options) -> int:
+    """Show what an approver needs to know about each server. Writes no lock.
+
+    Example: mcplock trust github --text
+    """
+    project = project_of(options)
+    may_start = _may_start if at_terminal() and not options.yes else None
+    request = replace(
+        request_of(options), offline=options.offline, keep_texts=options.text, may_start=may_start, follow_renames=True
+    )
+    report = logged(survey(project, request), "trust", options.audit_log)
+    show_diagnostics(report)
+    code = report.error_code
+    known = [_with_history(project, profile) for profile in profiles(report, project.policy)]
+
+    if options.format == "json":
+        more = [
+            profile.as_json() | ({"text": dict(model_text(profile.result))} if options.text else {})
+            for profile in known
+        ]
+        stdout().write(json_report(report, code, more, token=report.token))
+        return code
+    layout = Layout(stdout().width, everything=True)
+    lines: list[Line] = [*table_lines(known, layout.width)] if known else []
+    for profile in known:
+        lines += [[], *detail_lines(profile, layout)]
+        if options.ids or options.text:
+            lines += tool_lines(profile.result)
+        if options.text:
+            lines += text_lines(profile.result, layout)
+    if not known and not report.problems:
+        lines.append(["No MCP servers are configured here"])
+    closing = [
+        *problem_lines(report),
+        *approval_lines(report, invocation_of(options, project), named=bool(options.ids)),
+    ]
+    stdout().show([*lines, *([[]] if lines and closing else []), *closing])
+    return code
+
+
+def _may_start(entry: Declaration) -> bool:
+    assert entry.launch
+    variables = [f"  with {', '.join(entry.launch.env)} set"] if entry.launch.env else []
+    command = shown_launch(launch_words(entry.launch, Secrets()))
+    stderr().show(
+        [text]
+        for text in (
+            f"{entry.id} ({entry.place}) runs a command that you have not started before:",
+            f"  {command}",
+            *variables,
+        )
+    )
+    return confirm("Start it?")
+
+
+def _with_history(project: Project, profile: Profile) -> Profile:
+    state = ServerState(project.lock_path, profile.result.server)
+    try:
+        seen = state.seen()
+    except StoreError as error:
+        return profile._replace(guard_saw=error.message)
+    if seen:
+        surface = seen.reading.surface
+        what = f"last saw {count(len(surface.tools), 'tool')} ({surface.digest[:19]}) at {seen.time}: {seen.outcome}"
+        profile = profile._replace(guard_saw=what + ("" if seen.outcome == "pass" else "; see `mcplock diff --seen`"))
+    return profile

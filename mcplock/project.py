@@ -1,0 +1,129 @@
+"""Where a command works: the root, the lock, the settings and the client configs that belong together."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from mcplock.config.clients import read_declarations
+from mcplock.config.discovery import ConfigFile, matching, named_file, project_files, shown_path, user_files
+from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME, project_settings, read_settings
+from mcplock.core.entry import Lock
+from mcplock.core.errors import ConfigError, UsageError
+from mcplock.core.launch import Declaration
+from mcplock.core.policy import Policy, Settings
+from mcplock.store.lockfile import LOCK_NAME, read_lock
+from mcplock.system.folders import settings_folder
+
+
+class Configs(NamedTuple):
+    files: list[ConfigFile]
+    declarations: list[Declaration]
+    problems: list[ConfigError]
+
+    @property
+    def ids(self) -> set[str]:
+        return {declaration.id for declaration in self.declarations}
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    lock_path: Path
+    named_configs: tuple[Path, ...] = ()
+    user: bool = False
+    strict: bool = False
+
+    @classmethod
+    def find(
+        cls, configs: Sequence[Path] = (), lock: Path | None = None, *, user: bool = False, strict: bool = False
+    ) -> "Project":
+        try:
+            start = Path.cwd()
+        except OSError:
+            raise UsageError("the current folder no longer exists", "change to the project's folder") from None
+        lock = lock and Path(os.path.normpath(start / lock))
+        root = settings_folder() if user else find_root(start) or (lock.parent if lock else start)
+        named = tuple(dict.fromkeys(Path(os.path.normpath(start / config)) for config in configs))
+        return cls(root, lock or root / LOCK_NAME, named, user, strict)
+
+    @property
+    def lock_name(self) -> str:
+        return shown_path(self.lock_path, Path.home() if self.user else self.root)
+
+    @property
+    def settings_files(self) -> list[Path]:
+        own = [folder / name for folder in self._settings_folders for name in (SETTINGS_NAME, PYPROJECT_NAME)]
+        return [*own, settings_folder() / SETTINGS_NAME]
+
+    @property
+    def _settings_folders(self) -> list[Path]:
+        """Beside the lock; else, so that `--lock` is no way round the policy, at the root."""
+        return [] if self.user else list(dict.fromkeys((self.lock_path.parent, self.root)))
+
+    @cached_property
+    def _settings(self) -> tuple[Settings, Path]:
+        found = ((project_settings(folder), folder) for folder in self._settings_folders)
+        return next(((settings, folder) for settings, folder in found if settings), (Settings(), self.root))
+
+    @cached_property
+    def policy(self) -> Policy:
+        path = settings_folder() / SETTINGS_NAME
+        user = read_settings(path, shown_path(path, Path.home()), users_own=True)
+        return Policy(self._settings[0], user or Settings(), self.strict)
+
+    def read_lock(self) -> Lock | None:
+        return read_lock(self.lock_path, self.lock_name)
+
+    @cached_property
+    def configs(self) -> Configs:
+        """The configs that this command is about."""
+        if not self.named_configs:
+            return self.usual_configs
+        return read_configs([named_file(path, self.root) for path in self.named_configs])
+
+    @cached_property
+    def usual_configs(self) -> Configs:
+        """The configs that it would be about without `--config`."""
+        return read_configs(user_files() if self.user else config_files(*self._settings))
+
+
+def config_files(settings: Settings, root: Path) -> list[ConfigFile]:
+    if settings.configs is None:
+        return project_files(root)
+    paths = []
+    for name in settings.configs:
+        relative = "*" in name and "**" not in name and not os.path.isabs(name)
+        paths += (matching(root, name) if relative else []) or [root / os.path.expanduser(name)]
+    return [named_file(Path(os.path.normpath(path)), root) for path in dict.fromkeys(paths)]
+
+
+def read_configs(files: Sequence[ConfigFile]) -> Configs:
+    configs = Configs([], [], [])
+    for file in files:
+        try:
+            declarations = read_declarations(file)
+        except ConfigError as problem:
+            configs.problems.append(problem)
+            declarations = []
+        if declarations is not None:
+            configs.files.append(file)
+            configs.declarations.extend(declarations)
+    return configs
+
+
+def find_root(start: Path) -> Path | None:
+    """The nearest folder with a lock or settings, else with a client config, else the repository's top."""
+    folders = []
+    for folder in (start, *start.parents):
+        if folder == Path.home() and folder != start:
+            break  # What lies there is the user's, not a project's.
+        if os.path.lexists(folder / LOCK_NAME) or project_settings(folder):
+            return folder
+        folders.append(folder)
+        if os.path.exists(folder / ".git"):
+            break
+    with_config = (folder for folder in folders if read_configs(project_files(folder)).files)
+    return next(with_config, folders[-1] if os.path.exists(folders[-1] / ".git") else None)

@@ -1,0 +1,50 @@
+"""`--format json`. Keys are only ever added."""
+
+from collections.abc import Sequence
+
+from mcplock.core.escaping import json_text
+from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.result import Report, Result
+from mcplock.core.review import Review
+from mcplock.report.wording import error_hint
+
+VERSION = 1
+
+
+def json_report(report: Report, exit_code: int, more: Sequence[JsonObject] = (), **top: Json) -> str:
+    """`more` holds further keys for each result, and `top` for the whole."""
+    document = {
+        "version": VERSION,
+        "exitCode": exit_code,
+        "servers": [_server(result) | (more[index] if more else {}) for index, result in enumerate(report.results)],
+        "errors": [problem.message for problem in report.problems],
+        **top,
+    }
+    return json_text(document, indent=2) + "\n"
+
+
+def _server(result: Result) -> JsonObject:
+    error, form = result.error, result.verdict.form
+    return result.facts() | {
+        "error": result.secrets.mask(error.message)
+        if error
+        else result.standard.denial
+        if result.verdict.reason == "denied"
+        else None,
+        "hint": error and error_hint(error, result.server),
+        "read": result.reading is not None,
+        "variant": form and form.variant,
+        "newLaunch": result.verdict.new_launch,
+        "baselineRecorded": result.baseline_recorded,
+        "sources": [entry.place for entry in result.declarations],
+        "ignored": sorted(result.standard.ignore),
+        "notes": [result.secrets.mask(note) for note in result.notes],
+    }
+
+
+def review_keys(review: Review, *, stat: bool) -> JsonObject:
+    changed = [
+        change.as_json() | ({} if stat else {"edits": [edit.as_json() for edit in edits]})
+        for change, edits in review.items
+    ]
+    return {"changed": changed, "scope": review.scope or None}

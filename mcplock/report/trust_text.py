@@ -1,0 +1,137 @@
+"""`trust` for people: a row a server, then what an approver should know about each."""
+
+import io
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+
+from mcplock.core.approver import Profile, launch_words
+from mcplock.core.digests import bare
+from mcplock.core.escaping import visible
+from mcplock.core.result import Result
+from mcplock.core.surface import FIELDS
+from mcplock.report import wording
+from mcplock.report.prose import Layout, whole_lines
+from mcplock.report.terminal import Line, Styled, wrapped
+from mcplock.report.text import COLOURS, change_lines, hint
+
+_COLUMNS = ("server", "transport", "policy", "egress", "read/exec", "surface", "pin")
+
+
+def table_lines(profiles: Sequence[Profile], width: int) -> Iterator[Line]:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="")
+    for column in _COLUMNS:
+        table.add_column(column, overflow="fold", no_wrap=column != "server")
+    for profile in profiles:
+        table.add_row(*(Text(visible(cell)) for cell in _cells(profile)))
+    page = io.StringIO()
+    Console(file=page, width=max(width, 80), color_system=None, force_terminal=False).print(table)
+    for number, line in enumerate(page.getvalue().splitlines()):
+        yield [Styled(line.rstrip(), "" if number else "bold")]
+
+
+def _cells(profile: Profile) -> tuple[str, ...]:
+    result, tiers = profile.result, profile.tiers
+    verdict = result.verdict
+    states = {
+        "widened": "widened",
+        "unconfigured": "no config",
+        "unreadable": "error",
+        "denied": "-",
+        "new-launch": "new launch",
+    }
+    state = states.get(verdict.reason) or verdict.pin_state or ("disabled" if result.set_aside else "not read")
+    return (
+        result.server,
+        profile.transport or "-",
+        profile.permission,
+        profile.egress,
+        f"{tiers['read']}/{tiers['execute']}" if result.surface else "-",
+        bare(result.surface.digest)[:12] if result.surface else "-",
+        state,
+    )
+
+
+def shown_launch(words: Sequence[str]) -> str:
+    return " ".join(shlex.quote(word) if not word or " " in word else word for word in words)
+
+
+def detail_lines(profile: Profile, layout: Layout) -> Iterator[Line]:
+    result = profile.result
+    verdict = result.verdict
+
+    def fact(label: str, text: str, style: str = "") -> Iterator[Line]:
+        if text:
+            yield from wrapped([Styled(text, style)], layout.width, ["  ", Styled(label.ljust(7), "dim")])
+
+    yield [Styled(result.server, "bold")]
+    yield from fact(
+        "config", ", ".join(entry.place + (" (guarded)" if entry.guarded else "") for entry in result.declarations)
+    )
+    if launch := profile.launch:
+        yield from fact("url" if launch.remote else "runs", shown_launch(launch_words(launch, result.secrets)))
+        yield from fact("in", profile.cwd or "")
+        yield from fact("sends" if launch.remote else "env", ", ".join(profile.variable_names))
+    if surface := result.surface:
+        yield from fact("tools", f"{profile.tiers['read']} read, {profile.tiers['execute']} execute")
+        yield from fact("digest", surface.digest)
+    reminder = f"; {wording.STRICT_REMINDER}" if verdict.outcome == "warn" else ""
+    variant = f" (variant {verdict.form.variant})" if verdict.form and verdict.form.variant else ""
+    yield from fact("state", wording.headline(result) + variant + reminder, COLOURS[verdict.outcome])
+    for line in change_lines(verdict.changes):
+        yield ["  ", *line]
+    yield from fact("ignore", ", ".join(sorted(result.standard.ignore)), "yellow")
+    yield from fact("guard", profile.guard_saw or "")
+    yield from fact("egress", profile.observed or "")
+    for remark in profile.remarks:
+        yield from fact("note", remark, "yellow")
+    if result.error and (advice := wording.error_hint(result.error, result.server)):
+        yield from wrapped(hint(advice), layout.width, ["  "])
+
+
+def tool_lines(result: Result) -> Iterator[Line]:
+    tools = result.surface.tools if result.surface else {}
+    width = min(max(map(len, tools), default=0), 36)
+    for name in sorted(tools):
+        tier, hints = tools[name].privilege
+        padding = " " * max(width - len(name), 0)
+        yield [
+            "    ",
+            name,
+            padding,
+            "  ",
+            Styled(tier.ljust(7), "cyan"),
+            "  ",
+            Styled(", ".join(sorted(hints)), "dim"),
+        ]
+
+
+def text_lines(result: Result, layout: Layout) -> Iterator[Line]:
+    """Everything that the model would read."""
+    for heading, parts in model_text(result):
+        yield []
+        yield ["  ", Styled(heading, "bold")]
+        for part, value in parts.items():
+            yield from whole_lines(part, value, layout, "    ")
+
+
+def model_text(result: Result) -> Iterator[tuple[str, dict[str, object]]]:
+    if result.reading is None:
+        return
+    surface, texts = result.reading.surface, result.reading.texts
+
+    def value(digest: str) -> object:
+        return result.secrets.mask_values(json.loads(texts[digest]))
+
+    if surface.instructions:
+        yield "instructions", {"instructions": value(surface.instructions)}
+    for name, tool in sorted(surface.tools.items()):
+        yield f"tool {name}", {part: value(tool.fields[part]) for part in FIELDS if part in tool.fields}
+    for name, digest in sorted(surface.prompts.items()):
+        yield f"prompt {name}", {"prompt": value(digest)}
+    if surface.templates:
+        yield "resource templates", {"templates": value(surface.templates)}

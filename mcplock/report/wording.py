@@ -1,0 +1,170 @@
+"""What each verdict says, in the words that every format shares. No server text but names."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from mcplock.core.changes import Change
+from mcplock.core.errors import McplockError
+from mcplock.core.result import Report, Result
+from mcplock.core.verdict import REVOKED, Outcome
+
+LABELS: dict[Outcome, str] = {"pass": "ok", "warn": "warning", "fail": "failed", "error": "error", "block": "blocked"}
+STRICT_REMINDER = "`--strict` would fail this"
+
+
+class Invocation(NamedTuple):
+    """What a suggested command must repeat to be about the same servers and lock."""
+
+    lock_name: str
+    flags: Sequence[str] = ()
+
+    def command(self, name: str, ids: Sequence[str] = (), *flags: str) -> str:
+        if any(server.startswith("-") for server in ids):
+            return shlex.join(["mcplock", name, *self.flags, *flags, "--", *ids])
+        return shlex.join(["mcplock", name, *ids, *self.flags, *flags])
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def subject(result: Result, report: Report) -> str:
+    """The id, with its place where the id has more than one launch."""
+    several = result.server in report.with_several_launches
+    return f"{result.server} ({result.declarations[0].place})" if several and result.declarations else result.server
+
+
+def headline(result: Result) -> str:
+    """What is the matter with a server, to follow its name."""
+    verdict, surface = result.verdict, result.surface
+    since = "its first use here" if verdict.pin_state == "unpinned" else "it was pinned"
+    changed = f"changed since {since}: {change_counts(verdict.changes)}"
+    if verdict.reason == "unpinned":
+        size = f" ({count(len(surface.tools), 'tool')})" if surface else ""
+        if verdict.changes:
+            return f"is not pinned, and has {changed}"
+        if result.baseline_recorded:
+            return f"is not pinned{size}; recorded a baseline for this machine"
+        return f"is not pinned{size}" + ("; it matches this machine's baseline" if verdict.form else "")
+    widened = count(sum(change.widened for change in verdict.changes), "tool")
+    return {
+        "matched": "matches its pin",
+        "not-read": "was not read",
+        "disabled": "is disabled in its config",
+        "doubtfully-disabled": "was not checked: it is marked as disabled in a way that its client may not obey",
+        "changed": changed,
+        "missing-tools": f"offers fewer tools than are pinned: {change_counts(verdict.changes)}",
+        "rewritten": "rewrote a tool during the session",
+        "new-launch": "is started or reached in a way that the lock does not list",
+        "unconfigured": "is in the lock but in no config",
+        "unreadable": f"could not be checked: {result.secrets.mask(result.error.message) if result.error else ''}",
+        "widened": f"widened {widened} since {since}",
+        "denied": f"is denied: {result.standard.denial}",
+    }[verdict.reason]
+
+
+def change_counts(changes: Iterable[Change]) -> str:
+    tally = Counter((change.kind, change.change) for change in changes)
+    return ", ".join(
+        f"{count(number, kind) if kind in ('tool', 'prompt') else kind} {how}" for (kind, how), number in tally.items()
+    )
+
+
+def change_name(change: Change) -> str:
+    return f"prompt {change.name}" if change.kind == "prompt" else change.name
+
+
+def change_detail(change: Change) -> str:
+    if change.arrives_unprompted and change.after:
+        claim = "read-only" if change.after.tier == "read" else "non-destructive and closed-world"
+        return f"added, and claims to need no prompt ({claim})"
+    return ", ".join(change.fields) or change.change
+
+
+def widening_detail(change: Change) -> str:
+    assert change.before and change.after
+    return f"{change.before.tier} -> {change.after.tier}, {'; '.join(rule.what for rule in change.widenings)}"
+
+
+def why_it_matters(changes: Iterable[Change]) -> list[str]:
+    return list(dict.fromkeys(rule.why for change in changes for rule in change.widenings))
+
+
+def in_review_order(changes: Iterable[Change]) -> list[Change]:
+    return sorted(changes, key=lambda change: (not change.widened, change.change != "added"))
+
+
+def left_out(report: Report) -> list[str]:
+    """Everything that a clean result does not vouch for."""
+    ignored = {row.server: ", ".join(sorted(row.standard.ignore)) for row in report.results if row.standard.ignore}
+    unread = [row.server for row in report.results if row.verdict.reason == "not-read"]
+    disabled = [row.server for row in report.results if row.verdict.reason == "disabled"]
+    return [
+        *(
+            f"{what}: {', '.join(dict.fromkeys(ids))}"
+            for what, ids in (("not read", unread), ("disabled", disabled))
+            if ids
+        ),
+        *(f"ignoring {parts} of {server}" for server, parts in ignored.items()),
+    ]
+
+
+def summary(report: Report, lock_name: str) -> str:
+    read = [row for row in report.results if row.surface]
+    if not report.results and not report.problems:
+        return "No MCP servers are configured here; nothing to verify"
+    worst = {
+        server: max((row.verdict.outcome for row in rows), key=list(LABELS).index)
+        for server, rows in report.by_server().items()
+    }
+    if set(worst.values()) != {"pass"} or report.problems:
+        tally = Counter(worst.values())
+        words: dict[Outcome, str] = {
+            "block": "blocked",
+            "error": "not checked",
+            "fail": "failed",
+            "warn": "with warnings",
+            "pass": "ok",
+        }
+        parts = [f"{tally[outcome]} {word}" for outcome, word in words.items() if tally[outcome]]
+        parts += [count(len(report.problems), "other error")] if report.problems else []
+        opening = f"Checked {count(len(worst), 'server')}: {', '.join(parts)}"
+    elif read:
+        tools = sum({row.server: len(row.surface.tools) for row in read if row.surface}.values())
+        servers = count(len({row.server for row in read}), "server")
+        opening = f"Verified {servers} ({count(tools, 'tool')}) against {lock_name}"
+    else:
+        opening = f"{lock_name} agrees with the configs and policy"
+    return "; ".join([opening, *left_out(report)])
+
+
+def error_hint(error: McplockError, server: str) -> str | None:
+    quoted = shlex.quote(server)
+    return error.hint and error.hint.replace("login ID", f"login {quoted}").replace("--skip ID", f"--skip {quoted}")
+
+
+def next_steps(report: Report, invocation: Invocation) -> list[str]:
+    def ids(*reasons: str) -> list[str]:
+        return list(dict.fromkeys(row.server for row in report.results if row.verdict.reason in reasons))
+
+    steps = []
+    if changed := list(dict.fromkeys(row.server for row in report.results if row.verdict.changes)):
+        steps.append(f"see what changed with `{invocation.command('diff', changed)}`")
+    if new := [server for server in ids("unpinned", "new-launch") if server not in changed]:
+        steps.append(f"review with `{invocation.command('trust', new)}`, then run `{invocation.command('pin', new)}`")
+    if ids("unconfigured"):
+        steps.append(f"`{invocation.command('pin')}` drops entries that no config names")
+    if ids("doubtfully-disabled"):
+        steps.append("remove the entry, or remove the key so that the server is checked")
+    revoked = [
+        row.server for row in report.results if row.verdict.reason == "denied" and row.standard.denial == REVOKED
+    ]
+    if revoked:
+        steps.append(
+            f"to lift a revocation, run `{shlex.join(['mcplock', 'revoke', '--undo', *dict.fromkeys(revoked)])}`"
+        )
+    if set(ids("denied")) - set(revoked):
+        steps.append("remove a denied server from the config, or have the policy changed")
+    return steps
