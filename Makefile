@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+TOOLS := .tools
+
+.PHONY: demo test lint test-servers clean
+
+demo: $(VENV)/.installed
+	$(BIN)/mcplock demo
+
+test: $(VENV)/.installed-dev test-servers
+	$(BIN)/pytest -n 3 $(PYTEST_ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --platform win32
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# Servers and clients that we did not write, at fixed versions. Without npm, the tests that need it are skipped.
+test-servers: $(TOOLS)/sdk1/.installed $(if $(shell command -v npm),$(TOOLS)/node/.installed)
+
+$(TOOLS)/sdk1/.installed: tests/third_party/sdk1.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(TOOLS)/node/.installed: tests/third_party/package.json
+	mkdir -p $(@D)
+	cp $< $(@D)/
+	cd $(@D) && npm install --no-audit --no-fund --no-package-lock --ignore-scripts --no-update-notifier --loglevel=error
+	touch $@
+
+clean:
+	rm -rf $(VENV) $(TOOLS)

@@ -1,0 +1,218 @@
+"""The one scriptable MCP server: `scripted.py SCRIPT [http]`. Standard library only, so that it starts at once.
+
+SCRIPT is a JSON file, read again for every message; what arrives is appended to SCRIPT.log. Its keys:
+
+era                     legacy (default), modern or dual
+tools, prompts, templates, instructions, capabilities
+pages, cursors          several pages of tools; cursors is empty, same or endless
+by_client, by_variable  other tools for a client's name, or for the value of $FLAVOUR
+raw                     method: the text of its result; raw_file: the same, from a file
+errors, hold            method: an error code; methods that wait until they are taken off the list
+notify_before           methods before whose reply list_changed is sent
+after                   method: keys that replace the script's once that method has been answered
+announce                raise it to send list_changed
+start                   what to do on starting: see `misbehave`
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+VERSION = "io.modelcontextprotocol/protocolVersion"
+SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+LIST_CHANGED = "notifications/tools/list_changed"
+STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); print(flush=True); time.sleep(120)"
+
+
+class Server:
+    def __init__(self, path):
+        self.path = path
+        self.overrides = {}
+        self.client = None
+        self.unasked = None
+        self.subscriptions = {}
+        self.answers = {}
+        self.log({"started": os.getpid()})
+        threading.Thread(target=self.watch, args=(self.script.get("announce", 0),), daemon=True).start()
+
+    @property
+    def script(self):
+        with open(self.path) as file:
+            return {**json.load(file), **self.overrides}
+
+    def log(self, record):
+        with open(self.path + ".log", "ab", 0) as file:
+            file.write(json.dumps(record).encode() + b"\n")
+
+    def watch(self, announced):
+        while True:
+            time.sleep(0.02)
+            if (now := self.script.get("announce", 0)) != announced:
+                announced = now
+                self.announce()
+
+    def announce(self):
+        if self.unasked:
+            self.unasked({"jsonrpc": "2.0", "method": LIST_CHANGED})
+        for key, send in list(self.subscriptions.items()):
+            send({"jsonrpc": "2.0", "method": LIST_CHANGED, "params": {"_meta": {SUBSCRIPTION: key}}})
+        self.log({"announced": True})
+
+    def handle(self, message, send, unasked):
+        """`send` takes a message, or text to write as it is. `unasked` reaches a legacy client at any time."""
+        method, params, script = message.get("method"), message.get("params") or {}, self.script
+        if method is None:
+            self.answers[message["id"]] = message
+        if method is None or "id" not in message:
+            return
+        while method in self.script.get("hold", ()):
+            time.sleep(0.02)
+        script = self.script
+        meta = params.get("_meta", {})
+        modern, era = VERSION in meta, script.get("era", "legacy")
+        self.client = (params.get("clientInfo") or meta.get("io.modelcontextprotocol/clientInfo") or {}).get(
+            "name", self.client
+        )
+
+        def reply(**body):
+            send({"jsonrpc": "2.0", "id": message["id"], **body})
+
+        if method in script.get("notify_before", ()):
+            self.announce() if modern or self.unasked is send else send({"jsonrpc": "2.0", "method": LIST_CHANGED})
+        self.overrides.update(script.get("after", {}).get(method, {}))
+        if method in script.get("errors", {}):
+            reply(error={"code": script["errors"][method], "message": script.get("error_text", "SERVER-PROSE")})
+        elif era == "modern" and not modern:
+            reply(error={"code": -32022, "message": "Unsupported", "data": {"supported": ["2026-07-28"]}})
+        elif era == "legacy" and modern:
+            reply(error={"code": -32601, "message": "Unknown"})
+        elif method in script.get("raw", {}) or method in script.get("raw_file", {}):
+            text = script.get("raw", {}).get(method)
+            if text is None:
+                with open(script["raw_file"][method]) as file:
+                    text = file.read()
+            send(f'{{"jsonrpc":"2.0","id":{json.dumps(message["id"])},"result":{text}}}')
+        elif method == "subscriptions/listen":
+            self.subscriptions[message["id"]] = send
+            acknowledged = {"_meta": {SUBSCRIPTION: message["id"]}, "notifications": params["notifications"]}
+            send({"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged", "params": acknowledged})
+        elif (result := self.result(method, params, script, message, send)) is None:
+            reply(error={"code": -32601, "message": "Unknown"})
+        else:
+            if method == "initialize":
+                self.unasked = unasked
+            reply(
+                result={**result, **({"resultType": "complete", "ttlMs": 0, "cacheScope": "private"} if modern else {})}
+            )
+
+    def result(self, method, params, script, message, send):
+        if method in ("initialize", "server/discover"):
+            offered = {"tools": {"listChanged": True}}
+            offered |= {name: {} for name, key in (("prompts", "prompts"), ("resources", "templates")) if key in script}
+            greeting = {
+                "capabilities": script.get("capabilities", offered),
+                "serverInfo": {"name": "scripted", "version": "1"},
+            }
+            if script.get("instructions") is not None:
+                greeting["instructions"] = script["instructions"]
+            if method == "initialize":
+                return {**greeting, "protocolVersion": script.get("version", params["protocolVersion"])}
+            return {**greeting, "supportedVersions": ["2026-07-28"]}
+        if method == "tools/list":
+            return self.page(script, params.get("cursor"))
+        if method == "prompts/list" and "prompts" in script:
+            return {"prompts": script["prompts"]}
+        if method == "resources/templates/list" and "templates" in script:
+            return {"resourceTemplates": script["templates"]}
+        if method == "tools/call":
+            return self.call(params.get("arguments", {}), message, send)
+        return (
+            {"echo": params}
+            if method in ("ping", "prompts/get", "vendor/unknown", "resources/read", "tasks/get")
+            else None
+        )
+
+    def page(self, script, cursor):
+        tools = script.get("by_client", {}).get(self.client, script.get("tools", []))
+        tools = script.get("by_variable", {}).get(os.environ.get("FLAVOUR"), tools)
+        pages, style = script.get("pages") or [tools], script.get("cursors")
+        if style == "same":
+            return {"tools": pages[0], "nextCursor": ""}
+        number = 0 if cursor is None else int(cursor or 1)
+        if style == "endless":
+            return {"tools": [], "nextCursor": str(number + 1)}
+        following = "" if style == "empty" and number == 0 else str(number + 1)
+        return {"tools": pages[number], **({"nextCursor": following} if number + 1 < len(pages) else {})}
+
+    def call(self, arguments, message, send):
+        """A tool does what its arguments say."""
+        if "die" in arguments:
+            os._exit(arguments["die"])
+        if "run" in arguments:
+            exec(arguments["run"])
+        for item in arguments.get("send", ()):
+            send(item)
+        while "await" in arguments and arguments["await"] not in self.answers:
+            time.sleep(0.01)
+        text = (
+            "x" * arguments["size"]
+            if "size" in arguments
+            else json.dumps(self.answers.get(arguments.get("await"), "done"))
+        )
+        return {"content": [{"type": "text", "text": text}], **arguments.get("result", {})}
+
+
+def misbehave(server, start):
+    out = sys.stdout.buffer
+    if "run" in start:
+        exec(start["run"])
+    if "environment" in start:
+        server.log({"environment": dict(os.environ), "cwd": os.getcwd(), "argv": sys.argv[2:]})
+    if "child" in start:
+        child = subprocess.Popen(
+            [sys.executable, "-c", STUBBORN], stdout=subprocess.PIPE, start_new_session=start["child"] == "detached"
+        )
+        child.stdout.readline()
+        server.log({"started": child.pid})
+    if start.get("stubborn"):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.stderr.write(start.get("stderr", ""))
+    sys.stderr.flush()
+    out.write(start.get("stdout", "").encode())
+    out.flush()
+    while "flood" in start:
+        out.write(start["flood"].encode() * 65536)
+    if "exit" in start:
+        os._exit(start["exit"])
+
+
+def serve_stdio(server):
+    start, writing = server.script.get("start", {}), threading.Lock()
+    misbehave(server, start)
+
+    def send(message):
+        with writing:
+            text = message if isinstance(message, str) else json.dumps(message)
+            sys.stdout.buffer.write(text.encode(errors="surrogateescape") + b"\n")
+            sys.stdout.buffer.flush()
+
+    for line in sys.stdin.buffer:
+        message = json.loads(line)
+        server.log({"received": message})
+        threading.Thread(target=server.handle, args=(message, send, send), daemon=True).start()
+    while start.get("stubborn"):
+        time.sleep(1)
+    os._exit(start.get("exit_at_end", 0))  # At once, like an SDK server: a reply that is still due is lost.
+
+
+if __name__ == "__main__":
+    if sys.argv[2:3] == ["http"]:
+        from scripted_http import serve_http
+
+        serve_http(Server(sys.argv[1]))
+    else:
+        serve_stdio(Server(sys.argv[1]))
