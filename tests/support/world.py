@@ -225,6 +225,14 @@ class World:
         assert not answers, screen
         return Run(process.wait(10), screen.decode().replace("\r\n", "\n"), "")
 
+    def browser(self):
+        """The environment for a stand-in browser that follows redirects, as a person who consents would."""
+        program = self.write(
+            self.folder / "browser", f"#!{sys.executable}\nimport sys, urllib.request as r\nr.urlopen(sys.argv[1])"
+        )
+        program.chmod(0o755)
+        return {"BROWSER": str(program)}
+
     def git(self, *arguments, cwd=None):
         return subprocess.run(
             ["git", *map(str, arguments)],
