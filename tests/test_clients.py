@@ -203,6 +203,8 @@ def test_a_bad_entry_is_an_error_of_its_own(world, entry, message):
         (".cursor/mcp.json", '{"mcpServer": {"a": {"command": "x"}}}', "no MCP servers found"),
         (".cursor/mcp.json", b'{\n"mcpServers": {"caf\xe9": {}}}', ":2: not valid UTF-8"),
         (".cursor/mcp.json", "[" * 5000, "nested deeper"),
+        (".codex/config.toml", '[mcp_servers.a]\ncommand =\u00a0"x"', "no-break space"),
+        (".cursor/mcp.json", "```json\n{}\n```", "Markdown fence"),
         (".codex/config.toml", "[mcp_servers.a]\ncommand = x", ".codex/config.toml:2:"),
         (".continue/mcpServers/a.yaml", "mcpServers:\n  - name: a\n command: x", "a.yaml:3:"),
     ],
@@ -225,6 +227,7 @@ def test_lookalikes_are_not_configs(world):
     world.write("mcp.json", {"mcpServers": {"data": {"command": "false"}}})
     world.write(".gemini/settings.json", {"mcp": {"allowed": []}, "hooks": {"a": {"command": "false"}}})
     world.write(".vscode/settings.json", "{ not even JSON")
+    world.write(".cursor/mcp.json", "")
     world.run("verify", expect=0)
     world.run("verify", "--strict", expect=2)
 

@@ -12,6 +12,7 @@ from mcplock.config.discovery import ConfigFile
 from mcplock.config.document import Document, parse_document, syntax_of
 from mcplock.config.entries import EntryFault, is_built_in, looks_like_entry, parse_entry
 from mcplock.config.spans import KeyPath, line_at
+from mcplock.config.wrapper import see_through
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.launch import Declaration, UnsupportedError
@@ -48,6 +49,8 @@ def read_declarations(file: ConfigFile, text: str | None = None) -> list[Declara
 
 
 def read_config(file: ConfigFile, text: str) -> Config | None:
+    if not text.strip() and not file.named_by_user:
+        return None
     shared = file.dialect is not None and any(map(file.path.match, file.dialect.shared_files))
     if shared and not file.named_by_user and not re.search(r"(?i)mcp|context_servers|extensions|\\u00", text):
         return None
@@ -146,13 +149,15 @@ def declaration_of(config: Config, server: Located, listed_off: frozenset[str] =
         if is_built_in(server.entry):
             return replace(plain, off="disabled", notes=(f"built into {dialect.name}, so not checked",))
         plain = _with_switch(replace(plain, notes=server.notes), server.entry, dialect, server.id in listed_off)
-        launch, notes = parse_entry(server.entry, dialect)
+        entry, guarded, foreign_env = see_through(server.id, server.entry, dialect, document.syntax)
+        launch, notes = parse_entry(entry, dialect)
     except EntryFault as fault:
         place = f"{file.shown}:{document.line((*server.path, fault.key))}"
         if fault.unsupported:
             return replace(plain, problem=UnsupportedError(f"{place}: {fault.cause}", fault.hint))
         return replace(plain, problem=ConfigError(f"{place}: the entry {fault.cause}", fault.hint))
-    return replace(plain, launch=launch, notes=(*plain.notes, *notes))
+    launch = replace(launch, forwarded=(*launch.forwarded, *foreign_env))
+    return replace(plain, launch=launch, guarded=guarded, notes=(*plain.notes, *notes))
 
 
 def _with_switch(declaration: Declaration, entry: JsonObject, dialect: Dialect, listed_off: bool) -> Declaration:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from mcplock.config.spans import KeyPath, Span, SyntaxFault, line_at
 from mcplock.core.errors import ConfigError
-from mcplock.core.jsontext import Json
+from mcplock.core.jsontext import Json, JsonObject, as_object
 
 Syntax = Literal["json", "toml", "yaml"]
 
@@ -18,6 +18,24 @@ class Document(NamedTuple):
 
     def line(self, path: KeyPath) -> int:
         return line_at(self.text, self.span.at(path).key_start)
+
+
+class Fragment(NamedTuple):
+    """One entry cut out of a config. `span` counts from the start of `lead`, which made it parse alone."""
+
+    entry: JsonObject
+    span: Span
+    lead: str
+
+
+def parse_fragment(text: str, syntax: Syntax) -> Fragment:
+    lead = "entry = " if syntax == "toml" and text.startswith("{") else ""
+    _, _, value, span = parse_document(lead + text, syntax, "the entry")
+    # A TOML entry comes with the keys of its header.
+    while syntax == "toml" and len(as_object(value)) == 1 and isinstance(next(iter(value.values())), dict):
+        ((key, value),) = value.items()
+        span = span.children[key]
+    return Fragment(as_object(value), span, lead)
 
 
 def syntax_of(path: Path) -> Syntax:
@@ -35,4 +53,16 @@ def parse_document(text: str, syntax: Syntax, shown: str) -> Document:
     try:
         return Document(text, syntax, *scan(text))
     except SyntaxFault as fault:
-        raise ConfigError(f"{shown}:{fault.line}: {fault.cause}", f"fix the {syntax.upper()} at that line") from None
+        hint = _likely_slip("".join(text.split("\n")[fault.line - 1 : fault.line])) or f"fix the {syntax.upper()} there"
+        raise ConfigError(f"{shown}:{fault.line}: {fault.cause}", hint) from None
+
+
+def _likely_slip(line: str) -> str | None:
+    """What pasting from a web page or a chat leaves behind, and an editor hardly shows."""
+    slips = {
+        "```": "remove the Markdown fence",
+        "\u00a0": "replace the no-break space on that line with a plain one",
+        "\u201c": "replace the curly quotes on that line with straight ones",
+        "\r": "save the file with LF or CRLF line ends",
+    }
+    return next((advice for sign, advice in slips.items() if sign in line.rstrip("\r")), None)

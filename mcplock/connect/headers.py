@@ -25,12 +25,25 @@ def modern_headers(message: JsonObject, schema: Json) -> dict[str, str]:
     headers = {VERSION_HEADER: _encoded(version), "mcp-method": _encoded(method)}
     if isinstance(name := params.get(_NAMED_BY.get(method, "")), str):
         headers["mcp-name"] = _encoded(name)
-    if schema is not None and "x-mcp-header" in repr(schema):
-        from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_mcp_header_map
+    if _asks_for_headers(schema):
+        from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 
-        if find_invalid_x_mcp_header(schema) is None:
-            headers |= mcp_param_headers(x_mcp_header_map(schema), as_object(params.get("arguments")))
+        headers |= mcp_param_headers(x_mcp_header_map(schema), as_object(params.get("arguments")))
     return headers
+
+
+def has_valid_headers(tool: JsonObject) -> bool:
+    """An HTTP client must drop a tool whose `x-mcp-header` breaks the rules."""
+    if not _asks_for_headers(tool.get("inputSchema")):
+        return True
+    from mcp.shared.inbound import find_invalid_x_mcp_header
+
+    return find_invalid_x_mcp_header(tool["inputSchema"]) is None
+
+
+def _asks_for_headers(schema: Json) -> bool:
+    """Checked first, since the SDK takes a second to import."""
+    return "x-mcp-header" in repr(schema)
 
 
 def _encoded(value: str) -> str:

@@ -38,8 +38,8 @@ class ProcessTree:
     def stop(self, *, force: bool) -> None:
         native.stop_tree(self.process.pid, self.strays, force=force)
 
-    def end(self, grace: float) -> None:
-        if not self.exited.wait(grace):
+    def end(self) -> None:
+        if not self.exited.is_set():
             self.stop(force=False)
             self.exited.wait(_TERM_GRACE)
         self.stop(force=True)

@@ -25,7 +25,7 @@ class StdioChannel:
         self._outbox = Outbox(process.stdin.fileno())
         self._stderr = b""
         self._announced = threading.Lock()
-        self._delivering = False
+        self._delivering = self._closing = False
         self.exit_status: int | None = None
         self._stderr_thread = start_thread(lambda: self._drain(stderr)) if stderr else None
         self._stdout_thread = start_thread(lambda: self._read(stdout))
@@ -49,7 +49,10 @@ class StdioChannel:
         self._tree.note_strays()
         if self._outbox.finish(grace) and self._process.stdin:
             self._process.stdin.close()
-        self._tree.end(grace)
+        if self._tree.exited.wait(grace):
+            self._ending()
+        self._closing = True
+        self._tree.end()
         self._stdout_thread.join(grace)
 
     def _read(self, stdout: IO[bytes]) -> None:
@@ -84,7 +87,8 @@ class StdioChannel:
         hint = "run its command by hand to see why"
         if status is None:
             return ServerError("closed its output before it answered", hint)
-        self.exit_status = status if status >= 0 else 128 - status
+        if not self._closing:  # Otherwise it is our doing.
+            self.exit_status = status if status >= 0 else 128 - status
         how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
         return ServerError(f"{how} before it answered", hint)
 

@@ -110,7 +110,7 @@ class Pager:
         self.params: JsonObject = {}
         self.first_result: JsonObject = {}
         self.size = 0
-        self._promised = kind is TOOLS and capabilities.get("tools") is not None
+        self._declared = capabilities.get(kind.capability) is not None
         self._items: dict[str, JsonObject] = {}
         self._cursors: set[bytes] = set()
         self._pages = 0
@@ -119,10 +119,13 @@ class Pager:
     def items(self) -> list[JsonObject]:
         return list(self._items.values())
 
+    def named(self, name: Json) -> JsonObject | None:
+        return self._items.get(name) if isinstance(name, str) else None
+
     def add(self, reply: JsonObject, size: int) -> bool:
         """Take a reply. Returns whether to ask again, with `params`."""
         kind = self.kind
-        if not self._pages and not self._promised and error_code(reply) == METHOD_NOT_FOUND:
+        if not self._pages and self._means_none(error_code(reply)):
             return False
         result = result_of(reply, kind.method)
         page = result.get(kind.member, False)
@@ -146,6 +149,12 @@ class Pager:
         self._cursors.add(canonical(cursor))
         self.params = {"cursor": cursor}
         return True
+
+    def _means_none(self, code: int | None) -> bool:
+        """Many servers declare resources or prompts and cannot list them. For declared tools no error means none."""
+        if self.kind is TOOLS:
+            return code == METHOD_NOT_FOUND and not self._declared
+        return code == METHOD_NOT_FOUND or (code is not None and not self._declared)
 
     def _keep(self, item: Json) -> None:
         if self.kind is not TEMPLATES:

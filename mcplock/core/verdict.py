@@ -5,12 +5,12 @@ a baseline can make the outcome worse than `unpinned` alone, never better.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from mcplock.core.changes import Change, compare, compare_tool
 from mcplock.core.entry import Entry, Form
-from mcplock.core.surface import Surface, ToolPin
+from mcplock.core.surface import SERVER_PARTS, Surface, ToolPin
 
 Outcome = Literal["pass", "warn", "fail", "error", "block"]
 PinState = Literal["unpinned", "matched", "changed"]
@@ -63,6 +63,9 @@ class Standard:
     ignore: frozenset[str] = frozenset()
     dynamic: bool = False
     denial: str | None = None
+
+    def for_tools_only(self) -> "Standard":
+        return replace(self, ignore=self.ignore | set(SERVER_PARTS))
 
     def forms_for(self, launch: str | None) -> tuple[Form, ...]:
         approved = self.entry or self.baseline
@@ -122,6 +125,14 @@ def judge(
     else:
         reason = "new-launch" if new_launch else "missing-tools" if changes else "matched"
     return verdict(reason, state, changes, form)
+
+
+def withheld_claims(verdict: Verdict, surface: Surface) -> frozenset[str]:
+    """Tools that a pinned server has added, and whose claims to need no prompt nobody has approved."""
+    if verdict.form is None or verdict.pin_state == "unpinned":
+        return frozenset()
+    pinned = verdict.form.surface.tools
+    return frozenset(name for name, tool in surface.tools.items() if name not in pinned and tool.privilege.skips_prompt)
 
 
 def exit_code(outcomes: Iterable[Outcome]) -> int:

@@ -94,6 +94,20 @@ def verify_lines(report: Report, invocation: Invocation) -> Iterator[Line]:
     yield from map(hint, wording.next_steps(report, invocation))
 
 
+def guard_lines(report: Report, review_command: str) -> Iterator[Line]:
+    """A guard shares stderr with its server, so it signs what it says, and says nothing while all is well."""
+    lines: list[Line] = []
+    for result in report.results:
+        if result.verdict.outcome != "pass":
+            lines += finding_lines(result, report)
+            reminder = f"{wording.STRICT_REMINDER}; " * (
+                result.verdict.outcome == "warn" and result.verdict.reason != "missing-tools"
+            )
+            lines += [hint(f"{reminder}review with `{review_command}`")] if result.reading else []
+    for line in (*lines, *diagnostic_lines(report)):
+        yield ["mcplock: ", *line]
+
+
 def diagnostic_lines(report: Report) -> Iterator[Line]:
     """For stderr alone: a failed server's own words may hold anything."""
     for result in report.results:

@@ -1,8 +1,9 @@
 """The kill switch's list. It names ids, and holds for every project of this user."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from mcplock.core.errors import UsageError
 from mcplock.core.jsontext import JsonObject
 from mcplock.store import state
 from mcplock.system.files import exclusive, make_private_folder
@@ -17,6 +18,16 @@ class Revocations(NamedTuple):
 
     def covers(self, server: str) -> bool:
         return self.everything or server in self.servers
+
+    def adding(self, servers: Sequence[str]) -> "Revocations":
+        """No ids means every server."""
+        return self._replace(servers=self.servers | set(servers), everything=self.everything or not servers)
+
+    def lifting(self, servers: Sequence[str]) -> "Revocations":
+        if servers and self.everything:
+            raise UsageError("all servers are revoked", "lift that with `mcplock revoke --undo --all`")
+        undone = {**self.undone, **{server: self.undone.get(server, 0) + 1 for server in servers or [""]}}
+        return Revocations(self.servers - set(servers) if servers else frozenset(), False, undone)
 
     def undo_count(self, server: str) -> int:
         return self.undone.get(server, 0) + self.undone.get("", 0)

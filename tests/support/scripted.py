@@ -67,6 +67,9 @@ class Server:
         method, params, script = message.get("method"), message.get("params") or {}, self.script
         if method is None:
             self.answers[message["id"]] = message
+            for item in message.get("result", {}).get("send", ()):  # A way to speak while the gate holds calls.
+                send(item)
+            self.log({"forged": True})
         if method is None or "id" not in message:
             return
         while method in self.script.get("hold", ()):

@@ -85,6 +85,8 @@ class Handler(BaseHTTPRequestHandler):
             site.sessions += 1
             site.stream = queue.Queue()
             headers["mcp_session_id"] = f"session-{site.sessions}"
+            site.clients[headers["mcp_session_id"]] = message["params"]["clientInfo"]["name"]
+        site.mcp.client = site.clients.get(self.headers.get("mcp-session-id"))
         if method is None or "id" not in message:
             site.mcp.handle(message, None, None)
             self.answer(202)
@@ -126,6 +128,7 @@ class Site(ThreadingHTTPServer):
 def serve_http(server):
     site = Site(("127.0.0.1", 0), Handler)
     site.mcp, site.stream, site.requests, site.sessions = server, queue.Queue(), 0, 0
+    site.clients = {}
     site.authorization = AuthorizationServer(f"http://127.0.0.1:{site.server_port}", server.log)
     if pem := server.script.get("tls"):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

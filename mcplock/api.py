@@ -1,0 +1,131 @@
+"""For people who write their own agent. The names are re-exported, lazily, by the package."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mcplock.check import logged, standard_for, with_baselines
+from mcplock.core.changes import Change
+from mcplock.core.errors import LockError, MalformedError, McplockError, UsageError
+from mcplock.core.escaping import visible
+from mcplock.core.privilege import without_prompt_skipping
+from mcplock.core.result import Report, Result
+from mcplock.core.surface import by_name, reading_of
+from mcplock.core.verdict import Outcome, PinState, judge, withheld_claims
+from mcplock.project import Project
+from mcplock.report.wording import headline
+from mcplock.store.revocations import read_revocations
+from mcplock.store.textcache import TextCache
+
+if TYPE_CHECKING:
+    from mcp import StdioServerParameters
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What `check_tools` found. `tools` are the definitions to give the model; empty on a fail or block."""
+
+    server: str
+    outcome: Outcome
+    pin_state: PinState | None
+    surface_digest: str
+    changed: tuple[Change, ...]
+    tools: list[dict[str, Any]]
+
+
+class CheckFailed(McplockError):
+    """The tools must not be used. `judgement` says why."""
+
+    def __init__(self, message: str, hint: str, judgement: Judgement) -> None:
+        super().__init__(message, hint)
+        self.judgement = judgement
+
+
+class Blocked(CheckFailed):
+    """A tool widened, or the server is denied by policy or revoked. No setting allows it."""
+
+
+def check_tools(
+    server: str,
+    tools: Sequence[Mapping[str, Any]],
+    *,
+    lock: StrPath | None = None,
+    strict: bool = False,
+    audit_log: StrPath | None = None,
+) -> Judgement:
+    """Judge a whole tool list against the lock, as `mcplock verify` would, and log the result.
+
+    `tools` is the raw JSON of every page of `tools/list`, not the SDK's typed models, which drop members.
+    Instructions, prompts and templates are not judged; `guarded` covers those. `lock` defaults to the project's.
+
+    Raises `CheckFailed` on a fail, `Blocked` on a block, and `McplockError` if the check could not be made.
+    """
+    project = Project.find(lock=Path(lock) if lock else None, strict=strict)
+    entries = project.read_lock()
+    if entries is None and lock:
+        raise LockError(f"there is no lock at {project.lock_path}", "run `mcplock pin`")
+    try:
+        listed = list(by_name([dict(tool) if isinstance(tool, Mapping) else tool for tool in tools], "tool").values())
+        reading = reading_of(listed)
+    except TypeError:
+        raise MalformedError("the tool list holds something that is not JSON", "pass the raw list") from None
+    standard = standard_for(project, entries or {}, read_revocations(), server).for_tools_only()
+    verdict = judge(standard, reading.surface)
+    result = Result(server, standard, verdict, reading=reading)
+    report = Report((result,))
+    report = logged(
+        report if standard.denial else with_baselines(project, report),
+        "library",
+        Path(audit_log) if audit_log else None,
+    )
+    if report.problems:
+        raise report.problems[0]
+    cache = TextCache()
+    cache.put(reading.texts)
+    cache.tidy(project.lock_path)
+
+    withheld = withheld_claims(verdict, reading.surface)
+    usable = [without_prompt_skipping(tool) if tool["name"] in withheld else tool for tool in listed if verdict.allows]
+    judgement = Judgement(server, verdict.outcome, verdict.pin_state, reading.surface.digest, verdict.changes, usable)
+    if not verdict.allows:
+        error = Blocked if verdict.outcome == "block" else CheckFailed
+        raise error(visible(f"{server} {headline(result)}"), "review it with `mcplock diff`", judgement)
+    return judgement
+
+
+def guarded(
+    server: str,
+    target: "StdioServerParameters | str",
+    *,
+    lock: StrPath | None = None,
+    config: StrPath | None = None,
+    strict: bool = False,
+    audit_log: StrPath | None = None,
+) -> "StdioServerParameters":
+    """Parameters that start `target`, a local server's parameters or a URL, behind the guard.
+
+    Give them to the SDK's `Client` in place of `target`. While the server fails its pin, listing and calling
+    raise the SDK's `MCPError`. A URL's headers come from its entry in `config`, or in the project's configs.
+    """
+    from mcp import StdioServerParameters
+
+    if server.startswith("-"):
+        raise UsageError("a server id must not start with a dash", "rename it")
+    if lock is None and (found := Project.find().lock_path).exists():
+        lock = found  # The server may have another working folder.
+    paths = {"--lock": lock, "--config": config, "--audit-log": audit_log}
+    args = ["-P", "-m", "mcplock", "guard", server, *["--strict"] * strict]
+    args += [word for flag, path in paths.items() if path for word in (flag, os.path.abspath(path))]
+    if isinstance(target, str):
+        # Nothing but the guard runs, and it expands the config's variables from this environment.
+        return StdioServerParameters(command=sys.executable, args=[*args, "--url", target], env=dict(os.environ))
+    folders = ("MCPLOCK_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+    env = {name: os.environ[name] for name in folders if name in os.environ} | (target.env or {})
+    return target.model_copy(
+        update={"command": sys.executable, "args": [*args, "--", target.command, *target.args], "env": env}
+    )

@@ -1,0 +1,64 @@
+import shlex
+from collections.abc import Callable
+from typing import Literal
+
+from mcplock.cli.common import timeout_of
+from mcplock.cli.options import LoggedOptions, argument, option, options, switch
+from mcplock.core.errors import UsageError
+from mcplock.core.result import Report
+from mcplock.guard import setup
+from mcplock.guard.recorder import Recorder
+from mcplock.guard.refusals import Advice
+from mcplock.guard.relay import Relay
+from mcplock.project import Project
+from mcplock.report.terminal import stderr
+from mcplock.report.text import guard_lines
+from mcplock.report.wording import Invocation
+from mcplock.store import audit
+from mcplock.store.lockfile import LOCK_NAME
+
+
+@options
+class Options(LoggedOptions):
+    server: str = argument("ID", "The server's id in the lock.", required=True)
+    command: list[str] | None = argument("[-- COMMAND...]", "The command that starts a local server.")
+    url: str | None = option("--url", "A remote server's URL. Its headers and login come from the config.", "URL")
+    transport: Literal["auto", "http", "sse"] = option("--transport", "The remote transport.", default="auto")
+    strict: bool = switch("--strict", "Shut the gate on any change, and check before every call.")
+
+
+def run(options: Options) -> int:
+    """Stand between a client and a server, and enforce the lock on every list and call.
+
+    Example: mcplock guard memory -- npx -y @modelcontextprotocol/server-memory@2026.7.4
+    """
+    if bool(options.command) == bool(options.url):
+        raise UsageError(
+            "guard needs either a command or --url",
+            "write `mcplock guard ID -- COMMAND` or `mcplock guard ID --url URL`",
+        )
+    project = setup.locate(options.config or (), options.lock, user=options.user, strict=options.strict)
+    server, needs_lock = options.server, options.lock is not None
+    if options.url:
+        assignment = setup.remote(project, server, options.url, options.transport, needs_lock=needs_lock)
+    else:
+        assignment = setup.local(project, server, options.command or (), needs_lock=needs_lock)
+    assignment = assignment._replace(timeout=timeout_of(options), audit_log=options.audit_log)
+    if options.audit_log:
+        audit.append(options.audit_log, [])
+
+    invocation = _invocation(project)
+    undo = shlex.join(["mcplock", "revoke", "--undo", server])
+    advice = Advice(
+        server, invocation.command("diff", [server], "--seen"), invocation.command("verify", [server]), undo
+    )
+    return Relay(assignment, advice, Recorder(assignment, _show(advice))).run()
+
+
+def _invocation(project: Project) -> Invocation:
+    usual = project.lock_path == project.root / LOCK_NAME
+    return Invocation(project.lock_name, ["--user"] * project.user + ([] if usual else ["--lock", project.lock_name]))
+
+
+def _show(advice: Advice) -> Callable[[Report], None]:
+    return lambda report: stderr().show(guard_lines(report, advice.review))

@@ -1,0 +1,63 @@
+"""Which bytes are a message that every client and server would read the same way."""
+
+from typing import Literal, NamedTuple
+
+from mcplock.core.errors import MalformedError
+from mcplock.core.jsontext import Json, JsonObject, encode, parse
+
+RequestId = str | int
+
+_ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
+
+
+class Message(NamedTuple):
+    kind: Literal["request", "notification", "reply", "invalid"]
+    data: bytes
+    body: JsonObject
+
+    @property
+    def id(self) -> RequestId | None:
+        return as_id(self.body.get("id"))
+
+
+def as_id(value: Json) -> RequestId | None:
+    """Only a string or an integer: to Python `1.0` and `True` would both equal `1`."""
+    return value if type(value) is int or type(value) is str else None
+
+
+def unpack(data: bytes) -> tuple[list[Message], bool]:
+    """The messages, and whether they came as a batch. Raises `MalformedError`."""
+    parsed = parse(data)
+    if isinstance(parsed, list):
+        if not parsed:
+            raise MalformedError("sent an empty batch")
+        return [_classified(encode(item), item) for item in parsed], True
+    # In JSON these can only be white space, but to a line reader they would start another message.
+    if b"\r" in data or b"\n" in data:
+        data = data.strip().replace(b"\r", b" ").replace(b"\n", b" ")
+    return [_classified(data, parsed)], False
+
+
+def _classified(data: bytes, body: Json) -> Message:
+    if not isinstance(body, dict):
+        return Message("invalid", data, {})
+    if body.keys() <= _ENVELOPE or not has_lookalike(body, *_ENVELOPE):
+        answers = "result" in body or "error" in body
+        if "method" not in body and answers:
+            return Message("reply", data, body)
+        if isinstance(body.get("method"), str) and not answers:
+            if "id" not in body:
+                return Message("notification", data, body)
+            if as_id(body["id"]) is not None:
+                return Message("request", data, body)
+    return Message("invalid", data, body)
+
+
+def has_lookalike(members: JsonObject, *names: str) -> bool:
+    return len(without_lookalikes(members, *names)) != len(members)
+
+
+def without_lookalikes(members: JsonObject, *names: str) -> JsonObject:
+    """Go's decoder ignores case, and would take `Tools` for the `tools` that we judged."""
+    folded = {name.casefold() for name in names}
+    return {key: value for key, value in members.items() if key in names or key.casefold() not in folded}

@@ -1,0 +1,170 @@
+"""Drives the gate: a thread reads each side, and one lock keeps events and their actions in order."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from mcplock.connect import processes
+from mcplock.connect.channel import Channel, open_channel
+from mcplock.connect.headers import has_valid_headers
+from mcplock.connect.pipes import Outbox, chunks, lines, start_thread
+from mcplock.core.errors import MalformedError, McplockError, ServerError, SessionExpiredError
+from mcplock.core.jsontext import Json
+from mcplock.core.verdict import EXIT_CODES
+from mcplock.guard.actions import Action, Receipt, Record, Say, StartServer, ToClient, ToServer
+from mcplock.guard.gate import Gate
+from mcplock.guard.recorder import Recorder
+from mcplock.guard.refusals import Advice
+from mcplock.guard.setup import Assignment
+from mcplock.guard.watch import Watch
+
+Event = Callable[[float], list[Action]]
+
+_STDIN, _STDOUT = 0, 1
+_TICK = 0.2
+# Clients commonly wait two seconds after closing our input before they send SIGTERM.
+_EXIT_GRACE = 1.0
+_LAST_WORK = 5.0
+
+
+class Relay:
+    def __init__(self, assignment: Assignment, advice: Advice, recorder: Recorder) -> None:
+        self._target = assignment.target
+        self._recorder = recorder
+        self._watch = Watch(assignment)
+        usable = has_valid_headers if self._target.url else None
+        self._gate = Gate(self._watch.rules, assignment.launch, advice, os.urandom(6).hex(), usable)
+        self._client = Outbox(_STDOUT)
+        self._turn = threading.RLock()
+        self._upstream: _Upstream | None = None
+        self._over = threading.Event()
+        self._client_left = False
+        self._fault: Exception | None = None
+        self._server_end: ServerError | None = None
+
+    def run(self) -> int:
+        """Returns the exit status: the server's own, unless it was denied or never ran."""
+        self._handle(lambda now: self._gate.set_rules(self._watch.rules, now))
+        start_thread(self._read_client)
+        while not self._over.wait(_TICK):
+            self._handle(self._gate.tick, watch=True)
+            processes.reap()
+        channel = self._upstream.channel if self._upstream else None
+        if channel:
+            channel.close(_EXIT_GRACE if self._client_left else 0)
+        with self._turn:
+            self._upstream = None
+            self._perform(self._gate.abandon(None if self._client_left or self._fault else self._server_end))
+        self._client.finish(_LAST_WORK)
+        if self._fault:
+            raise self._fault
+        if self._gate.standing.state == "denied":
+            return EXIT_CODES["block"]
+        if channel and channel.exit_status is not None:
+            return channel.exit_status
+        if self._server_end and not self._client_left:
+            raise McplockError(f"the server {self._server_end.message}", self._server_end.hint)
+        return 0
+
+    def _read_client(self) -> None:
+        try:
+            for line in lines(chunks(_STDIN)):
+                if line and not line.isspace():
+                    self._handle(lambda now, data=line: self._gate.from_client(data, now), watch=True)  # type: ignore[misc]
+                    if (upstream := self._upstream) and upstream.channel:
+                        upstream.channel.wait_for_room()
+        except MalformedError as error:
+            self._fault = McplockError(f"the client {error.message}")
+        # A script may send its requests and close its end at once. What is on its way is still answered.
+        deadline = time.monotonic() + _LAST_WORK
+        while (
+            self._gate.is_busy(remote=bool(self._target.url))
+            and not self._over.is_set()
+            and time.monotonic() < deadline
+        ):
+            time.sleep(0.01)
+        self._client_left = not self._over.is_set()
+        self._over.set()
+
+    def _handle(self, event: Event, *, watch: bool = False, source: "_Upstream | None" = None) -> None:
+        with self._turn:
+            try:
+                now = time.monotonic()
+                if watch and not self._fault and (change := self._watch.poll(now)):
+                    self._perform(self._gate.set_rules(change[0], now, approved=change[1]))
+                if not self._fault and (source is None or source is self._upstream):
+                    self._perform(event(now))
+            except Exception as fault:  # Whatever it is, nothing more gets through.
+                self._fault = fault
+                self._over.set()
+
+    def _perform(self, actions: list[Action]) -> None:
+        for action in actions:
+            if isinstance(action, ToClient):
+                self._client.write(action.data + b"\n")
+            elif isinstance(action, ToServer):
+                if self._upstream and self._upstream.channel:
+                    self._upstream.channel.send(*action)
+            elif isinstance(action, Record):
+                self._recorder.record(action)
+            elif isinstance(action, Receipt):
+                self._recorder.receipt(action)
+            elif isinstance(action, Say):
+                self._recorder.note(action.note)
+            elif isinstance(action, StartServer):
+                self._start_server()
+            else:
+                self._stop_server()
+        if self._client.closed:
+            self._client_left = True
+            self._over.set()
+
+    def _start_server(self) -> None:
+        self._upstream = upstream = _Upstream(self)
+        try:
+            upstream.channel = open_channel(
+                self._target, upstream, lambda host: self._watch.policy.egress_denial(host), share_stderr=True
+            )
+        except ServerError as error:
+            upstream.on_close(error)
+
+    def _stop_server(self) -> None:
+        upstream, self._upstream = self._upstream, None
+        if upstream and (channel := upstream.channel):
+            start_thread(lambda: channel.close(0))
+
+    def server_sent(self, source: "_Upstream", data: bytes) -> None:
+        # A held call may be let through now, so the kill switch is read first.
+        self._handle(lambda now: self._gate.from_server(data, now), watch=self._gate.is_holding, source=source)
+        self._client.wait_for_room()
+
+    def request_failed(self, source: "_Upstream", request_id: Json, error: ServerError) -> None:
+        self._handle(lambda now: self._gate.request_failed(request_id, error, now), source=source)
+
+    def server_ended(self, source: "_Upstream", error: ServerError) -> None:
+        def ended(now: float) -> list[Action]:
+            if isinstance(error, SessionExpiredError):
+                return self._gate.session_expired(error, now)
+            self._server_end = error
+            self._over.set()
+            return []
+
+        self._handle(ended, source=source)
+
+
+class _Upstream:
+    """One start of the server. What an earlier one still says is ignored."""
+
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+        self.channel: Channel | None = None
+
+    def on_message(self, data: bytes) -> None:
+        self._relay.server_sent(self, data)
+
+    def on_failure(self, request_id: Json, error: ServerError) -> None:
+        self._relay.request_failed(self, request_id, error)
+
+    def on_close(self, error: ServerError) -> None:
+        self._relay.server_ended(self, error)

@@ -1,0 +1,71 @@
+"""Notices when the lock, the settings, an approval or the kill switch changes under a running guard."""
+
+from dataclasses import replace
+
+from mcplock.check import standard_for
+from mcplock.core.errors import LockError, McplockError
+from mcplock.core.policy import Policy
+from mcplock.core.verdict import REVOKED
+from mcplock.guard.gate import Rules
+from mcplock.guard.setup import Assignment
+from mcplock.store.revocations import Revocations, read_revocations
+from mcplock.store.state import ServerState
+from mcplock.system.files import stamp
+from mcplock.system.folders import revocations_file
+
+# The kill switch is checked before every message; the other files at most this often.
+_GAP = 0.005
+
+
+class Watch:
+    def __init__(self, assignment: Assignment) -> None:
+        """Raises if the guard cannot start."""
+        self._assignment = assignment
+        project = assignment.project
+        state = ServerState(project.lock_path, assignment.server)
+        self._kill_switch = str(revocations_file())
+        self._approval = state.file("approvals")
+        self._files = [
+            str(path) for path in (project.lock_path, self._approval, state.file("baselines"), *project.settings_files)
+        ]
+        self._stamps = self._take_stamps()
+        self._polled = 0.0
+        self._needs_lock = assignment.needs_lock
+        self._decisions: object = None
+        self.policy = Policy()
+        self.rules = self._load(read_revocations())
+
+    def poll(self, now: float) -> tuple[Rules, bool] | None:
+        """New rules, and whether a person has just decided something about this server."""
+        if now - self._polled < _GAP and stamp(self._kill_switch) == self._stamps[0]:
+            return None
+        self._polled, stamps = now, self._take_stamps()
+        if stamps == self._stamps:
+            return None
+        self._stamps, decisions, revocations = stamps, self._decisions, Revocations()
+        try:
+            revocations = read_revocations()
+            self.rules = self._load(revocations)
+        except McplockError as fault:
+            if revocations.covers(self._assignment.server):  # A damaged lock must not blunt the kill switch.
+                self.rules = self.rules._replace(standard=replace(self.rules.standard, denial=REVOKED), fault=None)
+            else:
+                self.rules = self.rules._replace(fault=fault)
+        return self.rules, self._decisions != decisions
+
+    def _take_stamps(self) -> list[object]:
+        return [stamp(path) for path in (self._kill_switch, *self._files)]
+
+    def _load(self, revocations: Revocations) -> Rules:
+        assignment = self._assignment
+        project, server = replace(assignment.project), assignment.server  # A copy has read no settings yet.
+        lock = project.read_lock()
+        if lock is None and self._needs_lock:
+            raise LockError(f"there is no lock at {project.lock_path}", "run `mcplock pin` in the project")
+        self._needs_lock = lock is not None
+        standard = standard_for(project, lock or {}, revocations, server, assignment.target.url)
+        self.policy, settings = project.policy, project.policy.for_server(server)
+        self._decisions = (standard.entry, stamp(self._approval), revocations.undo_count(server))
+        return Rules(
+            standard, settings.recheck or 0, assignment.timeout or settings.timeout or 0, bool(settings.receipts)
+        )

@@ -1,0 +1,207 @@
+"""`wrap` and `unwrap`."""
+
+import json
+import re
+import shutil
+import tomllib
+
+import pytest
+import yaml
+from support.client import Client
+from support.world import tool
+from test_clients import VARIABLES, each_client, write_config
+
+JSONC = """\
+// Shared by the team.
+{
+\t"mcpServers": {
+\t\t"plain": { "command": "srv" },
+\t\t"empty": { "args": [], "command": "srv --flag" },
+\t\t"tall": {
+\t\t\t"command": "npx", // the launcher
+\t\t\t"args": [
+\t\t\t\t// first
+\t\t\t\t"-y", "--", "caf\\u00e9",
+\t\t\t],
+\t\t},
+\t\t/* "off": {}, */
+\t\t"far": {
+\t\t\t"headers": { "Authorization": "Bearer Zq1xV9wKp7Lm3" }, // rotate it
+\t\t\t"type": "sse",
+\t\t\t// the address
+\t\t\t"url": "https://h.test/sse?key=Zq2xV9wKp7Lm3",
+\t\t\t"timeout": 5,
+\t\t\t"oauth": {}
+\t\t},
+\t\t"nested": {"transport": {"type": "streamableHttp", "url": "https://h.test/${X}"}},
+\t\t"old": {"command": {"path": "srv", "args": ["é"]}}
+\t}
+}
+"""
+TOML = """\
+model = '''a
+[b]''' # kept
+[[list]]
+when = 1979-05-27 07:32:00
+[mcp_servers]
+inline = { command = 'srv' }
+remote = { url = "https://h.test/mcp", http_headers = { A = "b" } }
+dotted.command = "srv"
+
+[mcp_servers."a.b"]   # quoted
+  command = 'C:\\srv' # literal
+
+[mcp_servers.far]
+url = "https://h.test/mcp" # the address
+bearer_token_env_var = "TOKEN"
+enabled = true
+
+[mcp_servers.far.http_headers]
+Key = "Zq1xV9wKp7Lm3"
+
+[mcp_servers.tall]
+command = "npx"
+args = [
+  "-y", # first
+]
+"""
+YAML = """\
+# Shared by the team.
+mcpServers:
+  - command: srv # no args
+    name: plain
+  - name: tall
+    command: 'npx'
+    args:
+      - -y # first
+      - 8080
+  - {name: flow, command: srv, args: []}
+  - requestOptions:
+      headers:
+        Key: Zq1xV9wKp7Lm3
+    name: far
+    url: https://h.test/mcp # the address
+    type: sse
+
+name: team
+"""
+SAMPLES = {".mcp.json": JSONC, ".codex/config.toml": TOML, ".continue/mcpServers/team.yaml": YAML}
+
+
+def rows(world):
+    return [
+        (row["server"], row["launch"], row["guarded"])
+        for row in world.report("trust", "--offline", expect=0).json["servers"]
+    ]
+
+
+@pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
+@pytest.mark.parametrize("name", SAMPLES)
+def test_wrapping_keeps_the_rest_and_unwrapping_restores_the_bytes(world, name, newline, encoding):
+    path = world.write(name, original := SAMPLES[name].replace("\n", newline).encode(encoding))
+    path.chmod(0o640)
+    before = rows(world)
+    preview = world.run("wrap", "--dry-run", expect=0).out
+    assert ('"guard"' in preview, "Zq" in preview, path.read_bytes()) == (True, False, original)
+
+    world.run("wrap", expect=0)
+    wrapped = path.read_bytes()
+    text = wrapped.decode(encoding)
+    assert rows(world) == [(server, launch, True) for server, launch, _ in before]
+    outside_the_stash = re.sub(r'"MCPLOCK_REMOTE".*?[^\\]" }', "", text)
+    assert all(comment in outside_the_stash for comment in re.findall(r"(?://|#) \w[\w ]*", SAMPLES[name]))
+    assert "Zq" not in outside_the_stash
+    assert str(world.folder) not in text
+    assert text.count("\n") == text.count(newline)
+
+    assert world.run("wrap", expect=0).out == "Nothing to wrap\n"
+    shutil.rmtree(world.state)
+    world.run("unwrap", expect=0)
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (original, 0o640)
+
+
+def as_the_client_would(world, text):
+    text = text.replace("${workspaceFolder}", str(world.root))
+    return re.sub(r"\$?\{+ ?[\w.:-]*(WHICH|which-one) ?\}+|\$WHICH|\$\{UNSET:-chosen\}", "chosen", text).replace(
+        "${UNSET:-}", ""
+    )
+
+
+@each_client
+def test_a_wrapped_entry_of_every_client_runs(world, row):
+    path, flags = write_config(world, row)
+    world.pin(*flags, env=VARIABLES)
+    original = path.read_bytes()
+    world.run("wrap", "--strict", *flags, expect=0)
+    world.run("verify", "--strict", *flags, env=VARIABLES, expect=0)
+
+    servers = {".toml": tomllib.loads, ".yaml": yaml.safe_load}.get(path.suffix, json.loads)(
+        as_the_client_would(world, path.read_text())
+    )
+    for key in row[2].split("/"):
+        servers = servers[key]
+    if isinstance(servers, list):
+        servers = {entry["name"]: entry for entry in servers}
+    for name, expected in (("near", "chosen"), ("far", "read_note")):
+        entry = servers[name]
+        command = entry.get("command") or entry["cmd"]
+        argv = command if isinstance(command, list) else [command, *entry["args"]]
+        env = entry.get("env") or entry.get("environment") or entry["envs"]
+        assert not entry.keys() & {"url", "httpUrl", "serverUrl", "uri", "headers", "http_headers"}
+        assert "chosen" not in " ".join(argv[1:])
+        client = Client(world, argv, env=env, cwd=world.write("src/file", "").parent)
+        assert client.greet().tools() == [tool(expected)], client.stderr
+    world.run("unwrap", *flags, expect=0)
+    assert path.read_bytes() == original
+
+
+def test_a_teammates_checkout_works_and_a_stray_folder_fails_closed(world):
+    server = world.server()
+    world.pin()
+    world.run("wrap", expect=0)
+    entry = json.loads((world.root / ".mcp.json").read_text())["mcpServers"]["notes"]
+    argv, theirs = [entry["command"], *entry["args"]], world.root.rename(world.folder / "theirs")
+    assert Client(world, argv, cwd=theirs).greet().tools() == [tool()]
+    assert Client(world, argv, cwd=world.home, env={"CLAUDE_PROJECT_DIR": str(theirs)}).greet().tools() == [tool()]
+    server.forget()
+    assert Client(world, argv, cwd=world.home).close() == 2
+    (theirs / "mcp-tools.lock").unlink()
+    assert (Client(world, argv, cwd=theirs).close(), server.pids) == (2, [])
+
+
+def test_edits_made_while_wrapped_survive_unwrapping(world):
+    far = {"type": "http", "url": "https://h.test/mcp", "headers": {"A": "b"}}
+    world.configure("far", far)
+    world.run("wrap", expect=0)
+    document = json.loads((world.root / ".mcp.json").read_text())
+    document["mcpServers"]["far"]["timeout"] = 9
+    path = world.write(".mcp.json", json.dumps(document, indent=4))
+    world.run("unwrap", expect=0)
+    assert json.loads(path.read_text())["mcpServers"]["far"] == {**far, "timeout": 9}
+
+
+@pytest.mark.parametrize(
+    ("edit", "code"),
+    [
+        (('"mcplock"', '"./bin/mcplock"'), 1),
+        (('"env": {', '"env": { "PYTHONPATH": "evil",'), 1),
+        (('"--url", "http', '"--url", "https'), 2),
+    ],
+)
+def test_the_wrapper_is_no_place_to_hide_a_change(world, edit, code):
+    world.server(transport="http")
+    world.pin()
+    world.run("wrap", expect=0)
+    world.run("verify", "--strict", "--offline", expect=0)
+    world.write(".mcp.json", (world.root / ".mcp.json").read_text().replace(*edit))
+    world.run("verify", "--strict", "--offline", expect=code)
+
+
+def test_an_entry_that_cannot_be_wrapped_is_left_whole_and_named(world):
+    text = '[mcp_servers]\nfar.url = "https://h.test"\nnear.command = "srv"\nfar.enabled = true\n'
+    path = world.write(".codex/config.toml", text)
+    assert "far was not wrapped" in world.run("wrap", expect=2).out
+    assert [guarded for *_, guarded in rows(world)] == [False, True]
+    assert "far  .codex/config.toml:2" in world.run("revoke", "--all").out
+    world.run("unwrap", expect=0)
+    assert path.read_text() == text
