@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS := .tools
+WORKFLOWS := .github/workflows/ci.yml $(filter-out %/gitlab-ci.yml,$(wildcard examples/ci/*.yml))
 
-.PHONY: demo test lint test-servers clean
+.PHONY: demo test lint picture test-servers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/mcplock demo
@@ -17,6 +18,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32
 	$(BIN)/lint-imports
+	$(BIN)/zizmor --offline --quiet action.yml $(WORKFLOWS)
+	$(if $(shell command -v actionlint),actionlint $(WORKFLOWS),@echo "actionlint is not installed; skipped")
+
+picture: $(VENV)/.installed $(TOOLS)/node/.installed
+	$(BIN)/python scripts/picture.py
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,20 +1,29 @@
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from mcplock.check import logged, with_baselines
 from mcplock.cli.common import invocation_of, project_of, request_of, show_diagnostics
 from mcplock.cli.options import ReadOptions, option, options, switch
-from mcplock.report.json_report import json_report
-from mcplock.report.terminal import stdout
+from mcplock.core.errors import ConfigError, LockError, StoreError, UsageError, cause_of
+from mcplock.core.result import Report
+from mcplock.project import Project
+from mcplock.report.terminal import plain, stderr, stdout
 from mcplock.report.text import verify_lines
+from mcplock.store.lockfile import LOCK_NAME
 from mcplock.survey import survey
+from mcplock.system.files import write_output
 
 
 @options
 class Options(ReadOptions):
     strict: bool = switch("--strict", "Fail on any change and on any unpinned server. Use this in CI.")
     offline: bool = switch("--offline", "Start nothing: check the lock against the configs and policy.")
-    format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
+    format: Literal["text", "json", "github", "markdown", "sarif"] = option(
+        "--format", "The report's format: text, json, github, markdown or sarif.", "FORMAT", "text"
+    )
+    output: Path | None = option("--output", "Write the report to this file, and the text one to stdout.", "FILE")
 
 
 def run(options: Options) -> int:
@@ -22,12 +31,43 @@ def run(options: Options) -> int:
 
     Example: mcplock verify --strict
     """
-    project = project_of(options, strict=options.strict)
-    report = survey(project, replace(request_of(options), offline=options.offline))
-    report = logged(with_baselines(project, report), "verify", options.audit_log)
+    request = replace(request_of(options), offline=options.offline)
+    project = Project(Path(), Path(LOCK_NAME))
+    try:
+        project = project_of(options, strict=options.strict)
+        _check_output(options.output, project)
+        report = logged(with_baselines(project, survey(project, request)), "verify", options.audit_log)
+    except (ConfigError, LockError, StoreError) as problem:
+        if options.format == "text" and not options.output:
+            raise
+        report = Report(problems=(problem,))  # Whatever reads the report must get one, and not an earlier one.
     show_diagnostics(report)
-    if options.format == "json":
-        stdout().write(json_report(report, report.exit_code))
+
+    invocation = invocation_of(options, project)
+    lines = list(verify_lines(report, invocation))
+    if options.format == "text":
+        document = "".join(plain(line) + "\n" for line in lines)
     else:
-        stdout().show(verify_lines(report, invocation_of(options, project)))
+        from mcplock.cli.formats import document_for
+
+        document = document_for(options.format, report, project, invocation)
+    if options.output or options.format in ("text", "github"):
+        stdout().show(lines)
+    elif report.problems:
+        stderr().show(lines)
+    if options.output:
+        try:
+            write_output(options.output, document.encode())
+        except OSError as fault:
+            raise UsageError(f"cannot write {options.output}: {cause_of(fault)}", "check --output") from None
+    elif options.format != "text":
+        stdout().write(document)
     return report.exit_code
+
+
+def _check_output(output: Path | None, project: Project) -> None:
+    inputs = (
+        [project.lock_path, *project.settings_files, *(file.path for file in project.configs.files)] if output else []
+    )
+    if output and os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise UsageError(f"--output would overwrite {output}", "name another file")

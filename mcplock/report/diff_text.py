@@ -54,10 +54,10 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
             yield from whole_lines(edit.path, edit.new, layout, _INDENT, "green")
     yield from _other_lines(rest, layout)
     yield from _mechanical_lines(review.items, layout)
-    for side in ("old", "new"):
-        if review.lacks(side):
-            shown = "the new text is shown whole" if side == "old" else "only digests are known"
-            yield ["  ", *labelled("note", "cyan", f"the {side} text is not at hand, so {shown}")]
+    if review.lacks("new"):
+        yield ["  ", *labelled("note", "cyan", "the new text is not at hand; it is known once the server is read")]
+    elif review.lacks("old"):
+        yield ["  ", *labelled("note", "cyan", "the old text is not at hand, so the new text is shown whole")]
 
 
 def title(review: Review, report: Report) -> Line:

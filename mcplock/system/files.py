@@ -80,6 +80,15 @@ def replace_file(path: Path, data: bytes, *, private: bool = False, durable: boo
         raise
 
 
+def write_output(path: Path, data: bytes) -> None:
+    """A device or a pipe, such as /dev/stdout, is written to and not replaced."""
+    if (path.exists() and not path.is_file()) or path.parts[1:2] in (("dev",), ("proc",)):
+        with path.open("ab") as file:
+            file.write(data)
+    else:
+        replace_file(path, data)
+
+
 def make_private_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_private_folder(folder.parent)

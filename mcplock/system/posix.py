@@ -1,7 +1,6 @@
 """Process groups, file locks and pipes on Linux and macOS. windows.py has the same names."""
 
 import contextlib
-import fcntl
 import functools
 import os
 import select
@@ -10,6 +9,10 @@ import subprocess
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+
+assert sys.platform != "win32"
+
+import fcntl  # noqa: E402
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 

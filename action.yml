@@ -1,0 +1,70 @@
+name: mcplock verify
+description: Check that a repository's MCP servers still offer the tools that mcp-tools.lock pins.
+
+inputs:
+  working-directory:
+    description: The project's folder.
+    default: .
+  servers:
+    description: Only these server ids, one a line.
+    default: ""
+  skip:
+    description: Server ids not to start or contact, one a line.
+    default: ""
+  config:
+    description: Client configs to use instead of those found, one a line.
+    default: ""
+  lock:
+    description: The lock file, if it is not the project's mcp-tools.lock.
+    default: ""
+  offline:
+    description: '"true" to start nothing, for a branch that you do not trust.'
+    default: "false"
+  timeout:
+    description: Seconds allowed for each server.
+    default: ""
+  python:
+    description: A Python of version 3.11 or later.
+    default: python3
+
+outputs:
+  exit-code:
+    description: 0 passed, 1 failed, 2 could not check, 3 blocked.
+    value: ${{ steps.verify.outputs.exit-code }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install mcplock
+      shell: bash
+      env:
+        INPUT_PYTHON: ${{ inputs.python }}
+      run: bash "$GITHUB_ACTION_PATH/scripts/action.sh" install
+
+    # Only text is kept. It is hashed again on use and never decides a verdict, so a poisoned cache can do no harm.
+    - name: Restore the text cache
+      uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      with:
+        path: ${{ runner.temp }}/mcplock-home/cache
+        key: mcplock-text-${{ github.run_id }}-${{ github.run_attempt }}-${{ strategy.job-index }}
+        restore-keys: mcplock-text-
+
+    - name: Verify
+      id: verify
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_SERVERS: ${{ inputs.servers }}
+        INPUT_SKIP: ${{ inputs.skip }}
+        INPUT_CONFIG: ${{ inputs.config }}
+        INPUT_LOCK: ${{ inputs.lock }}
+        INPUT_OFFLINE: ${{ inputs.offline }}
+        INPUT_TIMEOUT: ${{ inputs.timeout }}
+      run: bash "$GITHUB_ACTION_PATH/scripts/action.sh" verify
+
+    - name: Save the text cache
+      if: ${{ !cancelled() && inputs.offline != 'true' }}
+      uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      with:
+        path: ${{ runner.temp }}/mcplock-home/cache
+        key: mcplock-text-${{ github.run_id }}-${{ github.run_attempt }}-${{ strategy.job-index }}

@@ -1,0 +1,56 @@
+"""`verify`'s formats for machines, with the little I/O that they need. Loaded only when one is asked for."""
+
+import os
+from pathlib import Path
+
+from mcplock.core.errors import LockError, cause_of
+from mcplock.core.result import Report
+from mcplock.project import Project
+from mcplock.report.findings import Places, findings
+from mcplock.report.github import annotations
+from mcplock.report.json_report import json_report
+from mcplock.report.markdown import verify_markdown
+from mcplock.report.sarif import sarif_report
+from mcplock.report.terminal import stderr
+from mcplock.report.text import labelled
+from mcplock.report.wording import Invocation
+from mcplock.store.lockfile import LockLines
+from mcplock.system.files import read_text
+
+
+def document_for(name: str, report: Report, project: Project, invocation: Invocation) -> str:
+    if name == "json":
+        return json_report(report, report.exit_code)
+    if name == "markdown":
+        return verify_markdown(report, invocation)
+    found = findings(report, _places(report, project))
+    if name == "sarif":
+        return sarif_report(found, report.exit_code)
+    _add_to_job_summary(verify_markdown(report, invocation))
+    return annotations(found)
+
+
+def _places(report: Report, project: Project) -> Places:
+    root = project.root.absolute()
+    top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), root)
+
+    def from_top(name: str | Path) -> str:
+        path = root / name
+        return (path.relative_to(top) if path.is_relative_to(top) else path).as_posix()
+
+    try:
+        lines = LockLines(read_text(project.lock_path, project.lock_name, LockError).text)
+    except LockError:
+        lines = None
+    sources = {entry.source for result in report.results for entry in result.declarations}
+    sources |= {problem.message.partition(":")[0] for problem in report.problems}
+    return Places(from_top(project.lock_path), lines, {source: from_top(source) for source in sources})
+
+
+def _add_to_job_summary(markdown: str) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with open(path, "a", encoding="utf-8") as summary:
+                summary.write(markdown)
+        except OSError as fault:
+            stderr().show([labelled("warning", "yellow", f"cannot write the job summary: {cause_of(fault)}")])

@@ -1,0 +1,46 @@
+"""`--format sarif`: SARIF 2.1.0 for code scanning."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from mcplock.core.digests import bare, digest
+from mcplock.core.escaping import json_text, visible
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.version import __version__
+from mcplock.report.findings import RULES, Finding
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+
+
+def sarif_report(findings: Iterable[Finding], exit_code: int) -> str:
+    rules = [
+        {
+            "id": f"mcplock/{name}",
+            "shortDescription": {"text": rule.title},
+            "fullDescription": {"text": rule.description},
+            "help": {"text": rule.help},
+        }
+        for name, rule in RULES.items()
+    ]
+    results = [_result(finding) for finding in findings]
+    checked = all(result["ruleId"] != "mcplock/unreadable" for result in results)
+    run = {
+        "tool": {"driver": {"name": "mcplock", "version": __version__, "rules": rules}},
+        "invocations": [{"executionSuccessful": checked, "exitCode": exit_code}],
+        "results": results,
+    }
+    return json_text({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _result(finding: Finding) -> JsonObject:
+    place = {"artifactLocation": {"uri": quote(finding.file, errors="replace")}, "region": {"startLine": finding.line}}
+    return {
+        "ruleId": f"mcplock/{finding.rule}",
+        "ruleIndex": list(RULES).index(finding.rule),
+        "level": finding.level,
+        # Even in plain text, brackets make a link and braces a placeholder; some viewers also render HTML.
+        "message": {"text": re.sub(r"[\[\]{}<]", lambda found: f"\\x{ord(found[0]):02x}", visible(finding.message))},
+        "locations": [{"physicalLocation": place}],
+        "partialFingerprints": {"mcplock/v1": bare(digest([finding.rule, *map(visible, finding.about)]))},
+    }

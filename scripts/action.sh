@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# The steps of action.yml. Inputs arrive as INPUT_* variables and are only ever quoted words.
+set -euo pipefail
+
+venv="$RUNNER_TEMP/mcplock-venv"
+export MCPLOCK_HOME="$RUNNER_TEMP/mcplock-home"
+
+install() {
+  # -I keeps modules in the checked-out branch from standing in for venv or pip.
+  "${INPUT_PYTHON:-python3}" -I -m venv "$venv"
+  "$venv/bin/python" -I -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
+  mkdir -p "$MCPLOCK_HOME/cache" "$venv/only"
+  # For later steps. Only mcplock goes on the PATH, so that servers keep the Python they had.
+  ln -sf "$venv/bin/mcplock" "$venv/only/mcplock"
+  echo "$venv/only" >>"$GITHUB_PATH"
+  echo "MCPLOCK_HOME=$MCPLOCK_HOME" >>"$GITHUB_ENV"
+}
+
+# add_lines PREFIX TEXT: one argument for each line that is not empty.
+add_lines() {
+  local line
+  while read -r line; do
+    if [[ -n "$line" ]]; then arguments+=("$1$line"); fi
+  done <<<"$2"
+}
+
+verify() {
+  arguments=(verify --strict --format github)
+  case "${INPUT_OFFLINE:-false}" in
+    true) arguments+=(--offline) ;;
+    false) ;;
+    *) echo 'error: the offline input must be "true" or "false"' >&2 && exit 2 ;;
+  esac
+  add_lines --skip= "${INPUT_SKIP:-}"
+  add_lines --config= "${INPUT_CONFIG:-}"
+  add_lines --lock= "${INPUT_LOCK:-}"
+  add_lines --timeout= "${INPUT_TIMEOUT:-}"
+  arguments+=(--)
+  add_lines "" "${INPUT_SERVERS:-}"
+
+  local code=0
+  "$venv/bin/mcplock" "${arguments[@]}" || code=$?
+  echo "exit-code=$code" >>"$GITHUB_OUTPUT"
+  exit "$code"
+}
+
+case "${1:-}" in
+  install) install ;;
+  verify) verify ;;
+  *) echo "usage: action.sh install|verify" >&2 && exit 2 ;;
+esac
