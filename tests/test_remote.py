@@ -142,6 +142,14 @@ def test_four_clients_one_login_from_a_subfolder(world):
     assert len(far.logged("authorized")) == 1
 
 
+def test_the_next_login_asks_for_a_scope_that_was_lacking(world):
+    world.server(transport="http", oauth={"scope": "notes:read"})
+    world.run("login", "notes", env=world.browser(), expect=0)
+    assert "run `mcplock login notes` to ask" in world.run("pin", expect=2).out
+    world.run("login", "notes", env=world.browser(), expect=0)
+    world.pin()
+
+
 def test_a_client_registered_beforehand(world):
     server = world.server(transport="http", oauth={})
     world.configure("notes", {**server.entry, "oauth": {"clientId": "ours"}})

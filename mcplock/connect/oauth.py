@@ -1,6 +1,7 @@
 """Logins, all through the SDK's OAuth client."""
 
 import asyncio
+import contextlib
 import json
 import shutil
 from collections.abc import Awaitable, Callable
@@ -17,6 +18,7 @@ from mcplock.core.launch import Target
 from mcplock.system.files import make_private_folder, replace_file
 
 _ISSUER_FILE = "issuer.json"
+_SCOPES_FILE = "wanted-scopes"
 
 
 def unattended(target: Target, egress: Egress, folder: Path) -> httpx2.Auth:
@@ -33,6 +35,22 @@ def unattended(target: Target, egress: Egress, folder: Path) -> httpx2.Auth:
     return _user_auth(target, egress, folder, _stored_issuer(folder))
 
 
+async def note_wanted_scopes(url: str, folder: Path, response: httpx2.Response) -> None:
+    """Only `login` may ask a person, so the next one asks for what the server has just found lacking."""
+    challenge = oauth.Challenge.from_response(response, url)
+    if challenge and challenge.insufficient_scope:
+        with contextlib.suppress(OSError):
+            replace_file(folder / _SCOPES_FILE, " ".join(challenge.scopes).encode(), private=True)
+
+
+def _step_up(url: str, folder: Path) -> oauth.Challenge | None:
+    try:
+        scopes = (folder / _SCOPES_FILE).read_text("utf-8", "replace")
+    except OSError:
+        return None
+    return oauth.Challenge(server_url=url, params={"error": "insufficient_scope", "scope": scopes})
+
+
 def login(target: Target, egress: Egress, folder: Path, open_url: Callable[[str], None], timeout: float) -> None:
     async def show(url: str) -> None:
         open_url(url)
@@ -41,7 +59,8 @@ def login(target: Target, egress: Egress, folder: Path, open_url: Callable[[str]
         issuer = None
         if target.oauth.client_id:  # A client registered beforehand belongs to one authorization server.
             issuer = (await _user_auth(target, egress, folder, None).discover()).authorization_server.issuer
-        await oauth.authorize_in_browser(_user_auth(target, egress, folder, issuer), open_url=show, timeout=timeout)
+        auth = _user_auth(target, egress, folder, issuer)
+        await oauth.authorize_in_browser(auth, _step_up(target.url, folder), open_url=show, timeout=timeout)
         replace_file(folder / _ISSUER_FILE, json.dumps({"version": 1, "issuer": issuer}).encode(), private=True)
 
     first_login = not folder.is_dir()
@@ -81,6 +100,8 @@ def logout(target: Target, egress: Egress, folder: Path, *, contact: bool) -> bo
 
 def oauth_error(fault: Exception) -> ServerError:
     reason = getattr(fault, "reason", None)
+    if isinstance(fault, oauth.AuthorizationRequiredError) and fault.challenge and fault.challenge.insufficient_scope:
+        return ServerError("needs more scopes than the login has (HTTP 403)", "run `mcplock login ID` to ask for them")
     if reason in ("scope_not_granted", "insufficient_scope"):
         return web.status_error(403, sent_credentials=True)
     if isinstance(fault, oauth.AuthorizationRequiredError):

@@ -10,7 +10,7 @@ from mcplock.connect import web
 from mcplock.connect.channel import Egress, Listener
 from mcplock.connect.http import HttpSession
 from mcplock.connect.pipes import start_thread
-from mcplock.connect.tokens import auth_for
+from mcplock.connect.tokens import authenticate
 from mcplock.core.errors import SessionExpiredError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target
@@ -29,8 +29,7 @@ class RemoteChannel:
         self._listener = listener
         try:
             self._client = web.new_client(target.url, egress, target.headers)
-            if auth := auth_for(target, egress):
-                self._client.auth = auth
+            authenticate(self._client, target, egress)
         except Exception as fault:
             raise web.explained(fault) from None
         self._session = HttpSession(self._client, target, listener, egress, self._spawn)

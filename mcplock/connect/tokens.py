@@ -1,6 +1,7 @@
 """Whether a server has a login, answered without the second that importing the SDK takes."""
 
 import hashlib
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -18,10 +19,11 @@ def has_own_credentials(target: Target) -> bool:
     return "authorization" in map(str.lower, target.headers)
 
 
-def auth_for(target: Target, egress: Egress) -> httpx2.Auth | None:
+def authenticate(client: httpx2.AsyncClient, target: Target, egress: Egress) -> None:
     """A header in the config wins, then client credentials, then a stored login. None of them opens a browser."""
     if has_own_credentials(target) or not (target.oauth.issuer or token_folder(target.url).is_dir()):
-        return None
+        return
     from mcplock.connect import oauth
 
-    return oauth.unattended(target, egress, token_folder(target.url))
+    client.auth = oauth.unattended(target, egress, token_folder(target.url))
+    client.event_hooks["response"].append(partial(oauth.note_wanted_scopes, target.url, token_folder(target.url)))

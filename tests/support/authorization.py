@@ -13,10 +13,11 @@ class AuthorizationServer:
     def __init__(self, origin, log):
         self.origin = origin
         self.log = log
+        self.scopes = []
         self.challenges, self.access, self.refresh = {}, {}, set()
 
     def handles(self, http, options):
-        """`options`: issuer, to name another; generation, to reject every earlier access token."""
+        """`options`: issuer, to name another; generation, to reject every earlier access token; scope, to need one."""
         path, _, query = http.path.partition("?")
         if path.startswith("/.well-known/oauth-protected-resource"):
             http.answer(
@@ -29,6 +30,7 @@ class AuthorizationServer:
         elif path == "/authorize":
             asked, code = dict(parse_qsl(query)), secrets.token_hex(8)
             self.log({"authorized": asked["client_id"]})
+            self.scopes = asked.get("scope", "").split()
             self.challenges[code] = asked["code_challenge"]
             http.answer(302, location=f"{asked['redirect_uri']}?{urlencode({'code': code, 'state': asked['state']})}")
         elif path == "/token":
@@ -44,6 +46,8 @@ class AuthorizationServer:
                 401,
                 www_authenticate=f'Bearer resource_metadata="{self.origin}/.well-known/oauth-protected-resource/mcp"',
             )
+        elif "scope" in options and options["scope"] not in self.scopes:
+            http.answer(403, www_authenticate=f'Bearer error="insufficient_scope", scope="{options["scope"]}"')
         else:
             return False
         return True
