@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.check import standard_for
 from mcplock.config.resolve import resolve, url_for_policy
 from mcplock.config.variables import Ask
+from mcplock.connect.channel import Egress
 from mcplock.connect.pool import Progress, run_all
 from mcplock.connect.reader import Approach, Read, read_server
 from mcplock.core.entry import Lock
@@ -39,6 +41,7 @@ class Request:
     ask: Ask | None = None
     may_start: Callable[[Declaration], bool] | None = None
     progress: Progress | None = None
+    read: Callable[[Target, Approach, Egress, Path, float], Read] = read_server
 
 
 class Planned(NamedTuple):
@@ -156,7 +159,7 @@ def read_planned(project: Project, plans: Sequence[Planned], request: Request) -
         timeout = request.timeout or max(project.policy.for_server(row.server).timeout or 0 for row in rows)
         workspace = rows[0].declarations[0].workspace
         try:
-            reading, notes = read_server(target, request.approach, project.policy.egress_denial, workspace, timeout)
+            reading, notes = request.read(target, request.approach, project.policy.egress_denial, workspace, timeout)
         except ServerError as error:
             return error.with_traceback(None)
         except MemoryError:

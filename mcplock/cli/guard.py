@@ -25,6 +25,7 @@ class Options(LoggedOptions):
     url: str | None = option("--url", "A remote server's URL. Its headers and login come from the config.", "URL")
     transport: Literal["auto", "http", "sse"] = option("--transport", "The remote transport.", default="auto")
     strict: bool = switch("--strict", "Shut the gate on any change, and check before every call.")
+    observe: bool = switch("--observe", "Record what a local server touches, for `observe --seen`.")
 
 
 def run(options: Options) -> int:
@@ -52,7 +53,29 @@ def run(options: Options) -> int:
     advice = Advice(
         server, invocation.command("diff", [server], "--seen"), invocation.command("verify", [server]), undo
     )
-    return Relay(assignment, advice, Recorder(assignment, _show(advice))).run()
+    recorder = Recorder(assignment, _show(advice))
+    if options.observe and options.url:
+        recorder.note("is remote, so --observe can see nothing that it does")
+    elif options.observe:
+        return _run_observed(assignment, advice, recorder)
+    return Relay(assignment, advice, recorder).run()
+
+
+def _run_observed(assignment: setup.Assignment, advice: Advice, recorder: Recorder) -> int:
+    from mcplock.observe.observer import Observer, chosen_backend
+    from mcplock.observe.session import SessionRecord
+
+    project = assignment.project
+    observer = Observer(chosen_backend("auto"), assignment.target, project.root, in_session=True)
+    relay = Relay(assignment, advice, recorder, observer.open_channel)
+    with SessionRecord(
+        observer,
+        project.lock_path,
+        assignment.server,
+        lambda: observer.observation(assignment.launch, recorder.last_surface, assignment.secrets),
+        recorder.note,
+    ):
+        return relay.run()
 
 
 def _invocation(project: Project) -> Invocation:

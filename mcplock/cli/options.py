@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-COMMANDS = ("pin", "verify", "diff", "trust", "guard", "wrap", "unwrap", "revoke", "login", "logout", "demo")
+COMMANDS = ("pin", "verify", "diff", "trust", "observe", "guard", "wrap", "unwrap", "revoke", "login", "logout", "demo")
 AUDIT_COMMANDS = ("show", "verify")
 
 

@@ -16,8 +16,10 @@ from mcplock.core.approver import Profile, launch_words, profiles
 from mcplock.core.errors import StoreError
 from mcplock.core.launch import Declaration
 from mcplock.core.masking import Secrets
+from mcplock.observe import records
 from mcplock.project import Project
 from mcplock.report.json_report import json_report
+from mcplock.report.observe_text import egress_cell, egress_summary
 from mcplock.report.prose import Layout
 from mcplock.report.terminal import Line, stderr, stdout
 from mcplock.report.text import problem_lines
@@ -48,7 +50,9 @@ def run(options: Options) -> int:
     report = logged(survey(project, request), "trust", options.audit_log)
     show_diagnostics(report)
     code = report.error_code
-    known = [_with_history(project, profile) for profile in profiles(report, project.policy)]
+    known = [
+        _with_observation(project, _with_history(project, profile)) for profile in profiles(report, project.policy)
+    ]
 
     if options.format == "json":
         more = [
@@ -88,6 +92,18 @@ def _may_start(entry: Declaration) -> bool:
         )
     )
     return confirm("Start it?")
+
+
+def _with_observation(project: Project, profile: Profile) -> Profile:
+    if not profile.launch or profile.launch.remote:
+        return profile
+    try:
+        observation = records.latest(project.lock_path, profile.result.server, profile.result.launch)
+    except StoreError as error:
+        return profile._replace(observed=error.message)
+    if observation is None:
+        return profile
+    return profile._replace(egress=egress_cell(observation), observed=egress_summary(observation))
 
 
 def _with_history(project: Project, profile: Profile) -> Profile:

@@ -22,6 +22,7 @@ class EditOptions(ProjectOptions):
 @options
 class Options(EditOptions):
     strict: bool = switch("--strict", "Have the guards run with --strict.")
+    observe: bool = switch("--observe", "Have the guards run with --observe.")
 
 
 def run(options: Options) -> int:
@@ -30,7 +31,7 @@ def run(options: Options) -> int:
     Example: mcplock wrap --dry-run
     """
     project = project_of(options)
-    code, changed = rewrite_configs(project, options, ["--strict"] * options.strict)
+    code, changed = rewrite_configs(project, options, ["--strict"] * options.strict + ["--observe"] * options.observe)
     advice = []
     if changed and not project.lock_path.exists():
         advice.append(

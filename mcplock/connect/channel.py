@@ -39,6 +39,12 @@ class Channel(Protocol):
         """End the server's processes or session, giving it `grace` seconds to go by itself."""
 
 
+class Opener(Protocol):
+    def __call__(
+        self, target: Target, listener: Listener, egress: Egress, *, share_stderr: bool = False
+    ) -> Channel: ...
+
+
 def open_channel(target: Target, listener: Listener, egress: Egress, *, share_stderr: bool = False) -> Channel:
     if target.transport == "stdio":
         from mcplock.connect.stdio import StdioChannel

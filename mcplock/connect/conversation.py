@@ -4,7 +4,7 @@ import threading
 import time
 from pathlib import Path
 
-from mcplock.connect.channel import Channel, Egress, open_channel
+from mcplock.connect.channel import Channel, Egress, Opener
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError, ServerError
 from mcplock.core.jsontext import Json, JsonObject, NotJsonError, as_object, encode, parse, parse_leniently
@@ -13,7 +13,7 @@ from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT, MAX_STRAY_MESSAGES
 
 
 class Conversation:
-    def __init__(self, target: Target, egress: Egress, workspace: Path, timeout: float) -> None:
+    def __init__(self, target: Target, egress: Egress, workspace: Path, timeout: float, opener: Opener) -> None:
         self._workspace = workspace
         self._timeout = timeout
         self._deadline = time.monotonic() + timeout
@@ -25,7 +25,7 @@ class Conversation:
         self.skipped_lines = 0
         self.notices: set[str] = set()
         with self._changed:  # The server may speak before `channel` is set.
-            self.channel: Channel = open_channel(target, self, egress)
+            self.channel: Channel = opener(target, self, egress)
 
     def ask(self, method: str, params: JsonObject) -> tuple[JsonObject, int]:
         """The reply, and its size in bytes."""
@@ -40,6 +40,11 @@ class Conversation:
             if self.skipped_lines:
                 hint = "it wrote text that is not JSON-RPC to stdout, which may have spoiled its reply; " + hint
             raise self._error or ServerError(f"did not answer {method} within {self._timeout:g} s", hint)
+
+    def stay(self, seconds: float) -> None:
+        """Go on answering the server, unless it leaves."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._error, seconds)
 
     def tell(self, message: JsonObject) -> None:
         self.channel.send(encode(message), message)

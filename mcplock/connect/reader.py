@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.connect.channel import Egress
+from mcplock.connect.channel import Egress, Opener, open_channel
 from mcplock.connect.conversation import Conversation
 from mcplock.connect.identities import DEFAULT_IDENTITY, Identity
 from mcplock.core import protocol
@@ -37,15 +37,25 @@ class Read(NamedTuple):
     notes: tuple[str, ...]
 
 
-def read_server(target: Target, approach: Approach, egress: Egress, workspace: Path, timeout: float) -> Read:
-    conversation = Conversation(target, egress, workspace, timeout)
+def read_server(
+    target: Target,
+    approach: Approach,
+    egress: Egress,
+    workspace: Path,
+    timeout: float,
+    opener: Opener = open_channel,
+    stay: float = 0,
+) -> Read:
+    conversation = Conversation(target, egress, workspace, timeout, opener)
     try:
-        return read_over(conversation, approach)
+        read = _read_over(conversation, approach)
+        conversation.stay(stay)
+        return read
     finally:
         conversation.channel.close(_EXIT_GRACE)
 
 
-def read_over(conversation: Conversation, approach: Approach) -> Read:
+def _read_over(conversation: Conversation, approach: Approach) -> Read:
     try:
         reading = _list_all(conversation, *_open(conversation, approach))
     except ServerError as error:

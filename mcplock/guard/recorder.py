@@ -8,6 +8,7 @@ from mcplock.core.digests import digest, digest_bytes
 from mcplock.core.errors import MalformedError, StoreError
 from mcplock.core.jsontext import encode
 from mcplock.core.result import Report, Result
+from mcplock.core.surface import Surface
 from mcplock.guard.actions import Receipt, Record
 from mcplock.guard.setup import Assignment
 from mcplock.store.state import ServerState
@@ -21,6 +22,7 @@ class Recorder:
         self._assignment = assignment
         self._show = show
         self._warned: set[str] = set()
+        self.last_surface: Surface | None = None
 
     def record(self, record: Record) -> None:
         assignment = self._assignment
@@ -30,6 +32,7 @@ class Recorder:
         )
         report = logged(with_baselines(project, Report((result,))), "guard", assignment.audit_log)
         if reading:
+            self.last_surface = reading.surface
             cache = TextCache()
             cache.put(reading.texts)
             cache.tidy(project.lock_path)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from mcplock.connect import processes
-from mcplock.connect.channel import Channel, open_channel
+from mcplock.connect.channel import Channel, Opener, open_channel
 from mcplock.connect.headers import has_valid_headers
 from mcplock.connect.pipes import Outbox, chunks, lines, start_thread
 from mcplock.core.errors import MalformedError, McplockError, ServerError, SessionExpiredError
@@ -29,7 +29,10 @@ _LAST_WORK = 5.0
 
 
 class Relay:
-    def __init__(self, assignment: Assignment, advice: Advice, recorder: Recorder) -> None:
+    def __init__(
+        self, assignment: Assignment, advice: Advice, recorder: Recorder, opener: Opener = open_channel
+    ) -> None:
+        self._open = opener
         self._target = assignment.target
         self._recorder = recorder
         self._watch = Watch(assignment)
@@ -123,7 +126,7 @@ class Relay:
     def _start_server(self) -> None:
         self._upstream = upstream = _Upstream(self)
         try:
-            upstream.channel = open_channel(
+            upstream.channel = self._open(
                 self._target, upstream, lambda host: self._watch.policy.egress_denial(host), share_stderr=True
             )
         except ServerError as error:

@@ -1,0 +1,51 @@
+from typing import Literal
+
+from mcplock.check import logged
+from mcplock.cli.common import project_of, request_of, show_diagnostics
+from mcplock.cli.options import ReadOptions, option, options, switch
+from mcplock.core.errors import UsageError
+from mcplock.core.limits import MAX_TIMEOUT
+from mcplock.observe.observer import Backend, chosen_backend
+from mcplock.observe.run import observe, observed_by_guards
+from mcplock.observe.strace import strace_command
+from mcplock.report.json_report import json_report
+from mcplock.report.observe_json import observation_keys
+from mcplock.report.observe_text import observe_lines
+from mcplock.report.prose import Layout
+from mcplock.report.terminal import stdout
+
+
+@options
+class Options(ReadOptions):
+    seconds: float = option("--for", "Keep watching this long after the listing (default 1).", "SECONDS", 1.0)
+    everything: bool = switch("--all", "Also list the runtime's and the launcher's files.")
+    seen: bool = switch("--seen", "Start nothing: show what `guard --observe` last recorded.")
+    strict: bool = switch("--strict", "Exit 1 when there is a finding.")
+    backend: Backend = option("--backend", "How to watch: auto, strace or psutil.", "NAME", "auto")
+    format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
+
+
+def run(options: Options) -> int:
+    """Show the programs, ports, addresses and files that a local server touches. It is no sandbox.
+
+    Example: mcplock observe memory --for 10
+    """
+    if not 0 <= options.seconds <= MAX_TIMEOUT:
+        raise UsageError("--for must be between 0 and a day", "give it in seconds, such as --for 30")
+    project, request, why_sampled = project_of(options, strict=options.strict), request_of(options), ""
+    if options.seen:
+        observed = observed_by_guards(project, request)
+    else:
+        observed = observe(project, request, chosen_backend(options.backend), options.seconds)
+        observed = observed._replace(report=logged(observed.report, "observe", options.audit_log))
+        if options.backend == "auto" and isinstance(reason := strace_command(), str):
+            why_sampled = reason
+    show_diagnostics(observed.report)
+    code = observed.exit_code(strict=options.strict)
+    if options.format == "json":
+        more = [observation_keys(*row, everything=options.everything) for row in observed.rows()]
+        stdout().write(json_report(observed.report, code, more))
+    else:
+        layout = Layout(stdout().width, options.everything)
+        stdout().show(observe_lines(observed, layout, strict=options.strict, why_sampled=why_sampled))
+    return code

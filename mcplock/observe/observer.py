@@ -1,0 +1,159 @@
+"""Watches the processes behind a channel, with the best back end that works here."""
+
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, Protocol
+from urllib.parse import urlsplit
+
+from mcplock.connect.channel import Channel, Egress, Listener
+from mcplock.connect.stdio import StdioChannel
+from mcplock.core.errors import UsageError
+from mcplock.core.launch import Target
+from mcplock.core.masking import Secrets
+from mcplock.core.privilege import CLOSED_WORLD
+from mcplock.core.surface import Surface
+from mcplock.observe.launchers import container_client
+from mcplock.observe.paths import is_credential
+from mcplock.observe.strace import Tracer, strace_command
+from mcplock.observe.touches import KINDS, Claims, Observation, Places, Touch
+from mcplock.store.audit import timestamp
+
+Backend = Literal["auto", "strace", "psutil"]
+
+# For each kind, and for the launcher apart, so that a flood of one cannot push out another.
+MOST_TOUCHES = 50_000
+_INTERVAL, _SESSION_INTERVAL = 0.02, 0.2
+
+
+class _Probe(Protocol):
+    target: Target
+
+    def attach(self, pid: int) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+def chosen_backend(asked: Backend) -> Backend:
+    command = "" if asked == "psutil" else strace_command()
+    if asked == "strace" and isinstance(command, str):
+        raise UsageError(command, "leave out --backend to sample with psutil")
+    return "psutil" if isinstance(command, str) else "strace"
+
+
+class Observer:
+    def __init__(self, backend: Backend, target: Target, workspace: Path, *, in_session: bool) -> None:
+        self._backend, self._in_session = backend, in_session
+        self._places = _places(target, workspace)
+        self._began = time.monotonic()
+        self._ended: float | None = None
+        self._lock = threading.Lock()
+        self._touches: dict[tuple[str, bool], set[Touch]] = {}
+        self._gaps: set[str] = set()
+        self._probes: list[_Probe] = []
+        self.changes = 0
+        if container_client(target.argv[:1]):  # Sampling might miss a client that is quick to leave.
+            self._note(Touch("ran", target.argv[0], by_launcher=True))
+
+    @property
+    def started(self) -> bool:
+        return bool(self._probes)
+
+    def open_channel(
+        self, target: Target, listener: Listener, egress: Egress, *, share_stderr: bool = False
+    ) -> Channel:
+        probe = self._probe(target)
+        try:
+            channel = StdioChannel(probe.target, listener, share_stderr=share_stderr)
+        except BaseException:
+            probe.finish()
+            raise
+        probe.attach(channel.pid)
+        self._probes.append(probe)
+        return channel
+
+    def finish(self) -> None:
+        """Call once the processes have ended."""
+        self._ended = time.monotonic()
+        for probe in self._probes:
+            probe.finish()
+
+    def observation(self, launch: str | None, surface: Surface | None, secrets: Secrets) -> Observation:
+        with self._lock:
+            touches = {touch for group in self._touches.values() for touch in group}
+            gaps = tuple(sorted(self._gaps))
+        # Port 0 stands for one that the system chose, until the server asks which.
+        known = {touch.what.rpartition(":")[0] + ":0" for touch in touches if _names_its_port(touch)}
+        kept = {
+            touch._replace(what=secrets.mask(touch.what))
+            for touch in touches
+            if touch.kind != "listened" or touch.what not in known
+        }
+        seconds = round((self._ended or time.monotonic()) - self._began, 1)
+        ordered = tuple(sorted(kept, key=lambda touch: (KINDS.index(touch.kind), touch.what, touch.by_launcher)))
+        claims = _claims(surface) if surface else None
+        return Observation(
+            self._backend, timestamp(), seconds, self._in_session, launch, self._places, claims, ordered, gaps
+        )
+
+    def _probe(self, target: Target) -> _Probe:
+        if self._backend == "strace" and not isinstance(command := strace_command(), str):
+            return Tracer(command, target, self._note, self._gap)
+        from mcplock.observe.sampling import Sampler
+
+        return Sampler(target, _SESSION_INTERVAL if self._in_session else _INTERVAL, self._note, self._gap)
+
+    def _note(self, touch: Touch) -> None:
+        with self._lock:
+            group = self._touches.setdefault((touch.kind, touch.by_launcher), set())
+            if touch in group:
+                return
+            if len(group) < MOST_TOUCHES * (2 if is_credential(touch.what) else 1):
+                group.add(touch)
+                self.changes += 1
+                return
+        self._gap(f"what it {touch.kind} beyond the first {MOST_TOUCHES:,}")
+
+    def _gap(self, what: str) -> None:
+        with self._lock:
+            self.changes += what not in self._gaps
+            self._gaps.add(what)
+
+
+def _names_its_port(touch: Touch) -> bool:
+    return touch.kind == "listened" and not touch.what.endswith(":0")
+
+
+def _claims(surface: Surface) -> Claims:
+    privileges = [tool.privilege for tool in surface.tools.values()]
+    read_only = sum(privilege.tier == "read" for privilege in privileges)
+    return Claims(len(privileges), read_only, sum(CLOSED_WORLD in privilege.hints for privilege in privileges))
+
+
+def _places(target: Target, workspace: Path) -> Places:
+    def real(*folders: str | Path | None) -> tuple[str, ...]:
+        return tuple(sorted({Path(os.path.realpath(folder)).as_posix() for folder in folders if folder}))
+
+    env = target.env
+    (home,) = real(env.get("HOME") or Path.home())
+    return Places(
+        home,
+        real(workspace, target.cwd or "."),
+        real("/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir(), env.get("TMPDIR"), env.get("XDG_RUNTIME_DIR")),
+        real("/var/cache", f"{home}/.npm", env.get("XDG_CACHE_HOME"), env.get("UV_CACHE_DIR")),
+        _proxy_ports(env),
+    )
+
+
+def _proxy_ports(env: Mapping[str, str]) -> tuple[int, ...]:
+    ports = set()
+    for name, url in env.items():
+        if name.lower() in ("http_proxy", "https_proxy", "all_proxy") and url:
+            try:
+                ports.add(urlsplit(url if "//" in url else f"//{url}").port or 80)
+            except ValueError:
+                continue
+    return tuple(sorted(ports))

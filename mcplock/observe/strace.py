@@ -1,0 +1,98 @@
+"""The strace back end: every traced system call, however brief."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from mcplock.connect.pipes import chunks, lines, start_thread
+from mcplock.core.errors import MalformedError
+from mcplock.core.launch import Target
+from mcplock.observe.launchers import Launchers
+from mcplock.observe.touches import Note
+from mcplock.observe.trace import OPTIONS, Trace
+
+_PATIENCE = 5.0
+_SETTLE = 0.3
+
+
+@functools.cache
+def strace_command() -> tuple[str, ...] | str:
+    """The command that traces here, or why none does."""
+    program = shutil.which("strace") if sys.platform == "linux" else None
+    if program is None:
+        return "strace is not installed" if sys.platform == "linux" else "strace exists only on Linux"
+    for faster in (["--seccomp-bpf"], []):
+        command = (os.path.abspath(program), *faster, *OPTIONS)
+        try:
+            tried = subprocess.run(
+                [*command, "--", program, "-V"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            continue
+        if tried.returncode == 0 and b"execve(" in tried.stderr and b"strace: " not in tried.stderr:
+            return command
+    return "strace is not allowed to trace here"
+
+
+class Tracer:
+    """One start of a server. With `-D` the server stays our own child, so its status and signals are as usual."""
+
+    def __init__(self, command: tuple[str, ...], target: Target, note: Note, gap: Callable[[str], None]) -> None:
+        self._gap = gap
+        self._trace = Trace(os.path.abspath(target.cwd or "."), Launchers.named_in(target.argv), note)
+        self._output, self._own_end = os.pipe()
+        # strace opens the pipe by name, so the server inherits no end of it and nothing is left on disk.
+        output = f"/proc/{os.getpid()}/fd/{self._own_end}"
+        traced = replace(target, argv=(*command, "-D", "-o", output, "--", *target.argv))
+        self.target = traced if _is_startable(target) else target
+        self._own_ends = [self._own_end]
+        self._reader = start_thread(self._read)
+
+    def attach(self, pid: int) -> None:
+        """strace has no need of the id."""
+
+    def finish(self) -> None:
+        self._close_own_end()
+        self._reader.join(_PATIENCE)
+        if self._reader.is_alive():
+            self._gap("the end of the trace, which a process held open")
+
+    def _read(self) -> None:
+        try:
+            for line in lines(chunks(self._output)):
+                self._close_own_end()
+                self._trace.feed(line.decode("latin-1"))
+        except MalformedError:
+            self._gap("the rest of the run: the trace was damaged")
+        finally:
+            os.close(self._output)
+        self._trace.finish()
+        if self._trace.root is not None and _outlives_trace(self._trace.root):
+            self._gap("the rest of the run: strace ended before the server did")
+
+    def _close_own_end(self) -> None:
+        try:
+            os.close(self._own_ends.pop())
+        except IndexError:
+            return
+
+
+def _is_startable(target: Target) -> bool:
+    """If not, starting it bare gives the usual message."""
+    program = target.argv[0]
+    program = os.path.join(target.cwd or "", program) if "/" in program else program
+    return shutil.which(program, path=target.env.get("PATH", os.defpath)) is not None
+
+
+def _outlives_trace(pid: int) -> bool:
+    deadline = time.monotonic() + _SETTLE
+    while os.path.exists(f"/proc/{pid}"):
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.01)
+    return False
