@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TOOLS := .tools
 WORKFLOWS := .github/workflows/ci.yml $(filter-out %/gitlab-ci.yml,$(wildcard examples/ci/*.yml))
 
-.PHONY: demo test lint picture test-servers clean
+.PHONY: demo test lint bench fuzz picture test-servers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/mcplock demo
@@ -20,6 +20,16 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/zizmor --offline --quiet action.yml $(WORKFLOWS)
 	$(if $(shell command -v actionlint),actionlint $(WORKFLOWS),@echo "actionlint is not installed; skipped")
+
+# Where the system allows it, in a network namespace that has no network.
+bench: $(VENV)/.installed-dev $(TOOLS)/node/.installed $(TOOLS)/peers/.installed
+	$(shell unshare --map-root-user --net true 2>/dev/null && echo unshare --map-root-user --net) \
+		$(BIN)/python benchmarks/run.py $(BENCH)
+
+fuzz: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet atheris
+	for target in $(or $(FUZZ),jsonc toml yaml framing lock strace); do \
+		$(BIN)/python tests/fuzz.py $$target -max_total_time=$(or $(SECONDS_EACH),60) || exit; done
 
 picture: $(VENV)/.installed $(TOOLS)/node/.installed
 	$(BIN)/python scripts/picture.py
@@ -37,6 +47,11 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 test-servers: $(TOOLS)/sdk1/.installed $(if $(shell command -v npm),$(TOOLS)/node/.installed)
 
 $(TOOLS)/sdk1/.installed: tests/third_party/sdk1.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(TOOLS)/peers/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@

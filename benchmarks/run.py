@@ -1,0 +1,19 @@
+"""Runs the benchmarks: all of them, or those named. `make bench` installs what they need."""
+
+import os
+import platform
+import sys
+import tempfile
+
+from commands import many_servers, many_tools, one_server, real_servers, slow_servers
+from sessions import audit_append, guard_memory, guarded_call, recheck
+
+COMMANDS = (one_server, slow_servers, real_servers, many_tools, many_servers)
+BENCHMARKS = {each.__name__: each for each in (*COMMANDS, guarded_call, recheck, guard_memory, audit_append)}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"no benchmark is called {min(unknown)}; they are {', '.join(BENCHMARKS)}")
+print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}; medians")
+for name in sys.argv[1:] or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as scratch:
+        BENCHMARKS[name](scratch)
