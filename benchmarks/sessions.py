@@ -1,21 +1,22 @@
 """The guard in a session, and the audit log that it writes to."""
 
 import statistics
+import sys
 import time
 from functools import partial
 
 import psutil
 from bare import Session
-from harness import MCPLOCK, Project, in_turn, report
+from harness import HERE, MCPLOCK, Project, in_turn, report
 
 from mcplock.store import audit
 
 CALL = b'{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"s_tool_0","arguments":{}}}\n'
 
 
-def _sessions(scratch, tools, parameters, recheck):
+def _sessions(scratch, tools, parameters, recheck, entry=None):
     project = Project(scratch)
-    entry = project.server("s", tools, parameters)
+    entry = entry or project.server("s", tools, parameters)
     project.configure({"s": entry})
     (project.root / "mcplock.toml").write_text(f"[servers.s]\nrecheck = {recheck}\n")
     project.run(MCPLOCK, "pin")
@@ -43,12 +44,22 @@ def _close(*sessions):
 
 
 def guarded_call(scratch):
-    direct, guarded = _sessions(scratch, 20, 1, 3600)
+    on_sdk = {"command": sys.executable, "args": [str(HERE / "sdk_server.py")]}
+    _compare_calls("the least possible server", *_sessions(scratch, 20, 1, 3600))
+    _compare_calls("a server on the SDK", *_sessions(scratch, 1, 1, 3600, on_sdk))
+
+
+def _compare_calls(server, direct, guarded):
     without, through = in_turn(
         9, direct=partial(_round_trip, direct, CALL, 1000), guarded=partial(_round_trip, guarded, CALL, 1000)
     ).values()
     figures = f"{through:.3f} ms against {without:.3f} ms direct; ratio {through / without:.1f}"
-    report("a no-op call through the guard", figures, "at most 3 times the direct call", met=through <= 3 * without)
+    report(
+        f"a no-op call through the guard, to {server}",
+        figures,
+        "at most 3 times the direct call",
+        met=through <= 3 * without,
+    )
     report("the same", f"{through - without:.3f} ms added", "under 0.3 ms added", met=through - without < 0.3)
     _close(direct, guarded)
 

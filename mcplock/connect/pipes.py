@@ -11,11 +11,19 @@ from mcplock.system import native
 _SMALL_READ = 64 * 1024
 _LARGE_READ = 1024 * 1024
 _BACKLOG = 8 * 1024 * 1024
+_LARGE_LINE = 4 * 1024 * 1024
+_TURN_WAIT = 5.0
+
+# Large lines take turns, so that many endless servers cannot fill memory together. One that stalls only delays others.
+_large_lines = threading.Semaphore(3)
 
 
 def start_thread(work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=work, daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:  # No room for its stack.
+        raise MemoryError from None
     return thread
 
 
@@ -32,25 +40,41 @@ def chunks(descriptor: int) -> Iterator[bytes]:
 
 def lines(source: Iterator[bytes], limit: int = MAX_BYTES) -> Iterator[bytes]:
     """Each line without its newline. Raises `MalformedError` as soon as one is over the limit."""
-    parts: list[bytes] = []
-    size = 0
     for chunk in source:
         start = 0
         while start < len(chunk):
-            newline = chunk.find(b"\n", start)
-            end = len(chunk) if newline < 0 else newline
-            size += end - start
+            end = chunk.find(b"\n", start)
+            if start <= end <= start + limit:
+                yield chunk[start:end]
+                start = end + 1
+            else:
+                line, chunk = _long_line(chunk[start:], source, limit)
+                start = 0
+                yield line
+                del line
+
+
+def _long_line(chunk: bytes, source: Iterator[bytes], limit: int) -> tuple[bytes, bytes]:
+    """The line that starts with `chunk`, and what was read beyond it."""
+    parts: list[bytes] = []
+    size, has_turn = 0, False
+    try:
+        while True:
+            part, newline, rest = chunk.partition(b"\n")
+            if size <= _LARGE_LINE < size + len(part):
+                has_turn = _large_lines.acquire(timeout=_TURN_WAIT)
+            size += len(part)
             if size > limit:
                 raise MalformedError(f"sent a message over the limit of {MAX_BYTES_TEXT}")
-            parts.append(chunk[start:end])
-            start = end + 1
-            if newline >= 0:
-                line = b"".join(parts)
-                parts.clear()
-                size = 0
-                yield line
-    if parts:
-        yield b"".join(parts)
+            parts.append(part)
+            if newline or not (chunk := next(source, b"")):
+                return b"".join(parts), rest
+    except MemoryError:
+        raise MalformedError("sent more than fits in memory") from None
+    finally:
+        parts.clear()  # A traceback would keep them.
+        if has_turn:
+            _large_lines.release()
 
 
 class Outbox:
@@ -58,7 +82,8 @@ class Outbox:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._queue: deque[memoryview] = deque()
         self._queued = 0
         self._writing = False
@@ -66,7 +91,7 @@ class Outbox:
         native.prepare_writes(descriptor)
 
     def write(self, data: bytes) -> None:
-        with self._changed:
+        with self._lock:
             if self.closed:
                 return
             try:

@@ -21,13 +21,14 @@ def _unique_members(pairs: list[tuple[str, Json]]) -> JsonObject:
     return members
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_unique_members).decode
+_decode = json.JSONDecoder(object_pairs_hook=_unique_members).raw_decode
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def parse(data: bytes) -> Json:
     try:
-        return _decode(data.decode())
+        text = data.decode().strip(" \t\r\n")
+        value, end = _decode(text)
     except UnicodeDecodeError:
         raise NotJsonError("sent bytes that are not UTF-8") from None
     except json.JSONDecodeError:
@@ -38,6 +39,9 @@ def parse(data: bytes) -> Json:
         raise MalformedError(f"sent JSON nested deeper than the limit of {MAX_DEPTH}") from None
     except MemoryError:
         raise MalformedError("sent more JSON values than fit in memory") from None
+    if end < len(text):
+        raise NotJsonError("sent something that is not JSON")
+    return value
 
 
 def parse_leniently(data: bytes) -> JsonObject:

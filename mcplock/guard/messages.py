@@ -54,7 +54,11 @@ def _classified(data: bytes, body: Json) -> Message:
 
 
 def has_lookalike(members: JsonObject, *names: str) -> bool:
-    return len(without_lookalikes(members, *names)) != len(members)
+    """`names` are in lower case."""
+    for key in members:  # noqa: SIM110  On every call's path, where a generator costs twice as much.
+        if key.casefold() in names and key not in names:
+            return True
+    return False
 
 
 def without_lookalikes(members: JsonObject, *names: str) -> JsonObject:

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from mcplock.connect import processes
 from mcplock.connect.channel import Channel, Opener, open_channel
@@ -74,7 +75,7 @@ class Relay:
         try:
             for line in lines(chunks(_STDIN)):
                 if line and not line.isspace():
-                    self._handle(lambda now, data=line: self._gate.from_client(data, now), watch=True)  # type: ignore[misc]
+                    self._handle(partial(self._gate.from_client, line), watch=True)
                     if (upstream := self._upstream) and upstream.channel:
                         upstream.channel.wait_for_room()
         except MalformedError as error:
@@ -139,7 +140,7 @@ class Relay:
 
     def server_sent(self, source: "_Upstream", data: bytes) -> None:
         # A held call may be let through now, so the kill switch is read first.
-        self._handle(lambda now: self._gate.from_server(data, now), watch=self._gate.is_holding, source=source)
+        self._handle(partial(self._gate.from_server, data), watch=self._gate.is_holding, source=source)
         self._client.wait_for_room()
 
     def request_failed(self, source: "_Upstream", request_id: Json, error: ServerError) -> None:

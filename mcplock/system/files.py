@@ -112,6 +112,8 @@ def exclusive(path: Path) -> Iterator[None]:
 
 def stamp(path: str | Path) -> tuple[int, int, int] | None:
     """A value that changes whenever the file does."""
+    if not os.access(path, os.F_OK):  # Much cheaper than the exception, and the guard asks before every call.
+        return None
     try:
         status = os.stat(path)
     except OSError:

@@ -5,8 +5,9 @@ SCRIPT is a JSON file, read again for every message; what arrives is appended to
 era                     legacy (default), modern or dual
 tools, prompts, templates, instructions, capabilities
 pages, cursors          several pages of tools; cursors is empty, same or endless
+page_count              so many pages, of one tool each
 by_client, by_variable  other tools for a client's name, or for the value of $FLAVOUR
-raw                     method: the text of its result; raw_file: the same, from a file
+raw                     method: the text of its result; raw_file: the same, from a file. @ID@ is the request's id
 errors, hold            method: an error code; methods that wait until they are taken off the list
 notify_before           methods before whose reply list_changed is sent
 after                   method: keys that replace the script's once that method has been answered
@@ -98,6 +99,7 @@ class Server:
             if text is None:
                 with open(script["raw_file"][method]) as file:
                     text = file.read()
+            text = text.replace("@ID@", str(message["id"]))
             send(f'{{"jsonrpc":"2.0","id":{json.dumps(message["id"])},"result":{text}}}')
         elif method == "subscriptions/listen":
             self.subscriptions[message["id"]] = send
@@ -146,6 +148,9 @@ class Server:
         if style == "same":
             return {"tools": pages[0], "nextCursor": ""}
         number = 0 if cursor is None else int(cursor or 1)
+        if "page_count" in script:
+            more = {"nextCursor": str(number + 1)} if number + 1 < script["page_count"] else {}
+            return {"tools": [{"name": str(number)}], **more}
         if style == "endless":
             return {"tools": [], "nextCursor": str(number + 1)}
         following = "" if style == "empty" and number == 0 else str(number + 1)

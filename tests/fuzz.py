@@ -1,0 +1,115 @@
+"""Coverage-guided fuzzing of our own parsers: `fuzz.py TARGET [libFuzzer options]`. `make fuzz` runs them all."""
+
+import contextlib
+import json
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["mcplock"]):
+    from mcplock.config.clients import declaration_of, read_config
+    from mcplock.config.discovery import named_file
+    from mcplock.config.document import parse_document
+    from mcplock.connect.pipes import lines
+    from mcplock.core.errors import McplockError
+    from mcplock.core.jsontext import parse
+    from mcplock.guard.messages import unpack
+    from mcplock.observe.findings import findings
+    from mcplock.observe.launchers import Launchers
+    from mcplock.observe.touches import Claims, Observation, Places
+    from mcplock.observe.trace import Trace
+    from mcplock.store.lockfile import parse_lock, render_lock
+
+ROOT = Path("/project")
+
+
+def config(name, data):
+    with contextlib.suppress(McplockError):
+        found = read_config(named_file(ROOT / name, ROOT), data.decode(errors="replace"))
+        for server in found.servers if found else ():
+            launch = declaration_of(found, server).launch
+            assert launch is None or launch.digest
+
+
+def agrees(syntax, oracle, data):
+    """Whatever both accept, they read alike."""
+    text = data.decode(errors="replace")
+    try:
+        expected = oracle(text)
+        found = parse_document(text, syntax, "fuzz").value
+    except (ValueError, RecursionError, McplockError):
+        return
+    assert repr(found) == repr(expected)
+
+
+def jsonc(data):
+    config(".vscode/mcp.json", data)
+    agrees("json", json.loads, data)
+
+
+def toml(data):
+    config(".codex/config.toml", data)
+    agrees("toml", tomllib.loads, data)
+
+
+def yaml(data):
+    config(".continue/mcpServers/a.yaml", data)
+
+
+def framing(data):
+    step = data[0] % 16 + 1 if data else 1
+    pieces = iter([data[at : at + step] for at in range(0, len(data), step)])
+    assert list(lines(pieces)) == (data.removesuffix(b"\n").split(b"\n") if data else [])
+    with contextlib.suppress(McplockError):
+        assert repr(parse(data)) == repr(json.loads(data.decode()))
+        for message in unpack(data)[0]:  # What is forwarded is one line that says what was judged.
+            assert b"\n" not in message.data and b"\r" not in message.data
+            assert message.kind == "invalid" or repr(parse(message.data)) == repr(message.body)
+
+
+def lock(data):
+    try:
+        entries = parse_lock(data.decode(errors="replace"), "fuzz")
+    except McplockError:
+        return
+    assert parse_lock(render_lock(entries), "fuzz") == entries
+
+
+def strace(data):
+    touches = []
+    trace = Trace("/", Launchers.named_in(["npx"]), touches.append)
+    for line in data.decode("latin-1").split("\n"):
+        trace.feed(line)
+    trace.finish()
+    findings(Observation("strace", "", 0, False, None, Places("/h"), Claims(1, 1, 1), tuple(touches)))
+
+
+SEEDS = {
+    "jsonc": '{/* a */"servers":{"a":{"command":"x","args":["${env:A}",1.5,],"env":{"A":null}},// b\n'
+    '"b":{"type":"http","url":"http://h/\\u00e9","headers":{"A":"b"},"oauth":{"clientId":"c"}}}}',
+    "toml": '[mcp_servers."a b"]\ncommand = """x"""\nargs = [\'y\', # z\n]\nenv.A = "b"\n[[t]]\nu = {v = 1979-05-27}\n',
+    "yaml": "mcpServers:\n  - name: a\n    command: &c x\n    args: [*c, 'y']\n    env:\n      A: |\n        b\n",
+    "framing": '[{"jsonrpc":"2.0","id":1,"method":"a","params":{"b":[1e3]}},\r\n{"ID":"x","result":null}]\n',
+    "lock": (Path(__file__).parent / "fixtures/version-1/project/mcp-tools.lock").read_text(),
+    "strace": r"""1 execve("\x6e\x70\x78", [...], 0x1) = 0
+1 clone3({flags=CLONE_THREAD} <unfinished ...>
+2 openat(AT_FDCWD<\x2f>, "\x2e\x65\x6e\x76", O_RDWR) = 3<\x2f\x61>
+1 <... clone3 resumed>, 88) = 2
+2 socket(AF_INET, SOCK_DGRAM, 0) = 3<\x73>
+2 bind(3<\x73>, {sa_family=AF_INET, sin_port=htons(1), sin_addr=inet_addr("\x3a\x3a")}, 16) = 0
+2 connect(3<\x73>, {sa_family=AF_UNIX, sun_path=@"\x61"}, 4) = 0
+2 linkat(3<\x2f>, "\x61", 4<\x2f>, "\x62", 0) = 0
+2 execve("\x61" <pid changed to 1 ...>
+1 +++ superseded by execve in pid 2 +++
+""",
+}
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as corpus:
+        Path(corpus, "seed").write_text(SEEDS[sys.argv[1]])
+        crashes = f"-artifact_prefix={tempfile.gettempdir()}/mcplock-"
+        atheris.Setup([sys.argv[0], "-timeout=10", crashes, *sys.argv[2:], corpus], globals()[sys.argv[1]])
+        atheris.Fuzz()
