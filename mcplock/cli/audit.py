@@ -29,7 +29,7 @@ class VerifyOptions(ProjectOptions):
 
 @options
 class ShowOptions(VerifyOptions):
-    ids: list[str] | None = argument("[ID]...", "Only these servers' records.")
+    ids: list[str] | None = argument("ID", "Only these servers' records.")
     last: int | None = option("--last", "Only the newest N records.", "N")
 
 

@@ -21,7 +21,7 @@ from mcplock.store.lockfile import LOCK_NAME
 @options
 class Options(LoggedOptions):
     server: str = argument("ID", "The server's id in the lock.", required=True)
-    command: list[str] | None = argument("[-- COMMAND...]", "The command that starts a local server.")
+    command: list[str] | None = argument("-- COMMAND", "The command that starts a local server.")
     url: str | None = option("--url", "A remote server's URL. Its headers and login come from the config.", "URL")
     transport: Literal["auto", "http", "sse"] = option("--transport", "The remote transport.", default="auto")
     strict: bool = switch("--strict", "Shut the gate on any change, and check before every call.")

@@ -49,7 +49,7 @@ class LoggedOptions(ProjectOptions):
 
 @options
 class ReadOptions(LoggedOptions):
-    ids: list[str] | None = argument("[ID]...", "Only these servers.")
+    ids: list[str] | None = argument("ID", "Only these servers.")
     jobs: int | None = option("--jobs", "How many servers to read at once (default 16).", "N")
     skip: list[str] | None = option("--skip", "Do not start or contact this server. Repeatable.", "ID")
     as_client: str | None = option("--as", "Read with this client's name and capabilities, such as vscode.", "CLIENT")

@@ -16,7 +16,7 @@ from mcplock.store.revocations import update_revocations
 
 @options
 class Options(ProjectOptions):
-    ids: list[str] | None = argument("[ID]...", "The servers to stop, in every project of yours.")
+    ids: list[str] | None = argument("ID", "The servers to stop, in every project of yours.")
     all: bool = switch("--all", "Every server.")
     undo: bool = switch("--undo", "Lift the revocation.")
     audit_log: Path | None = option(

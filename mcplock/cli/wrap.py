@@ -15,7 +15,7 @@ from mcplock.wrap import plan_rewrite, write_rewrite
 
 @options
 class EditOptions(ProjectOptions):
-    ids: list[str] | None = argument("[ID]...", "Only these servers.")
+    ids: list[str] | None = argument("ID", "Only these servers.")
     dry_run: bool = switch("--dry-run", "Show the edit, and write nothing.")
 
 
