@@ -115,7 +115,8 @@ def test_calls_within_the_recheck_time_cost_no_listing(world, notes, connect):
     world.settings("recheck = 3600")
     client = connect(notes)
     assert [code_of(client.call()) for _ in range(3)] == [None] * 3
-    assert len(notes.received("tools/list")) == 1
+    # In the 2026 era it looks once more when its subscription is acknowledged.
+    assert 1 <= len(notes.received("tools/list")) <= (2 if era == "modern" else 1)
 
 
 def test_a_change_on_a_later_page(world, notes, connect):

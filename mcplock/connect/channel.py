@@ -19,6 +19,9 @@ class Listener(Protocol):
     def on_failure(self, request_id: Json, error: ServerError) -> None:
         """One request will get no reply. The channel stays open."""
 
+    def on_gap(self) -> None:
+        """What the server said unasked may have been lost."""
+
     def on_close(self, error: ServerError) -> None:
         """Nothing more will come."""
 

@@ -19,6 +19,7 @@ class Conversation:
         self._deadline = time.monotonic() + timeout
         self._changed = threading.Condition()
         self._awaited = 0
+        self._greeting = False
         self._reply: tuple[JsonObject, int] | None = None
         self._error: ServerError | None = None
         self._stray_bytes = self._strays = 0
@@ -31,7 +32,7 @@ class Conversation:
         """The reply, and its size in bytes."""
         with self._changed:
             self._awaited += 1
-            self._reply = None
+            self._reply, self._greeting = None, method in protocol.GREETINGS
             self.tell(protocol.request(self._awaited, method, params))
             self._changed.wait_for(lambda: self._reply or self._error, self._deadline - time.monotonic())
             if self._reply:
@@ -67,6 +68,9 @@ class Conversation:
     def on_failure(self, request_id: Json, error: ServerError) -> None:
         self.on_close(error)
 
+    def on_gap(self) -> None:
+        """A reading is too short for that to matter."""
+
     def on_close(self, error: ServerError) -> None:
         with self._changed:
             self._error = self._error or error
@@ -75,7 +79,8 @@ class Conversation:
     def _take(self, message: JsonObject, size: int) -> None:
         method, reply_id = message.get("method"), message.get("id")
         is_reply = method is None and ("result" in message or "error" in message)
-        refused_unread = reply_id is None and "jsonrpc" in message and "error" in message
+        # Later on, an error without an id may be about a notification.
+        refused_unread = self._greeting and reply_id is None and "jsonrpc" in message and "error" in message
         if is_reply and not self._reply and (refused_unread or (type(reply_id) is int and reply_id == self._awaited)):
             self._reply = message, size
             self._changed.notify_all()

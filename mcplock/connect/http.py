@@ -5,7 +5,6 @@ turn NaN into null and read a JSON body of any size.
 """
 
 import asyncio
-import contextlib
 import re
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
@@ -19,9 +18,9 @@ from mcplock.connect.channel import Egress, Listener
 from mcplock.connect.headers import VERSION_HEADER, modern_headers
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError, ServerError, SessionExpiredError
-from mcplock.core.jsontext import Json, JsonObject, as_object, encode, parse_leniently
+from mcplock.core.jsontext import Json, JsonObject, as_object, batch_leniently, encode, parse_leniently
 from mcplock.core.launch import Target
-from mcplock.core.limits import MAX_BYTES
+from mcplock.core.limits import MAX_BYTES, MAX_TIMEOUT
 
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
@@ -29,6 +28,7 @@ _SESSION_HEADER = "mcp-session-id"
 _EVENT_STREAM = "text/event-stream"
 _REFUSALS = (400, 404, 405)
 _RECONNECTS = 3
+_MOST_DOUBLINGS = 6
 _SMALL = 64 * 1024
 
 
@@ -38,6 +38,7 @@ class _Position:
 
     last_id: str = ""
     wait: float = 1.0
+    was_open: bool = False
 
 
 class HttpSession:
@@ -63,7 +64,7 @@ class HttpSession:
     async def send(self, data: bytes, message: JsonObject, schema: Json) -> None:
         """For a request on Streamable HTTP, returns when the reply has been delivered."""
         if self.is_sse:
-            await self._post_to_endpoint(data)
+            await self._post_to_endpoint(data, message)
         else:
             await self._post(data, message, schema)
 
@@ -73,14 +74,14 @@ class HttpSession:
                 pass
 
     def _exchange(
-        self, method: str, url: httpx2.URL, headers: dict[str, str], data: bytes | None = None
+        self, method: str, url: httpx2.URL, headers: dict[str, str], data: bytes | None = None, *, retry: bool = True
     ) -> AbstractAsyncContextManager[httpx2.Response]:
         if data is not None:
             headers = {"content-type": "application/json", "accept": f"application/json, {_EVENT_STREAM}", **headers}
         # The SDK's OAuth sends a token only with a request that names the server it is for.
         extensions = {"mcp.server_url": self._configured_url}
         request = self._client.build_request(method, url, headers=headers, content=data, extensions=extensions)
-        return web.exchange(self._client, request, self._egress)
+        return web.exchange(self._client, request, self._egress, retry=retry)
 
     async def _post(self, data: bytes, message: JsonObject, schema: Json) -> None:
         method = message.get("method")
@@ -88,7 +89,7 @@ class HttpSession:
             self._session_headers.clear()
         headers = modern_headers(message, schema) or dict(self._session_headers)
         position = _Position()
-        async with self._exchange("POST", self._url, headers, data) as response:
+        async with self._exchange("POST", self._url, headers, data, retry=_may_repeat(message)) as response:
             if not response.is_success:
                 await self._refused(response, data, message)
                 return
@@ -116,16 +117,22 @@ class HttpSession:
         status = response.status_code
         if status == 404 and _SESSION_HEADER in response.request.headers:
             raise SessionExpiredError("ended the session (HTTP 404)", "try again")
-        reply = parse_leniently(await web.body_of(response)) if status in _REFUSALS else {}
+        method, refused = message.get("method"), status in _REFUSALS
+        # To a reading, any other status is a fault whatever its body says. A client may want a call's own error.
+        answered = refused or (method not in protocol.READING_METHODS and status not in (401, 403))
+        reply = parse_leniently(await web.body_of(response)) if answered else {}
         code = protocol.error_code(reply)
-        if self._transport == "auto" and status in _REFUSALS and code not in protocol.MODERN_ERRORS:
+        if method == "server/discover" and refused and code is None:  # How an older server declines the probe.
+            code = protocol.INVALID_REQUEST
+            reply = protocol.failure(None, code, f"HTTP {status}")
+        if self._transport == "auto" and method == "initialize" and refused and code not in protocol.MODERN_ERRORS:
             try:
                 await self._open_endpoint()
             except _NotSseError:
                 pass
             else:
                 self._transport = "sse"
-                await self._post_to_endpoint(data)
+                await self._post_to_endpoint(data, message)
                 return
         if code is None or "id" not in message or "method" not in message:
             raise _status_error(response)
@@ -138,15 +145,16 @@ class HttpSession:
             self._listener.on_message(data)
             return False
         if len(data) > _SMALL and request["method"] != "initialize" and b'"method"' not in data:
-            message = {"id": request["id"]}  # Not parsed twice. The listener drops it if it is not.
+            messages = [{"id": request["id"]}]  # Not parsed twice. The listener drops it if it is not.
         else:
-            message = parse_leniently(data)
-        is_reply = "method" not in message and (message.get("id") == request["id"] or not message)
-        version = as_object(message.get("result")).get("protocolVersion")
-        if is_reply and request["method"] == "initialize" and re.fullmatch(r"[!-~]{1,64}", str(version or "")):
+            messages = batch_leniently(data)
+        replies = (each for each in messages if "method" not in each and each.get("id") == request["id"])
+        reply = next(replies, None)
+        version = as_object(as_object(reply).get("result")).get("protocolVersion")
+        if request["method"] == "initialize" and re.fullmatch(r"[!-~]{1,64}", str(version or "")):
             self._session_headers[VERSION_HEADER] = str(version)
         self._listener.on_message(data)
-        return is_reply
+        return reply is not None
 
     async def _events(self, response: httpx2.Response, position: _Position, request: JsonObject | None) -> bool:
         """Deliver a stream's messages. Returns whether the reply to the request was among them."""
@@ -154,7 +162,7 @@ class HttpSession:
             async for event in httpx2.EventSource(response, max_event_size=MAX_BYTES):
                 position.last_id = event.id or position.last_id
                 if event.retry is not None:
-                    position.wait = min(max(event.retry, 50), 30_000) / 1000
+                    position.wait = min(max(event.retry / 1000, 0.05), MAX_TIMEOUT)
                 if event.event == "message" and event.data and self._deliver(event.data.encode(), request):
                     return True
         except (httpx2.NetworkError, httpx2.RemoteProtocolError):
@@ -166,31 +174,51 @@ class HttpSession:
         if position.last_id:
             headers["last-event-id"] = position.last_id
         async with self._exchange("GET", self._url, headers) as response:
+            if response.status_code == 404 and position.was_open and _SESSION_HEADER in headers:
+                raise SessionExpiredError("ended the session (HTTP 404)", "try again")
             if not response.is_success or web.media_type(response) != _EVENT_STREAM:
-                raise _status_error(response)
+                error = _status_error(response)
+                passing = response.status_code >= 500 or response.status_code in (408, 409, 429)
+                raise _PassingError(error.message, error.hint) if passing else error
+            if request is None and position.was_open:
+                self._listener.on_gap()
+            position.was_open = True
             return await self._events(response, position, request)
 
     async def _resume(self, position: _Position, request: JsonObject) -> None:
-        idle = 0
-        while position.last_id and idle < _RECONNECTS and not modern_headers(request, None):
+        """A server may close the stream as often as it likes, and have us poll."""
+        failures = 0
+        while position.last_id and failures < _RECONNECTS and not modern_headers(request, None):
             await asyncio.sleep(position.wait)
-            before = position.last_id
-            if await self._get(position, request):
-                return
-            idle = idle + 1 if position.last_id == before else 0
+            try:
+                if await self._get(position, request):
+                    return
+                failures = 0
+            except _PASSING_FAULTS:
+                failures += 1
         raise ServerError("closed the event stream before it answered", "try again")
 
     async def _listen(self) -> None:
-        """The optional stream for what a server says unasked. One that is refused is not asked for again."""
-        position = _Position()
-        with contextlib.suppress(Exception):
-            while True:
-                with contextlib.suppress(httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.TimeoutException):
-                    await self._get(position, None)
-                await asyncio.sleep(position.wait)
+        """The optional stream for what a server says unasked. One that is refused at once is not asked for again."""
+        position, failures = _Position(), 0
+        while True:
+            try:
+                await self._get(position, None)
+                failures = 0
+            except SessionExpiredError as error:
+                self._listener.on_close(error)
+                return
+            except Exception as fault:
+                if not position.was_open and not isinstance(fault, _PASSING_FAULTS):
+                    return
+                failures = min(failures + 1, _MOST_DOUBLINGS)
+            self._listener.on_gap()
+            await asyncio.sleep(max(position.wait, 0.5 * 2**failures if failures else 0))
 
-    async def _post_to_endpoint(self, data: bytes) -> None:
-        async with self._exchange("POST", await self._open_endpoint(), {}, data) as response:
+    async def _post_to_endpoint(self, data: bytes, message: JsonObject) -> None:
+        async with self._exchange(
+            "POST", await self._open_endpoint(), {}, data, retry=_may_repeat(message)
+        ) as response:
             if not response.is_success:
                 raise _status_error(response)
 
@@ -232,6 +260,18 @@ class HttpSession:
 
 class _NotSseError(ServerError):
     """The URL is not a legacy SSE server's."""
+
+
+class _PassingError(ServerError):
+    """A status that may be different next time."""
+
+
+_PASSING_FAULTS = (_PassingError, httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.TimeoutException)
+
+
+def _may_repeat(message: JsonObject) -> bool:
+    """Never a call: it may have run already, and the gate may have shut since it was let through."""
+    return "id" not in message or message.get("method") in protocol.READING_METHODS
 
 
 def _status_error(response: httpx2.Response) -> ServerError:

@@ -14,13 +14,6 @@ from mcplock.core.protocol import LEGACY_VERSIONS, MODERN_VERSION, PROMPTS, TEMP
 from mcplock.core.surface import Reading, reading_of
 
 _RELISTS = 5
-# How a server of the 2026 era refuses `initialize`. Any other fault is no reason to change era.
-_MODERN_REFUSALS = (
-    *protocol.MODERN_ERRORS,
-    protocol.METHOD_NOT_FOUND,
-    protocol.INVALID_PARAMS,
-    protocol.INVALID_REQUEST,
-)
 # A server that has answered has nothing left to save, so it gets only a moment to see its input end.
 _EXIT_GRACE = 0.05
 
@@ -72,7 +65,8 @@ def _open(conversation: Conversation, approach: Approach) -> tuple[JsonObject, J
     if version == MODERN_VERSION:
         return _discover(conversation, identity)
     reply = _initialize(conversation, identity, version or LEGACY_VERSIONS[-1])
-    if version is None and protocol.error_code(reply) in _MODERN_REFUSALS:
+    # A server of the 2026 era may refuse `initialize` with any code. A fault is no reason to change era.
+    if version is None and protocol.error_code(reply) not in (None, protocol.INTERNAL_ERROR):
         offered = protocol.supported_versions(reply)
         if not offered or MODERN_VERSION in offered:
             try:

@@ -36,14 +36,14 @@ class RemoteChannel:
         self._outgoing: asyncio.Queue[tuple[bytes, JsonObject, Json]] = asyncio.Queue()
         self._closing = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._modern_requests: dict[str, asyncio.Task[None]] = {}
+        self._requests: dict[str, asyncio.Task[None]] = {}
         self._modern = False
         self._loop = asyncio.new_event_loop()
         self._thread = start_thread(self._run)
 
     def send(self, data: bytes, message: JsonObject, schema: Json = None) -> None:
         with contextlib.suppress(RuntimeError):  # Closed meanwhile.
-            self._loop.call_soon_threadsafe(self._outgoing.put_nowait, (data, message, schema))
+            self._loop.call_soon_threadsafe(self._take, data, message, schema)
 
     def wait_for_room(self) -> None:
         """Each request has a connection of its own, so none queues behind another."""
@@ -78,6 +78,12 @@ class RemoteChannel:
         task.add_done_callback(self._tasks.discard)
         return task
 
+    def _take(self, data: bytes, message: JsonObject, schema: Json) -> None:
+        if "method" in message:
+            self._outgoing.put_nowait((data, message, schema))
+        else:  # The server may be waiting for it before it answers what is ahead in the queue.
+            self._spawn(self._send(data, message, schema))
+
     async def _send_in_order(self) -> None:
         """Requests overlap. Anything else is waited for, so that `initialized` arrives before what follows it."""
         while True:
@@ -85,20 +91,20 @@ class RemoteChannel:
             method = message.get("method")
             if method is not None and "id" in message and method != "initialize":
                 self._start_request(data, message, schema)
-            elif method == "notifications/cancelled" and self._modern:
-                # In the 2026 protocol, closing a request's stream is what cancels it.
-                if task := self._modern_requests.get(repr(params_of(message).get("requestId"))):
+            elif method == "notifications/cancelled":
+                if not self._modern:  # In the 2026 protocol, closing a request's stream is all that cancels it.
+                    await self._send(data, message, schema)
+                if task := self._requests.get(repr(params_of(message).get("requestId"))):
                     task.cancel()
             else:
                 self._modern = self._modern and method != "initialize"
                 await self._send(data, message, schema)
 
     def _start_request(self, data: bytes, message: JsonObject, schema: Json) -> None:
-        task = self._spawn(self._send(data, message, schema))
-        if VERSION_KEY in meta_of(message) and not self._session.is_sse:
-            key, self._modern = repr(message["id"]), True
-            self._modern_requests[key] = task
-            task.add_done_callback(lambda _: self._modern_requests.pop(key, None))
+        self._modern |= VERSION_KEY in meta_of(message) and not self._session.is_sse
+        key = repr(message["id"])
+        task = self._requests[key] = self._spawn(self._send(data, message, schema))
+        task.add_done_callback(lambda _: self._requests.get(key) is task and self._requests.pop(key))
 
     async def _send(self, data: bytes, message: JsonObject, schema: Json) -> None:
         try:

@@ -66,14 +66,14 @@ def same_origin(url: httpx2.URL, other: httpx2.URL) -> bool:
 
 @asynccontextmanager
 async def exchange(
-    client: httpx2.AsyncClient, request: httpx2.Request, egress: Egress
+    client: httpx2.AsyncClient, request: httpx2.Request, egress: Egress, *, retry: bool
 ) -> AsyncIterator[httpx2.Response]:
-    """Send a request, following redirects within its origin and waiting out a brief 429 or 503."""
+    """Send a request, following redirects within its origin. With `retry`, wait out a brief 429 or 503."""
     redirects = retries = 0
     while True:
         response = await client.send(request, stream=True, follow_redirects=False)
         try:
-            wait = _retry_wait(response, retries)
+            wait = _retry_wait(response, retries) if retry else None
             if response.next_request:
                 redirects += 1
                 request = _redirected(request, response.next_request, redirects, egress)

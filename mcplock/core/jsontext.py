@@ -46,10 +46,19 @@ def parse(data: bytes) -> Json:
 
 def parse_leniently(data: bytes) -> JsonObject:
     """What a careless parser would make of a refused message: only to learn whose request it spoiled."""
+    return as_object(_lenient(data))
+
+
+def batch_leniently(data: bytes) -> list[JsonObject]:
+    parsed = _lenient(data)
+    return list(map(as_object, parsed if isinstance(parsed, list) else [parsed]))
+
+
+def _lenient(data: bytes) -> Json:
     try:
-        return as_object(json.loads(data.decode(errors="replace"), parse_int=_short_int))
+        return json.loads(data.decode(errors="replace"), parse_int=_short_int)
     except (ValueError, RecursionError, MemoryError):
-        return {}
+        return None
 
 
 def _short_int(digits: str) -> int:

@@ -25,6 +25,12 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 UNSUPPORTED_VERSION = -32022
 MODERN_ERRORS = (-32020, -32021, UNSUPPORTED_VERSION)
+NOT_SUPPORTED = (INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS)
+
+GREETINGS = ("initialize", "server/discover")
+
+_RESTARTS = 2
+_EMPTY_PAGES = 10
 
 
 class ListKind(NamedTuple):
@@ -46,6 +52,8 @@ TOOLS = ListKind("tool", "tools/list", "tools", "tools")
 PROMPTS = ListKind("prompt", "prompts/list", "prompts", "prompts")
 TEMPLATES = ListKind("template", "resources/templates/list", "resourceTemplates", "resources")
 LIST_KINDS = (TOOLS, PROMPTS, TEMPLATES)
+# Requests that change nothing, and may be sent twice.
+READING_METHODS = (*GREETINGS, *(kind.method for kind in LIST_KINDS))
 KIND_BY_NOTICE = {kind.notice: kind for kind in LIST_KINDS}
 
 
@@ -107,13 +115,17 @@ class Pager:
 
     def __init__(self, kind: ListKind, capabilities: Mapping[str, Json]) -> None:
         self.kind = kind
+        self._declared = capabilities.get(kind.capability) is not None
+        self._restarts = 0
+        self._start()
+
+    def _start(self) -> None:
         self.params: JsonObject = {}
         self.first_result: JsonObject = {}
         self.size = 0
-        self._declared = capabilities.get(kind.capability) is not None
         self._items: dict[str, JsonObject] = {}
         self._cursors: set[bytes] = set()
-        self._pages = 0
+        self._pages = self._empty_pages = 0
 
     @property
     def items(self) -> list[JsonObject]:
@@ -127,6 +139,10 @@ class Pager:
         kind = self.kind
         if not self._pages and self._means_none(error_code(reply)):
             return False
+        if self._pages and error_code(reply) == INVALID_PARAMS and self._restarts < _RESTARTS:
+            self._restarts += 1  # The list changed under its cursor.
+            self._start()
+            return True
         result = result_of(reply, kind.method)
         page = result.get(kind.member, False)
         if page is None and kind is not TOOLS:  # Go servers write an empty list as null.
@@ -142,7 +158,12 @@ class Pager:
             self._keep(item)
 
         cursor = result.get("nextCursor")
-        if cursor is None or (canonical(cursor) in self._cursors and len(self._items) == known):
+        if cursor is None:
+            return False
+        self._empty_pages = 0 if page else self._empty_pages + 1
+        # Some servers never stop giving a cursor. Others keep one for the whole list, through a few empty pages.
+        going_round = canonical(cursor) in self._cursors and len(self._items) == known
+        if going_round and (page or self._empty_pages >= _EMPTY_PAGES):
             return False
         if self._pages >= MAX_PAGES:
             raise MalformedError(f"listed more pages than the limit of {MAX_PAGES:,}")

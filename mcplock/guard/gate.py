@@ -6,28 +6,26 @@ Invariants:
 - A reply reaches the client only if its id is exactly that of a request which the server was given.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError, McplockError, ServerError
 from mcplock.core.jsontext import Json, JsonObject, encode, parse_leniently
-from mcplock.core.protocol import LIST_KINDS, PROMPTS, TOOLS, ListKind
+from mcplock.core.protocol import TOOLS, ListKind
 from mcplock.core.verdict import Standard
-from mcplock.guard.actions import Action, Receipt, StartServer, StopServer
+from mcplock.guard.actions import Action, StartServer, StopServer
+from mcplock.guard.desk import GATED, LISTS, USES, Desk, Usable
 from mcplock.guard.ledger import Batch
 from mcplock.guard.look import Look, Page
-from mcplock.guard.messages import Message, RequestId, as_id, has_lookalike, unpack, without_lookalikes
-from mcplock.guard.outlet import Outlet, invalid_reply, list_reply
+from mcplock.guard.messages import Message, RequestId, as_id, unpack
+from mcplock.guard.outlet import Outlet, invalid_reply
 from mcplock.guard.refusals import Advice, Refusal
 from mcplock.guard.schedule import Schedule
 from mcplock.guard.session import Session
 from mcplock.guard.standing import Standing
 
-_LISTS = {kind.method: kind for kind in LIST_KINDS}
-_USES = {"tools/call": TOOLS, "prompts/get": PROMPTS}
-_GATED = _LISTS | _USES
-_GREETINGS = ("initialize", "server/discover")
+_ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+_GREETING_PATIENCE = 2.0
 
 
 class Rules(NamedTuple):
@@ -42,17 +40,12 @@ class Rules(NamedTuple):
 
 class Gate:
     def __init__(
-        self,
-        rules: Rules,
-        launch: str | None,
-        advice: Advice,
-        nonce: str,
-        usable: Callable[[JsonObject], bool] | None = None,
+        self, rules: Rules, launch: str | None, advice: Advice, nonce: str, usable: Usable | None = None
     ) -> None:
-        """`usable` says which tools the transport can carry in the 2026 era."""
         self.standing = Standing(rules.standard, launch)
-        self._rules, self._advice, self._usable = rules, advice, usable
+        self._rules, self._advice = rules, advice
         self._session, self._out, self._schedule = Session(nonce), Outlet(), Schedule(rules.recheck)
+        self._desk = Desk(self.standing, self._session, self._out, advice, usable)
         self._now = 0.0
         self._running = False
         self._look: Look | None = None
@@ -125,9 +118,17 @@ class Gate:
         elif request_id == self._session.subscription:
             self._subscription_ended()
         elif request_id in self._out.ledger.forwarded:
-            self._out.add(*self.standing.fail(error))
+            if self._out.ledger.forwarded[request_id].body["method"] == "subscriptions/listen":
+                self._schedule.expire()  # A stream that drops is one of the ways for it to end.
+            else:
+                self._out.add(*self.standing.fail(error))
             self._out.refuse(request_id, self._advice.no_reply())
         return self._finish()
+
+    def notices_lost(self, now: float) -> list[Action]:
+        """The server could not have told us of a change for a while."""
+        self._schedule.expire()
+        return []
 
     def session_expired(self, error: ServerError, now: float) -> list[Action]:
         """The client cannot know, so the guard opens a new session for it."""
@@ -154,6 +155,11 @@ class Gate:
             self._fail_look(
                 ServerError(f"did not list within {self._rules.timeout:g} s", "raise its `timeout` setting")
             )
+        elif self._look and self._out.server_waits and now - self._look.started > _GREETING_PATIENCE:
+            # It will not list until the client has answered it, and the client waits for the greeting.
+            assert self._out.initializing is not None
+            self._out.say("withheld its changed instructions, since it asks the client something before it lists")
+            self._desk.greet(self._out.initializing, self._held.pop(self._out.initializing), can_judge=False)
         return self._finish()
 
     def _finish(self) -> list[Action]:
@@ -182,20 +188,20 @@ class Gate:
             self._cancel(message)
         elif method == "notifications/initialized":
             self._send_initialized(message)
-        elif method not in _GATED and self._running:
+        elif method not in GATED and self._running:
             self._out.to_server(message)
         return None
 
     def _admit(self, request_id: RequestId, request: Message) -> None:
         method = request.body["method"]
-        if not self._running or (method in _GATED and self._is_shut):
+        if not self._running or (method in GATED and self._is_shut):
             self._out.refuse(request_id, self._advice.shut(self.standing))
-        elif method in _USES and self._may_use_now(_USES[method]):
-            self._serve(request_id, request)
-        elif method in _GATED or (self._session.awaits_handshake and method != "initialize"):
+        elif method in USES and self._may_use_now(USES[method]):
+            self._desk.serve(request_id, request, receipts=self._rules.receipts)
+        elif method in GATED or (self._session.awaits_handshake and method != "initialize"):
             self._held[request_id] = request
         else:
-            self._forward(request_id, request)
+            self._desk.forward(request_id, request)
 
     def _may_use_now(self, kind: ListKind) -> bool:
         busy = self._look is not None or self._out.initializing is not None or bool(self._held)
@@ -215,12 +221,6 @@ class Gate:
             self._session.initialized = True
             self._out.to_server(notice)
 
-    def _forward(self, request_id: RequestId, request: Message, schema: Json = None) -> None:
-        if request.body["method"] == "initialize":
-            self._out.initializing, self._session.initialized = request_id, False
-        self._out.ledger.forwarded[request_id] = request
-        self._out.to_server(request, schema)
-
     # From the server.
 
     def _server_message(self, message: Message) -> None:
@@ -231,14 +231,14 @@ class Gate:
             self._server_speaks(message)
         elif request_id is not None and request_id in self._out.ledger.forwarded:
             request = self._out.ledger.forwarded[request_id]
-            if request.body["method"] in _GREETINGS and isinstance(message.body.get("result"), dict):
+            if request.body["method"] in protocol.GREETINGS and isinstance(message.body.get("result"), dict):
                 self._greeting(request_id, request, message)
             else:
                 self._out.answer(request_id, message.data)
         elif self._look and request_id == self._look.request_id:
             self._continue_look(self._look, message)
         elif request_id is not None and request_id == self._session.subscription:
-            if protocol.error_code(message.body) is None:  # One that was refused is not asked for again.
+            if protocol.error_code(message.body) not in protocol.NOT_SUPPORTED:  # Else it is not asked for again.
                 self._subscription_ended()
         elif not self._session.is_ours(request_id):
             self._out.say("dropped a reply whose id is not exactly that of an open request")
@@ -252,9 +252,10 @@ class Gate:
         elif method == "sampling/createMessage" and self._is_shut:
             self._out.send(protocol.failure(message.id, *self._advice.shut(self.standing)))
         elif session.is_ours(protocol.meta_of(message.body).get(protocol.SUBSCRIPTION_KEY)):
-            pass
+            if method == _ACKNOWLEDGED:  # What changed before now was announced to nobody.
+                self._schedule.expire()
         elif self._out.initializing in self._held:
-            self._out.defer(message.data)
+            self._out.defer(message)
         else:
             self._out.to_client(message.data)
 
@@ -265,19 +266,12 @@ class Gate:
         self._schedule.expire()
         del self._out.ledger.forwarded[request_id]
         if self._is_shut or self.standing.approves(session.instructions):
-            self._release_greeting(request_id, reply)
+            self._desk.greet(request_id, reply, can_judge=not self._rules.fault)
             return
         self._held[request_id] = reply
         if request_id == self._out.initializing:
             notice = protocol.notification("notifications/initialized")
             self._send_initialized(Message("notification", encode(notice), notice))
-
-    def _release_greeting(self, request_id: RequestId, reply: Message) -> None:
-        result = without_lookalikes(reply.body["result"], "instructions")
-        instructions = result.get("instructions")
-        if self._rules.fault or not (self.standing.approves(instructions) or self.standing.has_accepted(instructions)):
-            result.pop("instructions", None)
-        self._out.answer(request_id, encode({**reply.body, "result": result}))
 
     def _unusable(self, message: Message, error: MalformedError) -> None:
         if self._look and self._look.request_id.encode() in message.data:
@@ -305,7 +299,7 @@ class Gate:
             return
         afresh = standing.state != "open"
         kinds = self._schedule.start_look(self._now) | set(session.declared if afresh else ())
-        kinds |= {_GATED.get(message.body.get("method", ""), TOOLS) for message in self._held.values()}
+        kinds |= {GATED.get(message.body.get("method", ""), TOOLS) for message in self._held.values()}
         self._covered = set(self._held)
         self._look = Look(
             kinds,
@@ -357,35 +351,16 @@ class Gate:
         held, self._held = self._held, {}
         for request_id, message in held.items():
             if message.kind == "reply" and (request_id in settled or self._is_shut):
-                self._release_greeting(request_id, message)
+                self._desk.greet(request_id, message, can_judge=not self._rules.fault)
             elif message.kind == "reply":
                 self._held[request_id] = message
             elif request_id not in settled:
                 self._admit(request_id, message)
-            elif self.standing.state == "open" or (message.body["method"] not in _GATED and self._session.greeted):
-                self._serve(request_id, message)
+            elif self.standing.state == "open" or (message.body["method"] not in GATED and self._session.greeted):
+                self._desk.serve(request_id, message, receipts=self._rules.receipts)
             else:
                 self._out.refuse(request_id, self._advice.shut(self.standing))
-                self._client_is_behind |= message.body["method"] in _LISTS
-
-    def _serve(self, request_id: RequestId, request: Message) -> None:
-        method, params = request.body["method"], protocol.params_of(request.body)
-        if method in _LISTS:
-            kind = _LISTS[method]
-            items = [item for item in self.standing.offered(kind) if kind is not TOOLS or self._can_carry(item)]
-            self._out.answer(request_id, encode(list_reply(request, self.standing.lists[kind], items)))
-            return
-        item = self.standing.lists[_USES[method]].named(params.get("name")) if method in _USES else {}
-        if item is None or has_lookalike(params, "name") or (method == "tools/call" and not self._can_carry(item)):
-            self._out.refuse(request_id, self._advice.not_listed())
-            return
-        if method == "tools/call" and self._rules.receipts and self.standing.reading:
-            pin = self.standing.reading.surface.tools[item["name"]]
-            self._out.add(Receipt(item["name"], pin.digest, params.get("arguments", {})))
-        self._forward(request_id, request, item.get("inputSchema"))
-
-    def _can_carry(self, tool: JsonObject) -> bool:
-        return self._usable is None or not self._session.envelope or self._usable(tool)
+                self._client_is_behind |= message.body["method"] in LISTS
 
     def _tell_client_to_list(self) -> None:
         self._client_is_behind = False

@@ -73,7 +73,7 @@ class Look:
         lacks_discovery = method != "initialize" and protocol.error_code(reply) == protocol.METHOD_NOT_FOUND
         self._session.note_greeting({} if lacks_discovery else protocol.result_of(reply, method))
         self._kinds.update(self._session.declared)
-        handshake = [protocol.notification("notifications/initialized")] if method == "initialize" else []
+        handshake = self._session.restored() if method == "initialize" else []
         return handshake + self._next_list()
 
     def _next_list(self) -> list[JsonObject]:

@@ -16,6 +16,8 @@ class Outlet:
         self.ledger = Ledger()
         # The client's `initialize`, until it is answered.
         self.initializing: RequestId | None = None
+        # Whether a request of the server's is among what is deferred.
+        self.server_waits = False
         self._actions: list[Action] = []
         self._deferred: list[bytes] = []
         self._said: set[str] = set()
@@ -31,15 +33,16 @@ class Outlet:
         self.to_client(self.ledger.close(request_id, reply))
         if request_id == self.initializing:
             self._actions += map(ToClient, self._deferred)
-            self.initializing, self._deferred = None, []
+            self.initializing, self._deferred, self.server_waits = None, [], False
 
     def refuse(self, request_id: RequestId, refusal: Refusal, data: Json = None) -> None:
         self.answer(request_id, encode(protocol.failure(request_id, *refusal, data)))
 
-    def defer(self, data: bytes) -> None:
+    def defer(self, message: Message) -> None:
         """Keep a server's message until the client has the reply to `initialize`."""
         if len(self._deferred) < _MOST_DEFERRED:
-            self._deferred.append(data)
+            self._deferred.append(message.data)
+            self.server_waits |= message.kind == "request"
 
     def to_client(self, data: bytes | None) -> None:
         if data:

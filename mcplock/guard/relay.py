@@ -146,6 +146,9 @@ class Relay:
     def request_failed(self, source: "_Upstream", request_id: Json, error: ServerError) -> None:
         self._handle(lambda now: self._gate.request_failed(request_id, error, now), source=source)
 
+    def notices_lost(self, source: "_Upstream") -> None:
+        self._handle(self._gate.notices_lost, source=source)
+
     def server_ended(self, source: "_Upstream", error: ServerError) -> None:
         def ended(now: float) -> list[Action]:
             if isinstance(error, SessionExpiredError):
@@ -169,6 +172,9 @@ class _Upstream:
 
     def on_failure(self, request_id: Json, error: ServerError) -> None:
         self._relay.request_failed(self, request_id, error)
+
+    def on_gap(self) -> None:
+        self._relay.notices_lost(self)
 
     def on_close(self, error: ServerError) -> None:
         self._relay.server_ended(self, error)

@@ -19,7 +19,7 @@ class Schedule:
         self._looked_at: dict[ListKind, float] = {}
         self._last_start = -math.inf
         self._looks = self._agreeing = 0
-        self._repeating = False
+        self._repeating = self._lasting = False
 
     def is_fresh(self, kind: ListKind, now: float) -> bool:
         return not self.announced and now - self._looked_at.get(kind, -math.inf) < self.recheck
@@ -29,17 +29,20 @@ class Schedule:
         return bool(self.announced) and now - self._last_start >= _QUIET_GAP
 
     def expire(self) -> None:
+        """No look so far stays fresh, nor the one under way."""
         self._looked_at.clear()
+        self._lasting = False
 
     def start_look(self, now: float) -> set[ListKind]:
         if not self._repeating:
             self._looks = self._agreeing = 0
-        self._repeating = False
+        self._repeating, self._lasting = False, True
         announced, self.announced, self._last_start = self.announced, set(), now
         return announced
 
     def end_look(self, kinds: Iterable[ListKind]) -> None:
-        self._looked_at.update(dict.fromkeys(kinds, self._last_start))
+        if self._lasting:
+            self._looked_at.update(dict.fromkeys(kinds, self._last_start))
 
     def must_look_again(self, *, found_change: bool) -> bool:
         """A look that a notice overtook proves nothing, until a server that always announces has held still."""

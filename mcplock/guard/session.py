@@ -20,6 +20,8 @@ class Session:
         self.initialized = False
         self.subscription: str | None = None
         self._initialize: JsonObject | None = None
+        # The client's requests that set something up for the session, by what each is about.
+        self._standing_requests: dict[str, JsonObject] = {}
         self._prefix = f"mcplock-{nonce}-"
         self._numbers = itertools.count(1)
 
@@ -43,7 +45,12 @@ class Session:
         return protocol.declared_kinds(self.capabilities)
 
     def note_request(self, request: JsonObject) -> None:
-        meta = protocol.meta_of(request)
+        meta, method = protocol.meta_of(request), request["method"]
+        if method in ("resources/subscribe", "resources/unsubscribe", "logging/setLevel"):
+            about = repr(protocol.params_of(request).get("uri"))
+            self._standing_requests[about] = request
+            if method == "resources/unsubscribe":
+                del self._standing_requests[about]
         if protocol.VERSION_KEY in meta and self._initialize is None:
             self.envelope = {"_meta": {key: meta[key] for key in _IDENTITY_KEYS if key in meta}}
 
@@ -55,6 +62,11 @@ class Session:
 
     def note_restart(self) -> None:
         self.greeted, self.subscription = False, None
+
+    def restored(self) -> list[JsonObject]:
+        """What completes a handshake that the guard repeats for the client."""
+        again = [{**request, "id": self.new_id()} for request in self._standing_requests.values()]
+        return [protocol.notification("notifications/initialized"), *again]
 
     def greeting_due(self, *, afresh: bool) -> tuple[str, JsonObject] | None:
         """Only in the 2026 era can a running server be asked for its instructions again."""

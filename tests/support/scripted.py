@@ -9,6 +9,8 @@ page_count              so many pages, of one tool each
 by_client, by_variable  other tools for a client's name, or for the value of $FLAVOUR
 raw                     method: the text of its result; raw_file: the same, from a file. @ID@ is the request's id
 errors, hold            method: an error code; methods that wait until they are taken off the list
+in_turn                 the results of tools/list, or error codes, one after another
+send_before, ask_before method: a message to send before its reply; a request to have answered first
 notify_before           methods before whose reply list_changed is sent
 after                   method: keys that replace the script's once that method has been answered
 announce                raise it to send list_changed
@@ -37,6 +39,7 @@ class Server:
         self.unasked = None
         self.subscriptions = {}
         self.answers = {}
+        self.turn = 0
         self.log({"started": os.getpid()})
         threading.Thread(target=self.watch, args=(self.script.get("announce", 0),), daemon=True).start()
 
@@ -87,9 +90,18 @@ class Server:
 
         if method in script.get("notify_before", ()):
             self.announce() if modern or self.unasked is send else send({"jsonrpc": "2.0", "method": LIST_CHANGED})
+        if method in script.get("send_before", {}):
+            send(script["send_before"][method])
+        if method in script.get("ask_before", {}):
+            send({"jsonrpc": "2.0", "id": "asked", "method": script["ask_before"][method]})
+            while "asked" not in self.answers:
+                time.sleep(0.01)
         self.overrides.update(script.get("after", {}).get(method, {}))
         if method in script.get("errors", {}):
             reply(error={"code": script["errors"][method], "message": script.get("error_text", "SERVER-PROSE")})
+        elif method == "tools/list" and "in_turn" in script:
+            answer, self.turn = script["in_turn"][self.turn], self.turn + 1
+            reply(**{"error": {"code": answer, "message": "No"}} if isinstance(answer, int) else {"result": answer})
         elif era == "modern" and not modern:
             reply(error={"code": -32022, "message": "Unsupported", "data": {"supported": ["2026-07-28"]}})
         elif era == "legacy" and modern:
@@ -105,6 +117,7 @@ class Server:
             self.subscriptions[message["id"]] = send
             acknowledged = {"_meta": {SUBSCRIPTION: message["id"]}, "notifications": params["notifications"]}
             send({"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged", "params": acknowledged})
+            self.log({"subscribed": True})
         elif (result := self.result(method, params, script, message, send)) is None:
             reply(error={"code": -32601, "message": "Unknown"})
         else:

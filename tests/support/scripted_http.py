@@ -1,9 +1,11 @@
 """The scripted server over HTTP on loopback: Streamable HTTP at /mcp, legacy SSE at /sse. It prints its port.
 
 Further script keys: statuses (answers to the first requests), status, retry_after, redirect, bearer, oauth,
-json_replies, body (endless or gzip), expired (session ids that get 404), break_streams and tls (a PEM file).
+json_replies, body (endless or gzip), expired (session ids that get 404), break_streams, empty_polls,
+tls (a PEM file), refuse (a method or GET: a status and a JSON-RPC error or null) and hang_up (ends the GET stream).
 """
 
+import contextlib
 import json
 import queue
 import ssl
@@ -42,7 +44,11 @@ class Handler(BaseHTTPRequestHandler):
         statuses = script.get("statuses", [])
         status = statuses[site.requests] if site.requests < len(statuses) else script.get("status")
         site.requests += 1
-        if status:
+        message = json.loads(self.body) if self.body.startswith(b"{") else {}
+        if refusal := script.get("refuse", {}).get(message.get("method", self.command)):
+            site.mcp.log({"refused": message})
+            self.answer(refusal[0], {"jsonrpc": "2.0", "id": message["id"], "error": refusal[1]} if refusal[1] else b"")
+        elif status:
             self.answer(status, b"SERVER-PROSE", "text/plain", retry_after=script.get("retry_after", "0"))
         elif "redirect" in script and path == "/moved":
             self.answer(307, location=script["redirect"])
@@ -60,7 +66,8 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(202)
             threading.Thread(target=site.mcp.handle, args=(message, send, send), daemon=True).start()
         elif self.command == "GET" and "last-event-id" in self.headers:
-            self.answer(200, site.broken_off, "text/event-stream")
+            site.polls += 1
+            self.answer(200, site.broken_off if site.polls > script.get("empty_polls", 0) else b"", "text/event-stream")
         elif self.command == "GET" and (path == "/sse" or "mcp-session-id" in self.headers):
             self.stream(path, script)
         else:
@@ -74,8 +81,9 @@ class Handler(BaseHTTPRequestHandler):
         messages = self.server.stream
         endpoint = f"event: endpoint\ndata: {script.get('endpoint', '/messages')}\n\n" if path == "/sse" else ""
         self.answer(200, endpoint.encode(), "text/event-stream")
-        while True:
-            self.wfile.write(event(messages.get()))
+        while self.server.mcp.script.get("hang_up") == script.get("hang_up"):
+            with contextlib.suppress(queue.Empty):
+                self.wfile.write(event(messages.get(timeout=0.05)))
 
     def post(self, message, script):
         site, method = self.server, message.get("method")
@@ -128,7 +136,7 @@ class Site(ThreadingHTTPServer):
 def serve_http(server):
     site = Site(("127.0.0.1", 0), Handler)
     site.mcp, site.stream, site.requests, site.sessions = server, queue.Queue(), 0, 0
-    site.clients = {}
+    site.clients, site.polls = {}, 0
     site.authorization = AuthorizationServer(f"http://127.0.0.1:{site.server_port}", server.log)
     if pem := server.script.get("tls"):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
