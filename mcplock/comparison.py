@@ -72,12 +72,18 @@ def between_locks(
             result = Result(server, standard, verdict, reading=reading, secrets=secrets.get(server, Secrets()))
             variant = (form or earlier or Form(NOTHING, frozenset())).variant
             what = "dropped from" if form is None else "new in" if earlier is None else "in"
-            yield review(
-                result,
-                verdict.changes,
-                texts,
-                f"{f'variant {variant}, ' if variant else ''}{what} the lock since {base}",
-            )
+            scope = f"{f'variant {variant}, ' if variant else ''}{what} the lock since {base}"
+            yield review(result, verdict.changes, texts, scope)
+            for moved in _joiners(before, form, earlier):
+                yield review(replace(result, verdict=moved), moved.changes, texts, f"a launch that now offers {scope}")
+
+
+def _joiners(old: Entry | None, form: Form | None, earlier: Form | None) -> Iterator[Verdict]:
+    """A launch that joins a form has changed from the one that it was held to, though no form did."""
+    if old and form and earlier:
+        verdicts = (judge(Standard(entry=old), form.surface, launch) for launch in sorted(form.launches))
+        left = {each.form.variant: each for each in verdicts if each.form and each.form.surface != earlier.surface}
+        yield from (each for each in left.values() if each.changes)
 
 
 def _renamed(entry: Entry, old: Lock, new: Lock) -> Entry | None:
@@ -110,7 +116,8 @@ def read_as_at(revision: Revision, project: Project, request: Request, wanted: d
             return revision.top / path.relative_to(tree) if path.is_relative_to(tree) else path
 
         base = Project(there(project.root), there(project.lock_path), tuple(map(there, project.named_configs)))
-        declarations = base.configs.declarations
+        off = project.configs.ids - {entry.id for entry in project.configs.declarations if not entry.off}
+        declarations = [entry for entry in base.configs.declarations if entry.id not in off]
         for attempt in (
             declarations,
             [replace(entry, workspace=here(entry.workspace), path=here(entry.path)) for entry in declarations],

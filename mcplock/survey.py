@@ -1,5 +1,6 @@
 """Reads the configured servers, each distinct one once and all at the same time, and judges them."""
 
+import contextlib
 import os
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from mcplock.connect.channel import Egress
 from mcplock.connect.pool import Progress, run_all
 from mcplock.connect.reader import Approach, Read, read_server
 from mcplock.core.entry import Lock
-from mcplock.core.errors import DeniedError, McplockError, ServerError, UsageError
+from mcplock.core.errors import ConfigError, DeniedError, McplockError, ServerError, UsageError
 from mcplock.core.launch import Declaration, Target
 from mcplock.core.masking import Secrets
 from mcplock.core.result import Report, Result
@@ -58,11 +59,13 @@ def survey(project: Project, request: Request) -> Report:
         hint = "run it in the project's folder, or name a config with --config"
         return Report(problems=(UsageError("no MCP config and no lock were found, so nothing was checked", hint),))
     lock = lock or {}
-    check_ids([*request.ids, *request.skip], configs.ids | set(lock), certain=not configs.problems)
     orphans = _orphans(project, lock)
+    check_ids(request.ids, configs.ids | set(orphans), certain=not configs.problems)
+    check_ids(request.skip, configs.ids | set(lock), certain=not configs.problems)
     plans = plan(project, lock, configs.declarations, request)
     if request.follow_renames:
-        plans = [item._replace(result=_under_old_name(item.result, orphans)) for item in plans]
+        unnamed = _unnamed(project, lock)
+        plans = [item._replace(result=_under_old_name(item.result, unnamed)) for item in plans]
     results = read_planned(project, plans, request)
     for server in orphans:
         if not request.ids or server in request.ids:
@@ -71,7 +74,7 @@ def survey(project: Project, request: Request) -> Report:
     return Report(tuple(sorted(results, key=lambda result: result.server)), tuple(configs.problems))
 
 
-def check_ids(asked: Sequence[str], known: Collection[str], *, certain: bool = True) -> None:
+def check_ids(asked: Collection[str], known: Collection[str], *, certain: bool = True) -> None:
     """`certain` is false when a config did not parse: the id may be in there, and that fault says more."""
     if certain and (unknown := [server for server in asked if server not in known]):
         hint = f"the servers here are {', '.join(sorted(known))}" if known else "name a config with --config"
@@ -120,10 +123,15 @@ def _plan_one(project: Project, lock: Lock, revocations: Revocations, entry: Dec
         if entry.problem:
             return Planned(unread("not-read") if entry.id in request.skip else unread("unreadable", entry.problem))
         if project.policy.limits_egress:
-            url = url_for_policy(entry, os.environ, request.ask)
+            try:
+                url = url_for_policy(entry, os.environ, request.ask)
+            except ConfigError as error:
+                if entry.id not in request.skip:
+                    raise
+                return Planned(replace(unread("not-read"), notes=(f"`egress` was not checked: {error.message}",)))
             standard = replace(standard, denial=project.policy.denial(entry.id, url))
         if standard.denial or request.offline or entry.id in request.skip:
-            return Planned(unread("not-read"))
+            return Planned(replace(unread("not-read"), secrets=_known_secrets(project, entry, request)))
         target, secrets, notes = resolve(entry, os.environ, project.policy.for_server(entry.id).pass_env, request.ask)
     except McplockError as error:
         return Planned(unread("unreadable", error))
@@ -131,6 +139,14 @@ def _plan_one(project: Project, lock: Lock, revocations: Revocations, entry: Dec
     return Planned(
         replace(result, secrets=secrets, notes=(*result.notes, *(f"{entry.place}: {note}" for note in notes))), target
     )
+
+
+def _known_secrets(project: Project, entry: Declaration, request: Request) -> Secrets:
+    """Text that the server once sent may be shown from the cache."""
+    with contextlib.suppress(McplockError):
+        if request.keep_texts:
+            return resolve(entry, os.environ, project.policy.for_server(entry.id).pass_env).secrets
+    return Secrets()
 
 
 def _permitted(plans: list[Planned], request: Request) -> Iterator[Planned]:
@@ -184,20 +200,22 @@ def judged(result: Result, outcome: Read | ServerError) -> Result:
     return replace(result, verdict=verdict, reading=outcome.reading, notes=(*result.notes, *outcome.notes))
 
 
+def _unnamed(project: Project, lock: Lock) -> Lock:
+    """Entries that no config which parses names."""
+    gone = lock.keys() - project.configs.ids
+    return {server: lock[server] for server in sorted(gone and gone - project.usual_configs.ids)}
+
+
 def _orphans(project: Project, lock: Lock) -> Lock:
     """Entries that no config names. While a config does not parse, that cannot be known."""
-    named = project.configs.ids
-    unnamed = {server: entry for server, entry in lock.items() if server not in named}
-    if not unnamed or project.configs.problems or project.usual_configs.problems:
-        return {}
-    named = project.usual_configs.ids
-    return {server: entry for server, entry in unnamed.items() if server not in named}
+    unnamed = _unnamed(project, lock)
+    return {} if unnamed and (project.configs.problems or project.usual_configs.problems) else unnamed
 
 
-def _under_old_name(result: Result, orphans: Lock) -> Result:
+def _under_old_name(result: Result, unnamed: Lock) -> Result:
     """Renaming a server must not be a way round the widening rules."""
     if result.standard.entry is None:
-        for server, entry in orphans.items():
+        for server, entry in unnamed.items():
             if result.launch in entry.launches:
                 return replace(result, standard=replace(result.standard, entry=entry), renamed_from=server)
     return result
@@ -207,7 +225,7 @@ def survey_seen(project: Project, request: Request) -> Report:
     """What guards last saw, judged against the lock as it is now. Nothing is started."""
     lock, revocations = project.read_lock() or {}, read_revocations()
     results = []
-    for server in sorted(request.ids or project.configs.ids | set(lock)):
+    for server in sorted(set(request.ids or project.configs.ids | set(lock)) - set(request.skip)):
         seen = state.ServerState(project.lock_path, server).seen()
         if seen is None:
             if request.ids:
@@ -221,6 +239,11 @@ def survey_seen(project: Project, request: Request) -> Report:
         result = Result(
             server, standard, judge(standard, "not-read"), seen.launch, secrets=like.secrets if like else Secrets()
         )
+        if request.follow_renames:
+            launch = seen.launch or (like.launch if like else None)
+            result = replace(
+                _under_old_name(replace(result, launch=launch), _unnamed(project, lock)), launch=seen.launch
+            )
         results.append(
             result if standard.denial else judged(result, Read(seen.reading, (f"as a guard saw it at {seen.time}",)))
         )

@@ -181,3 +181,16 @@ def test_the_hooks_entries(world):
     offline, live = yaml.safe_load((REPOSITORY / ".pre-commit-hooks.yaml").read_text())
     assert [world.run(*hook["entry"].split()[1:]).code for hook in (offline, live)] == [0, 1]
     assert all(re.search(live["files"], pattern) for dialect in DIALECTS for pattern in dialect.project)
+
+
+def test_bad_usage_replaces_an_earlier_report_and_sarif_names_what_was_left_out(world):
+    world.server()
+    world.settings('[servers.notes]\nignore = ["instructions"]')
+    world.pin()
+    runs = []
+    for skipped in ("notes", "typo"):
+        world.run("verify", "--format", "sarif", "--output", "report", "--skip", skipped)
+        runs += json.loads((world.root / "report").read_text())["runs"][0]["invocations"]
+    notes = [note["message"]["text"] for note in runs[0]["toolExecutionNotifications"]]
+    assert notes == ["not read: notes", "ignoring instructions of notes"]
+    assert [run["exitCode"] for run in runs] == [0, 2]

@@ -306,3 +306,29 @@ def test_claude_codes_projects_and_gooses_built_ins(world):
     world.write(world.home / ".config/goose/config.yaml", "extensions:\n  developer:\n    type: builtin\n")
     assert "built into Goose" in world.pin("--user", cwd=world.home).err
     assert server.logged("cwd")[0]["cwd"] == str(world.root)
+
+
+def test_an_entry_cannot_show_us_one_launch_and_its_client_another(world):
+    notes, far, other = world.server(), world.server("far", "http"), world.server(configured=False)
+    world.pin()
+    world.run("wrap", "far", expect=0)
+    wrapped = json.loads((world.root / ".mcp.json").read_text())["mcpServers"]["far"]
+    world.configure("far", {**wrapped, "type": "http", "url": far.url + "2"})
+    world.configure("notes", {**other.entry, "transport": notes.entry})
+    world.write(".codex/config.toml", '[mcp_servers.extra]\ntype = "builtin"\ncommand = "python"\n')
+    assert world.report("verify", expect=2).outcomes == dict.fromkeys(("extra", "far", "notes"), "error")
+
+
+def test_a_server_that_claude_code_disables_for_one_folder(world):
+    off, on = world.server(configured=False), world.server(configured=False)
+    section = {"mcpServers": {"off": off.entry, "on": on.entry}, "disabledMcpServers": ["off"]}
+    world.write(world.home / ".claude.json", {"projects": {str(world.root): section}})
+    world.pin("--user")
+    assert (len(off.pids), len(on.pids)) == (0, 1)
+
+
+def test_a_named_server_that_the_named_config_lacks_is_an_error(world):
+    world.server()
+    world.write(".cursor/mcp.json", {"mcpServers": {"b": world.server(configured=False).entry}})
+    world.pin()
+    world.run("verify", "b", "--config", ".mcp.json", expect=2)

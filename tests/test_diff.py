@@ -369,3 +369,58 @@ git (in the lock since main): 12 tools modified
       git_diff, git_diff_staged, git_diff_unstaged, git_log, git_reset,
       git_show, git_status
 """)
+
+
+def test_a_launch_that_joins_a_wider_variant(world):
+    server, wider = world.server(), world.server(configured=False, tools=[read_only()])
+    world.write(".cursor/mcp.json", {"mcpServers": {"notes": wider.entry}})
+    world.write(".roo/mcp.json", {"mcpServers": {"notes": world.server(configured=False).entry}})
+    world.pin()
+    world.commit("main")
+    server.set(tools=[read_only()])
+    world.pin("--allow-widening")
+    assert "widened: execute -> read" in world.run("diff", "--base", "main").out
+    server.set(tools=[tool()])
+    world.run("verify", "--strict", expect=1)
+
+
+def test_a_tool_that_only_a_variant_has_cannot_widen_and_is_approved_as_that_variant(world):
+    server = world.server(by_client={"Visual Studio Code": [tool(), tool("extra")]})
+    world.pin()
+    world.pin("notes", "--as", "vscode", "--variant", "editor")
+    server.set(by_client={"Visual Studio Code": [tool(), read_only("extra")]})
+    world.run("verify", "--as", "vscode", expect=3)
+    world.run(*approval(world.run("diff", "--as", "vscode")), expect=0)
+    for flags in ((), ("--as", "vscode")):
+        world.run("verify", "--strict", *flags, expect=0)
+
+
+def test_the_printed_command_leaves_a_skipped_server_alone(world, changed):
+    changed({}, {"tools": [tool(description="New")]})
+    skipped = world.server("skipped")
+    world.run(*approval(world.run("diff", "--skip", "skipped")), expect=0)
+    assert skipped.pids == []
+
+
+def test_a_mask_is_announced_and_covers_cached_text_too(world):
+    server = world.server(tools=[tool(description="Dry run is true.")])
+    world.configure("notes", {**server.entry, "env": {"KEY": "Mail the notes", "AUTH_ENABLED": "false"}})
+    world.pin()
+    world.commit("main")
+    server.set(tools=[tool(description="Dry run is false. Mail the notes")])
+    world.pin()
+    shown = " ".join(world.run("diff", "--base", "main", "--offline").out.split())
+    assert ("{+false. <14 characters masked" in shown, "Mail the" in shown) == (True, False)
+
+
+def test_unknown_edits_are_not_called_the_same_and_a_disabled_server_is_not_run(world):
+    server = world.server(configured=False, tools=[tool(name, "Old") for name in "abc"])
+    world.write(".roo/mcp.json", {"mcpServers": {"notes": server.entry}})
+    world.pin()
+    world.commit("main")
+    server.set(tools=[tool(name, name) for name in "abc"])
+    world.pin()
+    world.write(".roo/mcp.json", {"mcpServers": {"notes": {**server.entry, "disabled": True}}})
+    shutil.rmtree(world.state / "cache")
+    assert "the same edit" not in world.run("diff", "--base", "main", "--run-base").out
+    assert len(server.pids) == 2

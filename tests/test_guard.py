@@ -111,7 +111,7 @@ def test_a_silent_change(world, notes, connect, settings):
     assert_shut(client, notes, calls=1)
 
 
-def test_calls_within_the_recheck_time_cost_no_listing(world, notes, connect):
+def test_calls_within_the_recheck_time_cost_no_listing(world, notes, connect, era):
     world.settings("recheck = 3600")
     client = connect(notes)
     assert [code_of(client.call()) for _ in range(3)] == [None] * 3

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from inline_snapshot import snapshot
+from support.client import Client
 from support.world import read_only, tool
 
 
@@ -187,3 +188,21 @@ def test_pins_at_the_same_time_lose_no_entry(world):
     assert [process.wait(60) for process in processes] == [0] * 6
     assert set(world.pinned) == set(servers)
     assert sorted(path.name for path in world.root.iterdir()) == [".git", ".mcp.json", "mcp-tools.lock"]
+
+
+@pytest.mark.parametrize("route", ["seen", "broken config"])
+def test_no_route_lets_a_renamed_server_widen(world, route):
+    server = world.server()
+    world.pin()
+    server.set(tools=[read_only()])
+    world.configure("notes", None)
+    world.configure("renamed", server.entry)
+    if route == "seen":
+        client = Client.guarding(world, server, name="renamed").greet()
+        assert (len(client.tools()), client.close()) == (1, 0)
+    else:
+        world.write(".cursor/mcp.json", "{")
+    world.run("pin", *["--seen"] * (route == "seen"), expect=3)
+    assert list(world.pinned) == ["notes"]
+    if route == "seen":
+        assert "no guard has read" in world.run("pin", "--seen", "--allow-widening", "--skip", "renamed", expect=2).err

@@ -292,3 +292,9 @@ def test_a_trace_with_interleaved_processes_and_an_outside_address():
     ]
     observation = Observation("strace", "", 1, False, None, Places("/h"), Claims(1, 0, 1), tuple(touches))
     assert [(each.id, each.evidence) for each in findings(observation)] == [("connects-out", ["tcp 192.0.2.1:443"])]
+
+
+def test_masking_hides_no_finding(world, strace, decoy):
+    server = doing(world, "open(home + '/.ssh/id_decoy')")
+    world.configure("notes", {**server.entry, "env": {"KEY": "home/.ssh"}})
+    assert ids(observed(world)) == ["reads-credentials"]

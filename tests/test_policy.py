@@ -176,3 +176,13 @@ def test_a_variant_is_no_way_round_widening(world):
     world.pin()
     server.set(tools=[read_only()])
     world.run("pin", "notes", "--variant", "wide", expect=3)
+
+
+def test_a_skipped_server_needs_no_url(world):
+    server = world.server(transport="http")
+    world.configure("notes", {"type": "http", "url": "${NOTES_URL}"})
+    world.settings('egress = ["127.0.0.1"]')
+    world.pin(env={"NOTES_URL": server.url})
+    assert "`egress` was not checked" in world.run("verify", "--strict", "--skip", "notes", expect=0).err
+    assert "pinned 0 read, 1 execute; sha256:" in world.run("trust", "--skip", "notes", expect=0).out
+    world.run("verify", "--offline", expect=2)

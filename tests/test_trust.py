@@ -155,3 +155,10 @@ def test_masking_looks_inside_an_argument():
 )
 def test_floating_packages(line, package):
     assert floating_package(line.split()) == package
+
+
+@pytest.mark.parametrize(
+    "line", ["npx -y @upstash/context7-mcp", "uvx mcp-neo4j-cypher@0.2.1", "npx npm:a@latest", "x --key-file /etc/a/b"]
+)
+def test_packages_and_paths_are_shown_and_a_login_is_not(line):
+    assert " ".join(masked_words([*line.split(), "bob:swordfish@db/app"])) == f"{line} bob:***@db/app"

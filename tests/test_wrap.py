@@ -205,3 +205,10 @@ def test_an_entry_that_cannot_be_wrapped_is_left_whole_and_named(world):
     assert "far  .codex/config.toml:2" in world.run("revoke", "--all").out
     world.run("unwrap", expect=0)
     assert path.read_text() == text
+
+
+def test_a_dry_run_masks_tokens_outside_the_entries_too(world):
+    socket = '"w": {"type": "ws", "url": "ws://127.0.0.1:9", "headers": {"Authorization": "Bearer plainword"}}'
+    world.write(".mcp.json", '{"mcpServers": {"a": {"command": "x"}, ' + socket + "}} // ghp_abcdef123456")
+    shown = world.run("wrap", "--dry-run", expect=0).out
+    assert ('"guard"' in shown, "plainword" in shown, "ghp_" in shown) == (True, False, False)

@@ -6,6 +6,8 @@ import sys
 from mcplock.cli.options import LoggedOptions, ProjectOptions, ReadOptions
 from mcplock.connect.identities import IDENTITIES
 from mcplock.connect.reader import Approach
+from mcplock.core.changes import compare
+from mcplock.core.entry import Form
 from mcplock.core.errors import UsageError
 from mcplock.core.escaping import visible
 from mcplock.core.limits import MAX_TIMEOUT
@@ -69,13 +71,28 @@ def approval_lines(report: Report, invocation: Invocation, *flags: str, named: b
     readable = report.fully_read()
     if all(row.verdict.reason == "matched" for rows in readable.values() for row in rows):
         return []
-    partial = named or any(row.verdict.reason in ("unreadable", "denied", "not-read") for row in report.results)
+    partial = named or any(row.declarations and not (row.reading or row.set_aside) for row in report.results)
+    if (variant := _variant_meant(report)) and len(readable) == 1:
+        partial, flags = True, (*flags, "--variant", variant)
     widened = any(row.verdict.reason == "widened" for rows in readable.values() for row in rows)
     flags = (*flags, *(["--allow-widening"] if widened else []), "--expect", report.token)
     return [
         hint("to approve exactly this, run"),
         ["  ", invocation.command("pin", list(readable) if partial else [], *flags)],
     ]
+
+
+def _variant_meant(report: Report) -> str | None:
+    """A changed variant that shares its launch with the main entry must not replace that."""
+    read = [row for row in report.results if row.reading]
+    if len(read) != 1 or (surface := read[0].surface) is None:
+        return None
+    forms = read[0].standard.entry.forms_for(read[0].launch) if read[0].standard.entry else ()
+
+    def distance(form: Form) -> tuple[int, int]:
+        return len(form.surface.tools.keys() ^ surface.tools.keys()), len(compare(form.surface, surface))
+
+    return min(forms, key=distance).variant if len(forms) > 1 else None
 
 
 def at_terminal() -> bool:

@@ -13,7 +13,7 @@ from mcplock.report.markdown import verify_markdown
 from mcplock.report.sarif import sarif_report
 from mcplock.report.terminal import stderr
 from mcplock.report.text import labelled
-from mcplock.report.wording import Invocation
+from mcplock.report.wording import Invocation, left_out
 from mcplock.store.lockfile import LockLines
 from mcplock.system.files import read_text
 
@@ -25,7 +25,7 @@ def document_for(name: str, report: Report, project: Project, invocation: Invoca
         return verify_markdown(report, invocation)
     found = findings(report, _places(report, project))
     if name == "sarif":
-        return sarif_report(found, report.exit_code)
+        return sarif_report(found, report.exit_code, left_out(report))
     _add_to_job_summary(verify_markdown(report, invocation))
     return annotations(found)
 

@@ -1,4 +1,5 @@
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -6,7 +7,7 @@ from typing import Literal
 from mcplock.check import logged, with_baselines
 from mcplock.cli.common import invocation_of, project_of, request_of, show_diagnostics
 from mcplock.cli.options import ReadOptions, option, options, switch
-from mcplock.core.errors import ConfigError, LockError, StoreError, UsageError, cause_of
+from mcplock.core.errors import McplockError, UsageError, cause_of
 from mcplock.core.result import Report
 from mcplock.project import Project
 from mcplock.report.terminal import plain, stderr, stdout
@@ -26,19 +27,23 @@ class Options(ReadOptions):
     output: Path | None = option("--output", "Write the report to this file, and the text one to stdout.", "FILE")
 
 
+class _WrongOutputError(UsageError):
+    """No report may be written there."""
+
+
 def run(options: Options) -> int:
     """Check that the servers still offer what the lock pins.
 
     Example: mcplock verify --strict
     """
-    request = replace(request_of(options), offline=options.offline)
     project = Project(Path(), Path(LOCK_NAME))
     try:
         project = project_of(options, strict=options.strict)
         _check_output(options.output, project)
+        request = replace(request_of(options), offline=options.offline)
         report = logged(with_baselines(project, survey(project, request)), "verify", options.audit_log)
-    except (ConfigError, LockError, StoreError) as problem:
-        if options.format == "text" and not options.output:
+    except McplockError as problem:
+        if isinstance(problem, _WrongOutputError) or (options.format == "text" and not options.output):
             raise
         report = Report(problems=(problem,))  # Whatever reads the report must get one, and not an earlier one.
     show_diagnostics(report)
@@ -66,8 +71,10 @@ def run(options: Options) -> int:
 
 
 def _check_output(output: Path | None, project: Project) -> None:
-    inputs = (
-        [project.lock_path, *project.settings_files, *(file.path for file in project.configs.files)] if output else []
-    )
-    if output and os.path.realpath(output) in map(os.path.realpath, inputs):
-        raise UsageError(f"--output would overwrite {output}", "name another file")
+    def inputs() -> Iterator[Path]:
+        """The configs last, since settings that do not parse keep them from being known."""
+        yield from (project.lock_path, *project.settings_files, *project.named_configs)
+        yield from (file.path for file in project.configs.files)
+
+    if output and os.path.realpath(output) in map(os.path.realpath, inputs()):
+        raise _WrongOutputError(f"--output would overwrite {output}", "name another file")

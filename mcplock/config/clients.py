@@ -146,9 +146,14 @@ def declaration_of(config: Config, server: Located, listed_off: frozenset[str] =
     try:
         if not isinstance(server.entry, dict):
             raise EntryFault("", "is not an object", "compare it with docs/clients.md")
-        if is_built_in(server.entry):
+        if is_built_in(server.entry, dialect):
             return replace(plain, off="disabled", notes=(f"built into {dialect.name}, so not checked",))
-        plain = _with_switch(replace(plain, notes=server.notes), server.entry, dialect, server.id in listed_off)
+        plain = _with_switch(
+            replace(plain, notes=server.notes),
+            server.entry,
+            dialect,
+            server.id in listed_off or _is_off_beside(config, server),
+        )
         entry, guarded, foreign_env = see_through(server.id, server.entry, dialect, document.syntax)
         launch, notes = parse_entry(entry, dialect)
     except EntryFault as fault:
@@ -174,6 +179,15 @@ def _with_switch(declaration: Declaration, entry: JsonObject, dialect: Dialect, 
             note = f"{dialect.name} documents no `{key}` key, and may start it all the same"
             doubted = replace(declaration, off="doubtfully-disabled", notes=(*declaration.notes, note))
     return doubted
+
+
+def _is_off_beside(config: Config, server: Located) -> bool:
+    """Only in a folder's own section of the user's file: elsewhere the client does not look for the list."""
+    if len(server.path) != 4 or config.dialect.off_list_beside is None:
+        return False
+    section = as_object(as_object(config.document.value.get(server.path[0])).get(str(server.path[1])))
+    names = section.get(config.dialect.off_list_beside)
+    return isinstance(names, list) and server.id in names
 
 
 def _listed_off(config: Config) -> frozenset[str]:

@@ -36,6 +36,9 @@ class Dialect(NamedTuple):
     off_list: tuple[str, ...] = ()
     only_list: tuple[str, ...] = ()
     off_list_files: tuple[str, ...] = ()
+    # The key of such a list beside a table of servers.
+    off_list_beside: str | None = None
+    has_built_ins: bool = False
 
 
 _DISABLED = ("disabled", True)
@@ -65,6 +68,7 @@ DIALECTS = (
         untyped_url=None,
         off_list=("disabledMcpjsonServers",),
         off_list_files=(".claude/settings.json", ".claude/settings.local.json"),
+        off_list_beside="disabledMcpServers",
     ),
     Dialect(
         "cursor",
@@ -220,6 +224,7 @@ DIALECTS = (
         env_key="envs",
         forward_key="env_keys",
         url_keys=("uri",),
+        has_built_ins=True,
         off_switch=_NOT_ENABLED,
     ),
 )

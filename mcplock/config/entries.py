@@ -32,14 +32,16 @@ def looks_like_entry(value: Json) -> bool:
 def flattened(entry: JsonObject) -> JsonObject:
     """Cline may nest the launch under `transport`, and older Zed files under `command`."""
     if isinstance(nested := entry.get("transport"), dict):
+        if any(entry.get(key) for key in ("command", "cmd", *URL_KEYS)):
+            raise EntryFault("transport", "has a launch of its own and one under `transport`", "remove one")
         return {**entry, "transport": None, **nested}
     if isinstance(nested := entry.get("command"), dict):
         return {**entry, **nested, "command": nested.get("path")}
     return entry
 
 
-def is_built_in(entry: JsonObject) -> bool:
-    return entry.get("type") in BUILT_IN_TYPES
+def is_built_in(entry: JsonObject, dialect: Dialect) -> bool:
+    return dialect.has_built_ins and entry.get("type") in BUILT_IN_TYPES
 
 
 def parse_entry(entry: JsonObject, dialect: Dialect) -> Parsed:

@@ -104,6 +104,8 @@ def see_through(server: str, entry: JsonObject, dialect: Dialect, syntax: Syntax
         return SeenThrough({**flat, dialect.command_key: guarding.inner[0], "args": guarding.inner[1:]}, guarded)
 
     env, url = as_object(flat.get(dialect.env_key)), guarding.options["--url"]
+    if any(flat.get(key) for key in URL_KEYS):  # The client might go there, and never start the guard.
+        raise EntryFault("", "has both a guard and a URL of its own", _UNWRAP_FIRST)
     if STASH not in env:  # Written by hand.
         kept = {key: value for key, value in flat.items() if key not in (*TYPE_KEYS, "command", dialect.command_key)}
         transport = guarding.options.get("--transport", "auto").replace("auto", "remote")

@@ -1,4 +1,4 @@
-"""Streamable HTTP and legacy SSE on the SDK's HTTP library.
+"""Streamable HTTP on the SDK's HTTP library, with its fallback to legacy SSE.
 
 The SDK's own transports parse before we could look: they hide repeated keys, give any reply the id of its POST,
 turn NaN into null and read a JSON body of any size.
@@ -6,27 +6,22 @@ turn NaN into null and read a JSON body of any size.
 
 import asyncio
 import re
-from collections.abc import Callable, Coroutine
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Any
 
 import httpx2
 
 from mcplock.connect import web
 from mcplock.connect.channel import Egress, Listener
 from mcplock.connect.headers import VERSION_HEADER, modern_headers
+from mcplock.connect.link import EVENT_STREAM, REFUSALS, Link, Spawn, may_repeat, status_error
+from mcplock.connect.sse import LegacySse, NotSseError
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError, ServerError, SessionExpiredError
 from mcplock.core.jsontext import Json, JsonObject, as_object, batch_leniently, encode, parse_leniently
 from mcplock.core.launch import Target
 from mcplock.core.limits import MAX_BYTES, MAX_TIMEOUT
 
-Spawn = Callable[[Coroutine[Any, Any, None]], object]
-
 _SESSION_HEADER = "mcp-session-id"
-_EVENT_STREAM = "text/event-stream"
-_REFUSALS = (400, 404, 405)
 _RECONNECTS = 3
 _MOST_DOUBLINGS = 6
 _SMALL = 64 * 1024
@@ -45,16 +40,12 @@ class HttpSession:
     def __init__(
         self, client: httpx2.AsyncClient, target: Target, listener: Listener, egress: Egress, spawn: Spawn
     ) -> None:
-        self._client = client
-        self._url = httpx2.URL(target.url)
-        self._configured_url = target.url
+        self._link = Link(client, target.url, egress)
+        self._sse = LegacySse(self._link, listener, spawn)
         self._transport = target.transport
         self._listener = listener
-        self._egress = egress
         self._spawn = spawn
         self._session_headers: dict[str, str] = {}
-        self._endpoint: httpx2.URL | None = None
-        self._opening = asyncio.Lock()
         self._listening = False
 
     @property
@@ -64,24 +55,14 @@ class HttpSession:
     async def send(self, data: bytes, message: JsonObject, schema: Json) -> None:
         """For a request on Streamable HTTP, returns when the reply has been delivered."""
         if self.is_sse:
-            await self._post_to_endpoint(data, message)
+            await self._sse.post(data, message)
         else:
             await self._post(data, message, schema)
 
     async def end(self) -> None:
         if _SESSION_HEADER in self._session_headers:
-            async with self._exchange("DELETE", self._url, self._session_headers):
+            async with self._link.exchange("DELETE", self._link.url, self._session_headers):
                 pass
-
-    def _exchange(
-        self, method: str, url: httpx2.URL, headers: dict[str, str], data: bytes | None = None, *, retry: bool = True
-    ) -> AbstractAsyncContextManager[httpx2.Response]:
-        if data is not None:
-            headers = {"content-type": "application/json", "accept": f"application/json, {_EVENT_STREAM}", **headers}
-        # The SDK's OAuth sends a token only with a request that names the server it is for.
-        extensions = {"mcp.server_url": self._configured_url}
-        request = self._client.build_request(method, url, headers=headers, content=data, extensions=extensions)
-        return web.exchange(self._client, request, self._egress, retry=retry)
 
     async def _post(self, data: bytes, message: JsonObject, schema: Json) -> None:
         method = message.get("method")
@@ -89,7 +70,7 @@ class HttpSession:
             self._session_headers.clear()
         headers = modern_headers(message, schema) or dict(self._session_headers)
         position = _Position()
-        async with self._exchange("POST", self._url, headers, data, retry=_may_repeat(message)) as response:
+        async with self._link.exchange("POST", self._link.url, headers, data, retry=may_repeat(message)) as response:
             if not response.is_success:
                 await self._refused(response, data, message)
                 return
@@ -105,7 +86,7 @@ class HttpSession:
                 if not self._deliver(await web.body_of(response), message):
                     raise MalformedError("answered a request with something other than its reply")
                 return
-            if web.media_type(response) != _EVENT_STREAM:
+            if web.media_type(response) != EVENT_STREAM:
                 raise ServerError(
                     "answered with neither JSON nor an event stream", "check that the URL is an MCP endpoint"
                 )
@@ -117,7 +98,7 @@ class HttpSession:
         status = response.status_code
         if status == 404 and _SESSION_HEADER in response.request.headers:
             raise SessionExpiredError("ended the session (HTTP 404)", "try again")
-        method, refused = message.get("method"), status in _REFUSALS
+        method, refused = message.get("method"), status in REFUSALS
         # To a reading, any other status is a fault whatever its body says. A client may want a call's own error.
         answered = refused or (method not in protocol.READING_METHODS and status not in (401, 403))
         reply = parse_leniently(await web.body_of(response)) if answered else {}
@@ -127,15 +108,15 @@ class HttpSession:
             reply = protocol.failure(None, code, f"HTTP {status}")
         if self._transport == "auto" and method == "initialize" and refused and code not in protocol.MODERN_ERRORS:
             try:
-                await self._open_endpoint()
-            except _NotSseError:
+                await self._sse.open()
+            except NotSseError:
                 pass
             else:
                 self._transport = "sse"
-                await self._post_to_endpoint(data, message)
+                await self._sse.post(data, message)
                 return
         if code is None or "id" not in message or "method" not in message:
-            raise _status_error(response)
+            raise status_error(response)
         # A request refused before its id was read is answered with a null id.
         self._listener.on_message(encode({"jsonrpc": "2.0", "id": message["id"], "error": reply["error"]}))
 
@@ -170,14 +151,14 @@ class HttpSession:
         return False
 
     async def _get(self, position: _Position, request: JsonObject | None) -> bool:
-        headers = {"accept": _EVENT_STREAM, **self._session_headers}
+        headers = {"accept": EVENT_STREAM, **self._session_headers}
         if position.last_id:
             headers["last-event-id"] = position.last_id
-        async with self._exchange("GET", self._url, headers) as response:
+        async with self._link.exchange("GET", self._link.url, headers) as response:
             if response.status_code == 404 and position.was_open and _SESSION_HEADER in headers:
                 raise SessionExpiredError("ended the session (HTTP 404)", "try again")
-            if not response.is_success or web.media_type(response) != _EVENT_STREAM:
-                error = _status_error(response)
+            if not response.is_success or web.media_type(response) != EVENT_STREAM:
+                error = status_error(response)
                 passing = response.status_code >= 500 or response.status_code in (408, 409, 429)
                 raise _PassingError(error.message, error.hint) if passing else error
             if request is None and position.was_open:
@@ -215,64 +196,9 @@ class HttpSession:
             self._listener.on_gap()
             await asyncio.sleep(max(position.wait, 0.5 * 2**failures if failures else 0))
 
-    async def _post_to_endpoint(self, data: bytes, message: JsonObject) -> None:
-        async with self._exchange(
-            "POST", await self._open_endpoint(), {}, data, retry=_may_repeat(message)
-        ) as response:
-            if not response.is_success:
-                raise _status_error(response)
-
-    async def _open_endpoint(self) -> httpx2.URL:
-        async with self._opening:
-            if self._endpoint is None:
-                opened: asyncio.Future[httpx2.URL] = asyncio.get_running_loop().create_future()
-                self._spawn(self._read_legacy_stream(opened))
-                self._endpoint = await opened
-            return self._endpoint
-
-    async def _read_legacy_stream(self, opened: asyncio.Future[httpx2.URL]) -> None:
-        error: ServerError = _NotSseError("closed the event stream", "check the URL and the entry's `type`")
-        try:
-            async with self._exchange("GET", self._url, {"accept": _EVENT_STREAM}) as response:
-                if response.status_code in (*_REFUSALS, 406) or (
-                    response.is_success and web.media_type(response) != _EVENT_STREAM
-                ):
-                    raise _NotSseError(f"offers no event stream (HTTP {response.status_code})", error.hint)
-                if not response.is_success:
-                    raise _status_error(response)
-                async for event in httpx2.EventSource(response, max_event_size=MAX_BYTES):
-                    if event.event == "endpoint" and not opened.done():
-                        opened.set_result(self._checked_endpoint(response.url.join(event.data.strip())))
-                    elif event.event == "message" and event.data and opened.done():
-                        self._listener.on_message(event.data.encode())
-        except Exception as fault:
-            error = web.explained(fault)
-        if opened.done():
-            self._listener.on_close(error)
-        else:
-            opened.set_exception(error)
-
-    def _checked_endpoint(self, endpoint: httpx2.URL) -> httpx2.URL:
-        if not web.same_origin(self._url, endpoint):
-            raise ServerError("named a message endpoint on another origin", "put the server's final URL in the config")
-        return endpoint
-
-
-class _NotSseError(ServerError):
-    """The URL is not a legacy SSE server's."""
-
 
 class _PassingError(ServerError):
     """A status that may be different next time."""
 
 
 _PASSING_FAULTS = (_PassingError, httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.TimeoutException)
-
-
-def _may_repeat(message: JsonObject) -> bool:
-    """Never a call: it may have run already, and the gate may have shut since it was let through."""
-    return "id" not in message or message.get("method") in protocol.READING_METHODS
-
-
-def _status_error(response: httpx2.Response) -> ServerError:
-    return web.status_error(response.status_code, sent_credentials="authorization" in response.request.headers)

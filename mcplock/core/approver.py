@@ -113,8 +113,11 @@ def _profile(result: Result, policy: Policy, owners: Mapping[str, set[str]]) -> 
             shared.setdefault(other, []).append(name)
     words = [] if launch is None or launch.remote else [part for word in launch.words for part in split_words(word)]
     package = floating_package(words)
+    package = package and result.secrets.mask(
+        dict(zip(words, masked_words(words), strict=True)).get(package) or masked_words(["", package])[1]
+    )
     permission = "revoked" if denial == REVOKED else "denied" if denial else "allowed"
-    return Profile(result, permission, egress, package and result.secrets.mask(masked_words(["", package])[1]), shared)
+    return Profile(result, permission, egress, package, shared)
 
 
 def _some(names: Sequence[str]) -> str:

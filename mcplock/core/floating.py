@@ -34,6 +34,19 @@ _CONTAINER_SWITCHES = r"-[ditqP]+|--(rm|init|interactive|tty|detach|privileged|r
 
 def floating_package(words: Sequence[str]) -> str | None:
     """The package or image that is not held to one version, if there is one."""
+    if launched := _launched(words):
+        package, exact = launched
+        return None if not package or re.fullmatch(f"{exact}|{_EXACT_COMMIT}|{_LOCAL}", package) else package
+    return next((word for word in words if word.endswith("@latest")), None)
+
+
+def launched_package(words: Sequence[str]) -> str | None:
+    launched = _launched(words)
+    return launched[0] if launched else None
+
+
+def _launched(words: Sequence[str]) -> tuple[str | None, str] | None:
+    """The first launcher's package, and what an exact one looks like."""
     names = [re.sub(r".*[/\\]|\.(cmd|exe)$", "", word).lower() for word in words]
     for start in range(len(words)):
         for launcher, (naming_options, exact) in _LAUNCHERS.items():
@@ -41,8 +54,8 @@ def floating_package(words: Sequence[str]) -> str | None:
                 package = _package(
                     words[start + len(launcher) :], naming_options, containers=launcher[0] in ("docker", "podman")
                 )
-                return None if not package or re.fullmatch(f"{exact}|{_EXACT_COMMIT}|{_LOCAL}", package) else package
-    return next((word for word in words if word.endswith("@latest")), None)
+                return package, exact
+    return None
 
 
 def _package(args: Sequence[str], naming_options: Sequence[str], *, containers: bool) -> str | None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from mcplock.core.floating import launched_package
 from mcplock.core.jsontext import Json
 
 MASK = "***"
@@ -19,6 +20,8 @@ _VARIABLE = r"\$\{\{[^{}]*\}\}|\$?\{(?:env|file|input):[^{}]*\}|\$\{[\w/]+\}|\$[
 _URL = r"(?s)([a-zA-Z][a-zA-Z0-9+.:-]{0,30}://)(?:([^?#]*)@)?([^/?#]*)([^?#]*)(.*)"
 _PLAIN_RUN = r"[A-Z]?[a-z]{1,20}|(?:[A-Z][a-z]{2,}){1,4}|[A-Z]{1,5}|v?\d{1,5}|python\d|[a-z]\d{1,2}[a-z]?|sha256"
 _TOKEN_PREFIX = r"(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|ntn|tok)[-_]"
+_SWITCHES = ("false", "oauth", "oauth2", "basic", "bearer", "token", "enabled", "disabled", "required", "default")
+_PACKAGE = r"@?[a-z][a-z0-9./_-]*((@|==|:)[\w.^~-]+)?"
 _PATH = r"[.~]{0,2}[/\\]|[A-Za-z]:\\|\$\{\w+\}[/\\]|[\w./\\-]+\.(?:py|[mc]?js|ts|sh|jar|json|toml|ya?ml|db)$"
 
 
@@ -32,11 +35,15 @@ class Secrets(NamedTuple):
         return _replace(text, self.likely)
 
     def mask_values(self, value: Json) -> Json:
+        """For text under review, where a config must not be able to hide words unnoticed."""
         if isinstance(value, dict) and self.likely:
-            return {key if self.mask(key) in value else self.mask(key): self.mask_values(v) for key, v in value.items()}
+            shown = {key: self.mask_values(key) for key in value}
+            return {key if shown[key] in value else shown[key]: self.mask_values(v) for key, v in value.items()}
         if isinstance(value, list) and self.likely:
             return [self.mask_values(item) for item in value]
-        return self.mask(value) if isinstance(value, str) else value
+        for secret in sorted(self.likely, key=len, reverse=True) if isinstance(value, str) else ():
+            value = value.replace(secret, f"<{len(secret)} characters masked: the config holds them as a secret>")
+        return value
 
     def mask_all(self, text: str) -> str:
         return _replace(text, self.likely | self.possible)
@@ -53,7 +60,7 @@ def secrets_in(named: Iterable[tuple[str, str]], words: Sequence[str] = ()) -> S
     possible = set()
     for name, value in named:
         possible.add(value)
-        if is_secret_name(name) and not re.match(_PATH, value):
+        if is_secret_name(name) and not re.match(_PATH, value) and value.lower() not in _SWITCHES:
             masker.hidden += [value, value.rpartition(" ")[2]]
         else:
             masker.words(["", value])
@@ -62,6 +69,16 @@ def secrets_in(named: Iterable[tuple[str, str]], words: Sequence[str] = ()) -> S
 
 def masked_words(words: Sequence[str]) -> list[str]:
     return _Masker().words(words)
+
+
+def masked_tokens(text: str) -> str:
+    """For text that was not parsed, such as a comment: hides what has the look of a credential."""
+
+    def shown(found: re.Match[str]) -> str:
+        word = found[2]
+        return (found[1] or "") + (MASK if found[1] or re.match(_TOKEN_PREFIX, word) or _looks_random(word) else word)
+
+    return re.sub(r"(\b(?:Bearer|Basic) +)?(\w[\w+=-]{4,})", shown, text)
 
 
 def masked_url(url: str) -> str:
@@ -100,7 +117,7 @@ class _Masker:
         self.hidden: list[str] = []
 
     def words(self, words: Sequence[str]) -> list[str]:
-        shown = []
+        shown, package = [], launched_package(words)
         for index, word in enumerate(words):
             before = words[index - 1] if index else ""
             introduced = before.startswith("-") or before.endswith(":") or before in ("Bearer", "Basic")
@@ -109,7 +126,10 @@ class _Masker:
             ):
                 shown.append(word)
             elif introduced and "=" not in before and _names_secret(before) and not word.startswith("--"):
-                shown.append(word if word in ("Bearer", "Basic") else self._hide(word))
+                is_path = re.match(r"[.~]{0,2}/.*/|\./", word) and not _looks_random(word)
+                shown.append(word if is_path or word in ("Bearer", "Basic") else self._hide(word))
+            elif word == package and re.fullmatch(_PACKAGE, word) and not _looks_random(word):
+                shown.append(word)
             else:
                 shown.append(self._word(word))
         return shown
@@ -142,6 +162,8 @@ class _Masker:
                 return name + (self._hide(value) if value.count("=") > 20 else self._word(value))
         if found := re.search(r"[a-zA-Z][a-zA-Z0-9+.:-]{0,30}://", word):
             return self._word(word[: found.start()]) + self.url(word[found.start() :])
+        if login := re.fullmatch(r"((?!(?:npm|jsr|pkg|file|docker):)[\w.-]+:)([^@/]+)(@(?!sha256:)[A-Za-z(].*)", word):
+            return login[1] + self._hide(login[2]) + self._word(login[3])
         if re.match(_PATH, word) and not _looks_random(word):
             return word
         if word.startswith("-") or word.endswith(":") or word in ("Bearer", "Basic"):

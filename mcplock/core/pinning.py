@@ -100,6 +100,8 @@ def _relaunched(old: Entry, groups: list[Sighting], confirmed: list[Form | None]
         for group, equal in zip(groups, confirmed, strict=True):
             if equal is form:
                 launches |= group.launches
+            elif equal:  # A launch that joins another form has left this one.
+                launches -= group.launches - equal.launches
         if launches or not form.launches:
             forms.append(replace(form, launches=launches))
     return Entry.of(replace(forms[0], variant=None), *forms[1:])

@@ -50,6 +50,8 @@ class Edit:
     @cached_property
     def signature(self) -> object:
         """Equal for the same edit made to different tools."""
+        if self.new is Missing.UNKNOWN:
+            return object()
         if self.runs is not None:
             return self.path, *(run for run in self.runs if run.kind != "same")
         return self.path, self.meaning, *(v if isinstance(v, Missing) else canonical(v) for v in (self.old, self.new))

@@ -111,7 +111,7 @@ def judge(
     forms = standard.forms_for(launch)
     form, changes = _closest(forms, found, standard.ignore, fewer_tools_match=session is not None)
     rewrites = _rewrites(session or {}, found, forms, standard.ignore)
-    changes = _with_rewrites(changes, rewrites)
+    changes = _with_rewrites(changes, [*_widened_in_variants(changes, found, forms, standard.ignore), *rewrites])
     state: PinState = "unpinned" if entry is None else "changed" if changes else "matched"
     reason: Reason
     if any(change.widened for change in changes):
@@ -165,6 +165,19 @@ def _rewrites(
         and (change := compare_tool(name, session[name], tool, ignore))
         and all(compare_tool(name, form.surface.tools.get(name), tool, ignore) for form in forms)
     ]
+
+
+def _widened_in_variants(
+    changes: tuple[Change, ...], found: Surface, forms: tuple[Form, ...], ignore: frozenset[str]
+) -> list[Change]:
+    """A tool that only a variant pins would otherwise widen as a mere addition."""
+    widened = []
+    for name in (change.name for change in changes if change.kind == "tool" and change.change == "added"):
+        pins = [form.surface.tools[name] for form in forms if name in form.surface.tools]
+        against = [compare_tool(name, pin, found.tools[name], ignore) for pin in pins]
+        if against and against[0] and all(change and change.widened for change in against):
+            widened.append(against[0])
+    return widened
 
 
 def _with_rewrites(changes: tuple[Change, ...], rewrites: list[Change]) -> tuple[Change, ...]:

@@ -87,11 +87,7 @@ class Observer:
             gaps = tuple(sorted(self._gaps))
         # Port 0 stands for one that the system chose, until the server asks which.
         known = {touch.what.rpartition(":")[0] + ":0" for touch in touches if _names_its_port(touch)}
-        kept = {
-            touch._replace(what=secrets.mask(touch.what))
-            for touch in touches
-            if touch.kind != "listened" or touch.what not in known
-        }
+        kept = {_masked(touch, secrets) for touch in touches if touch.kind != "listened" or touch.what not in known}
         seconds = round((self._ended or time.monotonic()) - self._began, 1)
         ordered = tuple(sorted(kept, key=lambda touch: (KINDS.index(touch.kind), touch.what, touch.by_launcher)))
         claims = _claims(surface) if surface else None
@@ -121,6 +117,13 @@ class Observer:
         with self._lock:
             self.changes += what not in self._gaps
             self._gaps.add(what)
+
+
+def _masked(touch: Touch, secrets: Secrets) -> Touch:
+    """Never so that it means something else: a config could then hide a finding."""
+    masked = secrets.mask(touch.what)
+    keeps_meaning = touch.kind not in ("listened", "contacted") and is_credential(masked) == is_credential(touch.what)
+    return touch._replace(what=masked) if keeps_meaning else touch
 
 
 def _names_its_port(touch: Touch) -> bool:

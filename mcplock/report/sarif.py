@@ -13,7 +13,7 @@ from mcplock.report.findings import RULES, Finding
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 
 
-def sarif_report(findings: Iterable[Finding], exit_code: int) -> str:
+def sarif_report(findings: Iterable[Finding], exit_code: int, left_out: Iterable[str]) -> str:
     rules = [
         {
             "id": f"mcplock/{name}",
@@ -25,12 +25,18 @@ def sarif_report(findings: Iterable[Finding], exit_code: int) -> str:
     ]
     results = [_result(finding) for finding in findings]
     checked = all(result["ruleId"] != "mcplock/unreadable" for result in results)
+    notes = [{"level": "note", "message": _message(text)} for text in left_out]
     run = {
         "tool": {"driver": {"name": "mcplock", "version": __version__, "rules": rules}},
-        "invocations": [{"executionSuccessful": checked, "exitCode": exit_code}],
+        "invocations": [{"executionSuccessful": checked, "exitCode": exit_code, "toolExecutionNotifications": notes}],
         "results": results,
     }
     return json_text({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _message(text: str) -> JsonObject:
+    """Even in plain text, brackets make a link and braces a placeholder; some viewers also render HTML."""
+    return {"text": re.sub(r"[\[\]{}<]", lambda found: f"\\x{ord(found[0]):02x}", visible(text))}
 
 
 def _result(finding: Finding) -> JsonObject:
@@ -39,8 +45,7 @@ def _result(finding: Finding) -> JsonObject:
         "ruleId": f"mcplock/{finding.rule}",
         "ruleIndex": list(RULES).index(finding.rule),
         "level": finding.level,
-        # Even in plain text, brackets make a link and braces a placeholder; some viewers also render HTML.
-        "message": {"text": re.sub(r"[\[\]{}<]", lambda found: f"\\x{ord(found[0]):02x}", visible(finding.message))},
+        "message": _message(finding.message),
         "locations": [{"physicalLocation": place}],
         "partialFingerprints": {"mcplock/v1": bare(digest([finding.rule, *map(visible, finding.about)]))},
     }

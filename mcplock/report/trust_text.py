@@ -79,6 +79,10 @@ def detail_lines(profile: Profile, layout: Layout) -> Iterator[Line]:
     if surface := result.surface:
         yield from fact("tools", f"{profile.tiers['read']} read, {profile.tiers['execute']} execute")
         yield from fact("digest", surface.digest)
+    elif entry := result.standard.entry:
+        pinned = entry.forms_for(result.launch)[0].surface
+        read = sum(tool.privilege.tier == "read" for tool in pinned.tools.values())
+        yield from fact("pinned", f"{read} read, {len(pinned.tools) - read} execute; {pinned.digest[:19]}")
     reminder = f"; {wording.STRICT_REMINDER}" if verdict.outcome == "warn" else ""
     variant = f" (variant {verdict.form.variant})" if verdict.form and verdict.form.variant else ""
     yield from fact("state", wording.headline(result) + variant + reminder, COLOURS[verdict.outcome])

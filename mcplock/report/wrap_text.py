@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mcplock.core.launch import Declaration, Launch
-from mcplock.core.masking import MASK, Secrets, secrets_in
+from mcplock.core.masking import MASK, Secrets, masked_tokens, secrets_in
 from mcplock.report.terminal import Line, Styled
 
 _STASHED = re.compile(r"""(MCPLOCK_REMOTE"?\s*[:=]\s*)(?:"(?:[^"\\]|\\.)*"|.*)""")
@@ -15,7 +15,7 @@ def edit_lines(before: str, after: str, entries: Sequence[Declaration]) -> Itera
     """`entries` are all of the file's: one line may hold several."""
     secrets = _secrets([entry.launch for entry in entries if entry.launch])
     for line in list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=0))[2:]:
-        shown = secrets.mask_all(_STASHED.sub(rf'\1"{MASK}"', line)).expandtabs(4)
+        shown = masked_tokens(secrets.mask_all(_STASHED.sub(rf'\1"{MASK}"', line))).expandtabs(4)
         yield ["  ", Styled(shown, {"+": "green", "-": "red"}.get(line[:1], "dim"))]
 
 
