@@ -60,11 +60,13 @@ def check_tools(
 ) -> Judgement:
     """Judge a whole tool list against the lock, as `mcplock verify` would, and log the result.
 
-    `tools` is the raw JSON of every page of `tools/list`, not the SDK's typed models, which drop members.
+    `tools` is one list of the tools of every page, as parsed JSON: the SDK's typed models drop members.
     Instructions, prompts and templates are not judged; `guarded` covers those. `lock` defaults to the project's.
 
     Raises `CheckFailed` on a fail, `Blocked` on a block, and `McplockError` if the check could not be made.
     """
+    if isinstance(tools, str | bytes | Mapping):
+        raise UsageError("`tools` is not a list", "pass the `tools` arrays of all pages, joined into one list")
     project = Project.find(lock=Path(lock) if lock else None, strict=strict)
     entries = project.read_lock()
     if entries is None and lock:

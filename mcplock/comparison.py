@@ -71,11 +71,12 @@ def between_locks(
             reading = Reading(form.surface if form else NOTHING, {})
             result = Result(server, standard, verdict, reading=reading, secrets=secrets.get(server, Secrets()))
             variant = (form or earlier or Form(NOTHING, frozenset())).variant
-            what = "dropped from" if form is None else "new in" if earlier is None else "in"
-            scope = f"{f'variant {variant}, ' if variant else ''}{what} the lock since {base}"
+            moved_since = f"{'dropped from' if form is None else 'new in'} the lock since {base}"
+            what = f"the lock against {base}" if form and earlier else moved_since
+            scope = f"{f'variant {variant}, ' if variant else ''}{what}"
             yield review(result, verdict.changes, texts, scope)
             for moved in _joiners(before, form, earlier):
-                yield review(replace(result, verdict=moved), moved.changes, texts, f"a launch that now offers {scope}")
+                yield review(replace(result, verdict=moved), moved.changes, texts, f"a launch that joined it; {scope}")
 
 
 def _joiners(old: Entry | None, form: Form | None, earlier: Form | None) -> Iterator[Verdict]:

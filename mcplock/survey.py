@@ -71,7 +71,16 @@ def survey(project: Project, request: Request) -> Report:
         if not request.ids or server in request.ids:
             standard = standard_for(project, lock, Revocations(), server)
             results.append(Result(server, standard, judge(standard, "unconfigured")))
-    return Report(tuple(sorted(results, key=lambda result: result.server)), tuple(configs.problems))
+    results.sort(key=lambda result: result.server)
+    return Report(tuple(results), tuple(configs.problems), _stray_settings(project, lock))
+
+
+def _stray_settings(project: Project, lock: Lock) -> tuple[str, ...]:
+    """A mistyped id would lose a server its strict posture unnoticed."""
+    settings = project.policy.project
+    stray = settings.servers.keys() - lock.keys() - project.configs.ids
+    stray = stray and stray - project.usual_configs.ids
+    return tuple(f"{settings.source} has settings for `{server}`, which no config names" for server in sorted(stray))
 
 
 def check_ids(asked: Collection[str], known: Collection[str], *, certain: bool = True) -> None:

@@ -73,6 +73,8 @@ def _splices(
     editor = EntryEditor(config, server)
     if flags is None:
         return editor.unwrap() if editor.guarding else []
+    if entry.guarded and (lacking := editor.lacks(flags)):
+        raise EntryFault("", f"is already wrapped, without {lacking[0]}", "run `mcplock unwrap`, then wrap it again")
     if entry.guarded:
         return []
     if editor.guarding:

@@ -249,7 +249,7 @@ def test_base_with_a_server_that_lives_in_the_repository(world):
 gone (dropped from the lock since main): 1 tool removed
   - read_note  removed
 
-notes (in the lock since main): 1 tool modified
+notes (the lock against main): 1 tool modified
   ~ read_note  description
       description: (not at hand) -> (not at hand)
   note: the new text is not at hand; it is known once the server is read
@@ -279,11 +279,11 @@ def review_of_upgrade(world, name, old, new):
 
 def test_the_server_memory_upgrade(world):
     assert review_of_upgrade(world, "memory", npm_server("memory-old"), npm_server("memory-new")) == snapshot("""\
-memory (in the lock since main): 9 tools modified, 6 widened
+memory (the lock against main): 9 tools modified, 6 widened
   its launch changed: the command, arguments, URL or variable names
   ! the same edit to 3 tools: add_observations, create_entities,
     create_relations
-      widened: execute -> execute, now non-destructive and closed-world
+      widened: stays execute, now non-destructive and closed-world
       annotations.destructiveHint: (absent) -> false
       annotations.idempotentHint: (absent) -> false
       annotations.openWorldHint: (absent) -> false
@@ -310,10 +310,10 @@ def test_the_server_filesystem_upgrade(world):
         {**entry, "args": [*entry["args"], "."]} for entry in map(npm_server, ("filesystem-old", "filesystem-new"))
     )
     assert review_of_upgrade(world, "files", old, new) == snapshot("""\
-files (in the lock since main): 14 tools modified, 1 widened
+files (the lock against main): 14 tools modified, 1 widened
   its launch changed: the command, arguments, URL or variable names
   ! create_directory  annotations
-      widened: execute -> execute, now non-destructive and closed-world
+      widened: stays execute, now non-destructive and closed-world
       annotations.openWorldHint: (absent) -> false
   why: Codex runs a non-destructive, closed-world tool without asking
   ~ move_file  annotations
@@ -357,7 +357,7 @@ files (in the lock since main): 14 tools modified, 1 widened
 def test_the_server_git_upgrade(world):
     old, new = ({"command": str(program)} for program in (sdk1("mcp-server-git"), BIN / "mcp-server-git"))
     assert review_of_upgrade(world, "git", old, new) == snapshot("""\
-git (in the lock since main): 12 tools modified
+git (the lock against main): 12 tools modified
   its launch changed: the command, arguments, URL or variable names
   ~ git_add  inputSchema
       inputSchema.properties.files.minItems: (absent) -> 1

@@ -206,3 +206,30 @@ def test_no_route_lets_a_renamed_server_widen(world, route):
     assert list(world.pinned) == ["notes"]
     if route == "seen":
         assert "no guard has read" in world.run("pin", "--seen", "--allow-widening", "--skip", "renamed", expect=2).err
+
+
+def test_an_edited_tier_is_found_and_pin_mends_it(world):
+    world.server()
+    world.pin()
+    pinned = world.lock.read_text()
+    world.lock.write_text(pinned.replace('"execute"', '"read"'))
+    assert world.report("verify", "--strict", expect=1).server["changed"][0]["fields"] == ["annotations"]
+    world.pin()
+    assert world.lock.read_text() == pinned
+
+
+def test_a_mistyped_lock_or_id_in_the_settings_is_pointed_out(world):
+    world.server()
+    world.settings('[servers.note]\nposture = "strict"')
+    assert world.pin().err.count("settings for `note`, which no config names") == 1
+    assert "there is no lock at nope" in world.run("verify", "--lock", "nope").err
+
+
+def test_approving_what_a_smaller_client_saw_keeps_the_main_entry(world):
+    server = world.server(tools=[tool(), tool("more")], by_client={"bare": [tool()]})
+    world.pin()
+    client = Client.guarding(world, server).greet()
+    assert (len(client.tools()), client.close()) == (1, 0)
+    world.run(*world.run("diff", "--seen").out.splitlines()[-1].split()[1:], expect=0)
+    assert list(world.pinned["notes"]["variants"]) == ["1-tools"]
+    world.run("verify", "--strict", expect=0)

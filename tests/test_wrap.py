@@ -212,3 +212,12 @@ def test_a_dry_run_masks_tokens_outside_the_entries_too(world):
     world.write(".mcp.json", '{"mcpServers": {"a": {"command": "x"}, ' + socket + "}} // ghp_abcdef123456")
     shown = world.run("wrap", "--dry-run", expect=0).out
     assert ('"guard"' in shown, "plainword" in shown, "ghp_" in shown) == (True, False, False)
+
+
+def test_flags_that_a_wrapped_entry_lacks_are_not_passed_over(world):
+    world.configure("notes", {"command": "x", "args": ["--strict"]})
+    world.run("wrap", "--observe", expect=0)
+    assert world.run("wrap", "--observe", expect=0).out.startswith("Nothing to wrap")
+    assert "already wrapped, without --strict" in world.run("wrap", "--strict", expect=2).out
+    world.configure("notes", {"command": 3})
+    assert ".mcp.json:4: the entry has a command that is not text" in world.run("wrap", expect=2).out

@@ -13,6 +13,7 @@ from mcplock.core.escaping import visible
 from mcplock.core.limits import MAX_TIMEOUT
 from mcplock.core.protocol import VERSIONS
 from mcplock.core.result import Report
+from mcplock.core.verdict import only_missing_tools
 from mcplock.project import Project
 from mcplock.report.progress import LiveProgress
 from mcplock.report.terminal import Line, stderr
@@ -72,7 +73,7 @@ def approval_lines(report: Report, invocation: Invocation, *flags: str, named: b
     if all(row.verdict.reason == "matched" for rows in readable.values() for row in rows):
         return []
     partial = named or any(row.declarations and not (row.reading or row.set_aside) for row in report.results)
-    if (variant := _variant_meant(report)) and len(readable) == 1:
+    if (variant := _variant_meant(report, seen="--seen" in flags)) and len(readable) == 1:
         partial, flags = True, (*flags, "--variant", variant)
     widened = any(row.verdict.reason == "widened" for rows in readable.values() for row in rows)
     flags = (*flags, *(["--allow-widening"] if widened else []), "--expect", report.token)
@@ -82,11 +83,14 @@ def approval_lines(report: Report, invocation: Invocation, *flags: str, named: b
     ]
 
 
-def _variant_meant(report: Report) -> str | None:
-    """A changed variant that shares its launch with the main entry must not replace that."""
+def _variant_meant(report: Report, *, seen: bool) -> str | None:
+    """What only some clients are offered must not replace the main entry."""
     read = [row for row in report.results if row.reading]
     if len(read) != 1 or (surface := read[0].surface) is None:
         return None
+    changes = read[0].verdict.changes
+    if seen and read[0].standard.entry and changes and only_missing_tools(changes):
+        return f"{len(surface.tools)}-tools"
     forms = read[0].standard.entry.forms_for(read[0].launch) if read[0].standard.entry else ()
 
     def distance(form: Form) -> tuple[int, int]:

@@ -22,7 +22,7 @@ def option(flag: str, help: str, metavar: str | None = None, default: object = N
 
 
 def switch(flag: str, help: str) -> Any:
-    return option(flag, help, default=False)
+    return option(flag, help, " ", False)  # Without a metavar, the help says that it takes a <bool>.
 
 
 def argument(metavar: str, help: str, *, required: bool = False) -> Any:

@@ -52,7 +52,9 @@ def run(options: Options) -> int:
         all_configs=all_configs,
     )
     approval = pin(project, report, terms, dry_run=options.dry_run) if as_expected else refusal(report, terms)
-    report = logged(approval.report, "pin --dry-run" if options.dry_run else "pin", options.audit_log)
+    report = logged(
+        replace(approval.report, warnings=()), "pin --dry-run" if options.dry_run else "pin", options.audit_log
+    )
     approval = approval._replace(report=report)
     stderr().show(labelled("warning", "yellow", warning) for warning in report.warnings)
 

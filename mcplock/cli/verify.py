@@ -46,6 +46,8 @@ def run(options: Options) -> int:
         if isinstance(problem, _WrongOutputError) or (options.format == "text" and not options.output):
             raise
         report = Report(problems=(problem,))  # Whatever reads the report must get one, and not an earlier one.
+    if options.lock and not project.lock_path.exists():
+        report = replace(report, warnings=(*report.warnings, f"there is no lock at {options.lock}"))
     show_diagnostics(report)
 
     invocation = invocation_of(options, project)

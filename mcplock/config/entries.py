@@ -76,6 +76,8 @@ def _transport(entry: JsonObject) -> Transport | None:
 
 
 def _local(entry: JsonObject, command: Json, dialect: Dialect) -> Parsed:
+    if not isinstance(command, str | list):
+        raise EntryFault(dialect.command_key, "has a command that is not text", "write a string there")
     command, *leading = _texts(command if isinstance(command, list) else [command], dialect.command_key)
     if not any(split_words(command)):
         raise EntryFault(dialect.command_key, "has an empty command", "name the program that starts the server")

@@ -29,6 +29,10 @@ class EntryEditor:
         self._words = words_of(flattened(server.entry), config.dialect)
         self.guarding = guarding_in(self._words)
 
+    def lacks(self, guard_flags: Sequence[str]) -> list[str]:
+        own = self._words[: self.guarding.own_words] if self.guarding else []
+        return [flag for flag in guard_flags if flag not in own]
+
     def wrap(self, launch: Launch, guard: Sequence[str]) -> list[Splice]:
         """`guard` is the guard's command line, up to where the server's would start."""
         if launch.remote:

@@ -67,6 +67,9 @@ def compare_tool(name: str, old: ToolPin | None, new: ToolPin | None, ignore: Co
         for field in FIELDS
         if field in never_ignored or (field not in ignore and old.fields.get(field) != new.fields.get(field))
     )
+    same_claims = all(old.fields.get(field) == new.fields.get(field) for field in ("annotations", "_meta"))
+    if same_claims and old.privilege != new.privilege and not widened:
+        fields = (*fields, "annotations")  # An edited `tier` or `hints` in the lock would disarm the widening rules.
     return Change("tool", name, "modified", fields, widened, before, after) if fields else None
 
 

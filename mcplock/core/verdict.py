@@ -120,7 +120,7 @@ def judge(
         reason = "rewritten"
     elif entry is None:
         reason = "unpinned"
-    elif changes and (session is None or not _only_missing_tools(changes)):
+    elif changes and (session is None or not only_missing_tools(changes)):
         reason = "changed"
     else:
         reason = "new-launch" if new_launch else "missing-tools" if changes else "matched"
@@ -139,7 +139,7 @@ def exit_code(outcomes: Iterable[Outcome]) -> int:
     return max((EXIT_CODES[outcome] for outcome in outcomes), default=0)
 
 
-def _only_missing_tools(changes: tuple[Change, ...]) -> bool:
+def only_missing_tools(changes: tuple[Change, ...]) -> bool:
     return all(change.kind == "tool" and change.change == "removed" for change in changes)
 
 
@@ -148,7 +148,7 @@ def _closest(
 ) -> tuple[Form | None, tuple[Change, ...]]:
     """The form that the surface equals, else the first."""
     compared = [(form, compare(form.surface, found, ignore)) for form in forms]
-    matches = [pair for pair in compared if not pair[1] or (fewer_tools_match and _only_missing_tools(pair[1]))]
+    matches = [pair for pair in compared if not pair[1] or (fewer_tools_match and only_missing_tools(pair[1]))]
     if matches:
         return min(matches, key=lambda pair: len(pair[1]))
     return compared[0] if compared else (None, ())

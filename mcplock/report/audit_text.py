@@ -14,11 +14,7 @@ def record_line(record: JsonObject) -> Line:
     if not record:
         return [Styled("(a line that is not a record; run `mcplock audit verify`)", "red")]
     event, changed = str(record.get("event")), record.get("changed")
-    keys = (
-        ("server", "command", "tool", "pinState", "outcome")
-        if "outcome" in record
-        else ("server", "command", "tool", "reason")
-    )
+    keys = ("server", "command", "tool", "pinState" if record.get("pinState") else "reason", "outcome")
     facts = [str(record[key]) for key in keys if record.get(key) is not None]
     names = [str(as_object(change).get("name")) for change in changed] if isinstance(changed, list) else []
     return [

@@ -85,7 +85,8 @@ def change_detail(change: Change) -> str:
 
 def widening_detail(change: Change) -> str:
     assert change.before and change.after
-    return f"{change.before.tier} -> {change.after.tier}, {'; '.join(rule.what for rule in change.widenings)}"
+    old, new = change.before.tier, change.after.tier
+    return f"{f'stays {new}' if old == new else f'{old} -> {new}'}, {'; '.join(rule.what for rule in change.widenings)}"
 
 
 def why_it_matters(changes: Iterable[Change]) -> list[str]:
