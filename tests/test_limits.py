@@ -82,12 +82,21 @@ def test_small_enough_on_the_wire_but_not_once_parsed(world, transport, unit, co
     assert words in world.report("verify", expect=2, **CAPPED).server["error"]
 
 
-def test_many_endless_servers_at_once(world):
+ENDLESS = {
+    "stdio": {"start": {"flood": "x"}},
+    "body": {"transport": "http", "body": "endless"},
+    "event": {"transport": "http", "body": "event"},
+}
+
+
+@pytest.mark.parametrize("kind", ENDLESS)
+def test_many_endless_servers_at_once(world, kind):
     for number in range(20):
-        world.server(f"s{number}", start={"flood": "x"})
-    world.server("fine")
-    outcomes = world.report("verify", expect=2, **CAPPED).outcomes
-    assert (outcomes.pop("fine"), set(outcomes.values())) == ("warn", {"error"})
+        world.server(f"s{number}", **ENDLESS[kind])
+    world.server("well", **one_text(world, 5 * MIB))
+    *endless, well = world.report("verify", expect=2, **CAPPED).json["servers"]
+    assert well["toolCount"] == 1
+    assert ["64 MiB" in row["error"] for row in endless] == [True] * 20
 
 
 @pytest.mark.parametrize("name", [".mcp.json", "mcp-tools.lock", "mcplock.toml"])

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import httpx2
 
 from mcplock.connect import web
+from mcplock.connect.bodies import body_of, events_of
 from mcplock.connect.channel import Egress, Listener
 from mcplock.connect.headers import VERSION_HEADER, modern_headers
 from mcplock.connect.link import EVENT_STREAM, REFUSALS, Link, Spawn, may_repeat, status_error
@@ -19,7 +20,7 @@ from mcplock.core import protocol
 from mcplock.core.errors import MalformedError, ServerError, SessionExpiredError
 from mcplock.core.jsontext import Json, JsonObject, as_object, batch_leniently, encode, parse_leniently
 from mcplock.core.launch import Target
-from mcplock.core.limits import MAX_BYTES, MAX_TIMEOUT
+from mcplock.core.limits import MAX_TIMEOUT
 
 _SESSION_HEADER = "mcp-session-id"
 _RECONNECTS = 3
@@ -83,7 +84,7 @@ class HttpSession:
             if method is None or "id" not in message:
                 return
             if web.media_type(response) == "application/json":
-                if not self._deliver(await web.body_of(response), message):
+                if not self._deliver(await body_of(response), message):
                     raise MalformedError("answered a request with something other than its reply")
                 return
             if web.media_type(response) != EVENT_STREAM:
@@ -101,7 +102,7 @@ class HttpSession:
         method, refused = message.get("method"), status in REFUSALS
         # To a reading, any other status is a fault whatever its body says. A client may want a call's own error.
         answered = refused or (method not in protocol.READING_METHODS and status not in (401, 403))
-        reply = parse_leniently(await web.body_of(response)) if answered else {}
+        reply = parse_leniently(await body_of(response)) if answered else {}
         code = protocol.error_code(reply)
         if method == "server/discover" and refused and code is None:  # How an older server declines the probe.
             code = protocol.INVALID_REQUEST
@@ -140,7 +141,7 @@ class HttpSession:
     async def _events(self, response: httpx2.Response, position: _Position, request: JsonObject | None) -> bool:
         """Deliver a stream's messages. Returns whether the reply to the request was among them."""
         try:
-            async for event in httpx2.EventSource(response, max_event_size=MAX_BYTES):
+            async for event in events_of(response):
                 position.last_id = event.id or position.last_id
                 if event.retry is not None:
                     position.wait = min(max(event.retry / 1000, 0.05), MAX_TIMEOUT)

@@ -1,9 +1,12 @@
 """Lines in and out of pipes, in bounded memory."""
 
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from mcplock.connect.threads import start_thread
+from mcplock.connect.turns import PAUSE, Arrival
 from mcplock.core.errors import MalformedError
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
 from mcplock.system import native
@@ -11,20 +14,6 @@ from mcplock.system import native
 _SMALL_READ = 64 * 1024
 _LARGE_READ = 1024 * 1024
 _BACKLOG = 8 * 1024 * 1024
-_LARGE_LINE = 4 * 1024 * 1024
-_TURN_WAIT = 5.0
-
-# Large lines take turns, so that many endless servers cannot fill memory together. One that stalls only delays others.
-_large_lines = threading.Semaphore(3)
-
-
-def start_thread(work: Callable[[], object]) -> threading.Thread:
-    thread = threading.Thread(target=work, daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:  # No room for its stack.
-        raise MemoryError from None
-    return thread
 
 
 def chunks(descriptor: int) -> Iterator[bytes]:
@@ -57,14 +46,14 @@ def lines(source: Iterator[bytes], limit: int = MAX_BYTES) -> Iterator[bytes]:
 def _long_line(chunk: bytes, source: Iterator[bytes], limit: int) -> tuple[bytes, bytes]:
     """The line that starts with `chunk`, and what was read beyond it."""
     parts: list[bytes] = []
-    size, has_turn = 0, False
+    arrival = Arrival()
     try:
         while True:
             part, newline, rest = chunk.partition(b"\n")
-            if size <= _LARGE_LINE < size + len(part):
-                has_turn = _large_lines.acquire(timeout=_TURN_WAIT)
-            size += len(part)
-            if size > limit:
+            arrival.size += len(part)
+            while arrival.must_wait():
+                time.sleep(PAUSE)
+            if arrival.size > limit:
                 raise MalformedError(f"sent a message over the limit of {MAX_BYTES_TEXT}")
             parts.append(part)
             if newline or not (chunk := next(source, b"")):
@@ -73,8 +62,7 @@ def _long_line(chunk: bytes, source: Iterator[bytes], limit: int) -> tuple[bytes
         raise MalformedError("sent more than fits in memory") from None
     finally:
         parts.clear()  # A traceback would keep them.
-        if has_turn:
-            _large_lines.release()
+        arrival.end()
 
 
 class Outbox:
@@ -104,7 +92,7 @@ class Outbox:
                 self._queued += len(data) - written
                 if not self._writing:
                     self._writing = True
-                    start_thread(self._drain)
+                    start_thread(self._drain, shallow=True)
 
     def wait_for_room(self) -> None:
         if self._queued > _BACKLOG:

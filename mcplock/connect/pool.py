@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from mcplock.connect.pipes import start_thread
+from mcplock.connect.threads import start_thread
 
 T = TypeVar("T")
 # Given the names of the jobs under way, how many are done and how many there are. No names means the end.

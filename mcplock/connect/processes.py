@@ -6,7 +6,7 @@ import subprocess
 import threading
 import time
 
-from mcplock.connect.pipes import start_thread
+from mcplock.connect.threads import start_thread
 from mcplock.core.errors import ServerError, cause_of
 from mcplock.core.launch import Target
 from mcplock.core.masking import masked_words
@@ -29,7 +29,7 @@ class ProcessTree:
             self.exited = threading.Event()
             self.strays: set[int] = set()
             _running.add(self)
-            start_thread(self._wait)
+            start_thread(self._wait, shallow=True)
 
     def note_strays(self) -> None:
         """Must come before the server is asked to leave: afterwards its children cannot be traced to it."""

@@ -9,7 +9,7 @@ from typing import Any
 from mcplock.connect import web
 from mcplock.connect.channel import Egress, Listener
 from mcplock.connect.http import HttpSession
-from mcplock.connect.pipes import start_thread
+from mcplock.connect.threads import start_thread
 from mcplock.connect.tokens import authenticate
 from mcplock.core.errors import SessionExpiredError
 from mcplock.core.jsontext import Json, JsonObject

@@ -5,11 +5,11 @@ import asyncio
 import httpx2
 
 from mcplock.connect import web
+from mcplock.connect.bodies import events_of
 from mcplock.connect.channel import Listener
 from mcplock.connect.link import EVENT_STREAM, REFUSALS, Link, Spawn, may_repeat, status_error
 from mcplock.core.errors import ServerError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.limits import MAX_BYTES
 
 
 class LegacySse:
@@ -41,7 +41,7 @@ class LegacySse:
                     raise NotSseError(f"offers no event stream (HTTP {response.status_code})", error.hint)
                 if not response.is_success:
                     raise status_error(response)
-                async for event in httpx2.EventSource(response, max_event_size=MAX_BYTES):
+                async for event in events_of(response):
                     if event.event == "endpoint" and not opened.done():
                         opened.set_result(self._checked_endpoint(response.url.join(event.data.strip())))
                     elif event.event == "message" and event.data and opened.done():

@@ -4,8 +4,9 @@ import threading
 from typing import IO
 
 from mcplock.connect.channel import Listener
-from mcplock.connect.pipes import Outbox, chunks, lines, start_thread
+from mcplock.connect.pipes import Outbox, chunks, lines
 from mcplock.connect.processes import ProcessTree
+from mcplock.connect.threads import start_thread
 from mcplock.core.errors import MalformedError, ServerError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target
@@ -28,7 +29,7 @@ class StdioChannel:
         self._announced = threading.Lock()
         self._delivering = self._closing = False
         self.exit_status: int | None = None
-        self._stderr_thread = start_thread(lambda: self._drain(stderr)) if stderr else None
+        self._stderr_thread = start_thread(lambda: self._drain(stderr), shallow=True) if stderr else None
         self._stdout_thread = start_thread(lambda: self._read(stdout))
         start_thread(self._watch)
 

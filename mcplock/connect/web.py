@@ -12,16 +12,15 @@ from contextlib import asynccontextmanager
 
 import httpx2
 
+from mcplock.connect.bodies import TOO_LARGE
 from mcplock.connect.channel import Egress
 from mcplock.core.errors import DeniedError, MalformedError, ServerError
-from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
 from mcplock.core.version import __version__
 
 _REDIRECTS = 5
 _RETRIES = 2
 _LONGEST_RETRY_WAIT = 10.0
 _RETRIED = (429, 503)
-_TOO_LARGE = f"sent a message over the limit of {MAX_BYTES_TEXT}"
 LOGIN_HINT = "run `mcplock login ID`, or put a token in the entry's `headers`"
 
 
@@ -116,17 +115,6 @@ def media_type(response: httpx2.Response) -> str:
     return response.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-async def body_of(response: httpx2.Response) -> bytes:
-    """The limit applies after decompression, which httpx2 does a mebibyte at a time."""
-    parts, size = [], 0
-    async for chunk in response.aiter_bytes():
-        size += len(chunk)
-        if size > MAX_BYTES:
-            raise MalformedError(_TOO_LARGE)
-        parts.append(chunk)
-    return b"".join(parts).removeprefix(b"\xef\xbb\xbf")
-
-
 def status_error(status: int, *, sent_credentials: bool) -> ServerError:
     if status == 401:
         what = "rejected the credentials" if sent_credentials else "needs a login"
@@ -168,7 +156,7 @@ def explained(fault: Exception) -> ServerError:
 
         return oauth_error(fault)
     if isinstance(fault, MemoryError) or (isinstance(fault, httpx2.SSEError) and "limit" in str(fault)):
-        return MalformedError(_TOO_LARGE)
+        return MalformedError(TOO_LARGE)
     if isinstance(fault, httpx2.DecodingError):
         return MalformedError("sent a body that cannot be decompressed")
     if isinstance(fault, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):

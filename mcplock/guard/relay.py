@@ -9,7 +9,8 @@ from functools import partial
 from mcplock.connect import processes
 from mcplock.connect.channel import Channel, Opener, open_channel
 from mcplock.connect.headers import has_valid_headers
-from mcplock.connect.pipes import Outbox, chunks, lines, start_thread
+from mcplock.connect.pipes import Outbox, chunks, lines
+from mcplock.connect.threads import start_thread
 from mcplock.core.errors import MalformedError, McplockError, ServerError, SessionExpiredError
 from mcplock.core.jsontext import Json
 from mcplock.core.verdict import EXIT_CODES

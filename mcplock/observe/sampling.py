@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import psutil
 
-from mcplock.connect.pipes import start_thread
+from mcplock.connect.threads import start_thread
 from mcplock.core.launch import Target
 from mcplock.observe.launchers import Launchers
 from mcplock.observe.touches import Kind, Note, Touch, address

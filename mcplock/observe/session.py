@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from mcplock.connect.pipes import start_thread
 from mcplock.connect.processes import end_everything
+from mcplock.connect.threads import start_thread
 from mcplock.core.errors import StoreError
 from mcplock.observe import records
 from mcplock.observe.findings import findings

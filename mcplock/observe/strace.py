@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from mcplock.connect.pipes import chunks, lines, start_thread
+from mcplock.connect.pipes import chunks, lines
+from mcplock.connect.threads import start_thread
 from mcplock.core.errors import MalformedError
 from mcplock.core.launch import Target
 from mcplock.observe.launchers import Launchers
