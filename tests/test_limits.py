@@ -95,7 +95,7 @@ def test_many_endless_servers_at_once(world, kind):
         world.server(f"s{number}", **ENDLESS[kind])
     world.server("well", **one_text(world, 5 * MIB))
     *endless, well = world.report("verify", expect=2, **CAPPED).json["servers"]
-    assert well["toolCount"] == 1
+    assert (well["error"], well["toolCount"]) == (None, 1)
     assert ["64 MiB" in row["error"] for row in endless] == [True] * 20
 
 

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable
 
+from mcplock.system import native
+
 _SMALL_STACK = 512 * 1024
 
 _stack_size_lock = threading.Lock()
@@ -10,6 +12,7 @@ _stack_size_lock = threading.Lock()
 
 def start_thread(work: Callable[[], object], *, shallow: bool = False) -> threading.Thread:
     """Work that never recurses is `shallow`: full stacks for every server would use up a capped address space."""
+    native.prepare_for_threads()
     thread = threading.Thread(target=work, daemon=True)
     with _stack_size_lock:
         usual = threading.stack_size(_SMALL_STACK) if shallow else None

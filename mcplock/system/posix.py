@@ -24,15 +24,21 @@ _PIPE_BYTES = 1024 * 1024
 @functools.cache
 def adopt_orphans() -> None:
     """On Linux, become the parent of any descendant that outlives its own, so that none can slip away."""
-    if sys.platform != "linux":
-        return
-    with contextlib.suppress(ImportError, OSError, AttributeError):
-        import ctypes
+    _call_on_linux("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-        libc = ctypes.CDLL(None)
-        libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        # glibc reserves 64 MiB of address space a thread, which a memory cap counts.
-        libc.mallopt(_M_ARENA_MAX, 1)
+
+@functools.cache
+def prepare_for_threads() -> None:
+    """Otherwise glibc reserves 64 MiB of address space for each thread, which a memory cap counts."""
+    _call_on_linux("mallopt", _M_ARENA_MAX, 1)
+
+
+def _call_on_linux(function: str, *arguments: int) -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            getattr(ctypes.CDLL(None), function)(*arguments)
 
 
 def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: int | None) -> subprocess.Popen[bytes]:

@@ -22,6 +22,10 @@ def adopt_orphans() -> None:
     """Windows does not hand orphans to an ancestor."""
 
 
+def prepare_for_threads() -> None:
+    """Windows reserves no heap for each thread."""
+
+
 def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: int | None) -> subprocess.Popen[bytes]:
     # CreateProcess does not find `npx.cmd` from `npx`.
     program = shutil.which(argv[0], path=env.get("PATH")) or argv[0]
