@@ -270,7 +270,7 @@ def hexed(text):
 
 def test_a_trace_with_interleaved_processes_and_an_outside_address():
     touches = []
-    trace = Trace("/work", Launchers.named_in(["uvx", "x"]), touches.append)
+    trace = Trace("/project", Launchers.named_in(["uvx", "x"]), touches.append)
     outside = f'{{sa_family=AF_INET, sin_port=htons(443), sin_addr=inet_addr("{hexed("192.0.2.1")}")}}'
     for line in (
         f'1 execve("{hexed("/bin/uvx")}", [...], 0x1 /* 1 vars */) = 0',
@@ -286,7 +286,7 @@ def test_a_trace_with_interleaved_processes_and_an_outside_address():
         trace.feed(line)
     assert touches == [
         Touch("ran", "/bin/uvx", True),
-        Touch("wrote", "/work/download", True),
+        Touch("wrote", "/project/download", True),
         Touch("ran", "/bin/server"),
         Touch("contacted", "tcp 192.0.2.1:443"),
     ]
