@@ -78,9 +78,8 @@ def survey(project: Project, request: Request) -> Report:
 def _stray_settings(project: Project, lock: Lock) -> tuple[str, ...]:
     """A mistyped id would lose a server its strict posture unnoticed."""
     settings = project.policy.project
-    stray = settings.servers.keys() - lock.keys() - project.configs.ids
-    stray = stray and stray - project.usual_configs.ids
-    return tuple(f"{settings.source} has settings for `{server}`, which no config names" for server in sorted(stray))
+    stray = _in_no_config(project, settings.servers.keys() - lock.keys())
+    return tuple(f"{settings.source} has settings for `{server}`, which no config names" for server in stray)
 
 
 def check_ids(asked: Collection[str], known: Collection[str], *, certain: bool = True) -> None:
@@ -209,10 +208,15 @@ def judged(result: Result, outcome: Read | ServerError) -> Result:
     return replace(result, verdict=verdict, reading=outcome.reading, notes=(*result.notes, *outcome.notes))
 
 
+def _in_no_config(project: Project, ids: Collection[str]) -> list[str]:
+    """The usual configs are read only if those in use leave some id over."""
+    left = set(ids) - project.configs.ids
+    return sorted(left - project.usual_configs.ids) if left else []
+
+
 def _unnamed(project: Project, lock: Lock) -> Lock:
     """Entries that no config which parses names."""
-    gone = lock.keys() - project.configs.ids
-    return {server: lock[server] for server in sorted(gone and gone - project.usual_configs.ids)}
+    return {server: lock[server] for server in _in_no_config(project, lock)}
 
 
 def _orphans(project: Project, lock: Lock) -> Lock:

@@ -88,10 +88,12 @@ def _variant_meant(report: Report, *, seen: bool) -> str | None:
     read = [row for row in report.results if row.reading]
     if len(read) != 1 or (surface := read[0].surface) is None:
         return None
-    changes = read[0].verdict.changes
-    if seen and read[0].standard.entry and changes and only_missing_tools(changes):
+    entry, changes = read[0].standard.entry, read[0].verdict.changes
+    if entry is None:
+        return None
+    if seen and changes and only_missing_tools(changes):
         return f"{len(surface.tools)}-tools"
-    forms = read[0].standard.entry.forms_for(read[0].launch) if read[0].standard.entry else ()
+    forms = entry.forms_for(read[0].launch)
 
     def distance(form: Form) -> tuple[int, int]:
         return len(form.surface.tools.keys() ^ surface.tools.keys()), len(compare(form.surface, surface))

@@ -52,13 +52,16 @@ def run(options: Options) -> int:
 
     invocation = invocation_of(options, project)
     lines = list(verify_lines(report, invocation))
+    if options.format == "text" and not options.output:
+        stdout().show(lines)
+        return report.exit_code
     if options.format == "text":
         document = "".join(plain(line) + "\n" for line in lines)
     else:
         from mcplock.cli.formats import document_for
 
         document = document_for(options.format, report, project, invocation)
-    if options.output or options.format in ("text", "github"):
+    if options.output or options.format == "github":
         stdout().show(lines)
     elif report.problems:
         stderr().show(lines)
@@ -67,7 +70,7 @@ def run(options: Options) -> int:
             write_output(options.output, document.encode())
         except OSError as fault:
             raise UsageError(f"cannot write {options.output}: {cause_of(fault)}", "check --output") from None
-    elif options.format != "text":
+    else:
         stdout().write(document)
     return report.exit_code
 

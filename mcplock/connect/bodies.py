@@ -8,9 +8,7 @@ import httpx2
 
 from mcplock.connect.turns import PAUSE, Arrival
 from mcplock.core.errors import MalformedError
-from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
-
-TOO_LARGE = f"sent a message over the limit of {MAX_BYTES_TEXT}"
+from mcplock.core.limits import MAX_BYTES, MESSAGE_TOO_LARGE
 
 
 async def body_of(response: httpx2.Response) -> bytes:
@@ -19,7 +17,7 @@ async def body_of(response: httpx2.Response) -> bytes:
     try:
         async for chunk in _in_turn(response, arrival):
             if arrival.size > MAX_BYTES:
-                raise MalformedError(TOO_LARGE)
+                raise MalformedError(MESSAGE_TOO_LARGE)
             parts.append(chunk)
         return b"".join(parts).removeprefix(b"\xef\xbb\xbf")
     finally:

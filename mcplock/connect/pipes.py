@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from mcplock.connect.threads import start_thread
 from mcplock.connect.turns import PAUSE, Arrival
 from mcplock.core.errors import MalformedError
-from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
+from mcplock.core.limits import MAX_BYTES, MESSAGE_TOO_LARGE
 from mcplock.system import native
 
 _SMALL_READ = 64 * 1024
@@ -54,7 +54,7 @@ def _long_line(chunk: bytes, source: Iterator[bytes], limit: int) -> tuple[bytes
             while arrival.must_wait():
                 time.sleep(PAUSE)
             if arrival.size > limit:
-                raise MalformedError(f"sent a message over the limit of {MAX_BYTES_TEXT}")
+                raise MalformedError(MESSAGE_TOO_LARGE)
             parts.append(part)
             if newline or not (chunk := next(source, b"")):
                 return b"".join(parts), rest

@@ -12,9 +12,9 @@ from contextlib import asynccontextmanager
 
 import httpx2
 
-from mcplock.connect.bodies import TOO_LARGE
 from mcplock.connect.channel import Egress
 from mcplock.core.errors import DeniedError, MalformedError, ServerError
+from mcplock.core.limits import MESSAGE_TOO_LARGE
 from mcplock.core.version import __version__
 
 _REDIRECTS = 5
@@ -156,7 +156,7 @@ def explained(fault: Exception) -> ServerError:
 
         return oauth_error(fault)
     if isinstance(fault, MemoryError) or (isinstance(fault, httpx2.SSEError) and "limit" in str(fault)):
-        return MalformedError(TOO_LARGE)
+        return MalformedError(MESSAGE_TOO_LARGE)
     if isinstance(fault, httpx2.DecodingError):
         return MalformedError("sent a body that cannot be decompressed")
     if isinstance(fault, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):

@@ -46,7 +46,7 @@ class Profile(NamedTuple):
     @property
     def tiers(self) -> Counter[str]:
         surface = self.result.surface
-        return Counter(tool.privilege.tier for tool in surface.tools.values()) if surface else Counter()
+        return surface.tiers if surface else Counter()
 
     @property
     def remarks(self) -> list[str]:

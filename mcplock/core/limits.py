@@ -2,6 +2,7 @@
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_BYTES_TEXT = "64 MiB"
+MESSAGE_TOO_LARGE = f"sent a message over the limit of {MAX_BYTES_TEXT}"
 MAX_ITEMS = 20_000
 MAX_PAGES = 2_000
 MAX_DEPTH = 100

@@ -1,5 +1,6 @@
 """From what a server lists to the digests that stand for it. docs/lock.md gives the same rules in prose."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,6 +38,10 @@ class Surface:
     def digest(self) -> str:
         names = sorted(self.tools, key=utf16_order)
         return digest([{"name": name, "toolDigest": bare(self.tools[name].digest)} for name in names])
+
+    @property
+    def tiers(self) -> Counter[str]:
+        return Counter(tool.privilege.tier for tool in self.tools.values())
 
     def text_digests(self) -> set[str]:
         fields = {value for tool in self.tools.values() for value in tool.fields.values()}

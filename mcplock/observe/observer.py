@@ -131,9 +131,8 @@ def _names_its_port(touch: Touch) -> bool:
 
 
 def _claims(surface: Surface) -> Claims:
-    privileges = [tool.privilege for tool in surface.tools.values()]
-    read_only = sum(privilege.tier == "read" for privilege in privileges)
-    return Claims(len(privileges), read_only, sum(CLOSED_WORLD in privilege.hints for privilege in privileges))
+    closed_world = sum(CLOSED_WORLD in tool.privilege.hints for tool in surface.tools.values())
+    return Claims(len(surface.tools), surface.tiers["read"], closed_world)
 
 
 def _places(target: Target, workspace: Path) -> Places:

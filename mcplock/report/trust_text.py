@@ -9,7 +9,7 @@ from mcplock.core.approver import Profile, launch_words
 from mcplock.core.digests import bare
 from mcplock.core.escaping import visible
 from mcplock.core.result import Result
-from mcplock.core.surface import FIELDS
+from mcplock.core.surface import FIELDS, Surface
 from mcplock.report import wording
 from mcplock.report.prose import Layout, whole_lines
 from mcplock.report.terminal import Line, Styled, wrapped
@@ -77,12 +77,11 @@ def detail_lines(profile: Profile, layout: Layout) -> Iterator[Line]:
         yield from fact("in", profile.cwd or "")
         yield from fact("sends" if launch.remote else "env", ", ".join(profile.variable_names))
     if surface := result.surface:
-        yield from fact("tools", f"{profile.tiers['read']} read, {profile.tiers['execute']} execute")
+        yield from fact("tools", _by_tier(surface))
         yield from fact("digest", surface.digest)
     elif entry := result.standard.entry:
         pinned = entry.forms_for(result.launch)[0].surface
-        read = sum(tool.privilege.tier == "read" for tool in pinned.tools.values())
-        yield from fact("pinned", f"{read} read, {len(pinned.tools) - read} execute; {pinned.digest[:19]}")
+        yield from fact("pinned", f"{_by_tier(pinned)}; {pinned.digest[:19]}")
     reminder = f"; {wording.STRICT_REMINDER}" if verdict.outcome == "warn" else ""
     variant = f" (variant {verdict.form.variant})" if verdict.form and verdict.form.variant else ""
     yield from fact("state", wording.headline(result) + variant + reminder, COLOURS[verdict.outcome])
@@ -139,3 +138,8 @@ def model_text(result: Result) -> Iterator[tuple[str, dict[str, object]]]:
         yield f"prompt {name}", {"prompt": value(digest)}
     if surface.templates:
         yield "resource templates", {"templates": value(surface.templates)}
+
+
+def _by_tier(surface: Surface) -> str:
+    tiers = surface.tiers
+    return f"{tiers['read']} read, {tiers['execute']} execute"
