@@ -1,0 +1,97 @@
+"""The code behind a launch: its entry in the lock (`Release`), and all that the native files say of it (`Tree`)."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mcplock.core.digests import digest
+from mcplock.core.errors import ServerError
+
+# The prefix of a release's `package`: the files that are committed for it.
+NATIVE_FILES: Mapping[str, tuple[str, ...]] = {
+    "npm": ("package.json", "package-lock.json"),
+    "pypi": ("requirements.in", "requirements.txt"),
+    "oci": (),
+    "file": (),
+}
+
+
+class Release(NamedTuple):
+    # Such as `npm:@scope/name`. An image has no registry here, and a file no folder.
+    package: str
+    version: str
+    # The digest of the native files. Where there are none, of the image or the file.
+    tree: str
+    # The packages whose install scripts a person allowed.
+    scripts: frozenset[str] = frozenset()
+
+    @property
+    def ecosystem(self) -> str:
+        return self.package.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.package.partition(":")[2]
+
+    @property
+    def partial(self) -> bool:
+        """What a file imports is not locked."""
+        return self.ecosystem == "file"
+
+
+class LockedPackage(NamedTuple):
+    # As the registry knows it, never an alias. A Python name is normalised.
+    name: str
+    version: str
+    hashes: frozenset[str] = frozenset()
+    has_script: bool = False
+
+
+class Tree(NamedTuple):
+    release: Release
+    # The text of each native file, with LF line ends.
+    files: Mapping[str, str] = {}
+    # The server's own package too.
+    packages: frozenset[LockedPackage] = frozenset()
+
+    @property
+    def with_scripts(self) -> frozenset[str]:
+        return frozenset(package.name for package in self.packages if package.has_script)
+
+    def allowing(self, scripts: frozenset[str]) -> "Tree":
+        return self._replace(release=self.release._replace(scripts=scripts & self.with_scripts))
+
+
+class NotLockableError(Exception):
+    """`why` completes "has no release to lock: ". It may name a flag or a program, but never a flag's value."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why)
+        self.why = why
+
+
+class TreeError(Exception):
+    """A native file that cannot be relied on. `cause` follows the file's name."""
+
+    def __init__(self, file: str, cause: str) -> None:
+        super().__init__(cause)
+        self.file, self.cause = file, cause
+
+
+class ReleaseError(ServerError):
+    """A release could not be resolved, installed or checked. As for any server, `message` follows the server's id."""
+
+
+class BuildNeededError(ReleaseError):
+    """Resolving cannot go on without running code of these packages."""
+
+    def __init__(self, message: str, hint: str, packages: frozenset[str]) -> None:
+        super().__init__(message, hint)
+        self.packages = packages
+
+
+def with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def tree_digest(files: Mapping[str, str]) -> str:
+    return digest({name: with_lf(text) for name, text in files.items()})

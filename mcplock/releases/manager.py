@@ -1,0 +1,47 @@
+"""What each package manager does for one launch."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from mcplock.core.launch import Target
+from mcplock.core.release import Tree
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+
+class Resolution(NamedTuple):
+    # Later releases are passed over, except a version that the launch names exactly and what that cannot do without.
+    before: "datetime | None" = None
+    # The packages whose code may run. Only a Python source distribution needs that in order to be resolved.
+    scripts: frozenset[str] = frozenset()
+    # The tree to move away from as little as the launch allows. None asks for the newest of everything.
+    keep: Tree | None = None
+
+
+class Manager(Protocol):
+    """Made for one target, without I/O. A method that fails raises `ReleaseError`."""
+
+    # As a release has it.
+    package: str
+
+    def admits(self, tree: Tree) -> bool:
+        """Whether the tree has all that the launch names, in versions that the launch allows. No I/O."""
+
+    def resolve(self, resolution: Resolution) -> Tree:
+        """Its release allows no scripts yet. Raises `NotLockableError` if the launcher would not use a registry."""
+
+    def published(self, version: str) -> "datetime | None":
+        """When that version of the server's package appeared, if the registry says."""
+
+    def runtime(self, tree: Tree) -> str:
+        """Installs are shared where this and the platform are equal. Every start asks, so it must be quick."""
+
+    def install(self, tree: Tree, folder: Path) -> None:
+        """Fill the empty folder with exactly the tree, and run only the scripts that its release allows."""
+
+    def is_usable(self, tree: Tree, folder: Path) -> bool:
+        """Whether a finished install is still there. It looks at no more than a few files."""
+
+    def locked_target(self, tree: Tree, folder: Path) -> Target:
+        """Starts the install with the arguments, environment and working folder that the launcher would give it."""
