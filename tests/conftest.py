@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
-from support.world import WINDOWS, World  # noqa: E402
+from support.world import WINDOWS, World, need  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -42,6 +43,18 @@ def world(tmp_path):
     world = World(tmp_path)
     yield world
     world.close()
+
+
+@pytest.fixture
+def npm_registry(world):
+    """The real npm, wherever `world` starts it, uses this registry and no other."""
+    from support.npm_registry import NpmRegistry
+
+    need(shutil.which("npm"), "npm")
+    registry = NpmRegistry()
+    world.env |= registry.env
+    yield registry
+    registry.close()
 
 
 @pytest.fixture(params=["stdio", "http"])
