@@ -1,0 +1,111 @@
+"""A container launch, taken apart: its image, the engine's own flags, and the same launch by digest."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mcplock.core.digests import DIGEST, bare
+from mcplock.core.launchers import PackageLaunch
+from mcplock.core.release import NotLockableError, Release
+
+# The flags of `run` that `pull` takes too.
+_PLATFORM_FLAGS = ("--platform", "--arch", "--os", "--variant")
+_ACCESS_FLAGS = ("--authfile", "--cert-dir", "--creds", "--tls-verify")
+_OTHER_PULL_FLAGS = ("--decryption-key", "--retry", "--retry-delay")
+# Podman reads `dir:x` as a folder, not as the tag `x` of the image `dir`.
+_TRANSPORTS = ("containers-storage", "dir", "docker-archive", "docker-daemon", "oci", "oci-archive", "sif", "tarball")
+_REFERENCE = r"((?:[\w.-]+:\d+/)?[\w][\w./-]*)(?::(\w[\w.-]*))?(?:@(.+))?"
+_IMAGE_ID = r"sha256:[0-9a-f]+|[0-9a-f]{12,64}"
+
+
+class Image(NamedTuple):
+    # As written, so with its registry if it names one.
+    repository: str
+    tag: str | None
+    digest: str | None
+
+    @property
+    def package(self) -> str:
+        return f"oci:{name_of(self.repository)}"
+
+    @property
+    def version(self) -> str:
+        return self.tag or (bare(self.digest)[:12] if self.digest else "latest")
+
+    @property
+    def tagged(self) -> str:
+        return f"{self.repository}:{self.tag or 'latest'}"
+
+    def at(self, digest: str) -> str:
+        return f"{self.repository}@{digest}"
+
+    def admits(self, release: Release) -> bool:
+        """An engine ignores the tag beside a digest."""
+        same = release.tree == self.digest if self.digest else release.version == self.version
+        return same and release.package == self.package
+
+
+class Container(NamedTuple):
+    image: Image
+    # The program, and the flags that say which engine and store it uses.
+    engine: tuple[str, ...]
+    platform_flags: tuple[str, ...]
+    access_flags: tuple[str, ...]
+    # Those two, and the rest that bear on a pull.
+    pull_flags: tuple[str, ...]
+    always_pulls: bool
+
+
+def name_of(repository: str) -> str:
+    """Without the registry, which is the first part if that has a dot, a port or a capital, or is `localhost`."""
+    first, slash, rest = repository.partition("/")
+    has_registry = slash and (first == "localhost" or re.search(r"[.:A-Z]", first))
+    return re.sub(r"^library/(?=[^/]+$)", "", rest if has_registry else repository)
+
+
+def container_of(launch: PackageLaunch, argv: Sequence[str]) -> Container:
+    """Raises `NotLockableError`."""
+    program = launch.launcher.program
+    if program not in ("docker", "podman"):
+        raise NotLockableError(f"mcplock locks images for docker and podman, but not for {program}")
+    policy = [option.value for option in launch.options if option.flag == "--pull"][-1:]
+    if policy == ["never"]:
+        raise NotLockableError("its `--pull` rules out a registry")
+    values = {option.position for option in launch.options}
+    subcommand = next(at for at, word in enumerate(argv) if at and at not in values and not word.startswith("-"))
+
+    def flags(*names: str) -> tuple[str, ...]:
+        given = (option for option in launch.options if option.flag in names)
+        return tuple(flag if value is None else f"{flag}={value}" for flag, value, _ in given)
+
+    return Container(
+        _image_of(launch.package.text, program),
+        tuple(argv[:subcommand]),
+        flags(*_PLATFORM_FLAGS),
+        flags(*_ACCESS_FLAGS),
+        flags(*_PLATFORM_FLAGS, *_ACCESS_FLAGS, *_OTHER_PULL_FLAGS),
+        policy in (["always"], ["newer"]),
+    )
+
+
+def by_digest(launch: PackageLaunch, argv: Sequence[str], reference: str) -> tuple[str, ...]:
+    """What a digest names cannot change, so `--pull always` would only ask for a network."""
+    words = list(argv)
+    words[launch.package.position] = reference
+    for flag, value, position in launch.options:
+        if flag == "--pull" and value:
+            words[position] = words[position].removesuffix(value) + "missing"
+    return tuple(words)
+
+
+def _image_of(text: str, program: str) -> Image:
+    if re.fullmatch(_IMAGE_ID, text):
+        raise NotLockableError("it names an image by its id, which no registry knows")
+    parts = re.fullmatch(_REFERENCE, text, re.ASCII)
+    if parts is None or (program == "podman" and parts[2] and parts[1] in _TRANSPORTS):
+        raise NotLockableError("it does not name an image in a registry")
+    if parts[3] and not DIGEST.fullmatch(parts[3]):
+        raise NotLockableError("its image's digest is not a SHA-256")
+    if program == "podman" and text.startswith("localhost/"):
+        raise NotLockableError("its image was built on this machine")
+    return Image(parts[1], parts[2], parts[3])

@@ -1,0 +1,72 @@
+"""Locks the image of `docker run` or `podman run` by its digest, with the user's own engine."""
+
+import subprocess
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mcplock.core.images import by_digest, container_of
+from mcplock.core.launch import Target
+from mcplock.core.launchers import PackageLaunch
+from mcplock.core.release import Tree, single_tree
+from mcplock.releases.manager import Resolution
+from mcplock.system import native
+from mcplock.system.files import for_system
+from dataclasses import replace
+from mcplock.core.errors import ServerError
+
+if TYPE_CHECKING:
+    from mcplock.releases.engine import Engine
+
+_PATIENCE = 30
+
+
+class ContainerManager:
+    def __init__(self, launch: PackageLaunch, target: Target) -> None:
+        self._launch, self._target = launch, target
+        self._container = container_of(launch, target.argv)
+        self._image = self._container.image
+        self.package = self._image.package
+
+    def admits(self, tree: Tree) -> bool:
+        return self._image.admits(tree.release)
+
+    def resolve(self, resolution: Resolution) -> Tree:
+        """A tag has no earlier release to fall back to, so `before` has no effect."""
+        if resolution.keep and self.admits(resolution.keep):
+            return resolution.keep
+        return single_tree(self.package, self._image.version, self._image.digest or self._engine().newest())
+
+    def published(self, version: str) -> None:
+        """An image's own date is whatever its builder wrote."""
+        return None
+
+    def runtime(self, tree: Tree) -> str:
+        return self._launch.launcher.program
+
+    def install(self, tree: Tree, folder: Path) -> None:
+        """The engine keeps the image, and checks each layer against the digest."""
+        self._engine().pull(self._image.at(tree.release.tree))
+
+    def is_usable(self, tree: Tree, folder: Path) -> bool:
+        argv = (*self._container.engine, "image", "inspect", "--format={{.Id}}", self._image.at(tree.release.tree))
+        cwd = self._target.cwd and for_system(self._target.cwd)
+        env = {for_system(name): for_system(value) for name, value in self._target.env.items()}
+        try:
+            process = native.spawn(tuple(map(for_system, argv)), cwd, env, subprocess.DEVNULL)
+        except (OSError, ValueError, ServerError):
+            return False  # `install` then says why.
+        with process:
+            try:
+                process.communicate(timeout=_PATIENCE)
+            except subprocess.TimeoutExpired:
+                native.stop_tree(process.pid, (), force=True)
+        return process.returncode == 0
+
+    def locked_target(self, tree: Tree, folder: Path) -> Target:
+        argv = by_digest(self._launch, self._target.argv, self._image.at(tree.release.tree))
+        return replace(self._target, argv=argv)
+
+    def _engine(self) -> "Engine":
+        from mcplock.releases.engine import Engine
+
+        return Engine(self._launch.launcher.program, self._container, self._target)
