@@ -89,6 +89,12 @@ class BuildNeededError(ReleaseError):
         self.packages = packages
 
 
+def single_tree(package: str, version: str, content: str) -> Tree:
+    """Of an image or a file, whose digest is `content`."""
+    release = Release(package, version, content)
+    return Tree(release, {}, frozenset({LockedPackage(release.name, version, frozenset({content}))}))
+
+
 def with_lf(text: str) -> str:
     return text.replace("\r\n", "\n")
 

@@ -1,9 +1,11 @@
 """Locks the image of `docker run` or `podman run` by its digest, with the user's own engine."""
 
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mcplock.core.errors import ServerError
 from mcplock.core.images import by_digest, container_of
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
@@ -11,8 +13,6 @@ from mcplock.core.release import Tree, single_tree
 from mcplock.releases.manager import Resolution
 from mcplock.system import native
 from mcplock.system.files import for_system
-from dataclasses import replace
-from mcplock.core.errors import ServerError
 
 if TYPE_CHECKING:
     from mcplock.releases.engine import Engine
@@ -38,7 +38,7 @@ class ContainerManager:
 
     def published(self, version: str) -> None:
         """An image's own date is whatever its builder wrote."""
-        return None
+        return
 
     def runtime(self, tree: Tree) -> str:
         return self._launch.launcher.program
@@ -57,10 +57,12 @@ class ContainerManager:
             return False  # `install` then says why.
         with process:
             try:
-                process.communicate(timeout=_PATIENCE)
+                image_id, _ = process.communicate(timeout=_PATIENCE)
             except subprocess.TimeoutExpired:
+                return False
+            finally:
                 native.stop_tree(process.pid, (), force=True)
-        return process.returncode == 0
+        return process.returncode == 0 and bool(image_id)
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         argv = by_digest(self._launch, self._target.argv, self._image.at(tree.release.tree))
