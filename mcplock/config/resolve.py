@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from mcplock.config.clients import claude_settings, gemini
 from mcplock.config.clients.locations import claude_folder
-from mcplock.config.clients.variables import REFERENCE, Ask, Expander, read_env_file, variable_suffix
+from mcplock.config.clients.variables import REFERENCE, Ask, Expander, LenientExpander, read_env_file, variable_suffix
 from mcplock.config.environment import child_environment
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Declaration, Launch, OAuthClient, SigningKey, Target, split_words
@@ -25,11 +26,11 @@ class Resolved(NamedTuple):
 
 
 def resolve(
-    declaration: Declaration, environ: Mapping[str, str], pass_env: Sequence[str] = (), ask: Ask | None = None
+    declaration: Declaration, environ: Mapping[str, str], pass_env: Sequence[str] = (), ask: Ask | None = None, expander_type: type[Expander] = Expander
 ) -> Resolved:
     launch = declaration.launch
     assert launch
-    expander = Expander(declaration, _client_variables(declaration, environ), ask)
+    expander = expander_type(declaration, _client_variables(declaration, environ), ask)
     if launch.remote:
         target = _remote(declaration, launch, expander, environ)
         named = [*target.headers.items(), ("secret", target.oauth.client_secret or "")]
@@ -45,6 +46,15 @@ def resolve(
         named = [(name, target.env[name]) for name in (*own, *passed) if name in target.env]
     secrets = cache(partial(secrets_in, [*named, *expander.used], [*target.argv, target.url]))
     return Resolved(target, secrets, tuple(dict.fromkeys(expander.notes)))
+
+
+def resolve_what_is_set(declaration: Declaration, environ: Mapping[str, str], pass_env: Sequence[str]) -> Resolved:
+    """For work that starts no server, and so needs none of its secrets. What has no value stays as written."""
+    assert declaration.launch
+    with contextlib.suppress(ConfigError):
+        return resolve(declaration, environ, pass_env)
+    declaration = replace(declaration, launch=replace(declaration.launch, env_file=None))
+    return resolve(declaration, environ, pass_env, expander_type=LenientExpander)
 
 
 def url_for_policy(declaration: Declaration, environ: Mapping[str, str], ask: Ask | None = None) -> str | None:

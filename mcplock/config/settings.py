@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from mcplock.config.syntax.document import parse_document
+from mcplock.core.durations import seconds_in
 from mcplock.core.errors import ConfigError, Place
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.limits import MAX_TIMEOUT
@@ -17,6 +18,7 @@ SETTINGS_NAME = "mcplock.toml"
 PYPROJECT_NAME = "pyproject.toml"
 
 _TOOL_LISTS = ("airlock-always", "airlock-exempt", "dual-control")
+_OLDEST = 50 * 365 * 86400
 _HOST_RULE = r"\*|(\*\.)?[\w.-]+|\[?[0-9a-fA-F:.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*\]?"
 
 
@@ -26,6 +28,15 @@ def _is_list(value: Json, pattern: str = ".*") -> bool:
 
 def _is_seconds(value: Json) -> bool:
     return type(value) in (int, float) and 0 <= value <= MAX_TIMEOUT
+
+
+def _age(value: Json) -> float | None:
+    seconds = seconds_in(str(value)) if type(value) in (str, int) else None
+    return seconds if seconds is None or seconds <= _OLDEST else None
+
+
+def _as_held(key: str, value: Json) -> Json:
+    return _age(value) if key == "min-age" else tuple(value) if isinstance(value, list) else value
 
 
 # Key: what it must be, and the test.
@@ -39,6 +50,8 @@ _RULES: dict[str, tuple[str, Callable[[Json], bool]]] = {
     "airlock": ("true or false", lambda value: isinstance(value, bool)),
     "hold": ("a number of seconds, from 0 up to an hour", lambda value: _is_seconds(value) and value <= 3600),
     **dict.fromkeys(_TOOL_LISTS, ("a list of tool names, in which `*` may be used", lambda v: _is_list(v, ".+"))),
+    "release": ("true or false", lambda value: isinstance(value, bool)),
+    "min-age": ('a length of time such as "36h", "7d" or "2w", or "0"', lambda value: _age(value) is not None),
     "dynamic": ("true or false", lambda value: isinstance(value, bool)),
     "configs": ("a list of paths", lambda value: _is_list(value, "[^\0]+")),
     "exclude": (
@@ -57,7 +70,7 @@ _RULES: dict[str, tuple[str, Callable[[Json], bool]]] = {
         lambda v: isinstance(v, dict) and all(isinstance(t, dict) for t in v.values()),
     ),
 }
-_ANYWHERE = ("posture", "timeout", "recheck", "settle", "receipts", "airlock", "hold")
+_ANYWHERE = ("posture", "timeout", "recheck", "settle", "receipts", "airlock", "hold", "release", "min-age")
 _TOP_KEYS = (*_ANYWHERE, "configs", "exclude", "allow", "egress", "notify", "servers")
 _SERVER_KEYS = (*_ANYWHERE, "dynamic", "pass-env", "ignore", *_TOOL_LISTS)
 _PROJECT_ONLY = ("configs", "exclude", "ignore")
@@ -108,14 +121,14 @@ def parse_settings(text: str, shown: str, *, users_own: bool = False) -> Setting
             what, holds = _RULES[key]
             if not holds(value):
                 raise fault((*path, key), f"`{key}` must be {what}", "correct the value")
-        return {key.replace("-", "_"): tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+        return {key.replace("-", "_"): _as_held(key, value) for key, value in values.items()}
 
     top = checked(table, (), _TOP_KEYS)
     servers = {
         server: ServerSettings(**checked(values, ("servers", server), _SERVER_KEYS))
         for server, values in top.get("servers", {}).items()
     }
-    defaults = ServerSettings(**{key: top[key] for key in _ANYWHERE if key in top})
+    defaults = ServerSettings(**{key: top[key] for key in ServerSettings._fields if key in top})
     return Settings(
         shown,
         top.get("configs"),

@@ -1,9 +1,10 @@
-"""What a lock holds: for each server, its pin, which is one or more variants."""
+"""What a lock holds: for each server, its pin, which is one or more variants and perhaps a release."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from mcplock.core.release import Release
 from mcplock.core.surface import Surface
 
 LOCK_NAME = "mcp-tools.lock"
@@ -20,6 +21,7 @@ class ServerPin(NamedTuple):
     """The main variant, then the others in order of name."""
 
     variants: tuple[Variant, ...]
+    release: Release | None = None
 
     @classmethod
     def of(cls, *variants: Variant) -> "ServerPin":

@@ -44,7 +44,7 @@ def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
         if server not in options.may_widen and any(row.verdict.outcome == "block" for row in rows):
             continue
         old = next((row.expectation.pin for row in rows if row.expectation.pin), None)
-        new[server] = _new_pin(server, old, rows, options)
+        new[server] = _new_pin(server, old, rows, options)._replace(release=rows[0].release)
         actions[server] = "added" if server not in lock else "unchanged" if new[server] == old else "updated"
         if old and (
             gone := {variant.name for variant in old.variants} - {variant.name for variant in new[server].variants}

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from mcplock.core.limits import DEFAULT_TIMEOUT
 
 DEFAULT_RECHECK = 30.0
+DEFAULT_MIN_AGE = 24 * 3600.0
 
 
 class Denial(NamedTuple):
@@ -37,6 +38,9 @@ class ServerSettings(NamedTuple):
     dynamic: bool | None = None
     pass_env: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    release: bool | None = None
+    # In seconds.
+    min_age: float | None = None
     # These are combined by `airlock.rules_for`.
     airlock: bool | None = None
     hold: float | None = None
@@ -86,6 +90,7 @@ class Policy(NamedTuple):
         strict = self.strict or "strict" in (project.posture, user.posture)
         usual_recheck = 0.0 if strict else DEFAULT_RECHECK
         recheck = usual_recheck if project.recheck is None else project.recheck
+        every = (project, user, *(other.for_server(server) for other in self.others))
         return ServerSettings(
             posture="strict" if strict else "warn",
             timeout=user.timeout or project.timeout or DEFAULT_TIMEOUT,
@@ -95,6 +100,8 @@ class Policy(NamedTuple):
             dynamic=bool(project.dynamic or user.dynamic) and False not in (project.dynamic, user.dynamic),
             pass_env=(*project.pass_env, *user.pass_env),
             ignore=project.ignore,
+            release=any(each.release for each in every),
+            min_age=max((each.min_age for each in every if each.min_age is not None), default=DEFAULT_MIN_AGE),
         )
 
     def denial(self, server: str, url: str | None = None) -> Denial | None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from mcplock.core.digests import digest
 from mcplock.core.errors import ServerError
+from mcplock.core.jsontext import JsonObject
 
 # The prefix of a release's `package`: the files that are committed for it.
 NATIVE_FILES: Mapping[str, tuple[str, ...]] = {
@@ -33,6 +34,13 @@ class Release(NamedTuple):
         return self.package.partition(":")[2]
 
     @property
+    def label(self) -> str:
+        return f"{self.package} {self.version}"
+
+    def as_json(self) -> JsonObject:
+        return {**self._asdict(), "scripts": sorted(self.scripts), "partial": self.partial}
+
+    @property
     def partial(self) -> bool:
         """What a file imports is not locked."""
         return self.ecosystem == "file"
@@ -57,8 +65,28 @@ class Tree(NamedTuple):
     def with_scripts(self) -> frozenset[str]:
         return frozenset(package.name for package in self.packages if package.has_script)
 
+    @property
+    def scripts_off(self) -> frozenset[str]:
+        return self.with_scripts - self.release.scripts
+
     def allowing(self, scripts: frozenset[str]) -> "Tree":
         return self._replace(release=self.release._replace(scripts=scripts & self.with_scripts))
+
+
+class ReleaseUse(NamedTuple):
+    """What a command made of one server's release."""
+
+    locked: Tree | None = None
+    # What is started, and what `pin` would lock.
+    chosen: Tree | None = None
+    # Why there is none, although one was asked for.
+    why_none: str | None = None
+    # By `pin --no-release`.
+    dropped: bool = False
+
+    @property
+    def moved(self) -> bool:
+        return self.chosen is not None and (self.locked is None or self.locked.release != self.chosen.release)
 
 
 class NotLockableError(Exception):

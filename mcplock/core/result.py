@@ -12,6 +12,7 @@ from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Declaration, UnsupportedError
 from mcplock.core.lock import Variant
 from mcplock.core.masking import Secrets
+from mcplock.core.release import Release, ReleaseUse
 from mcplock.core.surface import Reading, Surface
 from mcplock.core.verdict import EXIT_CODES, Expectation, Verdict, exit_code
 
@@ -40,6 +41,20 @@ class Result(NamedTuple):
     baseline_recorded: bool = False
     renamed_from: str | None = None
     shadows: tuple[Shadow, ...] = ()
+    # None where the native files were not looked at.
+    release_use: ReleaseUse | None = None
+
+    @property
+    def release(self) -> Release | None:
+        """The one that is started, or else the one in the lock."""
+        if self.release_use and self.release_use.chosen:
+            return self.release_use.chosen.release
+        dropped = self.release_use is not None and self.release_use.dropped
+        return self.expectation.pin.release if self.expectation.pin and not dropped else None
+
+    @property
+    def unwrapped(self) -> list[Declaration]:
+        return [each for each in self.declarations if not (each.guarded or each.off)]
 
     @property
     def set_aside(self) -> bool:
@@ -68,6 +83,7 @@ class Result(NamedTuple):
             "reason": self.verdict.reason,
             "launch": self.launch_digest,
             "changed": [change.as_json() for change in self.verdict.changes],
+            **({"release": self.release.as_json()} if self.release else {}),
         }
 
 
@@ -121,14 +137,19 @@ class Report:
 
     @property
     def token(self) -> str:
-        """For `pin --expect`: a digest of each id, launch and surface that would be pinned."""
+        """For `pin --expect`: a digest of each id, launch, surface and tree that would be pinned."""
         rows = {
-            digest([row.server, row.launch_digest, _compared(row.reading.surface, row.expectation.ignore)])
+            digest([row.server, row.launch_digest, _compared(row.reading.surface, row.expectation.ignore), *_tree(row)])
             for rows in self.fully_read().values()
             for row in rows
             if row.reading
         }
         return digest(sorted(rows))
+
+
+def _tree(result: Result) -> list[str]:
+    chosen = result.release_use and result.release_use.chosen
+    return [chosen.release.tree] if chosen else []
 
 
 def _compared(surface: Surface, ignore: Collection[str]) -> JsonObject:

@@ -24,6 +24,8 @@ Reason = Literal[
     "unpinned",
     "changed",
     "new-launch",
+    "new-release",
+    "unenforced",
     "unconfigured",
     "missing-tools",
     "rewritten",
@@ -32,6 +34,9 @@ Reason = Literal[
     "denied",
 ]
 Unread = Literal["not-read", "disabled", "doubtfully-disabled", "shadowed", "unconfigured", "unreadable"]
+# How a launch stands to the locked release. `unenforced`: a client starts it without the guard. `other`: it names
+# something else. `moved`: a review or `pin` has resolved another release for it.
+ReleaseFit = Literal["fits", "unenforced", "other", "moved"]
 
 EXIT_CODES: Mapping[Outcome, int] = {"pass": 0, "warn": 0, "fail": 1, "error": 2, "block": 3}
 
@@ -45,6 +50,8 @@ _OUTCOMES: Mapping[Reason, tuple[Outcome, Outcome]] = {
     "unpinned": ("warn", "fail"),
     "changed": ("warn", "fail"),
     "new-launch": ("warn", "fail"),
+    "new-release": ("warn", "fail"),
+    "unenforced": ("warn", "fail"),
     "unconfigured": ("warn", "fail"),
     "missing-tools": ("warn", "warn"),
     "rewritten": ("fail", "fail"),
@@ -52,6 +59,7 @@ _OUTCOMES: Mapping[Reason, tuple[Outcome, Outcome]] = {
     "widened": ("block", "block"),
     "denied": ("block", "block"),
 }
+_OF_RELEASE: Mapping[ReleaseFit, Reason] = {"moved": "new-release", "unenforced": "unenforced"}
 
 
 class Expectation(NamedTuple):
@@ -67,6 +75,12 @@ class Expectation(NamedTuple):
     baseline_is_tools_only: bool = False
     # The names of this machine's time zone.
     zones: tuple[str, ...] = ()
+    release_fit: ReleaseFit = "fits"
+
+    @property
+    def bars_start(self) -> bool:
+        """Code that cannot pass, whatever it offers, is not run."""
+        return self.denial is not None or (self.strict and self.release_fit == "other")
 
     @property
     def revoked(self) -> bool:
@@ -110,6 +124,8 @@ def judge(
     """Judge what was found. In a live session, `session` holds each tool as it was last accepted."""
     pin = expectation.pin
     new_launch = pin is not None and launch_digest is not None and launch_digest not in pin.launches
+    new_launch |= expectation.release_fit == "other"
+    about_launch: Reason | None = "new-launch" if new_launch else _OF_RELEASE.get(expectation.release_fit)
 
     def verdict(
         reason: Reason, state: PinState | None = None, changes: tuple[Change, ...] = (), variant: Variant | None = None
@@ -121,7 +137,7 @@ def judge(
     if found == "not-read" and launch_digest is not None and pin is None:
         return verdict("unpinned", "unpinned")
     if not isinstance(found, Surface):
-        return verdict("new-launch" if found == "not-read" and new_launch else found)
+        return verdict(about_launch if found == "not-read" and about_launch else found)
 
     variants = expectation.variants_for(launch_digest)
     variant, changes = _closest(variants, found, expectation.uncompared, fewer_tools_match=session is not None)
@@ -138,7 +154,7 @@ def judge(
     elif changes and (session is None or not only_missing_tools(changes)):
         reason = "changed"
     else:
-        reason = "new-launch" if new_launch else "missing-tools" if changes else "matched"
+        reason = about_launch or ("missing-tools" if changes else "matched")
     return verdict(reason, state, changes, variant)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from mcplock.config.clients.variables import Ask
-from mcplock.config.resolve import Resolved, resolve
+from mcplock.config.resolve import Resolved, resolve, resolve_what_is_set
 from mcplock.connect.channel import Channel, Egress, Listener
 from mcplock.core.errors import DeniedError
 from mcplock.core.launch import Declaration, Target
@@ -19,6 +19,12 @@ Step = Callable[[Target, Proceed], Channel]
 
 def target_of(declaration: Declaration, policy: Policy, ask: Ask | None = None) -> Resolved:
     return resolve(declaration, without_hook_environment(os.environ), policy.for_server(declaration.id).pass_env, ask)
+
+
+def target_to_inspect(declaration: Declaration, policy: Policy) -> Resolved:
+    """Not to be started: a variable that is not set stays as written."""
+    environ = without_hook_environment(os.environ)
+    return resolve_what_is_set(declaration, environ, policy.for_server(declaration.id).pass_env)
 
 
 def start(

@@ -1,9 +1,12 @@
 """Lock entries as plain tables, the shape that the lock file and the user's state share."""
 
+import re
+
 from mcplock.core.digests import DIGEST
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.lock import ServerPin, Variant
 from mcplock.core.privilege import HINTS, Privilege
+from mcplock.core.release import NATIVE_FILES, Release
 from mcplock.core.surface import FIELDS, Surface, ToolPin
 
 KeyPath = tuple[str, ...]
@@ -20,7 +23,13 @@ class DamageError(Exception):
 
 def pin_table(pin: ServerPin) -> JsonObject:
     variants = {variant.name: variant_table(variant) for variant in pin.variants[1:]}
-    return variant_table(pin.main) | ({"variants": variants} if variants else {})
+    optional = {"release": pin.release and _release_table(pin.release), "variants": variants}
+    return variant_table(pin.main) | {key: value for key, value in optional.items() if value}
+
+
+def _release_table(release: Release) -> JsonObject:
+    table = {"package": release.package, "version": release.version, "tree": release.tree}
+    return table | ({"scripts": sorted(release.scripts)} if release.scripts else {})
 
 
 def variant_table(variant: Variant) -> JsonObject:
@@ -43,10 +52,23 @@ def _tool_table(tool: ToolPin) -> JsonObject:
 def pin_from(table: Json, path: KeyPath) -> ServerPin:
     main = dict(table_at(table, path))
     variants = table_at(main.pop("variants", {}), (*path, "variants"))
+    release = _release_from(main.pop("release"), (*path, "release")) if "release" in main else None
     return ServerPin.of(
         variant_from(main, path),
         *(variant_from(variant, (*path, "variants", name), name) for name, variant in variants.items()),
-    )
+    )._replace(release=release)
+
+
+def _release_from(table: Json, path: KeyPath) -> Release:
+    table = table_at(table, path, set(Release._fields))
+    package, version, scripts = table.get("package"), table.get("version"), table.get("scripts", [])
+    if not isinstance(package, str) or not re.fullmatch(rf"(?:{'|'.join(NATIVE_FILES)}):.+", package):
+        raise DamageError((*path, "package"), f"`package` must start with {', '.join(f'{e}:' for e in NATIVE_FILES)}")
+    if not isinstance(version, str) or not version:
+        raise DamageError((*path, "version"), "`version` is missing or is not text")
+    if not isinstance(scripts, list) or not all(isinstance(name, str) and name for name in scripts):
+        raise DamageError((*path, "scripts"), "`scripts` is not a list of package names")
+    return Release(package, version, _digest_at(table, "tree", path), frozenset(scripts))
 
 
 def variant_from(table: Json, path: KeyPath, name: str | None = None) -> Variant:

@@ -13,7 +13,8 @@ from mcplock.core.tomltext import toml_fault
 from mcplock.store.lock_tables import DamageError, KeyPath, pin_from, pin_table, table_at
 from mcplock.system.files import is_present, read_text, replace_file
 
-VERSION = 1
+# The newest that can be read. A lock is written in the oldest version that can hold it.
+VERSION = 2
 
 _HEADING = "# Written by `mcplock pin`. Review it like code; `mcplock diff` shows the text behind a digest."
 _RESTORE = "restore it from version control (`git checkout -- {file}`), or delete it and run `mcplock pin`"
@@ -61,13 +62,20 @@ def parse_lock(text: str, shown: str) -> Lock:
         raise damaged(LockLines(text).of(("version",)), cause, "upgrade mcplock")
     try:
         servers = table_at(table_at(document, (), {"version", "servers"}).get("servers", {}), ("servers",))
-        return {server: pin_from(table, ("servers", server)) for server, table in servers.items()}
+        lock = {server: pin_from(table, ("servers", server)) for server, table in servers.items()}
+        if version < (needed := version_for(lock)):
+            raise DamageError(("version",), f"what it holds needs `version = {needed}`")
+        return lock
     except DamageError as damage:
         raise damaged(LockLines(text).of(damage.path), damage.cause) from None
 
 
+def version_for(lock: Lock) -> int:
+    return 2 if any(pin.release for pin in lock.values()) else 1
+
+
 def render_lock(lock: Lock) -> str:
-    lines = [_HEADING, f"version = {VERSION}"]
+    lines = [_HEADING, f"version = {version_for(lock)}"]
     for server in sorted(lock):
         lines += _variant_lines(("servers", server), pin_table(lock[server]))
     return "\n".join(lines) + "\n"
@@ -75,6 +83,8 @@ def render_lock(lock: Lock) -> str:
 
 def _variant_lines(path: KeyPath, variant: JsonObject) -> Iterator[str]:
     yield from _table_lines(path, {key: value for key, value in variant.items() if not isinstance(value, dict)})
+    if "release" in variant:
+        yield from _table_lines((*path, "release"), variant["release"])
     for name, tool in variant.get("tools", {}).items():
         yield from _table_lines((*path, "tools", name), tool)
     if "prompts" in variant:
@@ -84,13 +94,11 @@ def _variant_lines(path: KeyPath, variant: JsonObject) -> Iterator[str]:
 
 
 def _table_lines(path: KeyPath, table: JsonObject) -> Iterator[str]:
-    import tomlkit
-
     def line(keys: KeyPath, value: Json) -> str:
-        written = tomlkit.item(value)
         if keys == ("launch",) and len(value) > 1:
-            return f"launch = {tomlkit.item(list(value)).multiline(True).as_string()}"
-        return f"{_dotted(keys)} = {written.as_string()}"
+            return "launch = [\n" + "".join(f"    {_quoted(each)},\n" for each in value) + "]"
+        written = f"[{', '.join(map(_quoted, value))}]" if isinstance(value, list) else _quoted(value)
+        return f"{_dotted(keys)} = {written}"
 
     yield f"\n[{_dotted(path)}]"
     for key, value in table.items():
@@ -105,13 +113,15 @@ def _dotted(path: KeyPath) -> str:
 
 
 def _key(name: str) -> str:
-    """Quoted here because tomlkit leaves bidi and other invisible characters as they are."""
-    if re.fullmatch(r"[A-Za-z0-9_-]+", name):
-        return name
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
+
+
+def _quoted(text: str) -> str:
+    """TOML libraries leave bidi and other invisible characters as they are."""
     escaped = re.sub(
         r'[^ -~]|["\\]|(?<=#)#',
         lambda found: f"\\u{ord(found[0]):04X}" if found[0] <= "\uffff" else f"\\U{ord(found[0]):08X}",
-        name,
+        text,
     )
     return f'"{escaped}"'
 

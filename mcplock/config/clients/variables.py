@@ -171,3 +171,11 @@ class Expander:
 
     def _missing(self, cause: str, hint: str) -> ConfigError:
         return ConfigError(f"{self._declaration.place}: {cause}", hint)
+
+
+class LenientExpander(Expander):
+    def _replacement(self, reference: re.Match[str], syntaxes: tuple[str, ...], place: str) -> str:
+        try:
+            return super()._replacement(reference, syntaxes, place)
+        except ConfigError:
+            return reference[0]

@@ -1,0 +1,13 @@
+"""Lengths of time as people write them, such as `7d`."""
+
+import re
+
+_UNITS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def seconds_in(text: str) -> float | None:
+    """None if the text is no length of time."""
+    if text.strip() == "0":
+        return 0.0
+    parts = re.fullmatch(r"\s*(\d{1,6}) ?([wdhms])\s*", text, re.A)
+    return float(int(parts[1]) * _UNITS[parts[2]]) if parts else None

@@ -1,0 +1,82 @@
+"""What differs between two trees."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.release import LockedPackage, Release, Tree
+
+
+class PackageChange(NamedTuple):
+    """A tree may hold several versions of one package. These are the ones that only one side has."""
+
+    name: str
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+
+
+class ReleaseChange(NamedTuple):
+    old: Release | None
+    new: Release | None
+    # Of dependencies.
+    added: tuple[PackageChange, ...]
+    removed: tuple[PackageChange, ...]
+    moved: tuple[PackageChange, ...]
+    # `name version` of each whose version stays, and that now admits other bytes.
+    rehashed: tuple[str, ...]
+    # The packages whose install script is new to the tree, or comes in another version.
+    new_scripts: tuple[str, ...]
+
+    @property
+    def dependency_count(self) -> int:
+        return len(self.added) + len(self.removed) + len(self.moved)
+
+    def as_json(self) -> JsonObject:
+        lists = {"added": self.added, "removed": self.removed, "moved": self.moved}
+        return {
+            "old": self.old and self.old.as_json(),
+            "new": self.new and self.new.as_json(),
+            **{kind: [change._asdict() for change in changes] for kind, changes in lists.items()},
+            "otherBytes": self.rehashed,
+            "newScripts": self.new_scripts,
+        }
+
+
+def release_change(old: Tree | None, new: Tree | None) -> ReleaseChange:
+    before, after = _versions(old), _versions(new)
+    added, removed, moved = [], [], []
+    for name in sorted({*before, *after} if new else ()):
+        was, now = before.get(name, set()), after.get(name, set())
+        if was != now:
+            change = PackageChange(name, tuple(sorted(was - now)), tuple(sorted(now - was)))
+            (added if not was else removed if not now else moved).append(change)
+    known = _hashes(old.packages if old else ())
+    packages = new.packages if new else ()
+    rehashed = [key for key, hashes in _hashes(packages).items() if not hashes <= known.get(key, hashes)]
+    had_script = {(each.name, each.version) for each in (old.packages if old else ()) if each.has_script}
+    scripts = {each.name for each in packages if each.has_script and (each.name, each.version) not in had_script}
+    return ReleaseChange(
+        old and old.release,
+        new and new.release,
+        tuple(added),
+        tuple(removed),
+        tuple(moved),
+        tuple(sorted(rehashed)),
+        tuple(sorted(scripts)),
+    )
+
+
+def _versions(tree: Tree | None) -> dict[str, set[str]]:
+    versions: dict[str, set[str]] = {}
+    for package in tree.packages if tree else ():
+        if tree and (package.name, package.version) != (tree.release.name, tree.release.version):
+            versions.setdefault(package.name, set()).add(package.version)
+    return versions
+
+
+def _hashes(packages: Iterable[LockedPackage]) -> dict[str, frozenset[str]]:
+    hashes: dict[str, frozenset[str]] = {}
+    for package in packages:
+        key = f"{package.name} {package.version}"
+        hashes[key] = hashes.get(key, frozenset()) | package.hashes
+    return hashes
