@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from mcplock.check import expectation_for, reading_to_review
 from mcplock.config.clients.variables import Ask
@@ -19,11 +18,12 @@ from mcplock.core.errors import ConfigError, MalformedError, McplockError, NoAns
 from mcplock.core.launch import Declaration, Target
 from mcplock.core.lock import Lock
 from mcplock.core.masking import Secrets
-from mcplock.core.result import Report, Result
+from mcplock.core.result import Planned, Report, Result
 from mcplock.core.surface import Reading
 from mcplock.core.verdict import Expectation, Unread, judge
 from mcplock.launch.start import Step, start, target_of
 from mcplock.project import Project
+from mcplock.releases.options import ReleaseOptions
 from mcplock.shadowing import with_shadows
 from mcplock.store import state
 from mcplock.store.revocations import Revocations, read_revocations
@@ -56,13 +56,7 @@ class SurveyOptions:
     earlier_locks: bool = False
     # Also say where this machine's clients would take another declaration of the same id.
     shadows: bool = False
-
-
-class Planned(NamedTuple):
-    """A result that is final, or that waits for its target to be read."""
-
-    result: Result
-    target: Target | None = None
+    releases: ReleaseOptions = field(default_factory=ReleaseOptions)
 
 
 def survey_with_unchecked(project: Project, request: SurveyOptions) -> Report:
@@ -87,6 +81,7 @@ def survey(project: Project, request: SurveyOptions) -> Report:
     if request.follow_renames:
         unnamed = _unnamed(project, lock)
         plans = [item._replace(result=_under_old_name(item.result, unnamed)) for item in plans]
+    plans = with_releases(project, plans, request)
     results = read_planned(project, plans, request)
     if request.earlier_locks:
         results = _with_earlier_readings(project, plans, results, request)
@@ -95,7 +90,12 @@ def survey(project: Project, request: SurveyOptions) -> Report:
             expectation = expectation_for(project, lock, Revocations(), server)
             results.append(Result(server, expectation, judge(expectation, "unconfigured")))
     results.sort(key=lambda result: result.server)
-    warnings = (*_stray_settings(project, lock), *_unsettled(results), *project.unread_sources)
+    warnings = (
+        *_stray_settings(project, lock),
+        *_unsettled(results),
+        *_not_upgraded(results, request),
+        *project.unread_sources,
+    )
     report = Report(tuple(results), tuple(configs.problems), warnings)
     return with_shadows(project, report) if request.shadows else report
 
@@ -126,6 +126,13 @@ def _unsettled(results: Sequence[Result]) -> list[str]:
         if result.reading and result.reading.withdrawn:
             warnings.append(f"{result.server} {_withdrew(result.reading.withdrawn)}; if it starts so, {_SETTLE_HINT}")
     return list(dict.fromkeys(warnings))
+
+
+def _not_upgraded(results: Sequence[Result], request: SurveyOptions) -> list[str]:
+    lacking = {row.server for row in results if row.reading and row.release_use is None}
+    nothing_moves = request.releases.upgrade and not any(row.release for row in results)
+    named = lacking if nothing_moves else lacking & set(request.ids) if request.releases.upgrade else ()
+    return [f"{server} has no locked release to upgrade; add --release" for server in sorted(named)]
 
 
 def _withdrew(names: Collection[str]) -> str:
@@ -236,6 +243,21 @@ def _permitted(plans: list[Planned], request: SurveyOptions) -> Iterator[Planned
                 continue
             state.note_start(target, declaration)
         yield Planned(result, target)
+
+
+def with_releases(
+    project: Project, plans: list[Planned], request: SurveyOptions, lock_of: Project | None = None
+) -> list[Planned]:
+    """Where no release is locked or asked for, none of that code is loaded."""
+    options = request.releases
+    asked = options.resolves and (
+        options.lock or options.scripts or any(project.policy.for_server(row.server).release for row, _ in plans)
+    )
+    if not asked and not any(row.release for row, _ in plans):
+        return plans
+    from mcplock.releases import planning
+
+    return planning.with_releases(project, plans, options, request.jobs, lock_of)
 
 
 def read_planned(project: Project, plans: Sequence[Planned], request: SurveyOptions) -> list[Result]:

@@ -14,7 +14,8 @@ from mcplock.core.pinning import variant_to_pin
 from mcplock.core.protocol import VERSIONS
 from mcplock.core.result import Report
 from mcplock.project import Project
-from mcplock.report.progress import LiveProgress
+from mcplock.releases.options import ReleaseOptions
+from mcplock.report.progress import LiveProgress, progress_of
 from mcplock.report.terminal import Line, stderr
 from mcplock.report.text import diagnostic_lines, hint
 from mcplock.report.wording import Invocation
@@ -44,7 +45,8 @@ def request_of(options: ReadOptions) -> SurveyOptions:
         timeout=timeout_of(options),
         jobs=options.jobs or DEFAULT_JOBS,
         ask=ask_input if at_terminal() else None,
-        progress=LiveProgress() if stderr().interactive else None,
+        progress=LiveProgress("Reading") if stderr().interactive else None,
+        releases=ReleaseOptions(progress=progress_of),
     )
 
 
@@ -64,7 +66,7 @@ def show_diagnostics(report: Report) -> None:
 def pin_hint_lines(report: Report, invocation: Invocation, *, named: bool) -> list[Line]:
     """The command that pins what was shown and nothing else. None if there is nothing to approve."""
     readable = report.fully_read()
-    if all(row.verdict.reason == "matched" for rows in readable.values() for row in rows):
+    if all(row.verdict.reason in ("matched", "unenforced") for rows in readable.values() for row in rows):
         return []
     partial = named or any(row.declarations and not (row.reading or row.set_aside) for row in report.results)
     variant = variant_to_pin(report) if len(readable) == 1 else None

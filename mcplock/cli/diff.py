@@ -2,7 +2,8 @@ from dataclasses import replace
 from typing import Literal
 
 from mcplock.cli.common import approval_lines, invocation_of, pin_hint_lines, project_of, request_of, show_diagnostics
-from mcplock.cli.options import ReadOptions, option, options, switch
+from mcplock.cli.options import option, options, switch
+from mcplock.cli.releases import ResolveOptions, release_flags, releases_of
 from mcplock.core.errors import UsageError
 from mcplock.ops.diff import DiffOptions, approvals_of_seen, reviews_of
 from mcplock.report.diff_text import diff_lines
@@ -16,7 +17,7 @@ _MARKDOWN_WIDTH = 100
 
 
 @options
-class Options(ReadOptions):
+class Options(ResolveOptions):
     stat: bool = switch("--stat", "Name what changed, without the text.")
     all: bool = switch("--all", "Fold nothing and cut nothing.")
     exit_code: bool = switch("--exit-code", "Exit 1 if anything changed.")
@@ -36,8 +37,12 @@ def run(options: Options) -> int:
         raise UsageError(
             "--offline goes with --base or --seen, and not with --run-base", "write `mcplock diff --base REF --offline`"
         )
-    project = project_of(options)
-    request = replace(request_of(options), offline=options.offline, keep_texts=True, follow_renames=True)
+    flags = release_flags(options)
+    if flags and (options.seen or options.offline):
+        raise UsageError(f"{flags[0]} reads the server now", "leave out --seen and --offline")
+    project, request = project_of(options), request_of(options)
+    releases = releases_of(options, request.releases)
+    request = replace(request, offline=options.offline, keep_texts=True, follow_renames=True, releases=releases)
     report, reviews = reviews_of(
         project, request, DiffOptions(options.base, options.run_base, options.seen, options.audit_log)
     )
@@ -60,6 +65,7 @@ def run(options: Options) -> int:
         else "No MCP servers are configured here"
     )
     invocation = invocation_of(options, project)
+    invocation = invocation._replace(flags=[*invocation.flags, *flags])
     if options.seen:
         approvals, more = approvals_of_seen(project, request, report)
         reviews, approve = [*reviews, *more], approval_lines(approvals, invocation)

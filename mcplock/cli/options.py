@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mcplock.core.errors import UsageError
 from mcplock.core.limits import MAX_TIMEOUT
@@ -10,6 +10,7 @@ from mcplock.core.limits import MAX_TIMEOUT
 # Every command, under its heading in `mcplock --help`.
 PANELS = {
     "Pin and check": ("pin", "verify", "diff", "trust"),
+    "Lock the code": ("outdated", "install"),
     "Guard live sessions": ("wrap", "unwrap", "guard", "revoke", "doctor"),
     "Approve calls": ("station", "airlock", "signers", "receipts", "freeze"),
     "Sign in to remote servers": ("login", "logout"),
@@ -56,6 +57,11 @@ class AuditedOptions:
     audit_log: Path | None = option(
         "--audit-log", "Use this audit log instead of the one in your state folder.", "PATH"
     )
+
+
+@options
+class FormatOptions:
+    format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
 
 
 @options

@@ -4,7 +4,8 @@ from typing import Literal
 
 from mcplock.check import record
 from mcplock.cli.common import at_terminal, confirm, invocation_of, project_of, request_of, show_diagnostics
-from mcplock.cli.options import ReadOptions, option, options, switch
+from mcplock.cli.options import option, options, switch
+from mcplock.cli.releases import ResolveOptions, ask_scripts, release_flags, releases_of
 from mcplock.core.digests import DIGEST, PREFIX, bare
 from mcplock.core.errors import UsageError
 from mcplock.core.pinning import PinOptions, refusal
@@ -20,11 +21,12 @@ from mcplock.survey import survey_seen, survey_with_unchecked
 
 
 @options
-class Options(ReadOptions):
+class Options(ResolveOptions):
     allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a client's approval prompt.")
     expect: str | None = option("--expect", "Pin only if the servers offer exactly what diff or trust showed.", "TOKEN")
     variant: str | None = option("--variant", "Add this reading as a further variant of the server.", "NAME")
     seen: bool = switch("--seen", "Pin what a guard last saw, starting nothing.")
+    no_release: bool = switch("--no-release", "Stop locking the code behind a launch.")
     dry_run: bool = switch("--dry-run", "Say what would change, and write nothing.")
     format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
 
@@ -36,7 +38,13 @@ def run(options: Options) -> int:
     """
     _check_usage(options)
     project = project_of(options)
-    request = replace(request_of(options), follow_renames=True)
+    request = request_of(options)
+    releases = releases_of(options, request.releases)
+    if options.no_release:
+        releases = releases._replace(lock=False)
+    elif at_terminal() and not options.dry_run:
+        releases = releases._replace(ask_scripts=ask_scripts)
+    request = replace(request, follow_renames=True, releases=releases)
     report = (survey_seen if options.seen else survey_with_unchecked)(project, request)
     show_diagnostics(report)
     stderr().show(unchecked_lines(report))
@@ -63,15 +71,14 @@ def run(options: Options) -> int:
     stderr().show(labelled("warning", "yellow", warning) for warning in report.warnings)
 
     code, invocation = max(report.exit_code, 0 if as_expected else 1), invocation_of(options, project)
-    if options.seen:
-        invocation = invocation._replace(flags=[*invocation.flags, "--seen"])
+    again = ["--seen"] if options.seen else release_flags(options)
     if options.format == "json":
         actions = [{"action": outcome.actions[row.server]} for row in report.results]
         stdout().write(json_report(report, code, actions, dryRun=options.dry_run, asExpected=as_expected, **unchecked))
     elif as_expected:
-        stdout().show(pin_lines(outcome, invocation, dry_run=options.dry_run))
+        stdout().show(pin_lines(outcome, invocation, again, dry_run=options.dry_run))
     else:
-        stdout().show(mismatch_lines(report, invocation, options.ids or ()))
+        stdout().show(mismatch_lines(report, invocation, again, options.ids or ()))
     return code
 
 
@@ -80,6 +87,10 @@ def _check_usage(options: Options) -> None:
         raise UsageError("--variant needs a server id", "write `mcplock pin ID --variant NAME`")
     if options.variant is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", options.variant, re.A):
         raise UsageError("that is not a variant name", "use up to 64 letters, digits, dots, dashes and underscores")
+    if (flags := release_flags(options)) and options.no_release:
+        raise UsageError(f"--no-release does not go with {flags[0]}", "leave one of them out")
+    if options.seen and (flags or options.no_release):
+        raise UsageError("--seen starts nothing, so it cannot change a release", "leave out --seen")
     if options.expect is not None and not DIGEST.fullmatch(PREFIX + bare(options.expect)):
         raise UsageError("--expect was not given a token", "copy the whole command that `mcplock diff` ends with")
 

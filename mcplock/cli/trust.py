@@ -45,8 +45,10 @@ def run(options: Options) -> int:
     """
     project = project_of(options)
     may_start = _may_start if at_terminal() and not options.yes else None
+    request = request_of(options)
     request = replace(
-        request_of(options),
+        request,
+        releases=request.releases._replace(resolves=True, checks_enforcement=True),
         offline=options.offline,
         keep_texts=options.text,
         may_start=may_start,

@@ -26,7 +26,11 @@ class Resolved(NamedTuple):
 
 
 def resolve(
-    declaration: Declaration, environ: Mapping[str, str], pass_env: Sequence[str] = (), ask: Ask | None = None, expander_type: type[Expander] = Expander
+    declaration: Declaration,
+    environ: Mapping[str, str],
+    pass_env: Sequence[str] = (),
+    ask: Ask | None = None,
+    expander_type: type[Expander] = Expander,
 ) -> Resolved:
     launch = declaration.launch
     assert launch

@@ -11,3 +11,8 @@ def seconds_in(text: str) -> float | None:
         return 0.0
     parts = re.fullmatch(r"\s*(\d{1,6}) ?([wdhms])\s*", text, re.A)
     return float(int(parts[1]) * _UNITS[parts[2]]) if parts else None
+
+
+def in_words(seconds: float) -> str:
+    number, unit = (int(seconds // 86400), "day") if seconds >= 86400 else (max(int(seconds // 3600), 0), "hour")
+    return f"{number:,} {unit}{'s' * (number != 1)}"

@@ -13,6 +13,7 @@ from mcplock.core.digests import canonical
 from mcplock.core.escaping import has_hidden
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.masking import MaskedText
+from mcplock.core.release_changes import ReleaseChange, release_change
 from mcplock.core.result import Result
 from mcplock.core.surface import FIELDS, Surface
 from mcplock.core.worddiff import Run, word_diff
@@ -85,6 +86,11 @@ class Review:
     wanted: frozenset[str] = frozenset()
     # Of a server that is not pinned: what differs from this machine's baseline.
     since_first_use: list[Item] = field(default_factory=list)
+
+    @cached_property
+    def release(self) -> ReleaseChange | None:
+        use = self.result.release_use
+        return release_change(use.locked, use.chosen) if use and (use.moved or use.dropped) else None
 
     def lacks(self, side: Literal["old", "new"]) -> bool:
         return any(getattr(edit, side) is Missing.UNKNOWN for item in self.items for edit in item.edits)

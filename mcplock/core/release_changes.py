@@ -44,7 +44,9 @@ class ReleaseChange(NamedTuple):
 
 def release_change(old: Tree | None, new: Tree | None) -> ReleaseChange:
     before, after = _versions(old), _versions(new)
-    added, removed, moved = [], [], []
+    added: list[PackageChange] = []
+    removed: list[PackageChange] = []
+    moved: list[PackageChange] = []
     for name in sorted({*before, *after} if new else ()):
         was, now = before.get(name, set()), after.get(name, set())
         if was != now:

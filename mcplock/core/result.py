@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mcplock.core.digests import digest
 from mcplock.core.errors import McplockError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.launch import Declaration, UnsupportedError
+from mcplock.core.launch import Declaration, Target, UnsupportedError
 from mcplock.core.lock import Variant
 from mcplock.core.masking import Secrets
 from mcplock.core.release import Release, ReleaseUse
@@ -85,6 +85,13 @@ class Result(NamedTuple):
             "changed": [change.as_json() for change in self.verdict.changes],
             **({"release": self.release.as_json()} if self.release else {}),
         }
+
+
+class Planned(NamedTuple):
+    """A result that is final, or that waits for its target to be read."""
+
+    result: Result
+    target: Target | None = None
 
 
 class UncheckedConfig(NamedTuple):

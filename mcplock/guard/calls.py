@@ -93,7 +93,7 @@ class Context:
         return self.states.gate in (GateState.SHUT, GateState.DENIED) or self.settings.fault is not None
 
     def not_open(self) -> Refuse:
-        return self.refusals.not_open(self.states.gate, revoked=self.surface.expectation.revoked)
+        return self.refusals.not_open(self.states.gate, self.surface.expectation.denial)
 
     def notice(self) -> str | None:
         """What a person must be told. An error that the next reading may mend is not worth an interruption."""

@@ -98,7 +98,11 @@ class Gate:
         """Also the first event. `decided`: a person has just pinned this server or undone a revocation."""
         surface, context = self._surface, self._context
         was_shut, withheld = context.is_shut, surface.withheld
+        replaced = self.states.running and settings.release != context.settings.release
         self._now, context.settings = now, settings
+        if replaced:  # What the old code listed must not be held against the new release's pin.
+            self._stop_server(self._refusals.no_reply())
+            self.states.on_gate(GateEvent.ERROR)
         self._schedule.recheck, self._reader.settle = settings.recheck, settings.settle
         fault = settings.fault
         self._out.write(surface.judge_error(fault) if fault else surface.expect(settings.expectation, decided=decided))
@@ -111,7 +115,7 @@ class Gate:
         if context.is_shut:
             self._reader.current = None
             self._release([])
-        elif was_shut:
+        elif was_shut or replaced:
             self._schedule.announce(TOOLS)
             self._client_is_behind = True
         elif surface.withheld != withheld:

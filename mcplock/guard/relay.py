@@ -106,7 +106,7 @@ class Relay:
         if self._fault:
             raise self._fault
         if self._gate.states.gate is GateState.DENIED:
-            return EXIT_CODES["block"]
+            return EXIT_CODES["block" if self._watch.settings.expectation.denial else "fail"]
         if channel and channel.exit_status is not None:
             return channel.exit_status
         if self._server_end and not self._client_left:
@@ -214,6 +214,9 @@ class Relay:
 
     def _tell(self, action: Say | Notify) -> None:
         self._handle(lambda now: [action])
+
+    def say(self, note: str) -> None:
+        self._tell(Say(note))
 
     def _start_server(self) -> None:
         self._upstream, self._first = self._first or Upstream(self._target, self._watch, self._steps), None

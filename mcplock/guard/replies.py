@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mcplock.core import protocol
 from mcplock.core.escaping import visible
 from mcplock.core.jsontext import Json, JsonObject, encode
+from mcplock.core.policy import Denial
 from mcplock.core.protocol import Pager
 from mcplock.guard.messages import Message, without_lookalikes
 from mcplock.guard.server_text import bare_greeting, protocol_members
@@ -38,11 +39,12 @@ class Refusals(NamedTuple):
     review: str
     check: str
 
-    def not_open(self, state: GateState, *, revoked: bool) -> Refuse:
-        if revoked:
+    def not_open(self, state: GateState, denial: Denial | None) -> Refuse:
+        if denial and denial.kind == "revoked":
             return self._refusal(GATE_SHUT, "was revoked", self.check)
         if state is GateState.DENIED:
-            return self._refusal(GATE_SHUT, "is denied by policy", self.check)
+            why = "is denied by policy" if denial else "was not started: its code is not what was approved"
+            return self._refusal(GATE_SHUT, why, self.check)
         if state is GateState.SHUT:
             return self._refusal(GATE_SHUT, "is blocked: it does not offer what was approved", self.review)
         return self._refusal(GATE_SHUT, "could not be checked", self.check)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from mcplock.core.airlock import AirlockRules
 from mcplock.core.errors import McplockError
+from mcplock.core.release import Release
 from mcplock.core.verdict import Expectation
 
 
@@ -15,5 +16,7 @@ class GuardSettings(NamedTuple):
     settle: float = 0
     airlock: AirlockRules = AirlockRules()
     frozen: bool = False
+    # The one to run, if not the launch as written.
+    release: Release | None = None
     # Set while the lock or the settings cannot be read.
     fault: McplockError | None = None

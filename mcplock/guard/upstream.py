@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from mcplock.connect.channel import Channel
@@ -22,6 +23,8 @@ class Upstream:
         self._attached = threading.Event()
         self._failure: ServerError | None = None
         self.channel: Channel | None = None
+        if watch.locked_start:
+            steps = [partial(watch.locked_start.step, self, self._say), *steps]
         try:
             # The policy may change during the session.
             self.channel = start(target, self, lambda host: watch.policy.egress_denial(host), steps, share_stderr=True)
@@ -39,6 +42,9 @@ class Upstream:
         if not self._attached.is_set():
             self._attached.wait()
         return self._owner
+
+    def _say(self, note: str) -> None:
+        self._relay.say(note)
 
     def on_message(self, data: bytes) -> None:
         self._relay.server_sent(self, data)

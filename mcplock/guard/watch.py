@@ -2,12 +2,15 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcplock.check import expectation_for
 from mcplock.core.airlock import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Denial, Policy
+from mcplock.core.release import Release
 from mcplock.guard.settings import GuardSettings
 from mcplock.guard.startup import GuardSetup
 from mcplock.store.freeze import is_frozen
@@ -15,6 +18,9 @@ from mcplock.store.revocations import Revocations, read_revocations
 from mcplock.store.state import ServerState
 from mcplock.system.files import stamp
 from mcplock.system.folders import freeze_files, look_as_guard, pointer_files, revocations_files
+
+if TYPE_CHECKING:
+    from mcplock.guard.release import LockedStart
 
 # The kill switch is checked before every message; the other files at most this often.
 _GAP = 0.005
@@ -26,6 +32,10 @@ class Watch:
         self._setup = setup
         self._state = ServerState(setup.project.lock_path, setup.server)
         self._pinned_at = ""
+        # What the lock holds now, and what is run. A guard that has run a release never falls back to the launcher.
+        self._in_lock: LockedStart | None = None
+        self.locked_start: LockedStart | None = None
+        self._native_files: list[Path] = []
         self._find_files()
         self._stamps = self._take_stamps()
         self._polled = 0.0
@@ -63,7 +73,7 @@ class Watch:
         project, state = self._setup.project, self._state
         self._kill_switches = [str(path) for path in revocations_files()]
         own = (*state.files("approvals"), *state.files("baselines"), *pointer_files(), *freeze_files())
-        self._files = [str(path) for path in (project.lock_path, *own, *project.settings_files)]
+        self._files = [str(path) for path in (project.lock_path, *own, *project.settings_files, *self._native_files)]
 
     def _kill_switch_stands(self) -> bool:
         """Asking whether an absent file has appeared costs far less than a stamp, which follows within `_GAP`."""
@@ -88,6 +98,8 @@ class Watch:
             expectation = expectation._replace(baseline=self._known_pin, baseline_is_tools_only=False)
         self._known_pin = expectation.pin or self._known_pin
         self.policy, own = project.policy, project.policy.for_server(server)
+        if expectation.pin and (release := expectation.pin.release) and setup.target.argv and not expectation.denial:
+            expectation = expectation._replace(release_fit="fits" if self._take(release) else "other")
         self._pinned_at = max(self._pinned_at, self._state.last_pin())
         self._decisions = (self._known_pin, self._pinned_at, revocations.undo_count(server))
         self._airlock = self._airlock.tightened(rules_for(project.policy, server, flag=setup.airlock))
@@ -99,4 +111,19 @@ class Watch:
             settle=own.settle or 0,
             airlock=self._airlock,
             frozen=is_frozen(),
+            release=self.locked_start.release if self.locked_start else None,
         )
+
+    def _take(self, release: Release) -> bool:
+        """Returns whether the guard's command is that release."""
+        if self._in_lock is None or self._in_lock.release != release:
+            from mcplock.guard.release import LockedStart
+            from mcplock.store.native_files import paths_of
+
+            # A checkout may bring them after the lock.
+            self._native_files = paths_of(self._setup.project.lock_path, self._setup.server, release)
+            self._find_files()
+            self._in_lock = LockedStart(self._setup, release, notify=self.policy.user.notify)
+        if self._in_lock.is_admitted:
+            self.locked_start = self._in_lock
+        return self._in_lock.is_admitted

@@ -1,7 +1,7 @@
 """Gathers what a review compares: servers against the lock, or an earlier lock against this one."""
 
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +13,16 @@ from mcplock.core.edits import NOTHING, Review, Texts, review
 from mcplock.core.errors import LockError
 from mcplock.core.lock import Lock, ServerPin, Variant
 from mcplock.core.masking import Secrets
+from mcplock.core.release import ReleaseUse
 from mcplock.core.result import Report, Result
 from mcplock.core.surface import Reading
 from mcplock.core.verdict import Expectation, Verdict, judge
 from mcplock.project import Project
+from mcplock.releases.options import ReleaseOptions
 from mcplock.store.git import Revision
 from mcplock.store.lockfile import parse_lock
 from mcplock.store.textcache import TextCache
-from mcplock.survey import SurveyOptions, plan, read_planned, survey, survey_seen
+from mcplock.survey import SurveyOptions, plan, read_planned, survey, survey_seen, with_releases
 from mcplock.system.files import decode_text
 
 
@@ -46,13 +48,15 @@ def reviews_of(project: Project, request: SurveyOptions, options: DiffOptions) -
         report = (survey_seen if options.seen else survey)(project, replace(request, ids=present))
     report = record(project, report, "diff", options.audit_log)
 
+    moves = moved_releases(revision, project, old, new, request.ids) if revision and old is not None else {}
+
     def reviews(*more: Result) -> list[Review]:
         texts = texts_of(*report.results, *more)
         live = list(against_lock(report, texts))
         if old is None:
             return live
         # Where a server no longer matches the working lock, the lock's diff alone would mislead.
-        between = between_locks(old, new, report, request.ids, options.base or "", texts)
+        between = between_locks(old, new, report, request.ids, options.base or "", texts, moves)
         return [*between, *(each for each in live if each.result.verdict.outcome != "pass")]
 
     found = reviews()
@@ -90,7 +94,7 @@ def approvals_of_seen(project: Project, request: SurveyOptions, seen: Report) ->
     more = [
         review(row, changes, texts, "as it is read now, beyond what the guard saw")
         for row in failing
-        if (changes := not_yet_shown(row, rows[row.server]))
+        if (changes := not_yet_shown(row, rows[row.server])) or (row.release_use and row.release_use.moved)
     ]
     return approvals(seen, Report(tuple(failing))), more
 
@@ -127,8 +131,28 @@ def lock_at(revision: Revision, project: Project) -> Lock:
     return {} if data is None else parse_lock(decode_text(data, shown, LockError).text, shown)
 
 
+def moved_releases(
+    revision: Revision, project: Project, old: Lock, new: Lock, ids: Collection[str]
+) -> dict[str, ReleaseUse]:
+    """Both sides of each release that differs between the locks."""
+    moves = {}
+    for server, pin in new.items():
+        before = old.get(server) or _renamed(pin, old, new)
+        was = before and before.release
+        if was != pin.release and (not ids or server in ids):
+            from mcplock.releases.locked import locked_tree, tree_at
+
+            name = next((name for name, each in old.items() if each is before), server)
+            moves[server] = ReleaseUse(
+                locked=was and tree_at(revision, project.lock_path, name, was),
+                chosen=pin.release and locked_tree(project.lock_path, project.lock_name, server, pin.release),
+                dropped=pin.release is None,
+            )
+    return moves
+
+
 def between_locks(
-    old: Lock, new: Lock, live: Report, ids: Collection[str], base: str, texts: Texts
+    old: Lock, new: Lock, live: Report, ids: Collection[str], base: str, texts: Texts, moves: Mapping[str, ReleaseUse]
 ) -> Iterator[Review]:
     """Nothing is ignored here: the same pull request could add to `ignore`."""
     secrets = {result.server: result.secrets for result in live.results}
@@ -137,7 +161,10 @@ def between_locks(
             continue
         before = old.get(server) or _renamed(new[server], old, new)
         for variant, earlier in _paired(before, new.get(server)):
-            expectation = Expectation(pin=ServerPin((earlier,)) if earlier else None)
+            move = moves.get(server) if variant and variant.name is None else None
+            expectation = Expectation(
+                pin=ServerPin((earlier,)) if earlier else None, release_fit="moved" if move else "fits"
+            )
             if variant is None:
                 changes = compare(earlier.surface if earlier else NOTHING, NOTHING)
                 verdict = Verdict("warn", "unconfigured", "changed", changes, earlier)
@@ -149,14 +176,21 @@ def between_locks(
                 )
                 verdict = verdict if earlier else verdict._replace(changes=compare(NOTHING, variant.surface))
             reading = Reading(variant.surface if variant else NOTHING, {})
-            result = Result(server, expectation, verdict, reading=reading, secrets=secrets.get(server, Secrets()))
+            result = Result(
+                server, expectation, verdict, reading=reading, secrets=secrets.get(server, Secrets()), release_use=move
+            )
             name = (variant or earlier or Variant(NOTHING, frozenset())).name
             moved_since = f"{'dropped from' if variant is None else 'new in'} the lock since {base}"
             what = f"the lock against {base}" if variant and earlier else moved_since
             scope = f"{f'variant {name}, ' if name else ''}{what}"
             yield review(result, verdict.changes, texts, scope)
             for moved in _joiners(before, variant, earlier):
-                yield review(result._replace(verdict=moved), moved.changes, texts, f"a launch that joined it; {scope}")
+                yield review(
+                    result._replace(verdict=moved, release_use=None),
+                    moved.changes,
+                    texts,
+                    f"a launch that joined it; {scope}",
+                )
 
 
 def _joiners(old: ServerPin | None, variant: Variant | None, earlier: Variant | None) -> Iterator[Verdict]:
@@ -201,6 +235,8 @@ def read_as_at(
             return revision.top / path.relative_to(tree) if path.is_relative_to(tree) else path
 
         base = Project(there(project.root), there(project.lock_path), tuple(map(there, project.named_configs)))
+        request = replace(request, ids=(), releases=ReleaseOptions(progress=request.releases.progress))
+        base_lock = {server: pin for server, pin in lock_at(revision, project).items() if pin.release}
         off = project.configs.ids - {
             declaration.id for declaration in project.configs.declarations if not declaration.off
         }
@@ -218,5 +254,6 @@ def read_as_at(
                 for declaration in attempt
                 if any(texts(digest) is None for digest in wanted.get(declaration.id, ()))
             ]
-            results += read_planned(project, plan(project, {}, lacking, replace(request, ids=())), request)
+            plans = with_releases(project, plan(project, base_lock, lacking, request), request, base)
+            results += read_planned(project, plans, request)
     return results

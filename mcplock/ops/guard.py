@@ -26,7 +26,7 @@ def begin(setup: GuardSetup, *, observe: bool) -> Begun:
     if setup.audit_log:
         audit.append(setup.audit_log, [])  # Fail before the server starts, if the log cannot be written.
     watch = Watch(setup)
-    now = not (setup.target.url or observe or watch.settings.expectation.denial)
+    now = not (setup.target.url or observe or watch.settings.expectation.bars_start)
     return Begun(setup, watch, observe, Upstream(setup.target, watch) if now else None)
 
 

@@ -18,7 +18,7 @@ from mcplock.observe.observation import Observation
 from mcplock.observe.observer import Backend, Observer
 from mcplock.project import Project
 from mcplock.store.revocations import read_revocations
-from mcplock.survey import SurveyOptions, check_ids, plan, read_planned
+from mcplock.survey import SurveyOptions, check_ids, plan, read_planned, with_releases
 
 
 class ObserveReport(NamedTuple):
@@ -47,7 +47,7 @@ def observe(project: Project, request: SurveyOptions, backend: Backend, seconds:
     ]
     remote = [declaration for declaration in configs.declarations if declaration.launch and declaration.launch.remote]
     plans = plan(project, lock, local, request) + plan(project, lock, remote, replace(request, offline=True))
-    plans.sort(key=lambda item: item.result.server)
+    plans = with_releases(project, sorted(plans, key=lambda item: item.result.server), request)
     observers: dict[Hashable, Observer] = {}
 
     @contextmanager

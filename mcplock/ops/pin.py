@@ -3,9 +3,11 @@
 import contextlib
 
 from mcplock.core.errors import StoreError
+from mcplock.core.lock import Lock
 from mcplock.core.pinning import PinOptions, PinResult, apply_pins
 from mcplock.core.result import Report
 from mcplock.project import Project
+from mcplock.store import native_files
 from mcplock.store.lockfile import unwritable, write_lock
 from mcplock.store.state import ServerState
 from mcplock.system.files import exclusive, make_private_folder
@@ -29,8 +31,7 @@ def pin(project: Project, report: Report, options: PinOptions, *, dry_run: bool 
         with exclusive(project.lock_path):
             old = project.read_lock() or {}
             pinned = apply_pins(old, report, options)
-            if pinned.lock != old:
-                write_lock(project.lock_path, project.lock_name, pinned.lock)
+            _write(project, old, pinned)
     except OSError as fault:
         raise unwritable(project.lock_name, fault) from None
     for server, action in pinned.actions.items():
@@ -38,3 +39,19 @@ def pin(project: Project, report: Report, options: PinOptions, *, dry_run: bool 
             with contextlib.suppress(StoreError):  # Where state cannot be written, no guard is waiting for it.
                 ServerState(project.lock_path, server).record_pin()
     return pinned
+
+
+def _write(project: Project, old: Lock, pinned: PinResult) -> None:
+    def write() -> None:
+        if pinned.lock != old:
+            write_lock(project.lock_path, project.lock_name, pinned.lock)
+
+    files = {}
+    for row in pinned.report.results:
+        if row.release_use and (tree := row.release_use.chosen):
+            files[tree.release.tree] = tree.files
+        elif row.release and row.renamed_from and row.reading:
+            files[row.release.tree] = native_files.read_files(
+                project.lock_path, project.lock_name, row.renamed_from, row.release
+            )
+    native_files.write_with_lock(project.lock_path, old, pinned.lock, files, write)

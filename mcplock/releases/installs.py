@@ -1,7 +1,7 @@
 """The user's installs: one for each tree, set of allowed scripts, platform and runtime.
 
-Each attempt fills a folder of its own, and only then is named in `ready`. So whatever a kill or a full disk leaves, or a
-package manager that outlives its caller goes on writing, is never used.
+Each attempt fills a folder of its own, and only then is named in `ready`. So whatever a kill or a full disk leaves, or
+a package manager that outlives its caller goes on writing, is never used.
 """
 
 import contextlib
@@ -44,7 +44,7 @@ class Install:
     def target(self) -> Target | None:
         """What starts it, or None if it is not installed."""
         folder = self._finished()
-        return folder and self.manager.locked_target(self.tree, folder)
+        return self.manager.locked_target(self.tree, folder) if folder else None
 
     def ensure(self, *, afresh: bool = False) -> bool:
         """Returns whether this call installed it. One that another process has begun is waited for."""

@@ -1,24 +1,35 @@
 """The release that the lock holds for a server, and whether a target is that release."""
 
+import contextlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcplock.core.launch import Target
-from mcplock.core.release import NotLockableError, Release, Tree, TreeError
+from mcplock.core.release import NotLockableError, Release, Tree, TreeError, tree_digest, with_lf
 from mcplock.releases.manager import Manager
 from mcplock.releases.managers import manager_for, tree_of
-from mcplock.store.native_files import Files, read_files, unreliable
+from mcplock.store.native_files import paths_of, read_files, unreliable
+
+if TYPE_CHECKING:
+    from mcplock.store.git import Revision
 
 
 def locked_tree(lock_path: Path, lock_name: str, server: str, release: Release) -> Tree:
     """Raises `LockError`."""
-    return checked_tree(read_files(lock_path, lock_name, server, release), lock_name, server, release)
-
-
-def checked_tree(files: Files, lock_name: str, server: str, release: Release) -> Tree:
     try:
-        return tree_of(release, files)
+        return tree_of(release, read_files(lock_path, lock_name, server, release))
     except TreeError as fault:
         raise unreliable(lock_name, server, fault.cause, fault.file) from None
+
+
+def tree_at(revision: "Revision", lock_path: Path, server: str, release: Release) -> Tree:
+    """If that revision's files cannot be relied on, a tree without packages: a review then shows all as new."""
+    contents = {path.name: revision.read(path) or b"" for path in paths_of(lock_path, server, release)}
+    files = {name: with_lf(data.decode("utf-8-sig", "replace")) for name, data in contents.items()}
+    with contextlib.suppress(TreeError):
+        if not files or tree_digest(files) == release.tree:
+            return tree_of(release, files)
+    return Tree(release)
 
 
 def admitting_manager(target: Target, root: Path, tree: Tree) -> Manager | None:

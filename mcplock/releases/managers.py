@@ -18,11 +18,12 @@ def manager_for(target: Target, root: Path) -> Manager:
     if not target.argv:
         raise NotLockableError("it is remote")
     target = _without_prefix(target)
-    launch, *others = list(launchers.parse_all(target.argv)) or [None]
-    if launch is None:
+    launches = list(launchers.parse_all(target.argv))
+    if not launches:
         from mcplock.releases.file import FileManager
 
         return FileManager(target, root)
+    launch, *others = launches
     program = launch.launcher.program
     if isinstance(launch, launchers.NotUnderstood):
         raise NotLockableError(
@@ -49,7 +50,7 @@ def manager_for(target: Target, root: Path) -> Manager:
 
 
 def tree_of(release: Release, files: Mapping[str, str]) -> Tree:
-    """`files` have the release's digest. Raises `TreeError` unless they hold that release, with a hash for all of it."""
+    """`files` have the release's digest. Raises `TreeError` unless they hold that release, all with hashes."""
     if release.ecosystem == "npm":
         from mcplock.core.npm_lock import locked_packages
     elif release.ecosystem == "pypi":

@@ -56,6 +56,11 @@ RULES: Mapping[str, Rule] = {
         "A file declares MCP servers, and no lock covers it.",
         "Name it in the `configs` or `exclude` setting, or give its folder a lock of its own.",
     ),
+    "unenforced": Rule(
+        "Release not enforced",
+        "A server has a locked release, but its client starts the launcher and not the guard.",
+        "Run `mcplock wrap`, and commit the config.",
+    ),
 }
 
 

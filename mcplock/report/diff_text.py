@@ -7,6 +7,7 @@ from mcplock.core.edits import Edit, Item, Missing, Review
 from mcplock.core.result import Report
 from mcplock.report import wording
 from mcplock.report.prose import Layout, short, whole_lines, word_diff_line
+from mcplock.report.release_text import release_lines
 from mcplock.report.terminal import Line, Styled, wrapped
 from mcplock.report.text import MARKS, change_lines, finding_lines, labelled, mark, problem_lines, why_lines
 from mcplock.report.wording import count
@@ -34,13 +35,15 @@ def diff_lines(
 
 def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool = False) -> Iterator[Line]:
     result, changes = review.result, [item.change for item in review.items]
-    if not changes and not review.scope:
+    if not changes and not review.scope and not review.release:
         if result.verdict.outcome != "pass":
             yield from finding_lines(result, report)
         return
     yield title(review, report)
     if result.verdict.new_launch:
         yield ["  its launch changed: the command, arguments, URL or variable names"]
+    if review.release:
+        yield from release_lines(review.release, layout.width, stat=stat)
     if review.since_first_use:
         counts = wording.change_counts(item.change for item in review.since_first_use)
         yield ["  ", Styled("since its first use here:", "bold"), f" {counts}"]

@@ -32,7 +32,7 @@ def unchecked_keys(report: Report) -> JsonObject:
 
 
 def _server(result: Result) -> JsonObject:
-    error, variant = result.error, result.verdict.variant
+    error, variant, use = result.error, result.verdict.variant, result.release_use
     denial = result.expectation.denial if result.verdict.reason == "denied" else None
     return result.facts() | {
         "error": result.secrets.mask(error.message) if error else denial and denial.message,
@@ -43,6 +43,9 @@ def _server(result: Result) -> JsonObject:
         "baselineRecorded": result.baseline_recorded,
         "sources": [declaration.place for declaration in result.declarations],
         "ignored": sorted(result.expectation.ignore),
+        "release": result.release and result.release.as_json(),
+        "scriptsOff": sorted(use.chosen.scripts_off) if use and use.chosen else [],
+        "noRelease": use and use.why_none,
         "notes": [result.secrets.mask(note) for note in result.notes],
     }
 
@@ -55,4 +58,9 @@ def review_keys(review: Review, *, stat: bool) -> JsonObject:
         ]
 
     since = listed(review.since_first_use)
-    return {"changed": listed(review.items), "scope": review.scope or None, "sinceFirstUse": since}
+    return {
+        "changed": listed(review.items),
+        "scope": review.scope or None,
+        "sinceFirstUse": since,
+        "releaseChange": review.release and review.release.as_json(),
+    }

@@ -3,16 +3,21 @@
 from collections.abc import Iterator, Sequence
 
 from mcplock.core.pinning import PinResult
+from mcplock.core.release import Tree
+from mcplock.core.release_changes import release_change
 from mcplock.core.result import Report, Result
 from mcplock.report import wording
+from mcplock.report.release_text import release_lines
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines
 from mcplock.report.wording import Invocation, count
 
 
-def pin_lines(outcome: PinResult, invocation: Invocation, *, dry_run: bool) -> Iterator[Line]:
+def pin_lines(outcome: PinResult, invocation: Invocation, again: Sequence[str], *, dry_run: bool) -> Iterator[Line]:
+    """`again` are the flags that read the servers as this run did."""
     report, actions = outcome.report, outcome.actions
-    for server, rows in report.by_server().items():
+    by_server = report.by_server()
+    for server, rows in by_server.items():
         yield from _server_lines(server, rows, outcome)
     yield from problem_lines(report)
 
@@ -30,13 +35,26 @@ def pin_lines(outcome: PinResult, invocation: Invocation, *, dry_run: bool) -> I
         yield ["No MCP servers are configured here; nothing to pin"]
         yield hint("name a config with --config, or use --user for your own clients' configs")
 
-    refused = [server for server, rows in report.by_server().items() if any(_is_refused(row) for row in rows)]
+    trees = {
+        server: use.chosen
+        for server in pinned
+        if (use := by_server[server][0].release_use) and use.moved and use.chosen
+    }
+    for server, tree in trees.items():
+        if tree.scripts_off:
+            flags = [word for name in sorted(tree.scripts_off) for word in ("--allow-scripts", name)]
+            allow = invocation.command("pin", [server], *(again if dry_run else ()), *flags)
+            yield hint(f"{server} may fail without its install scripts; to run them, use `{allow}`")
+    if not dry_run and any(row.unwrapped for server in trees for row in by_server[server]):
+        yield hint(f"run `{invocation.command('wrap')}`, so that your clients start the locked code and not the launcher")
+
+    refused = [server for server, rows in by_server.items() if any(_is_refused(row) for row in rows)]
     if refused:
-        review, accept = invocation.command("diff", refused), invocation.command("pin", refused, "--allow-widening")
+        review, accept = invocation.command("diff", refused, *again), invocation.command("pin", refused, *again, "--allow-widening")
         yield hint(f"review with `{review}`; to accept, run `{accept}`")
 
 
-def mismatch_lines(report: Report, invocation: Invocation, ids: Sequence[str]) -> Iterator[Line]:
+def mismatch_lines(report: Report, invocation: Invocation, again: Sequence[str], ids: Sequence[str]) -> Iterator[Line]:
     for row in report.results:
         if row.verdict.outcome in ("error", "block"):
             yield from finding_lines(row, report)
@@ -44,7 +62,7 @@ def mismatch_lines(report: Report, invocation: Invocation, ids: Sequence[str]) -
     yield labelled(
         "failed", "red", f"what was read is not what the token approves, so {invocation.lock_name} was not changed"
     )
-    yield hint(f"review again with `{invocation.command('diff', ids)}`")
+    yield hint(f"review again with `{invocation.command('diff', ids, *again)}`")
 
 
 def _is_refused(result: Result) -> bool:
@@ -63,11 +81,22 @@ def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterat
         ]
         renamed = [f"renamed from {row.renamed_from}" for row in rows if row.renamed_from]
         yield [*done(f"{action.capitalize()} {server}"), " ", Styled(f"({'; '.join([*sizes, *renamed[:1]])})", "dim")]
+        yield from _release_lines(rows[0])
         yield from change_lines(list(dict.fromkeys(change for row in rows for change in row.verdict.changes)))
         if any(row.verdict.new_launch for row in rows):
             yield ["  its launch is new: the command, arguments, URL or variable names changed"]
         for variant in outcome.dropped_variants.get(server, ()):
             yield [f"  dropped variant {variant}, which was not read again"]
+    if (use := rows[0].release_use) and use.why_none:
+        yield labelled("note", "cyan", f"{server} has no release to lock: {rows[0].secrets.mask(use.why_none)}")
     for row in rows:
         if row.verdict.outcome != "pass":
             yield from finding_lines(row, outcome.report)
+
+
+def _release_lines(result: Result) -> Iterator[Line]:
+    use, pin = result.release_use, result.expectation.pin
+    if use and use.dropped and pin and pin.release:
+        yield from release_lines(release_change(Tree(pin.release), None), 0, stat=True)
+    elif use and use.moved:
+        yield from release_lines(release_change(use.locked, use.chosen), 0, stat=True)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from mcplock.core.changes import Change
 from mcplock.core.errors import McplockError, ServerError
+from mcplock.core.masking import Secrets
+from mcplock.core.release import ReleaseError
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Outcome
 from mcplock.report import wording
@@ -122,14 +124,19 @@ def guard_lines(report: Report, review_command: str) -> Iterator[Line]:
         yield ["mcplock: ", *line]
 
 
+def quoted_lines(error: ServerError, secrets: Secrets) -> Iterator[Line]:
+    for quote in error.quoted:
+        yield [Styled("  | ", "dim"), secrets.mask_all(quote)[:_LONGEST_QUOTE]]
+
+
 def diagnostic_lines(report: Report) -> Iterator[Line]:
     """For stderr alone: a failed server's own words may hold anything."""
     for result in report.results:
         for note in result.notes:
             yield labelled("note", "cyan", f"{result.server}: {result.secrets.mask(note)}")
         if isinstance(result.error, ServerError) and result.error.quoted:
-            yield labelled("note", "cyan", f"{result.server} said:")
-            for quote in result.error.quoted:
-                yield [Styled("  | ", "dim"), result.secrets.mask_all(quote)[:_LONGEST_QUOTE]]
+            speaker = f"the package manager of {result.server}" if isinstance(result.error, ReleaseError) else result.server
+            yield labelled("note", "cyan", f"{speaker} said:")
+            yield from quoted_lines(result.error, result.secrets)
     for warning in report.warnings:
         yield labelled("warning", "yellow", warning)

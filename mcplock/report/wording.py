@@ -65,7 +65,11 @@ def headline(result: Result) -> str:
         "changed": changed,
         "missing-tools": f"offers fewer tools than are pinned: {change_counts(verdict.changes)}",
         "rewritten": "rewrote a tool during the session",
-        "new-launch": "is started or reached in a way that the lock does not list",
+        "new-launch": "names another package or version than its locked release"
+        if result.expectation.release_fit == "other"
+        else "is started or reached in a way that the lock does not list",
+        "new-release": "would get another release than the lock holds",
+        "unenforced": "has a locked release, but is not wrapped, so its client does not start that release",
         "unconfigured": "is in the lock but in no config",
         "unreadable": f"could not be checked: {result.secrets.mask(result.error.message) if result.error else ''}",
         "widened": f"widened {widened} since {since}",
@@ -128,6 +132,7 @@ def left_out(report: Report) -> list[str]:
         row.server: ", ".join(sorted(row.expectation.ignore)) for row in report.results if row.expectation.ignore
     }
     unread = [row.server for row in report.results if row.verdict.reason == "not-read"]
+    partial = dict.fromkeys(row.server for row in report.results if row.release and row.release.partial)
     off = [row for row in report.results if row.verdict.reason == "disabled"]
     elsewhere = [row.server for row in off if any(declaration.overrides for declaration in row.declarations)]
     disabled = [row.server for row in off if row.server not in elsewhere]
@@ -138,6 +143,7 @@ def left_out(report: Report) -> list[str]:
             if ids
         ),
         *(f"ignoring {parts} of {server}" for server, parts in ignored.items()),
+        *([f"only one file is locked of {', '.join(partial)}"] if partial else []),
         *([f"excluding {', '.join(report.excluded)}"] if report.excluded else []),
     ]
 
@@ -168,7 +174,9 @@ def summary(report: Report, lock_name: str) -> str:
     elif read:
         tools = sum({row.server: len(row.surface.tools) for row in read if row.surface}.values())
         servers = count(len({row.server for row in read}), "server")
-        opening = f"Verified {servers} ({count(tools, 'tool')}) against {lock_name}"
+        releases = len({row.server for row in read if row.release})
+        size = count(tools, "tool") + (f", {count(releases, 'release')}" if releases else "")
+        opening = f"Verified {servers} ({size}) against {lock_name}"
     else:
         opening = f"{lock_name} agrees with the configs and policy"
     return "; ".join([opening, *unchecked, *left_out(report)])
@@ -183,6 +191,8 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
         steps.append(f"see what changed with `{invocation.command('diff', changed)}`")
     if new := [server for server in ids("unpinned", "new-launch") if server not in changed]:
         steps.append(f"review with `{invocation.command('trust', new)}`, then run `{invocation.command('pin', new)}`")
+    if unenforced := ids("unenforced"):
+        steps.append(f"run `{invocation.command('wrap', unenforced)}`, so that the guard starts the locked code")
     if ids("unconfigured"):
         steps.append(f"`{invocation.command('pin')}` drops entries that no config names")
     if ids("shadowed"):

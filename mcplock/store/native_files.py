@@ -77,7 +77,9 @@ def write_with_lock(
 ) -> None:
     """`files` are by tree digest, for each release that is new to its server. The lock's folder must be held."""
     top = folder_of(lock_path)
-    releases = {server: pin.release for server, pin in new.items() if pin.release and paths_of(lock_path, server, pin.release)}
+    releases = {
+        server: pin.release for server, pin in new.items() if pin.release and paths_of(lock_path, server, pin.release)
+    }
     _check_names(top, releases)
     waiting = {
         server: release

@@ -61,6 +61,18 @@ def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: 
     )
 
 
+def spawn_detached(argv: Sequence[str]) -> subprocess.Popen[bytes]:
+    """A process of our own that is to outlive us. It calls `leave_parent` first."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
+
+
+def leave_parent() -> None:
+    """Some clients end every descendant of a server."""
+    if os.fork():
+        os._exit(0)
+
+
 def widen_pipe(descriptor: int) -> None:
     """A larger pipe carries a big listing in a few reads."""
     if sys.platform == "linux":

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import io
 import os
@@ -80,6 +81,20 @@ def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: 
         undo.pop_all()
     _jobs[process.pid] = job
     return process
+
+
+def spawn_detached(argv: Sequence[str]) -> subprocess.Popen[bytes]:
+    """A process of our own that is to outlive us. It cannot, if a client's job forbids it to leave."""
+    pipe, flags = subprocess.PIPE, subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+    start = functools.partial(subprocess.Popen, argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+    try:
+        return start(creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB)
+    except PermissionError:
+        return start(creationflags=flags)
+
+
+def leave_parent() -> None:
+    """`spawn_detached` has done all that can be done."""
 
 
 def widen_pipe(descriptor: int) -> None:

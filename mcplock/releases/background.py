@@ -1,0 +1,90 @@
+"""Installs in a process that outlives the guard, since a client may give up on a first start that takes long.
+
+The request comes on stdin, and the outcome goes to stdout. If nobody is there to read it, the desktop is told.
+"""
+
+import contextlib
+import json
+import os
+import sys
+from pathlib import Path
+
+from mcplock.core.errors import McplockError, ServerError, cause_of
+from mcplock.core.escaping import visible
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.launch import Target
+from mcplock.core.release import Release, ReleaseError
+from mcplock.releases.installs import Install
+from mcplock.releases.managers import manager_for, tree_of
+from mcplock.store import audit
+from mcplock.system import native
+
+# It may be ended together with the processes of a server that has just been stopped.
+_TRIES = 2
+
+
+def install_event(server: str, release: Release, command: str) -> JsonObject:
+    return {"event": "mcp_release_install", "server": server, "release": release.as_json(), "command": command}
+
+
+def install_detached(
+    install: Install, target: Target, root: Path, server: str, log: Path | None, *, notify: bool
+) -> None:
+    """Waits for it. Raises `ServerError`."""
+    request = {
+        "target": {"argv": target.argv, "cwd": target.cwd, "env": dict(target.env)},
+        "release": install.tree.release.as_json(),
+        "files": dict(install.tree.files),
+        "root": str(root),
+        "installs": str(install.home.parent),
+        "server": server,
+        "log": str((log or audit.default_log()).absolute()),
+        "notify": notify,
+    }
+    for _ in range(_TRIES):
+        try:
+            process = native.spawn_detached([sys.executable, "-P", "-m", "mcplock.releases.background"])
+        except OSError as fault:
+            raise ReleaseError(
+                f"its install could not be started: {cause_of(fault)}", "run `mcplock install`"
+            ) from None
+        if said := process.communicate(json.dumps(request).encode())[0]:
+            if fault_of_install := json.loads(said):
+                raise ReleaseError(*fault_of_install)
+            return
+    raise ReleaseError("its install was interrupted", "run `mcplock install`")
+
+
+def _install(request: JsonObject) -> McplockError | None:
+    given, named = request["target"], request["release"]
+    target = Target(argv=tuple(given["argv"]), cwd=given["cwd"], env=given["env"])
+    release = Release(named["package"], named["version"], named["tree"], frozenset(named["scripts"]))
+    manager = manager_for(target, Path(request["root"]))
+    try:
+        installed = Install(manager, tree_of(release, request["files"]), Path(request["installs"])).ensure()
+    except McplockError as fault:
+        return fault
+    request["notify"] &= installed
+    with contextlib.suppress(McplockError):
+        if installed:
+            audit.append(Path(request["log"]), [install_event(request["server"], release, "guard")])
+    return None
+
+
+def _main() -> None:
+    native.leave_parent()
+    request = json.load(sys.stdin.buffer)
+    fault, server = _install(request), request["server"]
+    quoted = fault.quoted if isinstance(fault, ServerError) else ()
+    try:
+        os.write(1, json.dumps(fault and [fault.message, fault.hint_for(server), quoted]).encode())
+    except OSError:
+        from mcplock.system.desktop import notify
+
+        news = "could not be installed; run `mcplock install`" if fault else "is installed now; connect to it again"
+        if request["notify"]:
+            notify(visible(f"mcplock: the server `{server}` {news}."))
+
+
+if __name__ == "__main__":
+    _main()

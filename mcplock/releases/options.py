@@ -1,0 +1,25 @@
+"""What a command asks of releases. Light, since every command that reads a server imports it."""
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, NamedTuple
+
+from mcplock.system.threads import Progress
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+
+class ReleaseOptions(NamedTuple):
+    # Start what `pin` would lock, and not only what is locked.
+    resolves: bool = False
+    # `--release` or `--no-release`.
+    lock: bool | None = None
+    upgrade: bool = False
+    as_of: "datetime | None" = None
+    scripts: frozenset[str] = frozenset()
+    # Given a server and packages of its release, says whose code may run.
+    ask_scripts: Callable[[str, Collection[str]], frozenset[str]] | None = None
+    # Report a release that a client would not start.
+    checks_enforcement: bool = False
+    # Given a verb such as `Installing`.
+    progress: Callable[[str], Progress | None] = lambda verb: None

@@ -1,0 +1,84 @@
+"""A release, and how it differs from the one before, for people."""
+
+from collections.abc import Iterator, Sequence
+
+from mcplock.core.digests import bare
+from mcplock.core.release import Release, Tree
+from mcplock.core.release_changes import PackageChange, ReleaseChange
+from mcplock.report.terminal import Line, Styled, wrapped
+from mcplock.report.text import MARKS
+from mcplock.report.wording import count
+
+_INDENT = " " * 6
+
+
+def tree_summary(tree: Tree) -> str:
+    release = tree.release
+    if release.partial:
+        return f"{release.label}; partial: only that file is locked, not what it imports"
+    return f"{release.label}, {count(len(tree.packages), 'package')}" if tree.files else _named(release)
+
+
+def version_of(release: Release) -> str:
+    """An image's tag does not say which bytes."""
+    return f"{release.version} ({bare(release.tree)[:12]})" if release.ecosystem == "oci" else release.version
+
+
+def _named(release: Release) -> str:
+    return f"{release.package} {version_of(release)}"
+
+
+def version_move(change: ReleaseChange) -> str:
+    old, new = change.old, change.new
+    if new is None:
+        return f"{old.label if old else 'it'} is no longer locked"
+    if old is None:
+        return f"{_named(new)} is newly locked" + ("; partial: not what it imports" if new.partial else "")
+    if old.package != new.package:
+        return f"{_named(old)} -> {_named(new)}"
+    return _named(new) if _named(old) == _named(new) else f"{_named(old)} -> {version_of(new)}"
+
+
+def dependency_counts(change: ReleaseChange) -> str:
+    kinds = {"added": change.added, "removed": change.removed, "moved": change.moved}
+    parts = [f"{len(changes):,} {kind}" for kind, changes in kinds.items() if changes]
+    return f"dependencies: {', '.join(parts)}" if parts else ""
+
+
+def release_lines(change: ReleaseChange, width: int, *, stat: bool) -> Iterator[Line]:
+    """What can run code or hide a swap comes last, where it is not scrolled away."""
+    summary = "; ".join(filter(None, (version_move(change), dependency_counts(change))))
+    yield ["  ", Styled("release:", "bold"), " ", summary]
+    if not stat and change.old is None:
+        names = ", ".join(f"{each.name} {_versions(each.new)}" for each in change.added)
+        yield from wrapped([Styled(names, "dim")], width, [_INDENT]) if names else ()
+    elif not stat:
+        yield from _dependency_lines(change)
+    for package in change.rehashed:
+        yield _alarm(f"{package} keeps its version, and has other bytes")
+    allowed = change.new.scripts if change.new else frozenset()
+    newly_allowed = allowed - (change.old.scripts if change.old else frozenset())
+    for name in sorted({*change.new_scripts, *newly_allowed}):
+        what = "a new install script" if name in change.new_scripts else "an install script"
+        yield _alarm(f"{name} has {what}, which {'is allowed to run' if name in allowed else 'is not run'}")
+
+
+def _dependency_lines(change: ReleaseChange) -> Iterator[Line]:
+    def line(mark: str, each: PackageChange, versions: str) -> Line:
+        return ["    ", MARKS[mark], f" {each.name} ", Styled(versions, "dim")]
+
+    yield from (line("added", each, _versions(each.new)) for each in change.added)
+    yield from (line("removed", each, _versions(each.old)) for each in change.removed)
+    for each in change.moved:
+        if each.old and each.new:
+            yield line("modified", each, f"{_versions(each.old)} -> {_versions(each.new)}")
+        else:
+            yield line("modified", each, f"{'also' if each.new else 'no longer'} {_versions(each.new or each.old)}")
+
+
+def _versions(versions: Sequence[str]) -> str:
+    return " and ".join(versions)
+
+
+def _alarm(text: str) -> Line:
+    return ["    ", Styled("!", "bold red"), " ", text]
