@@ -23,6 +23,7 @@ from mcplock.config.clients.discovery import (
 from mcplock.config.clients.locations import LOOK_ABOVE, repository_of, up_to_top, user_layers
 from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
+from mcplock.config.resolve import guard_lock
 from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME, project_settings, read_settings
 from mcplock.core.errors import ConfigError, McplockError, UsageError
 from mcplock.core.launch import Declaration
@@ -89,6 +90,11 @@ class Project:
         paths = [folder / SETTINGS_NAME for folder in settings_folders()]
         user, *others = (read_settings(path, shown_path(path, home()), users_own=True) for path in paths)
         return Policy(self._settings[0], user or Settings(), self.strict, tuple(filter(None, others)))
+
+    def is_guarding(self, declaration: Declaration) -> bool:
+        """Whether the client starts it through a guard that enforces this lock."""
+        lock = guard_lock(declaration, os.environ) or self.lock_path
+        return declaration.guarded and os.path.realpath(lock) == os.path.realpath(self.lock_path)
 
     def read_lock(self) -> Lock | None:
         return read_lock(self.lock_path, self.lock_name)

@@ -6,12 +6,12 @@ Example: mcplock airlock approve --key ~/.ssh/id_ed25519
 import shlex
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from mcplock.airlock import exports
 from mcplock.airlock.request import HeldCall
 from mcplock.cli.common import at_terminal, confirm
-from mcplock.cli.options import AuditedOptions, argument, option, options, switch
+from mcplock.cli.options import AuditedOptions, FormatOptions, argument, option, options, switch
 from mcplock.core.errors import AirlockError, UsageError
 from mcplock.core.escaping import json_text
 from mcplock.ops.held import own_key
@@ -27,11 +27,6 @@ if TYPE_CHECKING:
 
 _KEY_HELP = "Sign with this SSH key, or with its .pub file if ssh-agent has the key."
 _YES_HELP = "Sign without asking."
-
-
-@options
-class ListOptions:
-    format: Literal["text", "json"] = option("--format", "The output's format.", default="text")
 
 
 @options
@@ -64,7 +59,7 @@ class SignOptions:
     yes: bool = switch("--yes", _YES_HELP)
 
 
-def list_requests(options: ListOptions) -> int:
+def list_requests(options: FormatOptions) -> int:
     """Show the open requests of all your guards, oldest first.
 
     Example: mcplock airlock list
@@ -254,7 +249,7 @@ def _keep(queue: "Queue", request_id: str, signature: "Signature") -> None:
 
 
 COMMANDS = {
-    "list": (ListOptions, list_requests),
+    "list": (FormatOptions, list_requests),
     "show": (ShowOptions, show),
     "approve": (ApproveOptions, approve),
     "deny": (DenyOptions, deny),

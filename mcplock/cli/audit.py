@@ -7,9 +7,8 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
-from mcplock.cli.options import ProjectOptions, argument, option, options
+from mcplock.cli.options import FormatOptions, ProjectOptions, argument, option, options
 from mcplock.core.errors import StoreError, UsageError
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject
@@ -22,9 +21,8 @@ _BATCH = 1000
 
 
 @options
-class VerifyOptions(ProjectOptions):
+class VerifyOptions(ProjectOptions, FormatOptions):
     audit_log: Path | None = option("--audit-log", "Read this log instead of the one in your state folder.", "PATH")
-    format: Literal["text", "json"] = option("--format", "The output's format.", default="text")
 
 
 @options

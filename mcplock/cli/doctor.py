@@ -1,14 +1,9 @@
-from typing import Literal
-
-from mcplock.cli.options import option, options
+from mcplock.cli.options import FormatOptions
 from mcplock.ops.doctor import diagnose
 from mcplock.report.doctor_report import doctor_json, doctor_lines
 from mcplock.report.terminal import stdout
 
-
-@options
-class Options:
-    format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
+Options = FormatOptions
 
 
 def run(options: Options) -> int:

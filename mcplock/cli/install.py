@@ -32,7 +32,9 @@ def run(options: Options) -> int:
     code = exit_code_of(servers, problems)
     stderr().show(fault_lines(servers, problems))
     if options.format == "json":
-        stdout().write(servers_json([(row.server, {"installed": row.is_new}) for row in rows], unlocked, problems, code))
+        stdout().write(
+            servers_json([(row.server, {"installed": row.is_new}) for row in rows], unlocked, problems, code)
+        )
     elif rows or not problems:
         stdout().show(install_lines(rows, unlocked, invocation_of(options, project)))
     return code

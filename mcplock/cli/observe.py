@@ -1,8 +1,6 @@
-from typing import Literal
-
 from mcplock.check import record
 from mcplock.cli.common import project_of, request_of, show_diagnostics
-from mcplock.cli.options import ReadOptions, option, options, switch
+from mcplock.cli.options import FormatOptions, ReadOptions, option, options, switch
 from mcplock.core.errors import UsageError
 from mcplock.core.limits import MAX_TIMEOUT
 from mcplock.observe.observer import Backend, chosen_backend
@@ -16,13 +14,12 @@ from mcplock.report.terminal import stdout
 
 
 @options
-class Options(ReadOptions):
+class Options(ReadOptions, FormatOptions):
     seconds: float = option("--for", "Keep watching this long after the listing (default 1).", "SECONDS", 1.0)
     everything: bool = switch("--all", "Also list the runtime's and the launcher's files.")
     seen: bool = switch("--seen", "Start nothing: show what `guard --observe` last recorded.")
     strict: bool = switch("--strict", "Exit 1 when there is a finding.")
     backend: Backend = option("--backend", "How to watch: auto, strace or psutil.", "NAME", "auto")
-    format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
 
 
 def run(options: Options) -> int:

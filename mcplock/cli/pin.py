@@ -1,10 +1,9 @@
 import re
 from dataclasses import replace
-from typing import Literal
 
 from mcplock.check import record
 from mcplock.cli.common import at_terminal, confirm, invocation_of, project_of, request_of, show_diagnostics
-from mcplock.cli.options import option, options, switch
+from mcplock.cli.options import FormatOptions, option, options, switch
 from mcplock.cli.releases import ResolveOptions, ask_scripts, release_flags, releases_of
 from mcplock.core.digests import DIGEST, PREFIX, bare
 from mcplock.core.errors import UsageError
@@ -21,14 +20,13 @@ from mcplock.survey import survey_seen, survey_with_unchecked
 
 
 @options
-class Options(ResolveOptions):
+class Options(ResolveOptions, FormatOptions):
     allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a client's approval prompt.")
     expect: str | None = option("--expect", "Pin only if the servers offer exactly what diff or trust showed.", "TOKEN")
     variant: str | None = option("--variant", "Add this reading as a further variant of the server.", "NAME")
     seen: bool = switch("--seen", "Pin what a guard last saw, starting nothing.")
     no_release: bool = switch("--no-release", "Stop locking the code behind a launch.")
     dry_run: bool = switch("--dry-run", "Say what would change, and write nothing.")
-    format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
 
 
 def run(options: Options) -> int:

@@ -5,21 +5,15 @@ Example: mcplock receipts list
 
 import shlex
 from pathlib import Path
-from typing import Literal
 
 from mcplock.airlock import exports
-from mcplock.cli.options import argument, option, options, switch
+from mcplock.cli.options import FormatOptions, argument, option, options, switch
 from mcplock.core.errors import AirlockError
 from mcplock.core.escaping import json_text
 from mcplock.report.airlock_text import check_lines, fault_lines, receipt_json, receipt_table
 from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import done, hint, labelled
 from mcplock.system.files import read_text
-
-
-@options
-class ListOptions:
-    format: Literal["text", "json"] = option("--format", "The output's format.", default="text")
 
 
 @options
@@ -30,14 +24,14 @@ class ExportOptions:
 
 
 @options
-class VerifyOptions(ListOptions):
+class VerifyOptions(FormatOptions):
     folder: Path = argument("DIR", "What `receipts export` wrote.", required=True)
     signers: Path = option(
         "--signers", "The keys that you trust, as `signers list --export` prints them.", "FILE", required=True
     )
 
 
-def list_receipts(options: ListOptions) -> int:
+def list_receipts(options: FormatOptions) -> int:
     """Show each held call that was sent or denied, newest first. Exits 1 if a receipt is damaged.
 
     Example: mcplock receipts list --format json
@@ -102,4 +96,8 @@ def verify(options: VerifyOptions) -> int:
     return code
 
 
-COMMANDS = {"list": (ListOptions, list_receipts), "export": (ExportOptions, export), "verify": (VerifyOptions, verify)}
+COMMANDS = {
+    "list": (FormatOptions, list_receipts),
+    "export": (ExportOptions, export),
+    "verify": (VerifyOptions, verify),
+}

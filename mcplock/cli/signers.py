@@ -5,12 +5,12 @@ Example: mcplock signers add alice ~/.ssh/id_ed25519.pub
 
 import base64
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from mcplock.airlock.exports import read_file
 from mcplock.airlock.folders import signers_file
 from mcplock.airlock.own_keys import first_enrolment
-from mcplock.cli.options import KeyOptions, argument, option, options, switch
+from mcplock.cli.options import FormatOptions, KeyOptions, argument, options, switch
 from mcplock.core.errors import AirlockError, UsageError
 from mcplock.core.escaping import json_text
 from mcplock.ops.held import own_key
@@ -34,9 +34,8 @@ class RemoveOptions(KeyOptions):
 
 
 @options
-class ListOptions:
+class ListOptions(FormatOptions):
     export: bool = switch("--export", "Print the file that checks receipts: the signers, and the guard's key.")
-    format: Literal["text", "json"] = option("--format", "The output's format.", default="text")
 
 
 def add(options: AddOptions) -> int:

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from typing import Literal
 
 from mcplock.check import reading_to_review, record
 from mcplock.cli.common import (
@@ -11,7 +10,7 @@ from mcplock.cli.common import (
     request_of,
     show_diagnostics,
 )
-from mcplock.cli.options import ReadOptions, option, options, switch
+from mcplock.cli.options import FormatOptions, ReadOptions, options, switch
 from mcplock.core.errors import StoreError
 from mcplock.core.launch import Declaration
 from mcplock.core.masking import Secrets
@@ -31,11 +30,10 @@ from mcplock.survey import survey_with_unchecked
 
 
 @options
-class Options(ReadOptions):
+class Options(ReadOptions, FormatOptions):
     text: bool = switch("--text", "Print everything that the model would read.")
     offline: bool = switch("--offline", "Start nothing: show only what the configs, lock and policy say.")
     yes: bool = switch("--yes", "Start commands that you have not started before without asking.")
-    format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
 
 
 def run(options: Options) -> int:

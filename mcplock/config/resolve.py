@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -69,6 +70,16 @@ def url_for_policy(declaration: Declaration, environ: Mapping[str, str], ask: As
     origin = re.match(rf"(?:{REFERENCE.pattern}|[^/]|(?<=:)//)*", launch.url)
     return Expander(declaration, _client_variables(declaration, environ), ask).expand(
         origin[0] if origin else launch.url, "url"
+    )
+
+
+def guard_lock(declaration: Declaration, environ: Mapping[str, str]) -> Path | None:
+    """The lock that a wrapped declaration gives its guard, if it names one."""
+    named = declaration.guard_options.get("--lock")
+    if named is None:
+        return None
+    return Path(
+        os.path.normpath(declaration.workspace / LenientExpander(declaration, environ).expand(named, "command"))
     )
 
 

@@ -41,9 +41,7 @@ class LockedStart:
 
         def installed() -> Target:
             setup = self._setup
-            say(
-                f"installing {self.release.label}. If the client gives up first, the install still finishes: connect again then"
-            )
+            say(f"installing {self.release.label}; {_STILL_FINISHES}")
             install_detached(install, target, setup.project.root, setup.server, setup.audit_log, notify=self._notify)
             say(f"installed {self.release.label}")
             return install.started_target()

@@ -13,7 +13,8 @@ from mcplock.config.clients import claude_settings
 from mcplock.config.clients.locations import LOOK_ABOVE, claude_folder, project_layers, repository_of, user_layers
 from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
-from mcplock.config.clients.variables import Expander
+from mcplock.config.clients.variables import LenientExpander
+from mcplock.config.resolve import guard_lock
 from mcplock.connect.identities import IDENTITIES
 from mcplock.core.diagnosis import Facts, GuardReport, Problem, problems_of
 from mcplock.core.errors import McplockError
@@ -170,9 +171,7 @@ def _wrap_obstacles(project: Project, path: Path) -> dict[tuple[int, str], Mcplo
 
 def _held_to(declaration: Declaration, owner: Project) -> Project:
     """The lock and the posture that count are those that its guard is given."""
-    options = declaration.guard_options
-    lock = declaration.workspace / _expanded(declaration, options["--lock"]) if "--lock" in options else owner.lock_path
-    lock, strict = Path(os.path.normpath(lock)), "--strict" in options
+    lock, strict = guard_lock(declaration, os.environ) or owner.lock_path, "--strict" in declaration.guard_options
     return owner if (lock, strict) == (owner.lock_path, False) else replace(owner, lock_path=lock, strict=strict)
 
 
@@ -212,11 +211,6 @@ def _last_reading(state: ServerState, result: Result) -> tuple[Verdict, str] | N
 
 def _guard_is_found(declaration: Declaration) -> bool:
     program = declaration.guard_program
-    return program is None or shutil.which(_expanded(declaration, program)) is not None
-
-
-def _expanded(declaration: Declaration, word: str) -> str:
-    try:
-        return Expander(declaration, os.environ).expand(word, "command")
-    except McplockError:
-        return word
+    return (
+        program is None or shutil.which(LenientExpander(declaration, os.environ).expand(program, "command")) is not None
+    )

@@ -54,7 +54,9 @@ def _locked_server(project: Project, release: Release, rows: Sequence[Result]) -
     declarations: list[Declaration] = [each for row in rows for each in row.declarations]
     try:
         tree = locked_tree(project.lock_path, project.lock_name, server, release)
-        local = [target_to_inspect(each, project.policy) for each in declarations if each.launch and not each.launch.remote]
+        local = [
+            target_to_inspect(each, project.policy) for each in declarations if each.launch and not each.launch.remote
+        ]
     except McplockError as fault:
         return found._replace(error=fault)
     secrets = Secrets(frozenset(secret for each in local for secret in each.find_secrets().likely))

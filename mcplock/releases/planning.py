@@ -184,7 +184,7 @@ def _settled(project: Project, item: Planned, use: ReleaseUse | McplockError, op
             fit, use = "other", use._replace(chosen=None)
         elif use.moved:
             fit = "moved"
-        elif options.checks_enforcement and result.unwrapped:
+        elif options.checks_enforcement and not all(map(project.is_guarding, result.declarations)):
             fit = "unenforced"
     expectation = result.expectation._replace(release_fit=fit)
     verdict = judge(expectation, "not-read", result.launch_digest)

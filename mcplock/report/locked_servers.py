@@ -40,7 +40,10 @@ def fault_lines(servers: Sequence[LockedServer], problems: Sequence[McplockError
 
 
 def servers_json(
-    rows: Sequence[tuple[LockedServer, JsonObject]], unlocked: Sequence[str], problems: Sequence[McplockError], code: int
+    rows: Sequence[tuple[LockedServer, JsonObject]],
+    unlocked: Sequence[str],
+    problems: Sequence[McplockError],
+    code: int,
 ) -> str:
     servers = [
         {
@@ -69,7 +72,9 @@ def outdated_keys(row: Outdated) -> JsonObject:
     }
 
 
-def outdated_lines(rows: Sequence[Outdated], unlocked: Sequence[str], invocation: Invocation, now: datetime) -> Iterator[Line]:
+def outdated_lines(
+    rows: Sequence[Outdated], unlocked: Sequence[str], invocation: Invocation, now: datetime
+) -> Iterator[Line]:
     known = [(row, row.change.new, row.change.dependency_count) for row in rows if row.change and row.change.new]
     table = [
         ("server", "package", "locked", "newest", "age", "dependencies"),
@@ -101,7 +106,7 @@ def _cells(row: Outdated, new: Release, moved: int, now: datetime) -> tuple[str,
 
 def install_lines(rows: Sequence[Installed], unlocked: Sequence[str], invocation: Invocation) -> Iterator[Line]:
     ready = [row for row in rows if row.server.tree and not row.server.error]
-    for (server, is_new) in ready:
+    for server, is_new in ready:
         if is_new and server.tree:
             yield [*done(f"Installed {server.server}"), " ", Styled(f"({tree_summary(server.tree)})", "dim")]
     if ready:

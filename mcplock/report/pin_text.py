@@ -46,11 +46,16 @@ def pin_lines(outcome: PinResult, invocation: Invocation, again: Sequence[str], 
             allow = invocation.command("pin", [server], *(again if dry_run else ()), *flags)
             yield hint(f"{server} may fail without its install scripts; to run them, use `{allow}`")
     if not dry_run and any(row.unwrapped for server in trees for row in by_server[server]):
-        yield hint(f"run `{invocation.command('wrap')}`, so that your clients start the locked code and not the launcher")
+        yield hint(
+            f"run `{invocation.command('wrap')}`, so that your clients start the locked code and not the launcher"
+        )
 
     refused = [server for server, rows in by_server.items() if any(_is_refused(row) for row in rows)]
     if refused:
-        review, accept = invocation.command("diff", refused, *again), invocation.command("pin", refused, *again, "--allow-widening")
+        review, accept = (
+            invocation.command("diff", refused, *again),
+            invocation.command("pin", refused, *again, "--allow-widening"),
+        )
         yield hint(f"review with `{review}`; to accept, run `{accept}`")
 
 

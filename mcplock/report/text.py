@@ -135,7 +135,9 @@ def diagnostic_lines(report: Report) -> Iterator[Line]:
         for note in result.notes:
             yield labelled("note", "cyan", f"{result.server}: {result.secrets.mask(note)}")
         if isinstance(result.error, ServerError) and result.error.quoted:
-            speaker = f"the package manager of {result.server}" if isinstance(result.error, ReleaseError) else result.server
+            speaker = (
+                f"the package manager of {result.server}" if isinstance(result.error, ReleaseError) else result.server
+            )
             yield labelled("note", "cyan", f"{speaker} said:")
             yield from quoted_lines(result.error, result.secrets)
     for warning in report.warnings:

@@ -69,7 +69,8 @@ def headline(result: Result) -> str:
         if result.expectation.release_fit == "other"
         else "is started or reached in a way that the lock does not list",
         "new-release": "would get another release than the lock holds",
-        "unenforced": "has a locked release, but is not wrapped, so its client does not start that release",
+        "unenforced": "has a locked release, which its client does not start: "
+        + ("it is not wrapped" if result.unwrapped else "its guard is given another lock"),
         "unconfigured": "is in the lock but in no config",
         "unreadable": f"could not be checked: {result.secrets.mask(result.error.message) if result.error else ''}",
         "widened": f"widened {widened} since {since}",
