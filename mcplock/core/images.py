@@ -1,8 +1,9 @@
-"""A container launch, taken apart: its image, the engine's own flags, and the same launch by digest."""
+"""A container launch taken apart, the same launch by digest, and what an engine's answers mean."""
 
+import json
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mcplock.core.digests import DIGEST, bare
 from mcplock.core.launchers import PackageLaunch
@@ -10,12 +11,23 @@ from mcplock.core.release import NotLockableError, Release
 
 # The flags of `run` that `pull` takes too.
 _PLATFORM_FLAGS = ("--platform", "--arch", "--os", "--variant")
-_ACCESS_FLAGS = ("--authfile", "--cert-dir", "--creds", "--tls-verify")
+_LOOKUP_FLAGS = ("--authfile", "--tls-verify")
+_PULL_ONLY_ACCESS = ("--cert-dir", "--creds")
 _OTHER_PULL_FLAGS = ("--decryption-key", "--retry", "--retry-delay")
 # Podman reads `dir:x` as a folder, not as the tag `x` of the image `dir`.
 _TRANSPORTS = ("containers-storage", "dir", "docker-archive", "docker-daemon", "oci", "oci-archive", "sif", "tarball")
 _REFERENCE = r"((?:[\w.-]+:\d+/)?[\w][\w./-]*)(?::(\w[\w.-]*))?(?:@(.+))?"
 _IMAGE_ID = r"sha256:[0-9a-f]+|[0-9a-f]{12,64}"
+
+Failure = Literal["platform", "space", "denied", "unknown", "unreachable"]
+# An engine exits with one status for all of these, so only its last line tells them apart. The first match counts.
+_FAILURES: dict[Failure, str] = {
+    "platform": r"no matching manifest|no match for platform|no image found in",
+    "space": r"no space left",
+    "unreachable": r"dial tcp|connection re|timeout|deadline exceeded|x509|tls:|proxyconnect|pinging container",
+    "denied": r"denied|unauthorized|forbidden|authentication required|no basic auth|invalid username",
+    "unknown": r"manifest unknown|name unknown|not found",
+}
 
 
 class Image(NamedTuple):
@@ -50,10 +62,20 @@ class Container(NamedTuple):
     # The program, and the flags that say which engine and store it uses.
     engine: tuple[str, ...]
     platform_flags: tuple[str, ...]
-    access_flags: tuple[str, ...]
-    # Those two, and the rest that bear on a pull.
+    # For `manifest inspect`. None if it lacks a flag that the launch needs to reach the registry.
+    lookup_flags: tuple[str, ...] | None
     pull_flags: tuple[str, ...]
     always_pulls: bool
+
+
+class StoredImage(NamedTuple):
+    """What an engine holds under a tag."""
+
+    id: str
+    # The tag, in the engine's own spelling.
+    tags: tuple[str, ...]
+    # Podman lists the platform's manifest and every index that led to it. A local build may have one too.
+    digests: tuple[str, ...]
 
 
 def name_of(repository: str) -> str:
@@ -82,8 +104,8 @@ def container_of(launch: PackageLaunch, argv: Sequence[str]) -> Container:
         _image_of(launch.package.text, program),
         tuple(argv[:subcommand]),
         flags(*_PLATFORM_FLAGS),
-        flags(*_ACCESS_FLAGS),
-        flags(*_PLATFORM_FLAGS, *_ACCESS_FLAGS, *_OTHER_PULL_FLAGS),
+        None if flags(*_PULL_ONLY_ACCESS) else flags(*_LOOKUP_FLAGS),
+        flags(*_PLATFORM_FLAGS, *_LOOKUP_FLAGS, *_PULL_ONLY_ACCESS, *_OTHER_PULL_FLAGS),
         policy in (["always"], ["newer"]),
     )
 
@@ -96,6 +118,40 @@ def by_digest(launch: PackageLaunch, argv: Sequence[str], reference: str) -> tup
         if flag == "--pull" and value:
             words[position] = words[position].removesuffix(value) + "missing"
     return tuple(words)
+
+
+def stored_image(image: Image, inspected: str) -> StoredImage | None:
+    """From the output of `image inspect`. None if that is not what an engine writes."""
+
+    def is_ours(repository: str) -> bool:
+        built_by_podman = repository.startswith("localhost/") and not image.repository.startswith("localhost/")
+        return name_of(repository) == name_of(image.repository) and not built_by_podman
+
+    try:
+        (about,) = json.loads(inspected)
+        tags = [tag.rpartition(":") for tag in about.get("RepoTags") or ()]
+        digests = [digest.partition("@") for digest in about.get("RepoDigests") or ()]
+        return StoredImage(
+            str(about["Id"]),
+            tuple(f"{name}:{tag}" for name, _, tag in tags if is_ours(name) and tag == image.version),
+            tuple(dict.fromkeys(digest for name, _, digest in digests if is_ours(name) and DIGEST.fullmatch(digest))),
+        )
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
+
+
+def json_object(text: str) -> dict[str, object]:
+    """Empty if the text is none."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def failure_of(image: Image, last_line: str) -> Failure | None:
+    text = re.sub(rf"\b{re.escape(name_of(image.repository))}[:@/,]", "", last_line).lower()
+    return next((failure for failure, words in _FAILURES.items() if re.search(words, text)), None)
 
 
 def _image_of(text: str, program: str) -> Image:

@@ -45,7 +45,7 @@ class ContainerManager:
 
     def install(self, tree: Tree, folder: Path) -> None:
         """The engine keeps the image, and checks each layer against the digest."""
-        self._engine().pull(self._image.at(tree.release.tree))
+        self._engine().fetch(tree.release.tree)
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
         argv = (*self._container.engine, "image", "inspect", "--format={{.Id}}", self._image.at(tree.release.tree))

@@ -83,14 +83,14 @@ def script_of(argv: Sequence[str]) -> str:
     harmless = next((flags for names, flags in _INTERPRETERS.items() if re.fullmatch(names, name)), None)
     if harmless is None:
         raise NotLockableError("its command is no package launcher, container engine, node or python")
-    while words and words[0].startswith("-"):
+    while words and words[0].startswith("-") and words[0] != "-":
         flag = words.pop(0)
         if flag == "--":
             break
         if re.fullmatch(harmless, flag):
             continue
         if not (words and re.fullmatch(harmless, f"{flag} {words.pop(0)}")):
-            bare = re.match(r"--[\w-]*|-\w?", flag)
+            bare = re.match(r"--[\w-]*|-[bBEIOPqsSu]*\w?", flag)
             raise NotLockableError(f"with `{bare and bare[0]}`, {name} may run other code than one file")
     if not words or words[0] in ("", "-") or "\0" in words[0]:
         raise NotLockableError(f"it gives {name} no file")
