@@ -12,12 +12,16 @@ from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, ReleaseError
 from mcplock.releases.manager import Resolution
 from mcplock.releases.managers import manager_for
+from mcplock.system import native
 
 pytestmark = pytest.mark.registry
 
 
 @pytest.fixture
-def engines(world):
+def engines(world, monkeypatch):
+    # In this process, they would take the test's other children for a server's.
+    for name in ("adopt_orphans", "end_orphans"):
+        monkeypatch.setattr(native, name, lambda: None)
     folder = Path(tempfile.mkdtemp(prefix="engine-", dir="/tmp"))
     engines = Engines(world, folder)
     yield engines
@@ -95,7 +99,10 @@ def test_each_failure_is_named(engines):
 
 def test_the_docker_client_resolves_without_a_pull(engines):
     engines.serve()
-    index, locking = engines.registry.publish("team/notes", "1", {"server": b"1"}), manager(engines, engine=engines.docker)
+    index, locking = (
+        engines.registry.publish("team/notes", "1", {"server": b"1"}),
+        manager(engines, engine=engines.docker),
+    )
     tree = locking.resolve(Resolution())
     assert (tree.release.tree, engines.registry.blob_requests) == (index, [])
     assert not locking.is_usable(tree, Path())
