@@ -6,8 +6,10 @@ WORKFLOWS := $(wildcard .github/workflows/*.yml) $(filter-out %/gitlab-ci.yml,$(
 # actionlint comes from conda-forge. Without micromamba an installed one is used, and only outside CI may there be none.
 ACTIONLINT := $(if $(shell command -v micromamba),$(TOOLS)/actionlint/bin/actionlint,$(shell command -v actionlint))
 NO_ACTIONLINT := @echo "actionlint was not run: install it, or micromamba"; test -z "$(CI)"
+# So do podman and the docker client. Without them their tests are skipped, except in CI.
+CONTAINER_TOOLS := $(if $(and $(shell command -v micromamba),$(filter Linux,$(shell uname))),$(TOOLS)/containers/.installed)
 
-.PHONY: demo quick test test-browser test-clients test-windows conformance lint bench fuzz picture station-picture test-servers clean
+.PHONY: demo quick test test-browser test-releases test-clients test-windows conformance lint bench fuzz picture station-picture test-servers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/mcplock demo
@@ -16,7 +18,11 @@ quick: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 -q -m quick --hypothesis-profile=quick tests/unit tests/e2e $(PYTEST_ARGS)
 
 test: $(VENV)/.installed-dev test-servers
-	$(BIN)/pytest -n 3 $(PYTEST_ARGS)
+	$(BIN)/pytest -n 3 -m "not registry" $(PYTEST_ARGS)
+
+# Locked releases, with real package managers and container engines.
+test-releases: $(VENV)/.installed-dev $(CONTAINER_TOOLS)
+	$(BIN)/pytest -n 2 -m registry tests/slow $(PYTEST_ARGS)
 
 # The station, in the Chromium or Chrome that is installed. Without one it fails.
 test-browser: $(VENV)/.installed-dev
@@ -81,6 +87,12 @@ $(TOOLS)/sdk1/.installed: tests/third_party/sdk1.txt
 $(TOOLS)/actionlint/bin/actionlint:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/$(TOOLS)/actionlint" --override-channels --channel conda-forge \
 		actionlint=1.7.12
+
+$(TOOLS)/containers/.installed:
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge \
+		podman=5.8.2 docker-cli=29.5.2 docker-buildx=0.34.1
+	touch $@
 
 $(TOOLS)/peers/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(@D)

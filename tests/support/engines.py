@@ -44,8 +44,6 @@ class Engines:
         world.env |= {
             # A system's own podman comes first: it has what it needs to run without root.
             "PATH": f"{world.env['PATH']}:{TOOLS}",
-            "CONTAINERS_CONF_OVERRIDE": str(settings / "containers.conf"),
-            "CONTAINERS_REGISTRIES_CONF": str(settings / "registries.conf"),
             "DOCKER_HOST": f"unix://{self._socket}",
         }
         places = [f"--{flag}={folder / flag}" for flag in ("root", "runroot", "tmpdir", "network-config-dir")]
