@@ -36,8 +36,8 @@ class Published(NamedTuple):
     listed: dict
 
 
-def integrity_of(data):
-    return "sha512-" + base64.b64encode(hashlib.sha512(data).digest()).decode()
+def integrity_of(data, algorithm="sha512"):
+    return f"{algorithm}-{base64.b64encode(hashlib.new(algorithm, data).digest()).decode()}"
 
 
 def _tarball(manifest, files):

@@ -1,0 +1,131 @@
+"""The release behind npx and its like. A start needs only this file; resolving and installing are imported on use."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mcplock.core.errors import cause_of
+from mcplock.core.launch import Target
+from mcplock.core.launchers import PackageLaunch
+from mcplock.core.npm_launch import npm_launch
+from mcplock.core.npm_lock import Entries, entries_in, top
+from mcplock.core.release import ReleaseError, Tree
+from mcplock.releases.manager import Resolution
+from mcplock.system import native
+from mcplock.system.files import for_system
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from mcplock.releases.npm_command import Npm
+
+_NODE_PATIENCE = 30
+_NODE_TRIES = 3
+
+
+class NpmManager:
+    def __init__(self, launch: PackageLaunch, target: Target) -> None:
+        self._launch, self._target = npm_launch(launch), target
+        self.package = f"npm:{self._launch.name}"
+
+    def admits(self, tree: Tree) -> bool:
+        if tree.release.package != self.package:
+            return False
+        entries, names = entries_in(tree.files), self._launch.written.keys()
+        return entries[""]["dependencies"].keys() == names and all(self._launch.allows(name, entries) for name in names)
+
+    def resolve(self, resolution: Resolution) -> Tree:
+        from mcplock.releases.npm_resolve import resolve
+
+        return resolve(self._npm, self._launch, resolution)
+
+    def published(self, version: str) -> "datetime | None":
+        return self._npm.times(self._launch.name).get(version)
+
+    def runtime(self, tree: Tree) -> str:
+        # A server that ends meanwhile takes every child of ours that is no server with it, so ask again.
+        for _ in range(_NODE_TRIES):
+            if major := re.match(rb"v(\d+)\.", self._node_version()):
+                return f"node{int(major[1])}"
+        raise ReleaseError("`node --version` gave no version", "check the `node` on the server's PATH")
+
+    def install(self, tree: Tree, folder: Path) -> None:
+        from mcplock.releases.npm_install import install
+
+        install(self._npm, tree, folder)
+        if not self.is_usable(tree, folder):
+            raise ReleaseError("its package lacks the executable that it names", "try another version")
+
+    def is_usable(self, tree: Tree, folder: Path) -> bool:
+        program = self._own_program(entries_in(tree.files), folder)
+        return os.path.isfile(program or folder / top(self._launch.name) / "package.json")
+
+    def locked_target(self, tree: Tree, folder: Path) -> Target:
+        entries = entries_in(tree.files)
+        program = self._own_program(entries, folder) or self._launch.executable
+        if program is None:
+            raise no_executable()
+        cwd = Path(os.path.realpath(self._target.cwd or "."))
+        env = {**self._target.env, **self._launch.variables, "INIT_CWD": str(cwd)}
+        name = "PATH"
+        if sys.platform == "win32":
+            name = next((each for each in env if each.upper() == name), name)
+        else:
+            env["PWD"] = str(cwd)
+        # npx puts the project's executables before the user's. They are not locked, so here they replace nothing.
+        projects = (str(_bins(each)) for each in (cwd, *cwd.parents))
+        env[name] = os.pathsep.join([str(_bins(folder)), env.get(name) or os.defpath, *projects])
+        return replace(self._target, argv=(program, *self._launch.args), env=env)
+
+    @cached_property
+    def _npm(self) -> "Npm":
+        from mcplock.releases.npm_command import Npm
+
+        return Npm(self._target, self._launch)
+
+    def _own_program(self, entries: Entries, folder: Path) -> str | None:
+        """None where the launch runs a program that no locked package brings, as `-p PACKAGE node FILE` does."""
+        name = self._launch.executable_in(entries)
+        brought = (entry.get("bin", ()) for at, entry in entries.items() if "/node_modules/" not in at)
+        if name is None or not any(name in bins for bins in brought):
+            return None
+        return str(_bins(folder) / (f"{name}.cmd" if sys.platform == "win32" else name))
+
+    def _node_version(self) -> bytes:
+        """In the server's folder and environment, by which a version manager chooses."""
+        cwd = self._target.cwd and for_system(self._target.cwd)
+        if cwd and not os.path.isdir(cwd):
+            raise ReleaseError("its working folder does not exist", "correct `cwd` in the config")
+        env = {for_system(name): for_system(value) for name, value in self._target.env.items()}
+        try:
+            process = native.spawn(("node", "--version"), cwd, env, subprocess.DEVNULL)
+        except FileNotFoundError:
+            raise ReleaseError("Node.js was not found on its PATH", "install Node.js, which comes with npm") from None
+        except OSError as fault:
+            raise ReleaseError(f"`node` could not be started: {cause_of(fault)}", "check Node.js") from None
+        except ValueError:
+            raise ReleaseError("a variable holds a NUL", "correct the config") from None
+        with process:
+            try:
+                return process.communicate(timeout=_NODE_PATIENCE)[0]
+            except subprocess.TimeoutExpired:
+                return b""
+            finally:
+                if process.returncode is None or sys.platform == "win32":
+                    native.stop_tree(process.pid, (), force=True)
+
+
+def no_executable() -> ReleaseError:
+    return ReleaseError(
+        "its package has no executable, or several and none with its own name",
+        "name one in the config, as in `npx --package PACKAGE EXECUTABLE`",
+    )
+
+
+def _bins(folder: Path) -> Path:
+    return folder / "node_modules" / ".bin"

@@ -1,0 +1,230 @@
+"""Runs the user's npm with the launcher's registry settings, in a folder of ours, and names its failures."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mcplock.core.errors import SERVER_ID, cause_of
+from mcplock.core.launch import Target
+from mcplock.core.npm_launch import NpmLaunch
+from mcplock.core.release import ReleaseError
+from mcplock.releases import running
+
+# Whatever the user has set. Every npm since 9 knows these.
+_FIXED = (
+    *("--json", "--parseable=false", "--color=false", "--progress=false", "--loglevel=warn", "--timing=false"),
+    *("--update-notifier=false", "--audit=false", "--fund=false", "--global=false"),
+)
+_IN_FOLDER = (
+    *("--location=project", "--dry-run=false", "--force=false", "--package-lock=true", "--lockfile-version=3"),
+    *("--save=true", "--ignore-scripts=true", "--bin-links=true", "--engine-strict=false", "--prefer-dedupe=false"),
+    *("--legacy-peer-deps=false", "--strict-peer-deps=false", "--install-strategy=hoisted"),
+    *("--include=prod", "--include=dev", "--include=optional", "--include=peer"),
+)
+# An older npm passes over a variable that it does not know. None takes the user's away.
+_VARIABLES: Mapping[str, str | None] = {
+    "allow_git": "none",
+    "allow_scripts": None,
+    "strict_allow_scripts": "false",
+    "global_style": None,
+    "legacy_bundling": None,
+}
+
+_UNREACHABLE = """
+    ECONNREFUSED ECONNRESET ENOTFOUND EAI_AGAIN EAI_FAIL ETIMEDOUT ENETUNREACH ENETDOWN EHOSTUNREACH EPIPE EPROTO
+    ERR_SOCKET_TIMEOUT ECONNECTIONTIMEOUT EIDLETIMEOUT ERESPONSETIMEOUT ETRANSFERTIMEOUT FETCH_ERROR E407 E408 E429 E500
+    E502 E503 E504
+"""
+_CERTIFICATE = """
+    SELF_SIGNED_CERT_IN_CHAIN DEPTH_ZERO_SELF_SIGNED_CERT UNABLE_TO_VERIFY_LEAF_SIGNATURE UNABLE_TO_GET_ISSUER_CERT
+    UNABLE_TO_GET_ISSUER_CERT_LOCALLY CERT_HAS_EXPIRED ERR_TLS_CERT_ALTNAME_INVALID
+"""
+# npm's error codes: the message and the hint.
+_CAUSES = {
+    _UNREACHABLE: ("its registry cannot be reached", "check the network, and npm's `registry` and proxy settings"),
+    _CERTIFICATE: ("npm does not trust its registry's certificate", "check npm's `cafile` setting"),
+    "ENOTCACHED": ("npm is set to stay offline, and its cache lacks a package", "turn npm's `offline` setting off"),
+    "E401 E403 ENEEDAUTH EOTP": ("its registry refused access", "run `npm login`, or check the token in .npmrc"),
+    "E404": ("its registry does not have a package that it needs", "check the name, and npm's `registry` setting"),
+    "ETARGET ENOVERSIONS": ("its registry does not have a version that it needs", "check the version in the config"),
+    "EINTEGRITY": (
+        "its registry served other bytes than the hash allows, under the same version",
+        "nothing of them was run; find out why they differ before you lock it again",
+    ),
+    "ENOSPC EDQUOT": ("the disk is full", "free some space, and try again"),
+    "EACCES EPERM EROFS": ("npm may not write to a folder that it needs", "check the permissions of npm's cache"),
+    "EBADPLATFORM": ("a package that it needs does not support this platform", "use it on a platform that it supports"),
+    "ERESOLVE": ("its packages ask for versions that conflict", "try another version"),
+    "EUSAGE": ("npm does not accept its locked files", f"run `mcplock pin --upgrade {SERVER_ID}` to lock it again"),
+}
+
+
+class NpmError(ReleaseError):
+    def __init__(self, code: str, quoted: Sequence[str]) -> None:
+        known = (cause for codes, cause in _CAUSES.items() if code in codes.split())
+        super().__init__(*next(known, ("npm failed", "see what npm said")), quoted)
+        self.code = code
+
+
+class Npm:
+    def __init__(self, target: Target, launch: NpmLaunch) -> None:
+        self.cwd = Path(os.path.realpath(target.cwd or "."))
+        self.env = target.env
+        self._launcher, self._flags = target.argv[0], launch.flags
+        self._times: dict[str, dict[str, datetime]] = {}
+
+    def which(self, program: str) -> str | None:
+        """On the server's PATH."""
+        path = next((value for name, value in self.env.items() if name.upper() == "PATH"), os.defpath)
+        places = (self.cwd / place for place in path.split(os.pathsep) if place)
+        return next(filter(None, (_program_in(place, program) for place in places)), None)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """As the launcher has them. npm leaves out the secret ones."""
+        return as_object(self._run(["config", "list"]).out)
+
+    @cached_property
+    def own_cutoff(self) -> datetime | None:
+        """Of the user's `before` or `min-release-age`."""
+        age = self.settings.get("min-release-age")
+        by_age = datetime.now(UTC) - timedelta(days=age) if age and isinstance(age, int | float) else None
+        return min(filter(None, (_time(self.settings.get("before")), by_age)), default=None)
+
+    @cached_property
+    def project(self) -> Path:
+        """The folder whose .npmrc and node_modules the launcher would use."""
+        folders = (self.cwd, *self.cwd.parents)
+        marked = [each for each in folders if any(os.path.exists(each / n) for n in ("package.json", "node_modules"))]
+        if any("workspaces" in manifest_in(each) for each in marked[1:]):
+            return Path(self._run(["prefix", "--json=false"]).out.strip())
+        return marked[0] if marked else self.cwd
+
+    def times(self, name: str) -> dict[str, datetime]:
+        """When each version appeared. npm would answer from its cache if the registry were down, so it gets none."""
+        if name not in self._times:
+            with scratch() as folder:
+                cache = [] if self.settings.get("offline") else [f"--cache={folder}"]
+                listed = as_object(self._run(["view", name, "time", *cache]).out)
+            self._times[name] = {version: time for version, text in listed.items() if (time := _time(text))}
+        return self._times[name]
+
+    def has(self, package: str) -> bool:
+        """Whether the registry has a version for `NAME@REQUEST`."""
+        try:
+            return bool(self._run(["view", package, "version"]).out.strip())
+        except NpmError as error:
+            if error.code in ("E404", "ETARGET"):
+                return False
+            raise
+
+    def run_in(self, folder: Path, *words: str, **variables: str) -> running.Finished:
+        """npm stays in the server's folder, where relative settings and a version manager's choice hold."""
+        # `--prefix` alone would move the global settings too.
+        place = [f"--prefix={folder}", f"--globalconfig={self.settings['globalconfig']}"]
+        # These outrank the settings that they stand for, but npm warns of them.
+        old = [f"--{name}=false" for name in ("global-style", "legacy-bundling") if self.settings.get(name)]
+        with _linked(self.project / ".npmrc", folder / ".npmrc"):
+            return self._run([words[0], *place, *_IN_FOLDER, *old, *words[1:]], variables)
+
+    def node(self, expression: str) -> str:
+        return running.run(["node", "--print", expression], str(self.cwd), self.env).out.strip()
+
+    @cached_property
+    def _program(self) -> str:
+        place = os.path.dirname(self._launcher)
+        if found := (place and _program_in(self.cwd / place, "npm")) or self.which("npm"):
+            return found
+        raise ReleaseError("npm was not found on its PATH", "install npm: mcplock locks and installs with it")
+
+    def _run(self, words: Sequence[str], variables: Mapping[str, str] = {}) -> running.Finished:
+        ours = {f"npm_config_{name}": value for name, value in {**_VARIABLES, **variables}.items()}
+        env = {name: value for name, value in self.env.items() if name.lower().replace("-", "_") not in ours}
+        env |= {name: value for name, value in ours.items() if value is not None}
+        finished = running.run([self._program, words[0], *self._flags, *_FIXED, *words[1:]], str(self.cwd), env)
+        if finished.status != 0:
+            error = as_object(finished.out).get("error")
+            raise NpmError(str(error.get("code")) if isinstance(error, dict) else "", finished.last_words)
+        return finished
+
+
+def as_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def manifest_in(folder: Path) -> dict[str, Any]:
+    return as_object(text_of(folder / "package.json"))
+
+
+def text_of(file: Path) -> str:
+    """Empty if it cannot be read."""
+    try:
+        return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
+    except OSError:
+        return ""
+
+
+def write(folder: Path, files: Mapping[str, str]) -> None:
+    with _own_files():
+        folder.mkdir(exist_ok=True)
+        for name, text in files.items():
+            (folder / name).write_bytes(text.encode())
+
+
+@contextlib.contextmanager
+def scratch(inside: Path | None = None) -> Iterator[Path]:
+    with _own_files():
+        folder = tempfile.mkdtemp(prefix="mcplock-npm-", dir=inside)
+    try:
+        yield Path(os.path.realpath(folder))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _linked(source: Path, link: Path) -> Iterator[None]:
+    """A link, so that a kill leaves no copy of a token. Windows may allow only a copy."""
+    try:
+        if os.path.isfile(source):
+            with _own_files():
+                try:
+                    link.symlink_to(source)
+                except OSError:
+                    shutil.copyfile(source, link)
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            link.unlink()
+
+
+@contextlib.contextmanager
+def _own_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as fault:
+        raise ReleaseError(f"npm's files cannot be written: {cause_of(fault)}", "check the disk") from None
+
+
+def _program_in(folder: Path, program: str) -> str | None:
+    return shutil.which(str(folder / (f"{program}.cmd" if os.name == "nt" else program))) or shutil.which(
+        str(folder / f"{program}.exe")
+    )
+
+
+def _time(text: object) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(text) if isinstance(text, str) else None
+    except ValueError:
+        return None
+    return time and (time if time.tzinfo else time.replace(tzinfo=UTC))

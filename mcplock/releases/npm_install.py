@@ -1,0 +1,91 @@
+"""Installs a locked tree with `npm ci`, which can exit with 0 and have installed less. So the result is checked."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from mcplock.core import npm_edits as edits
+from mcplock.core.errors import SERVER_ID
+from mcplock.core.npm_lock import Entries, edges, entries_in, name_at
+from mcplock.core.release import ReleaseError, Tree
+from mcplock.releases.npm_command import Npm, NpmError, as_object, scratch, text_of, write
+
+# A file that cannot be unpacked is only a warning, with tar's code and then the system's.
+_UNPACK_FAILED = r"(?m)^\S+ (?:warn|WARN) tar TAR_ENTRY_ERROR (\w+)"
+_NOT_FOR_HERE = ("EBADPLATFORM", "EBADENGINE")
+
+
+def install(npm: Npm, tree: Tree, folder: Path) -> None:
+    folder, entries = Path(os.path.realpath(folder)), entries_in(tree.files)
+    write(folder, edits.installable_files(entries))
+    _clean_install(npm, folder)
+    present = _checked(entries, folder)
+    _check_left_out(npm, entries, present, folder)
+    allowed = [at for at in present if name_at(at, entries[at]) in tree.release.scripts]
+    if allowed:
+        _run_scripts(npm, folder, allowed)
+
+
+def _clean_install(npm: Npm, folder: Path, *flags: str) -> None:
+    # Age was judged when the tree was locked, and the install is for this machine.
+    unset = [f"--{name}=null" for name in ("os", "cpu", "libc") if npm.settings.get(name)]
+    unset += ["--before=null"] if npm.own_cutoff else []
+    finished = npm.run_in(folder, "ci", "--package-lock-only=false", *unset, *flags)
+    if failed := re.search(_UNPACK_FAILED, finished.err):
+        raise NpmError(failed[1], finished.last_words)
+
+
+def _checked(entries: Entries, folder: Path) -> list[str]:
+    """The locations that npm fetched. By its own record, each had the locked hash."""
+    record: Entries = as_object(text_of(folder / "node_modules/.package-lock.json")).get("packages", {})
+    fetched = [at for at, entry in record.items() if at and not entry.get("inBundle")]
+    for location in fetched:
+        locked = entries.get(location, {}).get("integrity")
+        if locked is None or locked not in record[location].get("integrity", "").split():
+            raise NpmError("EINTEGRITY", ())
+    return sorted(at for at in fetched if os.path.isfile(folder / at / "package.json"))
+
+
+def _check_left_out(npm: Npm, entries: Entries, present: Collection[str], folder: Path) -> None:
+    """npm skips an optional package for any failure. Only one for another platform or Node.js may be absent."""
+    bundled = {at for at in entries if entries[at].get("inBundle") and os.path.isdir(folder / at)}
+    there = {"", *present, *bundled}
+    absent = {edge.to: edge for at in sorted(there) for edge in edges(at, entries) if edge.to and edge.to not in there}
+    required = {edge.to for at in there for edge in edges(at, entries) if not edge.optional}
+    system, _, processor = npm.node("process.platform + ' ' + process.arch").partition(" ") if absent else ("", "", "")
+    for location in absent:
+        if location not in required:
+            needed = edits.required_by(location, entries) - there
+            if not all(edits.suits(entries[at], system, processor) for at in needed):
+                continue
+            if _is_not_for_here(npm, needed, entries, folder):
+                continue
+        raise ReleaseError(
+            f"npm left out `{name_at(location, entries[location])}`, which is locked",
+            f"check the network and the disk, then run `mcplock install {SERVER_ID}`",
+        )
+
+
+def _is_not_for_here(npm: Npm, locations: Collection[str], entries: Entries, folder: Path) -> bool:
+    """Raises npm's reason, if it has another."""
+    with scratch(folder) as trial:
+        write(trial, edits.trial_files(locations, entries))
+        try:
+            _clean_install(npm, trial, "--engine-strict=true")
+        except NpmError as error:
+            if error.code in _NOT_FOR_HERE:
+                return True
+            raise
+    return False
+
+
+def _run_scripts(npm: Npm, folder: Path, locations: Collection[str]) -> None:
+    """By folder: to `npm rebuild` a name is an alias, which any package can take."""
+    flags = ("--ignore-scripts=false", "--rebuild-bundle=false", "--foreground-scripts=false")
+    try:
+        npm.run_in(
+            folder, "rebuild", *flags, *(str(folder / at) for at in locations), dangerously_allow_all_scripts="true"
+        )
+    except NpmError as error:
+        raise ReleaseError("an install script that was allowed failed", "see what it said", error.quoted) from None

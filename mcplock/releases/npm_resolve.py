@@ -1,0 +1,175 @@
+"""Has npm choose the versions behind a launch. It installs nothing and runs no package's code."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+
+from mcplock.core import npm_edits as edits
+from mcplock.core.npm_launch import ANY, NpmLaunch
+from mcplock.core.npm_lock import (
+    EDGE_KEYS,
+    LOCK,
+    Entries,
+    edges,
+    entries_in,
+    exact_version,
+    is_from_registry,
+    is_name,
+    lacking,
+    locked_packages,
+    name_at,
+    top,
+)
+from mcplock.core.release import NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
+from mcplock.releases.manager import Resolution
+from mcplock.releases.npm import no_executable
+from mcplock.releases.npm_command import Npm, NpmError, as_object, scratch, text_of, write
+from mcplock.releases.npm_sources import check_source
+
+_NO_VERSION = ("ETARGET", "ENOVERSIONS")
+_NOT_FROM_REGISTRY = ("EALLOWGIT", "EALLOWREMOTE", "EALLOWFILE", "EALLOWDIRECTORY")
+_OUTSIDE = "it depends on a path, a URL or a repository, and mcplock locks only what a registry serves"
+# The packages of one release are published in no fixed order.
+_PUBLISHING = timedelta(hours=1)
+
+
+def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
+    check_source(npm, launch)
+    npm.times(launch.name)  # Fails if the registry cannot be reached, where resolving would use stale answers.
+    requests = {name: request or ANY for name, request in launch.written.items()}
+    seed: Entries = {}
+    if resolution.keep and resolution.keep.release.ecosystem == "npm":
+        seed = entries_in(resolution.keep.files)
+        kept = {name: seed[top(name)]["version"] for name in requests if launch.allows(name, seed)}
+        requests |= kept
+        # npm keeps a locked version that a range allows. It cannot tell whether a tag does.
+        seed = edits.without(seed, [top(name) for name, request in requests.items() if edits.is_tag(request)])
+    return _tree(launch, _old_enough(npm, requests, seed, resolution.before))
+
+
+def _old_enough(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
+    if before is None:
+        return _resolved(npm, requests, seed, None)
+    if entries := _attempt(npm, requests, seed, before):
+        return entries
+    exact = {name: request for name, request in requests.items() if exact_version(request)}
+    if exact and (entries := _attempt(npm, requests, _with_exempt(npm, exact, seed, before), before)):
+        return entries
+    _resolved(npm, requests, seed, None)  # Fails if age is not the cause.
+    raise ReleaseError(
+        "no version of it, or of a package that it needs, is as old as `min-age` asks",
+        "wait, lower `min-age`, or name an exact version in the config",
+    )
+
+
+def _attempt(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime) -> Entries | None:
+    try:
+        return _resolved(npm, requests, seed, before)
+    except NpmError as error:
+        if error.code in _NO_VERSION:
+            return None
+        raise
+
+
+def _with_exempt(npm: Npm, exact: Mapping[str, str], seed: Entries, before: datetime) -> Entries:
+    """The seed gains the exactly named versions, and each package under them of which nothing old enough will do."""
+    young = _as_published(npm, exact, before)
+    # Location in the seed: location in `young`.
+    origins = {top(name): top(name) for name in exact}
+    exempt: Entries = {}
+    while unplaced := [at for at in origins if at not in exempt]:
+        for location in unplaced:
+            exempt = edits.with_copy(exempt, location, young, origins[location])
+        old = _run(npm, exact, edits.with_optional_edges(exempt), before)
+        for location in unplaced:
+            for name, origin in _unmet(location, old, origins[location], young):
+                if origins.setdefault(top(name), origin) != origin:
+                    origins[f"{location}/{top(name)}"] = origin
+    return edits.without(seed, exempt) | exempt
+
+
+def _unmet(location: str, old: Entries, origin: str, young: Entries) -> Iterator[tuple[str, str]]:
+    """The name, and the location in `young`, of each dependency that `old` does not have whole."""
+    if location not in old:
+        return
+    met = {edge.name for edge in edges(location, old) if edge.to and edits.is_whole(edge.to, old)}
+    for edge in edges(origin, young):
+        if (
+            edge.to
+            and edge.name not in met
+            and not young[edge.to].get("inBundle")
+            and not (edge.peer and edge.optional)
+        ):
+            yield edge.name, edge.to
+
+
+def _as_published(npm: Npm, exact: Mapping[str, str], before: datetime) -> Entries:
+    """The tree of those versions as it first could be installed."""
+    times = (npm.times(name).get(exact_version(request) or "") for name, request in exact.items())
+    published = max([before, *filter(None, times)])
+    for time in (published + timedelta(seconds=1), published + _PUBLISHING):
+        if entries := _attempt(npm, exact, {}, time):
+            return entries
+    return _resolved(npm, exact, {}, None)
+
+
+def _resolved(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
+    """npm passes over an optional package for any failure. Only one that the registry lacks may be left out."""
+    entries = _run(npm, requests, seed, before)
+    left_out = {edge[:2] for location in entries for edge in lacking(location, entries)}
+    for name, request in sorted(left_out):
+        if npm.has(request.removeprefix("npm:") if request.startswith("npm:") else f"{name}@{request}"):
+            if before or npm.own_cutoff:
+                raise NpmError(_NO_VERSION[0], ())
+            raise ReleaseError(f"npm left out `{name}`, which its registry has", "try again")
+    return edits.pruned(entries)
+
+
+def _run(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
+    found = _run_once(npm, requests, seed, before)
+    if any(entry.get("hasShrinkwrap") for entry in found.values()):
+        # A package's own lock may hold its development tools, and entries with no hash. npm replaces those.
+        entries = edits.pruned(edits.tidied(found))
+        found = _run_once(npm, requests, edits.without(entries, edits.unhashed(entries)), before)
+    return edits.tidied(found)
+
+
+def _run_once(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
+    words, variables = ["install", "--package-lock-only", "--prefer-offline=false", "--prefer-online"], {}
+    if before:
+        cutoff = min(before, npm.own_cutoff or before).astimezone(UTC)
+        words.append(f"--before={cutoff:%Y-%m-%dT%H:%M:%SZ}")
+        variables["min_release_age_exclude"] = ","  # An empty list.
+    with scratch() as folder:
+        write(folder, edits.native_files(requests, seed))
+        try:
+            npm.run_in(folder, *words, **variables)
+        except NpmError as error:
+            if error.code in _NOT_FROM_REGISTRY:
+                raise NotLockableError(_OUTSIDE) from None
+            raise
+        entries: Entries = as_object(text_of(folder / LOCK)).get("packages", {})
+    if not all(top(name) in entries for name in requests):
+        raise ReleaseError("npm wrote no lock for it", "check npm's settings with `npm config list`")
+    for entry in entries.values():
+        for name, request in (pair for key in EDGE_KEYS for pair in entry.get(key, {}).items()):
+            if not (is_name(name) and is_from_registry(request)):
+                raise NotLockableError(_OUTSIDE)
+    return entries
+
+
+def _tree(launch: NpmLaunch, entries: Entries) -> Tree:
+    if weak := edits.unhashed(entries):
+        name = name_at(weak[0], entries[weak[0]])
+        raise ReleaseError(
+            f"its registry gives no SHA-512 hash for {f'`{name}`' if is_name(name) else 'a package'}",
+            "use a registry that does",
+        )
+    files = edits.native_files(launch.requests, entries)
+    release = Release(f"npm:{launch.name}", entries[top(launch.name)]["version"], tree_digest(files))
+    try:
+        packages = locked_packages(release, files)
+    except TreeError as error:
+        raise ReleaseError(f"the {error.file} that npm wrote {error.cause}", "try another version") from None
+    if launch.executable_in(entries) is None:
+        raise no_executable()
+    return Tree(release, files, packages)
