@@ -57,6 +57,15 @@ def npm_registry(world):
     registry.close()
 
 
+@pytest.fixture
+def python_index():
+    from support.python_index import PythonIndex
+
+    index = PythonIndex()
+    yield index
+    index.close()
+
+
 @pytest.fixture(params=["stdio", "http"])
 def transport(request):
     return request.param

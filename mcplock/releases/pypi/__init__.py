@@ -1,0 +1,1 @@
+"""The work of `PythonManager`: runs uv, or pip where there is no uv."""

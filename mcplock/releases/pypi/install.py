@@ -1,0 +1,91 @@
+"""Makes an environment that holds exactly the locked packages, each checked against its hashes."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import PathDistribution, distributions
+from pathlib import Path
+
+from mcplock.core.python_failures import Failure, build_needed
+from mcplock.core.release import ReleaseError, Tree
+from mcplock.core.requirements import LOCKED, normalised, read_locked
+from mcplock.releases.pypi import settings
+from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in
+from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
+
+# The tree is settled. These could only replace a part of it.
+_RESOLVING = ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_NO_CACHE")
+
+
+def install(tools: Tools, tree: Tree, folder: Path) -> None:
+    locked = read_locked(tree.files)
+    # Hashes are checked as files are fetched. What the user's cache holds is unpacked, and may have been edited since.
+    tools.env = {name: value for name, value in tools.env.items() if name.upper() not in _RESOLVING}
+    tools.env["UV_CACHE_DIR"] = str(tools.scratch / "cache")
+    python = tools.interpreter(locked.lowest_python)
+    requirements = tools.write(LOCKED, locked.pins)
+    attempt = (_with_uv if tools.uv_path else _with_pip)(tools, python, folder)
+    allowed = tree.release.scripts if tools.may_build else frozenset()
+    # An allowed package is built only where it has no wheel.
+    built: frozenset[str] = frozenset()
+    while True:
+        try:
+            attempt(["--require-hashes", "--no-deps", *build_flags(built), "--requirement", requirements])
+            break
+        except Failure as failure:
+            more = ((failure.without_wheel | failure.without_file) & allowed) - built
+            if needed := (failure.without_file & locked.built) - allowed:
+                raise build_needed(needed) from None
+            if not more:
+                raise
+            built |= more
+    _record(tree, python, folder)
+
+
+def _with_uv(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Sequence[str]], object]:
+    tools.uv("venv", "--no-project", f"--python={python.path}", str(environment_in(folder)))
+    flags = [f"--python={python_in(folder)}", "--verify-hashes", "--link-mode=copy", "--no-compile-bytecode"]
+    return lambda words: tools.uv_pip("install", *flags, "--no-system", *words)
+
+
+def _with_pip(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Sequence[str]], object]:
+    env = settings.pip_environment(tools.launch, tools.target)
+    tools.run("venv", [python.path, "-I", "-m", "venv", "--without-pip", str(environment_in(folder))], env)
+    flags = ["--no-input", "--no-cache-dir", "--disable-pip-version-check", "--no-compile", "-vv"]
+    pip = [*_pip(tools, python, env), "--python", str(python_in(folder)), "install", *flags]
+    return lambda words: tools.run("pip", [*pip, *words], env)
+
+
+def _pip(tools: Tools, python: Interpreter, env: dict[str, str]) -> list[str]:
+    """One that can install into another environment, so that ours holds nothing but the tree."""
+    own = next(iter(distributions(name="pip")), None)
+    # A pip runs on the Python that it installs for, and may have dropped an old one.
+    if own and int(own.version.partition(".")[0]) >= 23 and python.version[:2] >= sys.version_info[:2]:
+        return [sys.executable, "-I", "-m", "pip"]
+    with contextlib.suppress(Failure):
+        tools.run("pip", [python.path, "-I", "-m", "pip", "--python", python.path, "--version"], env)
+        return [python.path, "-I", "-m", "pip"]
+    with contextlib.suppress(Failure):
+        tools.run("venv", [python.path, "-I", "-m", "venv", str(environment_in(tools.scratch))], env)
+        return [str(python_in(tools.scratch)), "-I", "-m", "pip"]
+    raise ReleaseError("neither uv nor pip was found to install it", "install uv")
+
+
+def _record(tree: Tree, python: Interpreter, folder: Path) -> None:
+    environment = environment_in(folder)
+    places = [*environment.glob("lib/*/site-packages/*.dist-info"), *environment.glob("Lib/site-packages/*.dist-info")]
+    installed = {normalised(place.name.partition("-")[0]): place for place in places}
+    if tree.release.name not in installed or installed.keys() - {package.name for package in tree.packages}:
+        raise ReleaseError("what was installed is not its locked tree", "check the settings of uv or pip")
+    place = installed[tree.release.name]
+    server = PathDistribution(place)
+    paths = [Path(os.path.normpath(place.parent / file)) for file in server.files or ()]
+    record = {
+        "python": python.path,
+        "metadata": str(place.relative_to(folder)),
+        "executables": sorted(path.name for path in paths if path.parent == scripts_in(folder)),
+        "pipx.run": {each.name: each.value for each in server.entry_points.select(group="pipx.run")},
+    }
+    (folder / RECORD).write_text(json.dumps(record), "utf-8")

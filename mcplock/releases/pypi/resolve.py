@@ -1,0 +1,244 @@
+"""Resolves twice: for this machine, as the launcher would, and from that result for every platform."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from mcplock.core.python_failures import Failure
+from mcplock.core.release import Release, ReleaseError, Tree, TreeError, tree_digest
+from mcplock.core.requirements import (
+    ASKED,
+    LOCKED,
+    Locked,
+    Pin,
+    Request,
+    dotted,
+    locked_packages,
+    numbers,
+    pins_in,
+    read_locked,
+)
+from mcplock.releases.manager import Resolution
+from mcplock.releases.pypi import settings
+from mcplock.releases.pypi.tools import Tools, build_flags
+
+# The oldest that was tried. Up to some earlier one, `--no-deps` could build a package.
+_OLDEST_UV = (0, 10)
+_OLDEST_PYTHON = (3, 8)
+# The packages of one project are uploaded one after another.
+_UPLOADS_TAKE = timedelta(hours=1)
+# Each undoes a setting that a user may have in `[pip]`, which uvx ignores.
+_PLAIN = ("--no-header", "--no-annotate", "--strip-extras", "--no-upgrade")
+
+
+def resolve(tools: Tools, resolution: Resolution) -> Tree:
+    version = re.search(r"\d+\.\d+", tools.uv("--version"))
+    if version is None or numbers(version[0]) < _OLDEST_UV:
+        raise ReleaseError(f"uv {dotted(_OLDEST_UV)} or later is needed to resolve a Python release", "upgrade uv")
+    asked = tools.launch.asked
+    name = asked.requests[0].name
+    try:
+        locked = _Resolver(tools, resolution).locked()
+        files = {ASKED: str(asked), LOCKED: str(locked)}
+        release = Release(f"pypi:{name}", _version_of(name, locked.pins), tree_digest(files))
+        return Tree(release, files, locked_packages(release, files))
+    except TreeError as error:
+        raise ReleaseError(
+            f"what uv resolved cannot be locked: it {error.cause}",
+            "every package must come from an index, with a SHA-256 hash",
+        ) from None
+
+
+def published(tools: Tools, name: str, version: str) -> datetime | None:
+    """The first upload of that version. The newest Python admits a release whatever its lower bound."""
+    source = tools.write("published.in", [f"{name}=={version}"])
+    flags = ["--format=pylock.toml", "--universal", "--no-deps", f"--exclude-newer-package={name}=false"]
+    flags += [f"--python={tools.interpreter().path}"]
+    try:
+        text = tools.uv_pip("compile", source, *flags)
+    except Failure as failure:
+        if failure.python_needed is None:
+            raise
+        text = tools.uv_pip("compile", source, *flags, f"--python-version={dotted(failure.python_needed)}")
+    try:
+        packages = tomllib.loads(text).get("packages", [])
+    except tomllib.TOMLDecodeError:
+        return None
+    files = [file for package in packages for file in (*package.get("wheels", ()), package.get("sdist", {}))]
+    return min((time for file in files if isinstance(time := file.get("upload-time"), datetime)), default=None)
+
+
+class _Resolver:
+    def __init__(self, tools: Tools, resolution: Resolution) -> None:
+        self._tools, self._requests = tools, tools.launch.asked.requests
+        self._python = tools.interpreter()
+        self._allowed = resolution.scripts if tools.may_build else frozenset()
+        keep = resolution.keep if resolution.keep and resolution.keep.release.ecosystem == "pypi" else None
+        self._kept = read_locked(keep.files).pins if keep else ()
+        # An allowed package is built only once it is seen to need that.
+        self._built = set(self._allowed & keep.with_scripts if keep else ())
+        self._own_cutoff = self._users_cutoff()
+        is_ours = resolution.before and not (self._own_cutoff and self._own_cutoff <= resolution.before)
+        self._cutoff = resolution.before if is_ours else None
+        self._exact = [request for request in self._requests if request.exact]
+        # A package: the later cutoff that it has, or None for none.
+        self._exempt: dict[str, datetime | None] = {request.name: None for request in self._exact}
+        # These are exempt for as long as they do not move.
+        self._staying = {pin.name for pin in self._kept}
+
+    def locked(self) -> Locked:
+        here = self._for_this_machine()
+        kept = {pin[:2]: pin.hashes for pin in self._kept}
+        moved = {pin.name for pin in here if pin[:2] not in kept}
+        seed = [*(pin for pin in here if pin.name in moved), *(pin for pin in self._kept if pin.name not in moved)]
+        name = self._requests[0].name
+        lowest, pins = self._for_all([*self._requests, Request(name, versions=f"=={_version_of(name, here)}")], seed)
+        pins = tuple(pin._replace(hashes=kept.get(pin[:2], pin.hashes)) for pin in pins)
+        return Locked(lowest, self._with_source(pins), pins)
+
+    def _for_this_machine(self) -> tuple[Pin, ...]:
+        try:
+            return self._newest_server()
+        except Failure as failure:
+            needed = failure.python_needed
+            if self._tools.python or needed is None or needed <= self._python.version or failure.without_wheel:
+                raise
+        self._python = self._tools.interpreter(needed)
+        return self._for_this_machine()
+
+    def _newest_server(self) -> tuple[Pin, ...]:
+        """Left to itself, uv would go back to any release that needs no build, however old."""
+        server = self._requests[0]
+        passed_over: list[Request] = []
+        while not server.exact:
+            try:
+                # Without dependencies uv needs no metadata, so it sees source distributions and builds none.
+                newest = _version_of(server.name, self._compile([server, *passed_over], self._kept, "--no-deps"))
+            except Failure:
+                break
+            try:
+                return self._solve([*self._requests, Request(server.name, versions=f"=={newest}")], self._kept)
+            except Failure as failure:
+                if failure.without_wheel or not failure.is_of_packages:
+                    raise
+            # That release cannot be had at all, so the launcher would go back too. It may go straight to the next.
+            passed_over.append(Request(server.name, versions=f"!={newest}"))
+            if len(passed_over) == 8:
+                break
+        return self._solve(self._requests, self._kept)
+
+    def _for_all(self, requests: Sequence[Request], seed: Sequence[Pin]) -> tuple[tuple[int, ...], tuple[Pin, ...]]:
+        """From the oldest Python on which this release of the server can be had."""
+        lowest: tuple[int, ...] = min(_OLDEST_PYTHON, self._python.version)
+        while True:
+            flags = ("--universal", "--generate-hashes", f"--python-version={dotted(lowest)}")
+            is_last = (*lowest, 0)[:3] >= self._python.version
+            try:
+                # An older Python is no reason to build a package, or to take a young one.
+                return lowest, self._solve(requests, seed, *flags, may_give_way=lowest[:2] == self._python.version[:2])
+            except Failure as failure:
+                if is_last or not failure.is_of_packages:
+                    raise
+                needed = failure.python_needed
+                following = needed if needed and needed > (*lowest, 0)[:3] else (lowest[0], lowest[1] + 1)
+                following = min(following, self._python.version)
+                lowest = following[:2] if following[2:] == (0,) else following
+
+    def _solve(
+        self, requests: Sequence[Request], seed: Sequence[Pin], *flags: str, may_give_way: bool = True
+    ) -> tuple[Pin, ...]:
+        while True:
+            try:
+                return self._compile(requests, seed, "--deps", *flags, *build_flags(self._built))
+            except Failure as failure:
+                if not may_give_way or not (self._build(failure) or self._exempt_for_exact(failure, flags)):
+                    raise
+
+    def _build(self, failure: Failure) -> bool:
+        more = (failure.without_wheel & self._allowed) - self._built
+        self._built |= more
+        return bool(more)
+
+    def _exempt_for_exact(self, failure: Failure, flags: Sequence[str]) -> bool:
+        """Exempts what the exactly named packages cannot do without. Returns whether there was any such thing."""
+        if not (self._cutoff and self._exact and failure.too_young):
+            return False
+        before = dict(self._exempt)
+        times = [published(self._tools, request.name, request.exact or "") for request in self._exact]
+        latest = max((time + _UPLOADS_TAKE for time in times if time), default=None)
+        near = latest if latest and latest > self._cutoff else None
+        while refusal := self._refusal_of_exact(flags):
+            if self._build(refusal):
+                continue
+            young = [name for name in refusal.too_young if self._exempt.get(name, self._cutoff) is not None]
+            if not young:
+                raise refusal
+            # First as young as the named release, and only then of any age.
+            self._exempt |= {name: None if name in self._exempt else near for name in young}
+        for name in sorted(self._exempt.keys() - before.keys()):
+            limit = self._exempt.pop(name)
+            if self._refusal_of_exact(flags):
+                self._exempt[name] = limit
+        return self._exempt != before
+
+    def _refusal_of_exact(self, flags: Sequence[str]) -> Failure | None:
+        try:
+            self._compile(self._exact, self._kept, "--deps", *flags, *build_flags(self._built))
+        except Failure as failure:
+            return failure
+        return None
+
+    def _compile(self, requests: Iterable[Request], seed: Sequence[Pin], *flags: str) -> tuple[Pin, ...]:
+        source = self._tools.write("asked.in", requests)
+        options = self._tools.launch.words("resolution")
+        if self._cutoff:
+            options = [word for word in options if not word.startswith("--exclude-newer=")]
+        while True:
+            output = self._tools.write("resolved.txt", seed)
+            words = [*options, *self._age_flags(), *flags, f"--python={self._python.path}", f"--output-file={output}"]
+            self._tools.uv_pip("compile", source, *_PLAIN, *words)
+            # A user's settings can add comments, and options that name an index.
+            lines = Path(output).read_text("utf-8", "replace").splitlines()
+            pins = pins_in(
+                line for line in lines if line.strip() and not line.lstrip().startswith("#") and line[0] != "-"
+            )
+            kept = {pin[:2] for pin in self._kept}
+            moved = {pin.name for pin in pins if pin[:2] not in kept} & self._staying
+            if not (moved and self._cutoff):
+                return pins
+            self._staying -= moved
+
+    def _age_flags(self) -> list[str]:
+        if self._cutoff is None:
+            return []
+        limits: dict[str, datetime | None] = {**self._exempt, **dict.fromkeys(self._staying)}
+        flags = [f"--exclude-newer={_stamp(self._cutoff)}"]
+        for name, limit in sorted(limits.items()):
+            # The user's own limit has no exceptions.
+            limit = min(filter(None, (limit, self._own_cutoff)), default=None)
+            flags.append(f"--exclude-newer-package={name}={_stamp(limit) if limit else 'false'}")
+        return flags
+
+    def _users_cutoff(self) -> datetime | None:
+        """Our flag replaces the user's, so the earlier of the two has to be worked out here."""
+        tools = self._tools
+        value = tools.launch.value("--exclude-newer") or tools.env.get("UV_EXCLUDE_NEWER")
+        value = value or tools.settings.get("exclude-newer")
+        return settings.cutoff(str(value), datetime.now(UTC)) if value and value != "false" else None
+
+    def _with_source(self, pins: Sequence[Pin]) -> frozenset[str]:
+        """A package that was allowed without need here may need it on another platform."""
+        return frozenset(pin.name for pin in pins if pin.name in self._built or pin.name in self._allowed)
+
+
+def _version_of(name: str, pins: Iterable[Pin]) -> str:
+    version = next((pin.version for pin in pins if pin.name == name), None)
+    if version is None:
+        raise TreeError(LOCKED, "does not hold the server's package")
+    return version
+
+
+def _stamp(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

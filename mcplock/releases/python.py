@@ -1,0 +1,125 @@
+"""Locks what uvx, `uv tool run` and `pipx run` start. Every start loads this; `pypi/` is loaded when it has work."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mcplock.core.launch import Target
+from mcplock.core.launchers import PackageLaunch
+from mcplock.core.python_launch import python_launch
+from mcplock.core.release import ReleaseError, Tree
+from mcplock.releases.manager import Resolution
+from mcplock.releases.pypi.layout import RECORD, executable_in, python_in, scripts_in, uv_for, variable
+from mcplock.system import native
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+_PYTHON_FLAGS = ("--managed-python", "--no-managed-python", "--python-preference")
+_PYTHON_VARIABLES = ("UV_MANAGED_PYTHON", "UV_NO_MANAGED_PYTHON", "UV_PYTHON_PREFERENCE")
+# As pipx starts an entry point of the group `pipx.run`, without the working folder on the path.
+_ENTRY_POINT = (
+    "import sys; sys.path[:] = filter(None, sys.path); from importlib.metadata import EntryPoint; "
+    "sys.argv[0] = {0!r}; sys.exit(EntryPoint({0!r}, {1!r}, 'pipx.run').load()())"
+)
+
+
+class PythonManager:
+    def __init__(self, launch: PackageLaunch, target: Target) -> None:
+        self._launch, self._args = python_launch(launch, target.env), launch.args
+        self.package = f"pypi:{self._launch.asked.requests[0].name}"
+        if not self._launch.is_pipx and (
+            folder := self._launch.value("--directory") or target.env.get("UV_WORKING_DIR")
+        ):
+            env = {name: value for name, value in target.env.items() if name != "UV_WORKING_DIR"}
+            program = target.argv[0]
+            program = os.path.abspath(os.path.join(target.cwd or "", program)) if os.path.dirname(program) else program
+            target = replace(
+                target, argv=(program, *target.argv[1:]), cwd=os.path.join(target.cwd or "", folder), env=env
+            )
+        self._target = target
+        default = "PIPX_DEFAULT_PYTHON" if self._launch.is_pipx else "UV_PYTHON"
+        self._python = self._launch.value("--python") or variable(target.env, default) or None
+        if self._python and os.path.dirname(self._python):
+            self._python = os.path.join(target.cwd or "", self._python)
+
+    def admits(self, tree: Tree) -> bool:
+        return tree.release.package == self.package and self._launch.admits(tree)
+
+    def resolve(self, resolution: Resolution) -> Tree:
+        from mcplock.releases.pypi.resolve import resolve
+        from mcplock.releases.pypi.tools import tools_for
+
+        with tools_for(self._launch, self._target, self._python) as tools:
+            return resolve(tools, resolution)
+
+    def published(self, version: str) -> "datetime | None":
+        from mcplock.releases.pypi.resolve import published
+        from mcplock.releases.pypi.tools import tools_for
+
+        with tools_for(self._launch, self._target, self._python) as tools:
+            return published(tools, self._launch.asked.requests[0].name, version)
+
+    def runtime(self, tree: Tree) -> str:
+        """The Python that is asked for, not the one that is found.
+
+        An environment stays with its interpreter. So an install from a shell serves a client with another PATH.
+        """
+        wishes = [f"{flag}={value}" for flag in _PYTHON_FLAGS for value in self._launch.values(flag)]
+        wishes += [f"{name}={value}" for name in _PYTHON_VARIABLES if (value := variable(self._target.env, name))]
+        return " ".join(["pipx" if self._launch.is_pipx else "uv", self._python or "python", *wishes])
+
+    def install(self, tree: Tree, folder: Path) -> None:
+        from mcplock.releases.pypi.install import install
+        from mcplock.releases.pypi.tools import tools_for
+
+        with tools_for(self._launch, self._target, self._python, inside=folder) as tools:
+            install(tools, tree, folder)
+
+    def is_usable(self, tree: Tree, folder: Path) -> bool:
+        record = _record(folder)
+        return bool(record) and all(
+            os.path.exists(path)
+            for path in (python_in(folder), record["python"], folder / record["metadata"], *_own_files(folder, record))
+        )
+
+    def locked_target(self, tree: Tree, folder: Path) -> Target:
+        env = dict(self._target.env)
+        if self._launch.is_pipx:
+            env = {name: value for name, value in env.items() if name not in ("PYTHONPATH", "__PYVENV_LAUNCHER__")}
+        elif uv := uv_for(self._target):
+            env["UV"] = uv
+        path = os.pathsep.join([str(scripts_in(folder)), variable(env, "PATH") or os.defpath])
+        env = native.variables([*env.items(), ("PATH", path)])
+        return replace(self._target, argv=(*self._command(folder), *self._args), env=env)
+
+    def _command(self, folder: Path) -> tuple[str, ...]:
+        name, record = self._launch.executable, _record(folder)
+        own = record.get("executables", [])
+        if self._launch.is_pipx:
+            if entry_point := record.get("pipx.run", {}).get(name):
+                return str(python_in(folder)), "-c", _ENTRY_POINT.format(name, entry_point)
+            if self.package == f"pypi:{name}" and len(own) == 1 and not executable_in(scripts_in(folder), name):
+                name = own[0]
+        if program := executable_in(scripts_in(folder), name):
+            return (program,)
+        flag = "--spec" if self._launch.is_pipx else "--from"
+        raise ReleaseError(
+            f"its locked packages have no executable `{name}`",
+            f"name the package with `{flag}` in the config, and then one of its executables",
+            own,
+        )
+
+
+def _record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return record if isinstance(record, dict) and record.keys() >= {"python", "metadata", "executables"} else {}
+
+
+def _own_files(folder: Path, record: dict[str, Any]) -> list[Path]:
+    return [scripts_in(folder) / name for name in record["executables"][:4]]

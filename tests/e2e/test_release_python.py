@@ -1,0 +1,321 @@
+"""The real uv and pip, against an index on loopback."""
+
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from support.world import BIN, need
+
+from mcplock.core.launch import Target
+from mcplock.core.release import BuildNeededError, ReleaseError
+from mcplock.core.requirements import read_locked
+from mcplock.releases.manager import Resolution
+from mcplock.releases.managers import manager_for, tree_of
+
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+PYTHON = os.path.realpath(sys.executable)
+NEXT_PYTHON = f"3.{sys.version_info.minor + 1}"
+
+
+class Machine:
+    def __init__(self, folder, index):
+        self.folder, self.index = folder, index
+        self.project, self.home, self.programs = (folder / name for name in ("project", "home", "programs"))
+        for each in (self.project, self.home, self.programs):
+            each.mkdir()
+        for name, program in (("uv", BIN / "uv"), ("uvx", BIN / "uvx"), ("python3", PYTHON)):
+            (self.programs / name).symlink_to(program)
+        for name in ("dirname", "realpath"):  # The scripts of uvx need these.
+            (self.programs / name).symlink_to(shutil.which(name))
+        self.env = {**index.env, "PATH": str(self.programs), "HOME": str(self.home)}
+        self._installs = 0
+
+    def target(self, command):
+        return Target(argv=tuple(command.split()), cwd=str(self.project), env=dict(self.env))
+
+    def manager(self, command="uvx srv"):
+        return manager_for(self.target(command), self.project)
+
+    def resolve(self, command="uvx srv", *, age=None, scripts=(), keep=None):
+        manager = self.manager(command)
+        tree = manager.resolve(Resolution(age and datetime.now(UTC) - age, frozenset(scripts), keep))
+        assert tree_of(tree.release, tree.files) == tree and manager.admits(tree)
+        return tree
+
+    def install(self, tree, command="uvx srv"):
+        self._installs += 1
+        (folder := self.folder / f"install-{self._installs}").mkdir()
+        self.manager(command).install(tree, folder)
+        assert self.manager(command).is_usable(tree, folder)
+        return folder
+
+    def start(self, tree, command="uvx srv"):
+        return whoami(self.manager(command).locked_target(tree, self.install(tree, command)))
+
+    def lose_uv(self):
+        (self.programs / "uv").unlink()
+        (self.programs / "uvx").unlink()
+
+    def write(self, name, text):
+        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.home / name).write_text(text)
+
+
+@pytest.fixture
+def index(python_index):
+    python_index.publish("dep", "1.0")
+    python_index.publish_server("srv", "1.0", dependencies=["dep"])
+    return python_index
+
+
+@pytest.fixture
+def machine(tmp_path, index):
+    return Machine(tmp_path, index)
+
+
+def whoami(target):
+    call = json.dumps({"id": 1, "method": "tools/call"})
+    done = subprocess.run(target.argv, cwd=target.cwd, env=target.env, input=call, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(json.loads(done.stdout)["result"]["content"][0]["text"])
+
+
+def versions(tree):
+    return " ".join(sorted(f"{package.name}={package.version}" for package in tree.packages))
+
+
+def refusal(action, *args, **options):
+    with pytest.raises(ReleaseError) as caught:
+        action(*args, **options)
+    assert "127.0.0.1" not in f"{caught.value.message} {caught.value.hint}"
+    return caught.value
+
+
+def test_the_locked_tree_runs_as_uvx_ran_it(machine, index):
+    (machine.project / "sub").mkdir()
+    command = "uvx -q --directory sub --from Srv srv -- --flag a"
+    launched, tree = whoami(machine.target(command)), machine.resolve(command)
+    assert machine.resolve(command) == tree
+    index.publish("dep", "2.0")
+    index.publish_server("srv", "2.0", dependencies=["dep"])
+    locked = machine.start(tree, command)
+    launched["env"].pop("PWD")  # From the shell that starts a script of uvx.
+    for each in (launched, locked):
+        assert each["env"].pop("PATH") == f"{Path(each.pop('program')).parent}{os.pathsep}{machine.programs}"
+    assert locked == launched
+    assert versions(machine.resolve()) == "dep=2.0 srv=2.0"
+
+
+def test_what_is_kept_moves_as_little_as_it_can(machine, index):
+    index.publish("dep", "1.1", age=HOUR)
+    old = machine.resolve()
+    index.publish("dep", "2.0", age=HOUR)
+    index.publish("dep", "1.1", tag="py2-none-any")
+    index.publish("more", "1.0")
+    index.publish("more", "2.0", age=HOUR)
+    index.publish_server("srv", "2.0", dependencies=["dep"])
+    new = machine.resolve("uvx --with more srv", keep=old, age=DAY)
+    assert versions(new) == "dep=1.1 more=1.0 srv=1.0" and old.packages < new.packages
+    assert versions(machine.resolve("uvx --with dep!=1.1 srv", keep=old, age=DAY)) == "dep=1.0 srv=1.0"
+
+
+def test_the_users_settings_apply_and_stay_out_of_the_files(machine, index):
+    plain = machine.resolve()
+    index.login = "me:SECRET"
+    assert refusal(machine.resolve).message == "its registry refused the login"
+    del machine.env["UV_DEFAULT_INDEX"]
+    noisy = "emit-index-url emit-find-links emit-build-options emit-index-annotation emit-marker-expression no-deps"
+    settings = "".join(f"{name} = true\n" for name in (*noisy.split(), "no-strip-extras"))
+    url = index.url.replace("//", "//me:SECRET@")
+    machine.write(".config/uv/uv.toml", f'index-url = "{url}"\n[pip]\n{settings}verify-hashes = false\n')
+    (machine.project / "uv.toml").write_text("no-index = true\n")
+    (machine.project / ".python-version").write_text("3.99\n")
+    assert machine.resolve() == plain
+    assert machine.start(plain)["dependencies"] == {"dep": "1.0"}
+    index.tamper("dep", "1.0")
+    assert "other bytes" in refusal(machine.install, plain).message
+
+
+@pytest.mark.parametrize(
+    "setting", ['no-binary-package = ["dep"]', '[pip]\nno-binary = ["dep"]', '[pip]\ntarget = "t"']
+)
+def test_a_setting_that_cannot_be_overruled_is_named(machine, setting):
+    machine.write(".config/uv/uv.toml", setting)
+    assert "uv's setting" in refusal(machine.resolve).message
+
+
+def test_pipx_uses_the_index_of_pip(machine, index):
+    index.publish_server("One.App", "1.0", executables=["other"])
+    machine.env |= {"UV_DEFAULT_INDEX": f"{index.url}nothing/", "PYTHONPATH": "x"}
+    del machine.env["PIP_INDEX_URL"], machine.env["PIP_CONFIG_FILE"]
+    machine.write(".pip/pip.conf", f"[global]\nindex-url = {index.url}nothing/\n")
+    machine.write(
+        ".config/pip/pip.conf", f"[global]\nindex-url = {index.url}nothing/\n[install]\nindex_url={index.url}\n"
+    )
+    tree = machine.resolve("pipx run one_app")
+    ran = machine.start(tree, "pipx run one_app a")
+    assert (Path(ran["program"]).name, ran["argv"], "PYTHONPATH" in ran["env"]) == ("other", ["a"], False)
+    assert "no executable `one_app`" in refusal(machine.start, tree, f"uvx --default-index {index.url} one_app").message
+
+
+def test_pipx_prefers_its_own_entry_point(machine, index):
+    index.publish_server("app", "1.0", executables=["a", "b"], pipx_run="app")
+    assert machine.start(machine.resolve("pipx run app"), "pipx run app x")["program"] == "app"
+
+
+def test_one_lock_serves_other_platforms_and_pythons(machine, index):
+    index.publish("win", "1.0", tag="py3-none-win_amd64")
+    index.publish("old", "1.0")
+    index.publish("dep", "2.0", requires_python=">=3.11")
+    index.publish("dep", "3.0", tag="py3-none-win_amd64")
+    needs = ["dep", 'win; os_name == "nt"', 'old; python_version < "3.11" or extra == "x"']
+    index.publish_server("srv", "2.0", dependencies=needs, requires_python=">=3.9.2")
+    index.publish_server("srv", "3.0", requires_python=f">={NEXT_PYTHON}")
+    tree = machine.resolve()
+    assert tree.release.version == "2.0" and read_locked(tree.files).lowest_python == (3, 9, 2)
+    assert {package.name for package in tree.packages} == {"srv", "dep", "win", "old"}
+    assert machine.start(tree)["dependencies"] == {"dep": "2.0"}
+
+
+def test_nothing_is_installed_on_a_python_below_the_locks(machine):
+    tree = machine.resolve()
+    tree = tree._replace(files={name: text.replace(": 3.8", ": 3.99") for name, text in tree.files.items()})
+    assert "needs Python 3.99 or later" in refusal(machine.install, tree, f"uvx -p {PYTHON} srv").message
+    assert "no Python" in refusal(machine.install, tree).message
+
+
+@pytest.mark.parametrize("source", ["srv", "part"])
+def test_a_build_needs_consent(machine, index, source):
+    index.publish("part", "1.0", sdist=source == "part")
+    index.publish_server("srv", "2.0", dependencies=["part"], sdist=source == "srv")
+    error = refusal(machine.resolve, scripts=["dep"])
+    assert isinstance(error, BuildNeededError) and error.packages == {source}
+    assert f"mcplock pin ID --allow-scripts {source}" in error.hint and not index.was_built(source)
+    tree = machine.resolve(scripts=[source])
+    assert (tree.release.version, tree.with_scripts, tree.release.scripts) == ("2.0", {source}, set())
+    assert index.was_built(source)
+    assert refusal(machine.install, tree).packages == {source} and not index.was_built(source)
+    assert machine.start(tree.allowing(frozenset({source})))["version"] == "2.0" and index.was_built(source)
+    index.tamper(source, "2.0" if source == "srv" else "1.0")
+    assert "other bytes" in refusal(machine.install, tree.allowing(frozenset({source}))).message
+    assert not index.was_built(source)
+
+
+def test_a_release_that_cannot_be_had_is_no_reason_to_skip_one_that_needs_a_build(machine, index):
+    index.publish_server("srv", "2.0", sdist=True)
+    index.publish_server("srv", "3.0", dependencies=["dep>5"])
+    assert refusal(machine.resolve).packages == {"srv"}
+
+
+def test_young_releases_are_passed_over(machine, index):
+    index.publish("dep", "2.0", age=9 * HOUR)
+    index.publish("dep", "3.0", age=HOUR)
+    index.publish("free", "1.0")
+    index.publish("free", "2.0", age=9 * HOUR)
+    index.publish_server("srv", "2.0", dependencies=["dep>=2", "free"], age=8 * HOUR)
+    assert versions(machine.resolve(age=DAY)) == "dep=1.0 srv=1.0"
+    assert versions(machine.resolve("uvx srv@2", age=DAY)) == "dep=2.0 free=1.0 srv=2.0"
+    assert "old enough" in (error := refusal(machine.resolve, "uvx srv>1", age=DAY)).message and "min-age" in error.hint
+    assert abs(datetime.now(UTC) - 8 * HOUR - machine.manager().published("2.0")) < HOUR
+    machine.write(".config/uv/uv.toml", 'exclude-newer = "2 days"')
+    assert versions(machine.resolve(age=timedelta(minutes=1))) == "dep=1.0 srv=1.0"
+
+
+def test_an_index_without_times_or_hashes(machine, index):
+    index.hashes = False
+    index.publish("part", "1.0", age=None)
+    index.publish_server("app", "1.0", dependencies=["part"], age=None)
+    for command in ("uvx app", "uvx app@1.0"):
+        error = refusal(machine.resolve, command, age=DAY)
+        assert "no upload times" in error.message and "min-age" in error.hint
+    assert machine.manager("uvx app").published("1.0") is None
+    assert machine.start(machine.resolve("uvx app"), "uvx app")["version"] == "1.0"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("uvx nothing", "no such package"),
+        ("uvx srv@9", "no such package or version"),
+        ("uvx --with dep<1 srv", "no set of versions"),
+        ("uvx win", "no wheel for this platform"),
+        ("uvx broken", "failed to build"),
+        (f"uvx -p {PYTHON} new", "newer Python"),
+        ("uvx -p 3.99 srv", "no Python"),
+        ("uvx --resolution odd srv", "uv failed"),
+    ],
+)
+def test_the_cause_is_named(machine, index, command, cause):
+    index.publish("dep", "0.1")
+    index.publish_server("srv", "1.0", dependencies=["dep>=1"])
+    index.publish("win", "1.0", tag="py3-none-win_amd64")
+    index.publish("broken", "1.0", sdist=True, build_fails=True)
+    index.publish("new", "1.0", requires_python=">=3.99")
+    error = refusal(machine.resolve, command, scripts=["broken"])
+    assert cause in error.message and error.quoted
+
+
+def test_the_cache_is_no_way_round_the_hashes(machine, index):
+    tree = machine.resolve()
+    whoami(machine.target("uvx srv"))
+    for file in Path(index.env["UV_CACHE_DIR"]).rglob("dep.py"):
+        file.write_text("VERSION = '1.0'\nTAMPERED = True\n")
+    assert whoami(machine.target("uvx srv"))["tampered"] and not machine.start(tree)["tampered"]
+    index.stop()
+    for error in (refusal(machine.install, tree), refusal(machine.resolve)):
+        assert error.message == "its registry cannot be reached"
+
+
+def test_pip_installs_where_there_is_no_uv(machine, index):
+    index.publish("part", "1.0", sdist=True)
+    command = "uvx --with part srv"
+    tree = machine.resolve(command, scripts=["part"])
+    assert index.was_built("part")
+    machine.lose_uv()
+    machine.env |= {"PIP_INDEX_URL": f"{index.url}nothing/", "PIP_NO_BINARY": ":all:", "PIP_TARGET": "elsewhere"}
+    assert "uv is needed" in refusal(machine.resolve).message
+    assert refusal(machine.install, tree, command).packages == {"part"} and not index.was_built("part")
+    assert machine.start(tree.allowing(frozenset({"part"})), command)["dependencies"] == {"dep": "1.0"}
+
+
+@pytest.mark.parametrize("cause", ["other bytes", "refused the login", "cannot be reached"])
+def test_pip_names_the_cause(machine, index, cause):
+    tree = machine.resolve()
+    machine.lose_uv()
+    index.tamper("dep", "1.0")
+    index.login = "me:SECRET" if "login" in cause else None
+    if "reached" in cause:
+        index.stop()
+    assert cause in refusal(machine.install, tree).message
+
+
+def test_an_install_whose_python_is_gone_is_not_usable(machine):
+    tree, manager = machine.resolve(), machine.manager()
+    folder = machine.install(tree)
+    (folder / "env/bin/python").unlink()
+    (folder / "env/bin/python").symlink_to(machine.folder / "gone")
+    assert not manager.is_usable(tree, folder) and not manager.is_usable(tree, machine.home)
+    assert manager.runtime(tree) != machine.manager("uvx -p 3.12 srv").runtime(tree)
+
+
+@pytest.mark.parametrize("size", ["16k", "1500k"])
+def test_a_full_disk_fails_the_install(machine, index, size):
+    unshare = shutil.which("unshare")
+    need(unshare and subprocess.run([unshare, "-Urm", "true"]).returncode == 0, "user namespaces")
+    index.publish("dep", "2.0", code="#" * 1_000_000)
+    script = f"""
+import pickle, subprocess, sys
+subprocess.run(["mount", "-t", "tmpfs", "-o", "size={size}", "none", sys.argv[1]], check=True)
+manager, tree, folder = pickle.load(sys.stdin.buffer)
+manager.install(tree, folder)
+"""
+    (folder := machine.folder / "small").mkdir()
+    given = pickle.dumps((machine.manager(), machine.resolve(), folder))
+    done = subprocess.run([unshare, "-Urm", sys.executable, "-c", script, folder], input=given, capture_output=True)
+    assert done.stderr.decode().endswith("ReleaseError: the disk is full\n")
