@@ -24,7 +24,10 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.core.jsontext import parse
     from mcplock.core.launchers import PackageLaunch, floating_package, parse_all
     from mcplock.core.masking import masked_words
+    from mcplock.core.npm_edits import installable_files, native_files
+    from mcplock.core.npm_lock import LOCK, entries_in, locked_packages
     from mcplock.core.payload import params_in, params_to_hold, payload_file, repeat_key, request_with
+    from mcplock.core.release import Release, TreeError
     from mcplock.guard.messages import unpack
     from mcplock.observe.findings import findings
     from mcplock.observe.launchers import Launchers
@@ -115,6 +118,18 @@ def launchers(data):
     assert len(masked_words(argv)) == len(argv)
 
 
+def npm_lock(data):
+    """From whatever passes, npm is given a hash for each entry and no address."""
+    files = native_files({"a": "*"}, {}) | {LOCK: data.decode(errors="replace")}
+    try:
+        locked_packages(Release("npm:a", "1.0.0", ""), files)
+    except TreeError:
+        return
+    for location, entry in entries_in(installable_files(entries_in(files))).items():
+        assert not location or entry["integrity"].startswith("sha512-")
+        assert ".." not in location.split("/") and not {"resolved", "link", "hasShrinkwrap"} & entry.keys()
+
+
 def held_call(payload):
     some = digest_bytes(b"")
     subject = Subject("a", some, None, some, "b", some, some, True, 1)
@@ -184,7 +199,15 @@ def payloads(data):
             assert repeat_key(params_to_hold(request_with(stored, messages[0].data))) == repeat_key(params)
 
 
+NPM_ENTRY = {"version": "1.0.0", "integrity": f"sha512-{'B' * 86}=="}
+NPM_ENTRIES = {
+    "node_modules/a": NPM_ENTRY
+    | {"bin": {"a": "a.js"}, "dependencies": {"b": "^1", "@c/d": "npm:e@1"}, "bundleDependencies": ["b"]},
+    "node_modules/a/node_modules/b": {"version": "1.0.0", "inBundle": True, "peerDependencies": {"f": "*"}},
+    "node_modules/@c/d": NPM_ENTRY | {"name": "e", "os": ["!aix"], "peerDependenciesMeta": {"f": {"optional": True}}},
+}
 SEEDS = {
+    "npm_lock": native_files({"a": "*"}, NPM_ENTRIES)[LOCK],
     "export": (transfer.export_file(CALL) + b"\0" + CALL.payload).decode(),
     "code": transfer.code_for(CALL.request.id, SIGNATURE),
     "signatures": [key.sign(b"signed") for key in KEYS],

@@ -59,7 +59,9 @@ class NpmManager:
 
         install(self._npm, tree, folder)
         if not self.is_usable(tree, folder):
-            raise ReleaseError("its package lacks the executable that it names", "try another version")
+            raise ReleaseError(
+                "its package lacks the executable that it names", "an install script may make it: see `--allow-scripts`"
+            )
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
         program = self._own_program(entries_in(tree.files), folder)

@@ -20,10 +20,10 @@ from mcplock.releases import running
 # Whatever the user has set. Every npm since 9 knows these.
 _FIXED = (
     *("--json", "--parseable=false", "--color=false", "--progress=false", "--loglevel=warn", "--timing=false"),
-    *("--update-notifier=false", "--audit=false", "--fund=false", "--global=false"),
+    *("--update-notifier=false", "--audit=false", "--fund=false", "--global=false", "--location=project"),
 )
 _IN_FOLDER = (
-    *("--location=project", "--dry-run=false", "--force=false", "--package-lock=true", "--lockfile-version=3"),
+    *("--dry-run=false", "--force=false", "--package-lock=true", "--lockfile-version=3"),
     *("--save=true", "--ignore-scripts=true", "--bin-links=true", "--engine-strict=false", "--prefer-dedupe=false"),
     *("--legacy-peer-deps=false", "--strict-peer-deps=false", "--install-strategy=hoisted"),
     *("--include=prod", "--include=dev", "--include=optional", "--include=peer"),
@@ -89,7 +89,15 @@ class Npm:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """As the launcher has them. npm leaves out the secret ones."""
-        return as_object(self._run(["config", "list"]).out)
+        # The command refuses to run in a workspace.
+        return as_object(self._run(["config", "list"], cwd=self._workspace_root).out)
+
+    @cached_property
+    def global_prefix(self) -> Path:
+        """npm takes a path that holds a UUID for a secret. That one is worked out as npm does it."""
+        if prefix := self._path_setting("prefix") or self.env.get("PREFIX"):
+            return Path(prefix)
+        return Path(self.node("process.execPath")).parents[0 if os.name == "nt" else 1]
 
     @cached_property
     def own_cutoff(self) -> datetime | None:
@@ -98,14 +106,10 @@ class Npm:
         by_age = datetime.now(UTC) - timedelta(days=age) if age and isinstance(age, int | float) else None
         return min(filter(None, (_time(self.settings.get("before")), by_age)), default=None)
 
-    @cached_property
+    @property
     def project(self) -> Path:
         """The folder whose .npmrc and node_modules the launcher would use."""
-        folders = (self.cwd, *self.cwd.parents)
-        marked = [each for each in folders if any(os.path.exists(each / n) for n in ("package.json", "node_modules"))]
-        if any("workspaces" in manifest_in(each) for each in marked[1:]):
-            return Path(self._run(["prefix", "--json=false"]).out.strip())
-        return marked[0] if marked else self.cwd
+        return self._workspace_root or next(iter(self._packages_around), self.cwd)
 
     def times(self, name: str) -> dict[str, datetime]:
         """When each version appeared. npm would answer from its cache if the registry were down, so it gets none."""
@@ -128,7 +132,8 @@ class Npm:
     def run_in(self, folder: Path, *words: str, **variables: str) -> running.Finished:
         """npm stays in the server's folder, where relative settings and a version manager's choice hold."""
         # `--prefix` alone would move the global settings too.
-        place = [f"--prefix={folder}", f"--globalconfig={self.settings['globalconfig']}"]
+        global_settings = self._path_setting("globalconfig") or self.global_prefix / "etc" / "npmrc"
+        place = [f"--prefix={folder}", f"--globalconfig={global_settings}"]
         # These outrank the settings that they stand for, but npm warns of them.
         old = [f"--{name}=false" for name in ("global-style", "legacy-bundling") if self.settings.get(name)]
         with _linked(self.project / ".npmrc", folder / ".npmrc"):
@@ -137,6 +142,23 @@ class Npm:
     def node(self, expression: str) -> str:
         return running.run(["node", "--print", expression], str(self.cwd), self.env).out.strip()
 
+    def _path_setting(self, name: str) -> str | None:
+        by_flag = [flag.partition("=")[2] for flag in reversed(self._flags) if flag.startswith(f"--{name}=")]
+        by_variable = [value for variable, value in self.env.items() if variable.lower() == f"npm_config_{name}"]
+        return next(filter(None, [self.settings.get(name), *by_flag, *by_variable]), None)
+
+    @cached_property
+    def _packages_around(self) -> list[Path]:
+        folders = (self.cwd, *self.cwd.parents)
+        return [each for each in folders if any(os.path.exists(each / n) for n in ("package.json", "node_modules"))]
+
+    @cached_property
+    def _workspace_root(self) -> Path | None:
+        """npm knows best, but masks what looks like a secret in the path that it prints. So it gives the depth."""
+        roots = [each for each in self._packages_around[1:] if "workspaces" in manifest_in(each)]
+        depth = len(Path(self._run(["prefix", "--json=false"]).out.strip()).parts) if roots else 0
+        return next((each for each in roots if len(each.parts) == depth), None)
+
     @cached_property
     def _program(self) -> str:
         place = os.path.dirname(self._launcher)
@@ -144,11 +166,13 @@ class Npm:
             return found
         raise ReleaseError("npm was not found on its PATH", "install npm: mcplock locks and installs with it")
 
-    def _run(self, words: Sequence[str], variables: Mapping[str, str] = {}) -> running.Finished:
+    def _run(
+        self, words: Sequence[str], variables: Mapping[str, str] = {}, cwd: Path | None = None
+    ) -> running.Finished:
         ours = {f"npm_config_{name}": value for name, value in {**_VARIABLES, **variables}.items()}
         env = {name: value for name, value in self.env.items() if name.lower().replace("-", "_") not in ours}
         env |= {name: value for name, value in ours.items() if value is not None}
-        finished = running.run([self._program, words[0], *self._flags, *_FIXED, *words[1:]], str(self.cwd), env)
+        finished = running.run([self._program, words[0], *self._flags, *_FIXED, *words[1:]], str(cwd or self.cwd), env)
         if finished.status != 0:
             error = as_object(finished.out).get("error")
             raise NpmError(str(error.get("code")) if isinstance(error, dict) else "", finished.last_words)

@@ -39,7 +39,10 @@ def _clean_install(npm: Npm, folder: Path, *flags: str) -> None:
 def _checked(entries: Entries, folder: Path) -> list[str]:
     """The locations that npm fetched. By its own record, each had the locked hash."""
     record: Entries = as_object(text_of(folder / "node_modules/.package-lock.json")).get("packages", {})
-    fetched = [at for at, entry in record.items() if at and not entry.get("inBundle")]
+    # An archive with a bundle may hold more folders than anything needs.
+    bundles = tuple(f"{at}/" for at, entry in entries.items() if "bundleDependencies" in entry)
+    packed = {at for at in record if at.startswith(bundles) and "integrity" not in entries.get(at, ())}
+    fetched = [at for at, entry in record.items() if at and at not in packed and not entry.get("inBundle")]
     for location in fetched:
         locked = entries.get(location, {}).get("integrity")
         if locked is None or locked not in record[location].get("integrity", "").split():

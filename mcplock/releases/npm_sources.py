@@ -43,7 +43,7 @@ def _own_registries(npm: Npm, program: str) -> Iterator[str]:
 
 def _installed(npm: Npm, launch: NpmLaunch) -> Iterator[str]:
     """In the order of libnpmexec. A range is taken to match what is there."""
-    prefix = Path(npm.settings["prefix"])
+    prefix = npm.global_prefix
     global_bins, global_root = (prefix, prefix) if os.name == "nt" else (prefix / "bin", prefix / "lib")
     by_npm, by_package = launch.program in ("npx", "npm"), launch.executable is None
     if by_package and not launch.written[launch.name]:

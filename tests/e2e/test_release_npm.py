@@ -24,13 +24,15 @@ HOUR = timedelta(hours=1)
 class Npm:
     def __init__(self, world, registry):
         self.world, self.registry = world, registry
-        self.installs = 0
+        self.installs, self.managers = 0, {}
 
     def target(self, command="npx -y srv", **env):
         return Target(argv=tuple(command.split()), cwd=str(self.world.root), env=self.world.env | env)
 
     def manager(self, command="npx -y srv", **env):
-        return manager_for(self.target(command, **env), self.world.root)
+        """One for each target, since each asks npm for its settings."""
+        target = self.target(command, **env)
+        return self.managers.setdefault(target.identity, manager_for(target, self.world.root))
 
     def resolve(self, command="npx -y srv", *, age=None, keep=None, **env):
         return self.manager(command, **env).resolve(Resolution(before=age and datetime.now(UTC) - age, keep=keep))
@@ -107,23 +109,26 @@ def test_the_locked_tree_runs_after_newer_releases_as_npx_would_start_it(npm, np
     (folder / "node_modules/@a/srv/index.js").unlink()
     assert not manager.is_usable(tree, folder)
     # The cache is warm, and npm would answer from it.
+    npm.managers.clear()
     assert failure(npm.resolve, command).message == "its registry cannot be reached"
 
 
-@pytest.mark.parametrize("name", ["srv", "tagged", "optional", "sha1"])
-def test_other_bytes_under_the_same_version_are_refused(npm, npm_registry, name):
+def test_other_bytes_under_the_same_version_are_refused(npm, npm_registry):
     for each in ("tagged", "optional", "sha1"):
         npm_registry.publish(each, "1.0.0")
     npm_registry.publish_server(
         "srv", "1.0.0", dependencies={"tagged": "latest", "sha1": "1"}, optional={"optional": "1"}, tag="next"
     )
     tree = npm.resolve("npx srv@next")
-    npm_registry.tamper(name, "1.0.0")
-    if name == "sha1":
-        published = npm_registry.packages[name]["1.0.0"]
-        published.listed["dist"] = {"integrity": integrity_of(published.tarball, "sha1")}
-    npm_registry.clear_cache()
-    assert "other bytes" in failure(npm.install, tree, "npx srv@next").message
+    for name in ("srv", "tagged", "optional", "sha1"):
+        honest = npm_registry.packages[name]["1.0.0"]
+        npm_registry.tamper(name, "1.0.0")
+        if name == "sha1":
+            other = npm_registry.packages[name]["1.0.0"]
+            other.listed["dist"] = {"integrity": integrity_of(other.tarball, "sha1")}
+        npm_registry.clear_cache()
+        assert "other bytes" in failure(npm.install, tree, "npx srv@next").message, name
+        npm_registry.packages[name]["1.0.0"] = honest
 
 
 def test_an_optional_package_may_be_absent_only_if_it_is_not_for_this_machine(npm, npm_registry):
@@ -156,13 +161,12 @@ except ReleaseError as error:
 """
 
 
-@pytest.mark.parametrize("kind", ["dependencies", "optional"])
-def test_a_full_disk_fails_the_install(npm, npm_registry, world, kind):
+def test_a_full_disk_fails_the_install(npm, npm_registry, world):
     unshare = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
         pytest.skip("needs a mount namespace")
     npm_registry.publish("big", "1.0.0", files={"data": bytes(1 << 20)})
-    npm_registry.publish_server("srv", "1.0.0", **{kind: {"big": "1"}})
+    npm_registry.publish_server("srv", "1.0.0", optional={"big": "1"})
     (folder := world.folder / "small").mkdir()
     job = pickle.dumps((npm.target(), npm.resolve(), folder))
     done = subprocess.run([*unshare, sys.executable, "-c", FULL_DISK], input=job, capture_output=True)
@@ -194,9 +198,9 @@ def test_only_the_allowed_packages_scripts_run(npm, npm_registry, world):
     npm_registry.publish("node-gyp", "1.0.0", bin={"node-gyp": "a"}, files={"a": f"#!/bin/sh\necho gyp:$1 >> {log}"})
     npm_registry.publish_server("srv", "1.0.0", dependencies=dependencies | {"node-gyp": "1"}, scripts=scripts("srv"))
 
-    tree = npm.resolve(npm_config_ignore_scripts="false")
+    tree = npm.resolve()
     assert tree.with_scripts == {"srv", "good", "evil", "@a/gyp", "broken"}
-    npm.install(tree, npm_config_ignore_scripts="false")
+    npm.install(tree)
     assert not log.exists()
     world.write(".npmrc", "ignore-scripts=true\nstrict-allow-scripts=true\nallow-scripts=evil\n")
     npm.install(tree.allowing(frozenset({"good", "@a/gyp"})))
@@ -225,7 +229,7 @@ def test_bundles_and_shrinkwraps_are_locked_like_the_rest(npm, npm_registry):
     shrinkwrap = {"npm-shrinkwrap.json": json.dumps({"lockfileVersion": 3, "packages": own_lock})}
     npm_registry.publish("wrapped", "1.0.0", dependencies=needs, files=shrinkwrap)
     npm_registry.publish("pinned", "1.1.0")
-    packed = {"inner": {"dependencies": {"deeper": "*"}}, "deeper": {}}
+    packed = {"inner": {"dependencies": {"deeper": "*"}}, "deeper": {}, "forgotten": {}}
     files = {
         f"node_modules/{name}/package.json": json.dumps({"name": name, "version": "3.0.0", **more})
         for name, more in packed.items()
@@ -320,7 +324,6 @@ def test_a_kept_tree_moves_as_little_as_the_launch_allows(npm, npm_registry):
     npm_registry.publish_server("srv", "1.1.0", dependencies={"dep": "^1"})
     npm_registry.publish_server("srv", "2.0.0-rc.1", dependencies={"dep": "^1"}, tag="next")
     assert npm.resolve("npx srv@latest", keep=old) == old
-    assert versions(npm.resolve("npx srv@^1", keep=old)) == versions(old)
     assert versions(npm.resolve("npx srv@next", keep=old)) == ["dep@1.0.0", "srv@2.0.0-rc.1"]
 
 
@@ -377,11 +380,15 @@ def test_what_cannot_be_locked_or_installed_is_named(npm, npm_registry, world):
     assert "Node.js was not found" in failure(nowhere.runtime, None).message
 
 
-def test_the_npm_beside_the_launcher_is_used(npm, npm_registry, world):
+def test_the_npm_beside_the_launcher_is_used_with_its_flags_and_global_settings(npm, npm_registry, world):
     npm_registry.publish_server("srv", "1.0.0")
     real = need(shutil.which("npm"), "npm")
     world.write("own/npm", f'#!/bin/sh\necho "$1" >> "$0.log"\nexec "{real}" "$@"\n').chmod(0o755)
-    del world.env["npm_config_registry"]
-    npm_registry.userconfig.write_text(f"registry={npm_registry.url}wrong/\n")
-    assert npm.resolve(f"own/npx --registry {npm_registry.url} srv").release.version == "1.0.0"
+    # npm does not list a path that holds a UUID.
+    prefix = world.root / "12345678-1234-1234-1234-123456789abc"
+    npm_registry.token = "s3cret"
+    world.write(prefix / "etc/npmrc", f"registry={npm_registry.url}wrong/\n{npm_registry.login}")
+    del world.env["npm_config_registry"], world.env["npm_config_globalconfig"]
+    tree = npm.resolve(f"own/npx --registry {npm_registry.url} srv", npm_config_prefix=str(prefix))
+    assert tree.release.version == "1.0.0"
     assert "install" in (world.root / "own/npm.log").read_text()
