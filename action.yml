@@ -23,6 +23,9 @@ inputs:
   timeout:
     description: Seconds allowed for each server.
     default: ""
+  cache:
+    description: '"false" to restore and save nothing, as a job that holds secrets should.'
+    default: "true"
   python:
     description: A Python of version 3.11 or later.
     default: python3
@@ -41,11 +44,54 @@ runs:
         INPUT_PYTHON: ${{ inputs.python }}
       run: bash "$GITHUB_ACTION_PATH/scripts/action.sh" install
 
-    # Only text is kept. It is hashed again on use and never decides a verdict, so a poisoned cache can do no harm.
-    - name: Restore the text cache
+    - name: Name the cache of installs
+      id: key
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_SERVERS: ${{ inputs.servers }}
+        INPUT_SKIP: ${{ inputs.skip }}
+        INPUT_LOCK: ${{ inputs.lock }}
+        INPUT_OFFLINE: ${{ inputs.offline }}
+        INPUT_CACHE: ${{ inputs.cache }}
+      run: bash "$GITHUB_ACTION_PATH/scripts/action.sh" key
+
+    - name: Restore the installs
+      id: restore
+      if: ${{ steps.key.outputs.installs != '' }}
       uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
       with:
-        path: ${{ runner.temp }}/mcplock-home/cache
+        path: ${{ runner.temp }}/mcplock-home/cache/installs
+        key: mcplock-installs-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.installs }}
+
+    - name: Install the locked releases
+      id: releases
+      if: ${{ steps.key.outputs.installs != '' && steps.restore.outputs.cache-hit != 'true' }}
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_SERVERS: ${{ inputs.servers }}
+        INPUT_SKIP: ${{ inputs.skip }}
+        INPUT_CONFIG: ${{ inputs.config }}
+        INPUT_LOCK: ${{ inputs.lock }}
+      run: bash "$GITHUB_ACTION_PATH/scripts/action.sh" releases
+
+    # Before any server has run, since hashes are checked only while installing.
+    - name: Save the installs
+      if: ${{ steps.releases.outputs.complete == 'true' }}
+      uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      with:
+        path: ${{ runner.temp }}/mcplock-home/cache/installs
+        key: mcplock-installs-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.installs }}
+
+    # Text is hashed again on use and never decides a verdict, so it can be saved after the servers have run.
+    - name: Restore the text cache
+      if: ${{ inputs.cache == 'true' }}
+      uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      with:
+        path: |
+          ${{ runner.temp }}/mcplock-home/cache/text
+          ${{ runner.temp }}/mcplock-home/cache/locks
         key: mcplock-text-${{ github.run_id }}-${{ github.run_attempt }}-${{ strategy.job-index }}
         restore-keys: mcplock-text-
 
@@ -63,8 +109,10 @@ runs:
       run: bash "$GITHUB_ACTION_PATH/scripts/action.sh" verify
 
     - name: Save the text cache
-      if: ${{ !cancelled() && inputs.offline != 'true' }}
+      if: ${{ !cancelled() && inputs.cache == 'true' && inputs.offline != 'true' }}
       uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
       with:
-        path: ${{ runner.temp }}/mcplock-home/cache
+        path: |
+          ${{ runner.temp }}/mcplock-home/cache/text
+          ${{ runner.temp }}/mcplock-home/cache/locks
         key: mcplock-text-${{ github.run_id }}-${{ github.run_attempt }}-${{ strategy.job-index }}

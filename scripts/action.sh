@@ -26,13 +26,36 @@ add_lines() {
   done <<<"$2"
 }
 
+# is_true NAME VALUE
+is_true() {
+  if [[ "$2" != true && "$2" != false ]]; then echo "error: the $1 input must be \"true\" or \"false\"" >&2 && exit 2; fi
+  [[ "$2" == true ]]
+}
+
+installs() {
+  "$bin/python$exe" -I "$GITHUB_ACTION_PATH/scripts/action_installs.py" "$1"
+}
+
+# The key is empty where no installs are to be cached.
+key() {
+  local key=
+  if is_true cache "$INPUT_CACHE" && ! is_true offline "$INPUT_OFFLINE"; then key=$(installs key); fi
+  echo "installs=$key" >>"$GITHUB_OUTPUT"
+}
+
+# A failure is for `verify` to report, and nothing is saved after one.
+releases() {
+  arguments=(install)
+  add_lines --config= "${INPUT_CONFIG:-}"
+  add_lines --lock= "${INPUT_LOCK:-}"
+  arguments+=(--)
+  add_lines "" "$(installs ids)"
+  if "$bin/mcplock$exe" "${arguments[@]}"; then echo "complete=true" >>"$GITHUB_OUTPUT"; fi
+}
+
 verify() {
   arguments=(verify --strict --format github)
-  case "${INPUT_OFFLINE:-false}" in
-    true) arguments+=(--offline) ;;
-    false) ;;
-    *) echo 'error: the offline input must be "true" or "false"' >&2 && exit 2 ;;
-  esac
+  if is_true offline "${INPUT_OFFLINE:-false}"; then arguments+=(--offline); fi
   add_lines --skip= "${INPUT_SKIP:-}"
   add_lines --config= "${INPUT_CONFIG:-}"
   add_lines --lock= "${INPUT_LOCK:-}"
@@ -47,7 +70,6 @@ verify() {
 }
 
 case "${1:-}" in
-  install) install ;;
-  verify) verify ;;
-  *) echo "usage: action.sh install|verify" >&2 && exit 2 ;;
+  install | key | releases | verify) "$1" ;;
+  *) echo "usage: action.sh install|key|releases|verify" >&2 && exit 2 ;;
 esac

@@ -10,8 +10,9 @@ mcp-lock:
   cache:
     key: mcplock-text
     when: always
-    paths:
-      - .mcplock-home/cache
+    paths: # Not the installs: GitLab saves a cache after the servers have run.
+      - .mcplock-home/cache/text
+      - .mcplock-home/cache/locks
   script:
     - pip install --quiet "$MCPLOCK_SOURCE"
     - mcplock verify --strict --format markdown --output mcplock-report.md

@@ -30,6 +30,7 @@ jobs:
           if ! git diff --quiet -- mcp-tools.lock; then
             mkdir "$RUNNER_TEMP/repin"
             cp mcp-tools.lock "$RUNNER_TEMP/repin/"
+            if [ -d mcp-tools.d ]; then cp -R mcp-tools.d "$RUNNER_TEMP/repin/"; fi
             mcplock diff --base HEAD --offline --format markdown >"$RUNNER_TEMP/repin/report.md"
             echo "changed=true" >>"$GITHUB_OUTPUT"
           fi
@@ -58,12 +59,19 @@ jobs:
       - env:
           GH_TOKEN: ${{ github.token }}
         run: |
+          # A server's code ran where these were made, so nothing is taken but the lock and the native files.
           cp "$RUNNER_TEMP/repin/mcp-tools.lock" .
+          git rm -r --quiet --ignore-unmatch mcp-tools.d
+          (cd "$RUNNER_TEMP/repin" && find . -type f -regextype posix-extended \
+            -regex '\./mcp-tools\.d/[^/.][^/]*/(package(-lock)?\.json|requirements\.(in|txt))' \
+            -exec cp --parents --target-directory "$GITHUB_WORKSPACE" {} +)
+          git add mcp-tools.lock
+          if [ -d mcp-tools.d ]; then git add --force mcp-tools.d; fi
           head -c 60000 "$RUNNER_TEMP/repin/report.md" >"$RUNNER_TEMP/body.md"
           gh auth setup-git
           git switch --create mcplock/repin
           git -c user.name='github-actions[bot]' -c user.email='github-actions[bot]@users.noreply.github.com' \
-            commit --message "Re-pin MCP servers" mcp-tools.lock
+            commit --message "Re-pin MCP servers"
           git push --force origin mcplock/repin
           gh pr create --head mcplock/repin --title "Re-pin MCP servers" --body-file "$RUNNER_TEMP/body.md" ||
             gh pr edit mcplock/repin --body-file "$RUNNER_TEMP/body.md"

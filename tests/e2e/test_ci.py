@@ -3,13 +3,16 @@
 import json
 import os
 import re
-import subprocess
+import shutil
+from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 from inline_snapshot import snapshot
-from support.world import BIN, PROSE, REPOSITORY, npm_server, read_only, tool
+from support.npm_registry import STARTS_FILE
+from support.workflows import QUICK_PIP, Action, Recipe, quick_python
+from support.world import PROSE, REPOSITORY, npm_server, read_only, tool
 
 from mcplock.config.clients.dialects import DIALECTS
 
@@ -124,54 +127,96 @@ def test_the_actions_steps(world):
     server, odd = world.server(), "$(touch hacked); --strict *"
     world.server(odd)
     world.pin()
-    runner = world.folder / "runner"
-    runner.mkdir()
-    files = {name: str(runner / name) for name in ("GITHUB_PATH", "GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")}
-    action = yaml.safe_load((REPOSITORY / "action.yml").read_text())
-    install, verify = (step for step in action["runs"]["steps"] if "run" in step)
-
-    def run(step, base, **given):
-        assert "${{" not in step["run"]
-        inputs = {name: given.get(name, about["default"]) for name, about in action["inputs"].items()}
-        env = {name: inputs[re.fullmatch(r"\$\{\{ inputs\.(\S+) }}", value)[1]] for name, value in step["env"].items()}
-        env |= {"RUNNER_TEMP": str(runner), "GITHUB_ACTION_PATH": str(REPOSITORY), **files}
-        return subprocess.run(
-            ["bash", "-e", "-c", step["run"]],
-            cwd=world.root,
-            env={**base, **env},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-
-    installed = run(install, os.environ, python=str(BIN / "python"))  # pip needs this machine's index settings.
-    assert installed.returncode == 0, installed.stderr
-    assert "Verified 2 servers" in run(verify, world.env).stdout
+    action = Action(world)
+    # pip needs this machine's index settings.
+    installed = action.run("install", env={**os.environ, **QUICK_PIP}, python=str(quick_python(world)))
+    assert installed.code == 0, installed.err
+    assert "Verified 2 servers" in action.run("verify").out
+    assert action.outputs == {"exit-code": "0"}
     server.set(tools=[tool(description="new")])
-    failed = run(verify, world.env)
-    assert (failed.returncode, "::error file=mcp-tools.lock" in failed.stdout) == (1, True)
+    failed = action.run("verify")
+    assert (failed.code, "::error file=mcp-tools.lock" in failed.out, action.outputs) == (1, True, {"exit-code": "1"})
     assert [
-        run(verify, world.env, **inputs).returncode
+        action.run("verify", **inputs).code
         for inputs in ({"servers": odd}, {"skip": "notes\n"}, {"offline": "true"}, {"offline": "yes"})
     ] == [0, 0, 0, 2]
     assert not (world.root / "hacked").exists()
-    assert (runner / "GITHUB_OUTPUT").read_text().split()[:2] == ["exit-code=0", "exit-code=1"]
-    assert list((runner / "mcplock-home/cache/text").iterdir())
+    assert list((action.temp / "mcplock-home/cache/text").iterdir())
+
+
+def test_the_action_caches_installs_before_a_server_runs(world, npm_registry):
+    for name in ("notes", "private"):
+        npm_registry.publish_server(name, "1.0.0")
+        world.configure(name, {"command": "npx", "args": ["-y", name]})
+    action = Action(world, installed=True)
+
+    def key(**inputs):
+        assert action.run("key", **inputs).code == 0
+        return action.outputs["installs"]
+
+    assert key() == ""
+    world.pin("--release")
+    assert len({"", key(), key(skip="private")}) == 3
+    assert key(servers="notes") == key(skip="private")
+    assert [key(cache="false"), key(offline="true"), key(skip="notes\nprivate"), key(lock="absent")] == [""] * 4
+    assert action.run("key", cache="no").code == 2
+
+    npm_registry.clear_cache()
+    npm_registry.refused[npm_registry.tarball_path("private", "1.0.0")] = 403
+    world.env[STARTS_FILE] = str(starts := world.folder / "starts")
+    assert (action.run("releases", skip="private").code, action.outputs) == (0, {"complete": "true"})
+    assert (action.run("releases").code, action.outputs) == (0, {})
+    assert not starts.exists()
+
+    names = [step["name"] for step in action.steps]
+    (saving,) = (step for step in action.steps if step["name"] == "Save the installs")
+    assert names.index("Save the installs") < names.index("Verify")
+    assert list(Path(saving["with"]["path"].replace("${{ runner.temp }}", str(action.temp))).glob("*/ready"))
 
 
 def test_the_repin_recipe_pins_a_change_and_fails_on_a_widening(world):
     notes, other = world.server(), world.server("other")
     world.pin()
-    world.commit("main")
+    native = world.write("mcp-tools.d/kept/package.json", "{}")
+    recipe = Recipe(world, "scheduled-repin.yml")
     notes.set(tools=[read_only()])
     other.set(tools=[tool(description="New words")])
-    recipe = (REPOSITORY / "examples/ci/scheduled-repin.yml").read_text()
-    (script,) = (step["run"] for step in yaml.safe_load(recipe)["jobs"]["read"]["steps"] if "run" in step)
-    env = {"RUNNER_TEMP": str(world.folder), "GITHUB_OUTPUT": str(world.folder / "output")}
-    assert world.spawn(["bash", "-e", "-c", script], env=env).wait(60) == 3
-    assert "{+New words+}" in (world.folder / "repin/report.md").read_text()
+    assert (recipe.run("read").code, recipe.outputs) == (3, {"changed": "true"})
     assert world.pinned["notes"]["tools"]["read_note"]["tier"] == "execute"
-    assert "allow-widening" not in recipe
+    assert recipe.run("propose").code == 0
+    assert recipe.pushed("mcplock/repin") == ["mcp-tools.lock"]
+    assert "{+New words+}" in recipe.pull_request
+    assert native.exists()
+    assert "allow-widening" not in recipe.text
+
+
+def test_the_upgrade_recipe_proposes_a_release_and_fails_on_a_widening(world, npm_registry):
+    odd = "my notes/$(touch hacked)"
+    for server, name in ((odd, "notes"), ("wider", "wider")):
+        npm_registry.publish_server(name, "1.0.0", [tool(description="Old words")])
+        world.configure(server, {"command": "npx", "args": ["-y", name]})
+    world.pin("--release")
+    recipe = Recipe(world, "scheduled-upgrade.yml")
+    assert (recipe.run("find").code, recipe.outputs) == (0, {})
+    npm_registry.publish_server("notes", "1.1.0", [tool(description="New words")])
+    npm_registry.publish_server("wider", "1.1.0", [read_only()])
+    assert recipe.run("find").code == 0
+    notes, wider = json.loads(recipe.outputs["servers"])
+
+    assert recipe.run("review", server=wider).code == 3
+    assert [path.name for path in (recipe.temp / "upgrade").iterdir()] == ["review.md"]
+    shutil.rmtree(recipe.temp / "upgrade")
+    assert recipe.run("review", server=notes).code == 0
+    for planted in (".github/workflows/ci.yml", "mcp-tools.d/wider/.npmrc", "mcp-tools.d/.git/package.json"):
+        world.write(recipe.temp / "upgrade" / planted, "planted")
+    assert recipe.run("propose", server=notes).code == 0
+    changed = recipe.pushed(f"mcplock/upgrade-{notes['slug']}")
+    assert [Path(path).name for path in changed] == ["package-lock.json", "package.json", "mcp-tools.lock"]
+    assert all(words in recipe.pull_request for words in (f"server {odd}", "1.1.0", "{+New"))
+    assert world.pinned[odd]["release"]["version"] == "1.1.0"
+    world.run("verify", odd, expect=0)
+    assert not (world.root / "hacked").exists()
+    assert [job for job, about in recipe.jobs.items() if "write" in about["permissions"].values()] == ["propose"]
 
 
 def test_the_hooks_entries(world):
