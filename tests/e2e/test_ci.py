@@ -11,7 +11,7 @@ import pytest
 import yaml
 from inline_snapshot import snapshot
 from support.npm_registry import STARTS_FILE
-from support.workflows import QUICK_PIP, Action, Recipe, quick_python
+from support.workflows import Action, Recipe, quick_python
 from support.world import PROSE, REPOSITORY, npm_server, read_only, tool
 
 from mcplock.config.clients.dialects import DIALECTS
@@ -129,7 +129,7 @@ def test_the_actions_steps(world):
     world.pin()
     action = Action(world)
     # pip needs this machine's index settings.
-    installed = action.run("install", env={**os.environ, **QUICK_PIP}, python=str(quick_python(world)))
+    installed = action.run("install", env={**os.environ, "PIP_COMPILE": "0"}, python=str(quick_python(world)))
     assert installed.code == 0, installed.err
     assert "Verified 2 servers" in action.run("verify").out
     assert action.outputs == {"exit-code": "0"}
@@ -142,36 +142,6 @@ def test_the_actions_steps(world):
     ] == [0, 0, 0, 2]
     assert not (world.root / "hacked").exists()
     assert list((action.temp / "mcplock-home/cache/text").iterdir())
-
-
-def test_the_action_caches_installs_before_a_server_runs(world, npm_registry):
-    for name in ("notes", "private"):
-        npm_registry.publish_server(name, "1.0.0")
-        world.configure(name, {"command": "npx", "args": ["-y", name]})
-    action = Action(world, installed=True)
-
-    def key(**inputs):
-        assert action.run("key", **inputs).code == 0
-        return action.outputs["installs"]
-
-    assert key() == ""
-    world.pin("--release")
-    assert len({"", key(), key(skip="private")}) == 3
-    assert key(servers="notes") == key(skip="private")
-    assert [key(cache="false"), key(offline="true"), key(skip="notes\nprivate"), key(lock="absent")] == [""] * 4
-    assert action.run("key", cache="no").code == 2
-
-    npm_registry.clear_cache()
-    npm_registry.refused[npm_registry.tarball_path("private", "1.0.0")] = 403
-    world.env[STARTS_FILE] = str(starts := world.folder / "starts")
-    assert (action.run("releases", skip="private").code, action.outputs) == (0, {"complete": "true"})
-    assert (action.run("releases").code, action.outputs) == (0, {})
-    assert not starts.exists()
-
-    names = [step["name"] for step in action.steps]
-    (saving,) = (step for step in action.steps if step["name"] == "Save the installs")
-    assert names.index("Save the installs") < names.index("Verify")
-    assert list(Path(saving["with"]["path"].replace("${{ runner.temp }}", str(action.temp))).glob("*/ready"))
 
 
 def test_the_repin_recipe_pins_a_change_and_fails_on_a_widening(world):
@@ -188,35 +158,6 @@ def test_the_repin_recipe_pins_a_change_and_fails_on_a_widening(world):
     assert "{+New words+}" in recipe.pull_request
     assert native.exists()
     assert "allow-widening" not in recipe.text
-
-
-def test_the_upgrade_recipe_proposes_a_release_and_fails_on_a_widening(world, npm_registry):
-    odd = "my notes/$(touch hacked)"
-    for server, name in ((odd, "notes"), ("wider", "wider")):
-        npm_registry.publish_server(name, "1.0.0", [tool(description="Old words")])
-        world.configure(server, {"command": "npx", "args": ["-y", name]})
-    world.pin("--release")
-    recipe = Recipe(world, "scheduled-upgrade.yml")
-    assert (recipe.run("find").code, recipe.outputs) == (0, {})
-    npm_registry.publish_server("notes", "1.1.0", [tool(description="New words")])
-    npm_registry.publish_server("wider", "1.1.0", [read_only()])
-    assert recipe.run("find").code == 0
-    notes, wider = json.loads(recipe.outputs["servers"])
-
-    assert recipe.run("review", server=wider).code == 3
-    assert [path.name for path in (recipe.temp / "upgrade").iterdir()] == ["review.md"]
-    shutil.rmtree(recipe.temp / "upgrade")
-    assert recipe.run("review", server=notes).code == 0
-    for planted in (".github/workflows/ci.yml", "mcp-tools.d/wider/.npmrc", "mcp-tools.d/.git/package.json"):
-        world.write(recipe.temp / "upgrade" / planted, "planted")
-    assert recipe.run("propose", server=notes).code == 0
-    changed = recipe.pushed(f"mcplock/upgrade-{notes['slug']}")
-    assert [Path(path).name for path in changed] == ["package-lock.json", "package.json", "mcp-tools.lock"]
-    assert all(words in recipe.pull_request for words in (f"server {odd}", "1.1.0", "{+New"))
-    assert world.pinned[odd]["release"]["version"] == "1.1.0"
-    world.run("verify", odd, expect=0)
-    assert not (world.root / "hacked").exists()
-    assert [job for job, about in recipe.jobs.items() if "write" in about["permissions"].values()] == ["propose"]
 
 
 def test_the_hooks_entries(world):

@@ -5,8 +5,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.client import Client
 from support.engines import Engines
 from support.oci_registry import OTHER_ARCHITECTURE
+from support.world import BIN
 
 from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, ReleaseError
@@ -108,3 +110,25 @@ def test_the_docker_client_resolves_without_a_pull(engines):
     assert not locking.is_usable(tree, Path())
     locking.install(tree, Path())
     assert locking.is_usable(tree, Path())
+
+
+@pytest.mark.parametrize("program", ["podman", "docker"])
+def test_the_guard_runs_the_locked_image_after_the_tag_has_moved(engines, world, program):
+    locked, image = engines.publish_server("first"), f"{engines.repository}:1"
+    if (trial := engines.run(*engines.podman, "run", "--rm", "--network=none", image, check=False)).returncode:
+        pytest.skip(f"this machine does not let podman run a container: {trial.stderr.splitlines()[-1]}")
+    if program == "docker":
+        engines.serve()
+    argv = [*getattr(engines, program), "run", "-i", "--rm", "--network=none", "--pull=always", image, "argument"]
+    world.configure("notes", {"command": argv[0], "args": argv[1:]})
+    world.pin("--release")
+    assert world.pinned["notes"]["release"] == {"package": "oci:team/notes", "version": "1", "tree": locked}
+
+    engines.publish_server("second")
+    engines.run(*engines.podman, "rmi", "--all", "--force")
+    assert world.report("outdated").server["outdated"]
+    world.run("install", expect=0)
+    engines.registry.close()
+    client = Client(world, [str(BIN / "mcplock"), "guard", "notes", "--", *argv]).greet()
+    assert client.call("whoami")["result"]["content"][0]["text"] == "first argument"
+    assert client.close() == 0

@@ -12,8 +12,6 @@ from packaging.requirements import Requirement
 
 from support.world import BIN, REPOSITORY, Run, need
 
-QUICK_PIP = {"PIP_NO_DEPS": "1", "PIP_COMPILE": "0"}
-
 
 def quick_python(world):
     """Its environments begin with links to pip and to the declared dependencies, so only mcplock is left to install."""
@@ -23,6 +21,7 @@ def quick_python(world):
         if (wanted := waiting.pop()) not in seen:
             seen.add(wanted)
             found = metadata.distribution(wanted.name)
+            assert wanted.specifier.contains(found.version), "pip would replace it, through the link"
             names |= {file.parts[0] for file in found.files} - {"..", "__pycache__"}
             for each in map(Requirement, found.requires or ()):
                 if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in ("", *wanted.extras)):
@@ -45,7 +44,10 @@ class _Runner:
         (self.temp / "OUTPUT").write_text("")
         env = {
             **(env or self.world.env),
-            **{name: re.sub(r"\$\{\{ (\S+) }}", lambda m: values[m[1]], text) for name, text in step.get("env", {}).items()},
+            **{
+                name: re.sub(r"\$\{\{ (\S+) }}", lambda m: values[m[1]], text)
+                for name, text in step.get("env", {}).items()
+            },
             **files,
             "RUNNER_TEMP": str(self.temp),
             "GITHUB_ACTION_PATH": str(REPOSITORY),
