@@ -3,14 +3,11 @@
 import json
 import os
 import re
-import shutil
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 from inline_snapshot import snapshot
-from support.npm_registry import STARTS_FILE
 from support.workflows import Action, Recipe, quick_python
 from support.world import PROSE, REPOSITORY, npm_server, read_only, tool
 
