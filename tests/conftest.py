@@ -66,6 +66,13 @@ def python_index():
     index.close()
 
 
+@pytest.fixture
+def npm_project(world, npm_registry):
+    from support.releases import NpmProject
+
+    return NpmProject(world, npm_registry)
+
+
 @pytest.fixture(params=["stdio", "http"])
 def transport(request):
     return request.param

@@ -1,7 +1,9 @@
 """Signals at every step, a full disk and folders that cannot be written."""
 
+import itertools
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,6 +27,18 @@ def hook(event, arguments):
         os.write(2, b"moment\\n")
         if seen == moment:
             os.kill(os.getpid(), number)
+sys.addaudithook(hook)
+main.main()
+"""
+# The same, killed just before its Nth rename in the project.
+AT_A_RENAME = """
+import os, sys
+from mcplock.cli import main
+left = int(sys.argv.pop(1))
+def hook(event, arguments):
+    global left
+    if event == "os.rename" and str(arguments[1]).startswith(os.getcwd()) and not (left := left - 1):
+        os.kill(os.getpid(), 9)
 sys.addaudithook(hook)
 main.main()
 """
@@ -138,3 +152,23 @@ def test_guards_and_verifies_at_once_keep_one_chain(world):
     assert [check.wait(60) for check in checks] + [client.close() for client in clients] == [0] * 10
     eventually(lambda: len(world.events("mcp_tool_call")) == 100)
     world.run("audit", "verify", expect=0)
+
+
+def test_a_kill_at_any_rename_leaves_a_lock_with_its_own_native_files(world, npm_project):
+    world.pin("--release")
+    old = npm_project.committed
+    npm_project.publish("1.1.0")
+    world.pin("--upgrade")
+    new, seen = npm_project.committed, set()
+    for moment in itertools.count(1):
+        shutil.rmtree(world.root / "mcp-tools.d")
+        for name, data in old.items():
+            world.write(name, data)
+        process = world.spawn([sys.executable, "-c", AT_A_RENAME, str(moment), "pin", "--upgrade"])
+        if process.wait(60) == 0:
+            break
+        seen.add(world.report("verify", "--offline", expect=0).server["release"]["version"])
+        if moment == 4:  # The new lock, beside one old file.
+            world.pin()
+            assert npm_project.committed == new
+    assert seen == {"1.0.0", "1.1.0"} and npm_project.committed == new

@@ -1,0 +1,135 @@
+"""The guard runs exactly the locked tree. The real npm installs it from a loopback registry."""
+
+import os
+import signal
+
+import psutil
+import pytest
+from support.client import GATE_SHUT, HELLO, code_of
+from support.npm_registry import WHOAMI
+from support.releases import versions, whoami
+from support.world import eventually, is_running
+
+
+@pytest.fixture
+def locked(world, npm_project):
+    """Locked and wrapped elsewhere. Newer releases have come out since."""
+    npm_project.configure("srv", "--flag", "a b")
+    world.pin("--release")
+    world.run("wrap", expect=0)
+    npm_project.publish("1.1.0", tools=[{**WHOAMI, "description": "New."}])
+    npm_project.registry.publish("dep", "1.1.0")
+    npm_project.on_fresh_machine()
+    return npm_project
+
+
+def stalled(project):
+    project.registry.stall()
+    client = project.client()
+    client.begin("initialize", **HELLO)
+    eventually(lambda: project.registry.downloads)
+    return client
+
+
+def installers(world):
+    def is_ours(process):
+        return "mcplock.releases.background" in (process.info["cmdline"] or ()) and process.info["cwd"] == str(
+            world.root
+        )
+
+    return list(filter(is_ours, psutil.process_iter(["cmdline", "cwd"])))
+
+
+def test_a_fresh_machine_runs_the_locked_tree_and_then_needs_no_network(world, locked):
+    client = locked.client("--strict").greet()
+    facts = whoami(client)
+    assert versions(facts) == ("1.0.0", "1.0.0")
+    assert (facts["argv"], facts["cwd"]) == (["--flag", "a b"], str(world.root))
+    assert client.close() == 0 and "installing npm:srv 1.0.0" in client.stderr
+    assert world.events()[-1]["release"]["version"] == "1.0.0"
+
+    locked.registry.stop()
+    locked.registry.clear_cache()
+    again = locked.client().greet()
+    assert whoami(again)["file"] == facts["file"]
+    assert again.close() == 0 and not again.stderr
+
+
+def test_other_bytes_under_the_same_version_never_run(world, locked):
+    locked.registry.tamper("dep", "1.0.0")
+    client = locked.client()
+    assert "error" in client.ask("initialize", **HELLO)
+    assert client.process.wait(30) == 2 and "bytes" in client.stderr
+    assert not locked.starts and not list(locked.installs.glob("*/ready"))
+
+
+def test_ten_guards_make_one_install(world, locked):
+    clients = [locked.client() for _ in range(10)]
+    assert len({whoami(client.greet())["file"] for client in clients}) == 1
+    assert len(locked.registry.downloads) == 2 and len(world.events("mcp_release_install")) == 1
+
+
+@pytest.mark.parametrize("ending", ["input closed", "tree killed"])
+def test_an_install_outlasts_the_clients_patience(world, locked, ending):
+    client = stalled(locked)
+    if ending == "input closed":
+        client.close()
+    else:
+        for process in (*psutil.Process(client.process.pid).children(recursive=True), client.process):
+            process.kill()
+        client.process.wait(30)
+    assert "the install still finishes" in client.stderr
+    locked.registry.release()
+    assert "`notes` is installed now" in eventually(lambda: world.notifications)[0]
+    assert not locked.starts
+    locked.registry.stop()
+    assert versions(whoami(locked.client().greet())) == ("1.0.0", "1.0.0")
+
+
+def test_a_killed_install_leaves_nothing_that_is_trusted(world, locked):
+    client = stalled(locked)
+    client.process.kill()
+    (installer,) = installers(world)
+    npm = installer.children(recursive=True)
+    os.kill(installer.pid, signal.SIGKILL)
+    locked.registry.release()  # Its npm goes on, and fills the folder.
+    eventually(lambda: not any(is_running(process.pid) for process in npm))
+    (left,) = locked.installs.glob("*/*/node_modules")
+    assert not whoami(locked.client().greet())["file"].startswith(str(left))
+    assert not left.exists()
+
+
+def test_a_server_revoked_during_its_install_is_not_started(world, locked):
+    client = stalled(locked)
+    world.run("revoke", "notes", expect=0)
+    eventually(lambda: client.replies(1))
+    locked.registry.release()
+    eventually(lambda: "installed npm:srv" in client.stderr)
+    assert client.close() == 3 and not locked.starts
+
+
+def test_a_running_guard_follows_the_lock_and_never_falls_back_to_the_launcher(world, locked):
+    client = locked.client("--strict").greet()
+    first = whoami(client)
+    world.pin("--upgrade")
+    eventually(lambda: client.heard("notifications/tools/list_changed"))
+    assert client.tools()[0]["description"] == "New."
+    second = whoami(client)
+    assert versions(second) == ("1.1.0", "1.1.0") and not is_running(first["pid"])
+    assert {event["outcome"] for event in world.events() if event["command"] == "guard"} == {"pass"}
+
+    world.pin("--no-release")
+    assert whoami(client)["pid"] == second["pid"]
+
+
+def test_a_command_that_names_another_version_is_not_the_locked_one(world, locked):
+    config = world.root / ".mcp.json"
+    config.write_text(config.read_text().replace('"srv"', '"srv@1.1.0"'))
+    strict = locked.client("--strict")
+    refusal = strict.ask("initialize", **HELLO)
+    assert code_of(refusal) == GATE_SHUT and "its code is not what was approved" in refusal["error"]["message"]
+    assert strict.close() == 1 and not locked.starts and not locked.registry.requests
+    assert world.events()[-1]["reason"] == "new-launch"
+
+    assert whoami(locked.client().greet())["version"] == "1.1.0"
+    assert not locked.installs.exists()
