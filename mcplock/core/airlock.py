@@ -82,7 +82,11 @@ def standing_of(name: str, live: ToolPin, expectation: Expectation, launch_diges
 def pins_of(name: str, expectation: Expectation, launch_digest: str | None) -> list[ToolPin]:
     """What the lock holds for a tool of this launch. A baseline is nobody's review, so it does not count."""
     pin = expectation.pin
-    if pin is None or (launch_digest is not None and launch_digest not in pin.launches):
+    if (
+        pin is None
+        or expectation.release_fit == "other"
+        or (launch_digest is not None and launch_digest not in pin.launches)
+    ):
         return []
     return [each.surface.tools[name] for each in pin.variants_for(launch_digest) if name in each.surface.tools]
 

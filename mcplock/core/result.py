@@ -46,7 +46,7 @@ class Result(NamedTuple):
 
     @property
     def release(self) -> Release | None:
-        """The one that is started, or else the one in the lock."""
+        """The one that is started or would be pinned, or else the one in the lock."""
         if self.release_use and self.release_use.chosen:
             return self.release_use.chosen.release
         dropped = self.release_use is not None and self.release_use.dropped
@@ -74,6 +74,7 @@ class Result(NamedTuple):
     def facts(self) -> JsonObject:
         """The keys that the JSON report and the audit log share. No server text but names."""
         surface = self.surface
+        release = None if self.expectation.release_fit == "other" else self.release
         return {
             "server": self.server,
             "surfaceDigest": surface.digest if surface else None,
@@ -83,7 +84,7 @@ class Result(NamedTuple):
             "reason": self.verdict.reason,
             "launch": self.launch_digest,
             "changed": [change.as_json() for change in self.verdict.changes],
-            **({"release": self.release.as_json()} if self.release else {}),
+            **({"release": release.as_json()} if release else {}),
         }
 
 

@@ -34,7 +34,9 @@ def unchecked_keys(report: Report) -> JsonObject:
 def _server(result: Result) -> JsonObject:
     error, variant, use = result.error, result.verdict.variant, result.release_use
     denial = result.expectation.denial if result.verdict.reason == "denied" else None
-    return result.facts() | {
+    return {
+        **(facts := result.facts()),
+        "release": facts.get("release"),
         "error": result.secrets.mask(error.message) if error else denial and denial.message,
         "hint": error and error.hint_for(result.server),
         "read": result.reading is not None,
@@ -43,7 +45,6 @@ def _server(result: Result) -> JsonObject:
         "baselineRecorded": result.baseline_recorded,
         "sources": [declaration.place for declaration in result.declarations],
         "ignored": sorted(result.expectation.ignore),
-        "release": result.release and result.release.as_json(),
         "scriptsOff": sorted(use.chosen.scripts_off) if use and use.chosen else [],
         "noRelease": use and use.why_none,
         "notes": [result.secrets.mask(note) for note in result.notes],
