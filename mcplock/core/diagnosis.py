@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from mcplock.core.errors import McplockError
 from mcplock.core.held_tools import HeldTools
 from mcplock.core.launch import Declaration
+from mcplock.core.release import Release, Tree
 from mcplock.core.result import Result
 from mcplock.core.verdict import Verdict, only_missing_tools
 
@@ -20,6 +21,10 @@ Kind = Literal[
     "unpinned",
     "new-launch",
     "unguarded",
+    "unenforced",
+    "damaged-release",
+    "no-package-manager",
+    "cannot-start",
     "no-mcplock",
     "blocked",
     "changed",
@@ -46,6 +51,19 @@ class GuardReport(NamedTuple):
     time: str
 
 
+class Readiness(NamedTuple):
+    """Whether a locked release could start on this machine."""
+
+    tree: Tree
+    install: Literal["installed", "installing", "absent", "unknown"]
+    # A program that it needs.
+    missing: str | None = None
+    # Why it cannot start, and a hint.
+    fault: tuple[str, str | None] | None = None
+    # When a guard met that fault. None if it was found just now.
+    failed_at: str | None = None
+
+
 class Facts(NamedTuple):
     declaration: Declaration
     # Of checking it against the lock and policy, without starting it.
@@ -60,6 +78,22 @@ class Facts(NamedTuple):
     held: HeldTools = HeldTools()
     # Why `wrap` would leave it alone.
     wrap_obstacle: McplockError | None = None
+    readiness: Readiness | None = None
+    # Why the native files of its release cannot be relied on.
+    damage: McplockError | None = None
+    # The project's lock holds this, and the lock that its guard is given does not.
+    bypassed: Release | None = None
+
+    @property
+    def release(self) -> Release | None:
+        launch = self.declaration.launch
+        return None if launch and launch.remote else self.bypassed or self.result.release
+
+    @property
+    def enforced(self) -> bool:
+        """Whether the client starts the locked release or nothing."""
+        fits = self.result.expectation.release_fit != "other" and not self.bypassed
+        return self.release is not None and self.starts and self.declaration.guarded and fits
 
     @property
     def starts(self) -> bool:
@@ -91,7 +125,7 @@ def problems_of(facts: Facts) -> list[Problem]:
         return [Problem("unreadable", f"cannot be checked: {cause}", facts.command("verify", "--offline"), hint)]
     if denial := facts.result.expectation.denial:
         return list(_of_denied(facts, denial.message))
-    return [*_of_guards(facts), *_of_pin(facts), *_of_wrapping(facts), *_of_settings(facts)]
+    return [*_of_guards(facts), *_of_pin(facts), *_of_release(facts), *_of_wrapping(facts), *_of_settings(facts)]
 
 
 def _of_shadowed(facts: Facts, winner: Declaration) -> Iterator[Problem]:
@@ -138,10 +172,36 @@ def _of_pin(facts: Facts) -> Iterator[Problem]:
         yield Problem("doubtfully-disabled", message, facts.command("verify", "--offline"), "remove it, or that key")
     elif facts.result.expectation.pin is None:
         yield Problem("unpinned", "is not pinned", facts.command("pin"), review_first)
+    elif facts.release and facts.result.expectation.release_fit == "other":
+        message = f"names another package or version than its locked release, {facts.release.label}"
+        yield Problem("new-launch", message, facts.command("pin"), f"review it first with `{facts.command('diff')}`")
     elif facts.result.verdict.new_launch:
         yield Problem(
             "new-launch", "is started in a way that the lock does not list", facts.command("pin"), review_first
         )
+
+
+def _of_release(facts: Facts) -> Iterator[Problem]:
+    ready = facts.readiness
+    if facts.damage:
+        message = f"has locked files that cannot be relied on, so no guard starts it: {facts.damage.message}"
+        hint = f"or restore them from version control; `{facts.command('diff', '--upgrade')}` reviews the newest first"
+        yield Problem("damaged-release", message, facts.command("pin", "--upgrade"), hint)
+    elif ready and ready.missing:
+        message = f"cannot start its locked release: `{ready.missing}` is not on its PATH"
+        yield Problem("no-package-manager", message, facts.command("install"), f"install {ready.missing} first")
+    elif ready and ready.fault and facts.declaration.guarded:
+        cause, advice = ready.fault
+        if ready.tree.release.partial:
+            yield Problem("cannot-start", f"cannot start: {cause}", facts.command("pin", "--upgrade"), advice)
+        elif ready.failed_at:
+            message = f"could not be started by a guard at {ready.failed_at}: {cause}"
+            advice = "; ".join(filter(None, (advice, "then connect to it again in the client")))
+            yield Problem(
+                "cannot-start", message, facts.command("install" if ready.install == "absent" else "verify"), advice
+            )
+        else:
+            yield Problem("cannot-start", f"cannot start: {cause}", facts.command("verify"), advice)
 
 
 def _of_settings(facts: Facts) -> Iterator[Problem]:
@@ -156,8 +216,14 @@ def _of_wrapping(facts: Facts) -> Iterator[Problem]:
     if obstacle := facts.wrap_obstacle:
         message = f"is not guarded, and cannot be wrapped as it is: {facts.result.secrets.mask(obstacle.message)}"
         yield Problem("unguarded", message, facts.command("verify"), obstacle.hint_for(facts.declaration.id))
+    elif facts.release and not facts.declaration.guarded:
+        message = "is not guarded, so its client does not start the locked release"
+        yield Problem("unenforced", message, facts.command("wrap"))
     elif not facts.declaration.guarded:
         yield Problem("unguarded", "is not guarded", facts.command("wrap"))
+    elif facts.bypassed:
+        message = "has a locked release, which its client does not start: its guard is given another lock"
+        yield Problem("unenforced", message, f"{facts.command('unwrap')} && {facts.command('wrap')}")
     elif not facts.guard_is_found:
         again = f"{facts.command('unwrap')} && {facts.command('wrap')}"
         if program and program != "mcplock":

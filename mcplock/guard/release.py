@@ -1,8 +1,9 @@
 """Starts the guarded server's locked release, installing it first if need be."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from mcplock.connect.channel import Channel, Listener
@@ -14,6 +15,8 @@ from mcplock.guard.startup import GuardSetup
 from mcplock.launch.start import Proceed
 from mcplock.releases.installs import DAY, Install
 from mcplock.releases.locked import admitting_manager, locked_tree
+from mcplock.store import failed_starts
+from mcplock.store.state import ServerState
 from mcplock.system.threads import start_thread
 
 _STILL_FINISHES = "if the client gives up first, the install still finishes, and the next start is quick"
@@ -24,6 +27,7 @@ class LockedStart:
         """Raises `LockError` if the native files cannot be relied on."""
         project = setup.project
         self._setup, self.release, self._notify = setup, release, notify
+        self._state = ServerState(project.lock_path, setup.server)
         self._tree = locked_tree(project.lock_path, project.lock_name, setup.server, release)
         self._manager = admitting_manager(setup.target, project.root, self._tree)
 
@@ -33,20 +37,36 @@ class LockedStart:
 
     def step(self, listener: Listener, say: Callable[[str], None], target: Target, proceed: Proceed) -> Channel:
         assert self._manager
-        install = Install(self._manager, self._tree)
+        with self._noted():
+            install = Install(self._manager, self._tree)
+            locked = install.target()
         start_thread(partial(_keep_in_use, install), shallow=True)
-        if locked := install.target():
+        if locked:
             return proceed(locked)
         from mcplock.releases.background import install_detached
 
         def installed() -> Target:
             setup = self._setup
             say(f"installing {self.release.label}; {_STILL_FINISHES}")
-            install_detached(install, target, setup.project.root, setup.server, setup.audit_log, notify=self._notify)
-            say(f"installed {self.release.label}")
-            return install.started_target()
+            root, failures = setup.project.root, failed_starts.file_of(self._state)
+            with self._noted(install.home.name):
+                install_detached(install, target, root, setup.server, setup.audit_log, failures, notify=self._notify)
+                say(f"installed {self.release.label}")
+                return install.started_target()
 
         return _WaitingChannel(installed, proceed, listener)
+
+    @contextlib.contextmanager
+    def _noted(self, install: str | None = None) -> Iterator[None]:
+        """Leaves the cause of a failure for `doctor`."""
+        try:
+            yield
+        except ServerError as fault:
+            cause, hint = self._setup.secrets().mask(fault.message), fault.hint_for(self._setup.server)
+            failure = failed_starts.FailedStart(self.release.tree, cause, hint, install)
+            failed_starts.record(failed_starts.file_of(self._state), failure)
+            raise
+        failed_starts.forget(self._state)
 
 
 def _keep_in_use(install: Install) -> None:

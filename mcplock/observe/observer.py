@@ -20,6 +20,7 @@ from mcplock.observe.observation import KINDS, Claims, Observation, Places, Touc
 from mcplock.observe.paths import is_credential
 from mcplock.observe.strace import Tracer, strace_command
 from mcplock.store.audit import timestamp
+from mcplock.system.folders import cache_folder
 from mcplock.system.folders import home as own_home
 
 Backend = Literal["auto", "strace", "psutil"]
@@ -140,12 +141,13 @@ def _places(target: Target, workspace: Path) -> Places:
         return tuple(sorted({Path(os.path.realpath(folder)).as_posix() for folder in folders if folder}))
 
     env = target.env
+    installs = cache_folder() / "installs"  # In place of the launcher's cache.
     (home,) = real(env.get("HOME") or own_home())
     return Places(
         home,
         real(workspace, target.cwd or "."),
         real("/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir(), env.get("TMPDIR"), env.get("XDG_RUNTIME_DIR")),
-        real("/var/cache", f"{home}/.npm", env.get("XDG_CACHE_HOME"), env.get("UV_CACHE_DIR")),
+        real("/var/cache", f"{home}/.npm", env.get("XDG_CACHE_HOME"), env.get("UV_CACHE_DIR"), installs),
         _proxy_ports(env),
     )
 

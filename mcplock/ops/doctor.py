@@ -1,5 +1,6 @@
 """Gathers what each client would start here, at project and user level together. It starts nothing."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -16,22 +17,24 @@ from mcplock.config.clients.unread import OPENCODE_TEXT
 from mcplock.config.clients.variables import LenientExpander
 from mcplock.config.resolve import guard_lock
 from mcplock.connect.identities import IDENTITIES
-from mcplock.core.diagnosis import Facts, GuardReport, Problem, problems_of
+from mcplock.core.diagnosis import Facts, GuardReport, Problem, Readiness, problems_of
 from mcplock.core.errors import McplockError
 from mcplock.core.held_tools import held_tools
 from mcplock.core.jsontext import as_object
 from mcplock.core.launch import Declaration
 from mcplock.core.lock import Lock
-from mcplock.core.result import Result, UncheckedConfig
+from mcplock.core.release import Release
+from mcplock.core.result import Planned, Result, UncheckedConfig
 from mcplock.core.verdict import Expectation, Verdict, judge
+from mcplock.launch.start import target_to_inspect
 from mcplock.ops.held import enrolled_people, open_requests, own_key
 from mcplock.ops.wrap import Guarding, plan_rewrite
 from mcplock.project import Project
-from mcplock.store import guards
+from mcplock.store import failed_starts, guards
 from mcplock.store.freeze import is_frozen
 from mcplock.store.lockfile import read_lock
 from mcplock.store.state import ServerState
-from mcplock.survey import SurveyOptions, plan
+from mcplock.survey import SurveyOptions, plan, with_releases
 
 if TYPE_CHECKING:
     from mcplock.airlock.queue import OpenRequest
@@ -99,11 +102,13 @@ def diagnose() -> Diagnosis:
             written, owner = next(lower, (written, owner))
         project = _held_to(each, owner)
         flags = ["--user"] * owner.user + ["--config", str(written.path)] * bool(owner.named_configs)
-        if owner.named_configs or project.lock_path != owner.lock_path:
-            flags += ["--lock", str(project.lock_path)]
+        lock = lock_of(project.lock_path, project.lock_name)
+        bypassed = _bypassed(each.id, lock_of(owner.lock_path, owner.lock_name), lock)
+        if owner.named_configs or (project.lock_path != owner.lock_path and not bypassed):
+            flags += ["--lock", str((owner if bypassed else project).lock_path)]
         obstacle = None if each.guarded else obstacles_in(owner, written.path).get((written.line, each.id))
-        facts = _facts(found, project, lock_of(project.lock_path, project.lock_name))
-        facts = facts._replace(flags=flags, wrap_obstacle=obstacle)
+        facts = _facts(found, project, lock)
+        facts = facts._replace(flags=flags, wrap_obstacle=obstacle, bypassed=bypassed)
         rows.append(Row(facts, problems_of(facts)))
     frozen, (requests, faults) = is_frozen(), open_requests()
     problems += [Problem("unreadable", each.message, "mcplock airlock list", each.hint) for each in faults]
@@ -194,7 +199,35 @@ def _facts(found: Effective, project: Project, lock: Lock | McplockError) -> Fac
     held = held_tools(project.policy, result, flag="--airlock" in declaration.guard_options)
     if not declaration.guarded or found.shadowed_by or declaration.off == "disabled":
         held = held._replace(needs={})
-    return Facts(declaration, result, (), found.shadowed_by, _guard_is_found(declaration), running, last_reading, held)
+    facts = Facts(declaration, result, (), found.shadowed_by, _guard_is_found(declaration), running, last_reading, held)
+    return _with_release(facts, project, state) if facts.release and facts.starts else facts
+
+
+def _with_release(facts: Facts, project: Project, state: ServerState) -> Facts:
+    from mcplock.releases.readiness import readiness
+
+    ((result, _),) = with_releases(project, [Planned(facts.result)], SurveyOptions(offline=True))
+    if result.error is not facts.result.error:
+        return facts._replace(damage=result.error)
+    facts = facts._replace(result=result)
+    if not (tree := result.release_use and result.release_use.chosen):
+        return facts
+    try:
+        failure = failed_starts.last(state)
+        failure = failure if failure and failure.time > state.last_pin() else None
+    except McplockError as error:
+        return facts._replace(result=result._replace(error=error))
+    with contextlib.suppress(McplockError):  # Only its client may be able to expand the launch.
+        target = target_to_inspect(facts.declaration, project.policy).target
+        return facts._replace(readiness=readiness(target, project.root, tree, failure, result.server))
+    return facts._replace(readiness=Readiness(tree, "unknown"))
+
+
+def _bypassed(server: str, own: Lock | McplockError, guards_lock: Lock | McplockError) -> Release | None:
+    if isinstance(own, McplockError) or isinstance(guards_lock, McplockError):
+        return None
+    wanted, given = (lock[server].release if server in lock else None for lock in (own, guards_lock))
+    return None if given == wanted else wanted
 
 
 def _may_be_from(client_name: str | None, declaration: Declaration) -> bool:

@@ -16,7 +16,7 @@ from mcplock.core.launch import Target
 from mcplock.core.release import Release, ReleaseError
 from mcplock.releases.installs import Install
 from mcplock.releases.managers import manager_for, tree_of
-from mcplock.store import audit
+from mcplock.store import audit, failed_starts
 from mcplock.system import native
 
 # It may be ended together with the processes of a server that has just been stopped.
@@ -28,7 +28,7 @@ def install_event(server: str, release: Release, command: str) -> JsonObject:
 
 
 def install_detached(
-    install: Install, target: Target, root: Path, server: str, log: Path | None, *, notify: bool
+    install: Install, target: Target, root: Path, server: str, log: Path | None, failures: Path, *, notify: bool
 ) -> None:
     """Waits for it. Raises `ServerError`."""
     request = {
@@ -40,6 +40,8 @@ def install_detached(
         "server": server,
         "log": str((log or audit.default_log()).absolute()),
         "notify": notify,
+        "failures": str(failures),
+        "name": install.home.name,
     }
     for _ in range(_TRIES):
         try:
@@ -81,6 +83,9 @@ def _main() -> None:
     except OSError:
         from mcplock.system.desktop import notify
 
+        if fault:
+            failure = (request["release"]["tree"], fault.message, fault.hint_for(server), request["name"])
+            failed_starts.record(Path(request["failures"]), failed_starts.FailedStart(*failure))
         news = "could not be installed; run `mcplock install`" if fault else "is installed now; connect to it again"
         if request["notify"]:
             notify(visible(f"mcplock: the server `{server}` {news}."))

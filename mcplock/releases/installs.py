@@ -36,10 +36,10 @@ class Install:
 
     def __init__(self, manager: Manager, tree: Tree, top: Path | None = None) -> None:
         self.manager, self.tree = manager, tree
-        release = tree.release
-        self._key = digest([release.package, release.tree, sorted(release.scripts), _platform(), manager.runtime(tree)])
+        of_tree = _tree_key(tree)
+        self._key = digest([of_tree, manager.runtime(tree)])
         # Short, since Windows limits the length of a path. `ready` holds all of the key.
-        self.home = (top or installs_folder()) / bare(self._key)[:12]
+        self.home = (top or installs_folder()) / (bare(of_tree)[:8] + bare(self._key)[:4])
 
     def target(self) -> Target | None:
         """What starts it, or None if it is not installed."""
@@ -68,11 +68,7 @@ class Install:
         return target
 
     def is_under_way(self) -> bool:
-        with contextlib.suppress(OSError):
-            if self.home.is_dir():
-                with _held(self.home, wait=False) as free:
-                    return not free
-        return False
+        return is_under_way(self.home)
 
     def note_use(self) -> None:
         with contextlib.suppress(OSError):
@@ -82,14 +78,11 @@ class Install:
     def _finished(self) -> Path | None:
         if self.tree.release.partial:  # A file is started where it is.
             return self.home
-        try:
-            key, _, name = native.when_free((self.home / _READY).read_bytes).decode(errors="replace").partition(" ")
-        except OSError:
-            return None
-        if key != self._key or not name.isalnum() or not self.manager.is_usable(self.tree, self.home / name):
+        folder = finished_in(self.home, self._key)
+        if folder is None or not self.manager.is_usable(self.tree, folder):
             return None
         self.note_use()
-        return self.home / name
+        return folder
 
     def _install(self) -> None:
         make_private_folder(self.home)
@@ -104,6 +97,34 @@ class Install:
             _remove(folder)
             raise
         _remove_attempts(self.home, but=folder)
+
+
+def homes_of(tree: Tree) -> list[Path]:
+    """For whichever runtime. Good for a report only: a start compares all of the key."""
+    with contextlib.suppress(OSError):
+        return sorted(installs_folder().glob(f"{bare(_tree_key(tree))[:8]}*"))
+    return []
+
+
+def finished_in(home: Path, key: str | None = None) -> Path | None:
+    try:
+        written, _, name = native.when_free((home / _READY).read_bytes).decode(errors="replace").partition(" ")
+    except OSError:
+        return None
+    return home / name if key in (None, written) and name.isalnum() else None
+
+
+def is_under_way(home: Path) -> bool:
+    with contextlib.suppress(OSError):
+        if home.is_dir():
+            with _held(home, wait=False) as free:
+                return not free
+    return False
+
+
+def _tree_key(tree: Tree) -> str:
+    release = tree.release
+    return digest([release.package, release.tree, sorted(release.scripts), _platform()])
 
 
 def prune(top: Path) -> int:

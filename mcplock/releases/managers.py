@@ -17,7 +17,7 @@ def manager_for(target: Target, root: Path) -> Manager:
     """`root` is the project's folder. Raises `NotLockableError`."""
     if not target.argv:
         raise NotLockableError("it is remote")
-    target = _without_prefix(target)
+    target = without_prefix(target)
     launches = list(launchers.parse_all(target.argv))
     if not launches:
         from mcplock.releases.file import FileManager
@@ -62,7 +62,7 @@ def tree_of(release: Release, files: Mapping[str, str]) -> Tree:
     return Tree(release, files, locked_packages(release, files))
 
 
-def _without_prefix(target: Target) -> Target:
+def without_prefix(target: Target) -> Target:
     """`cmd /c` only finds a launcher's `.cmd` file, and `env A=b` only sets a variable."""
     program, *words = target.argv
     name = launchers.program_name(program.lower())

@@ -27,6 +27,8 @@ def record_line(record: JsonObject) -> Line:
     event, changed = str(record.get("event")), record.get("changed")
     keys = ("server", "command", "tool", "pinState" if record.get("pinState") else "reason", "outcome")
     facts = [str(record[key]) for key in keys if record.get(key) is not None]
+    if release := as_object(record.get("release")):
+        facts.append(f"release {release.get('package')} {release.get('version')}")
     names = [str(as_object(change).get("name")) for change in changed] if isinstance(changed, list) else []
     facts += [f"{label} {_words(record[key])}" for key, label in _LABELS.items() if record.get(key) not in (None, [])]
     return [

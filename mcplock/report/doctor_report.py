@@ -11,6 +11,7 @@ from mcplock.ops.doctor import Diagnosis, Row
 from mcplock.report import wording
 from mcplock.report.airlock_text import held_json, held_summaries, request_json, request_summary
 from mcplock.report.json_report import VERSION
+from mcplock.report.release_text import tree_json, tree_summary
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import done, hint, labelled
 from mcplock.report.wording import count
@@ -31,6 +32,7 @@ def doctor_lines(diagnosis: Diagnosis) -> Iterator[Line]:
             style = "red" if problems else "green" if facts.starts else "dim"
             name, place = facts.declaration.id.ljust(id_width), facts.declaration.place.ljust(place_width)
             yield ["  ", name, "  ", Styled(place, "dim"), "  ", Styled(", ".join(_states(facts)), style)]
+            yield from _release_lines(facts, has_problem=bool(problems))
             yield from _airlock_lines(facts)
         yield []
     if diagnosis.requests:
@@ -81,6 +83,26 @@ def doctor_json(diagnosis: Diagnosis, exit_code: int) -> str:
         "problems": problems,
     }
     return json_text(document, indent=2) + "\n"
+
+
+def _release_lines(facts: Facts, *, has_problem: bool) -> Iterator[Line]:
+    ready = facts.readiness
+    if facts.starts and facts.release:
+        summary = tree_summary(ready.tree) if ready and not facts.bypassed else facts.release.label
+        yield ["    ", Styled("release ", "dim"), summary]
+    if ready and ready.install == "installing":
+        yield ["    ", *labelled("note", "yellow", "it is being installed now; connect to it once that has ended")]
+    elif ready and ready.install == "absent" and not has_problem:
+        note = f"it is not installed yet, so its first start is slow; run `{facts.command('install')}`"
+        yield ["    ", *labelled("note", "yellow", note)]
+
+
+def _release_json(facts: Facts) -> JsonObject | None:
+    if facts.release is None:
+        return None
+    ready = None if facts.bypassed else facts.readiness
+    install = ready.install if ready else "unknown"
+    return tree_json(facts.release, ready.tree if ready else None) | {"enforced": facts.enforced, "install": install}
 
 
 def _airlock_lines(facts: Facts) -> Iterator[Line]:
@@ -135,6 +157,7 @@ def _server(row: Row) -> JsonObject:
         "revoked": expectation.revoked,
         "denied": expectation.denial is not None,
         "blocked": facts.blocking_guard is not None,
+        "release": _release_json(facts),
         "airlock": held_json(facts.held),
         "problems": [problem.kind for problem in row.problems],
     }

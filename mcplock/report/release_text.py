@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from mcplock.core.digests import bare
+from mcplock.core.jsontext import JsonObject
 from mcplock.core.release import Release, Tree
 from mcplock.core.release_changes import PackageChange, ReleaseChange
 from mcplock.report.terminal import Line, Styled, wrapped
@@ -17,6 +18,20 @@ def tree_summary(tree: Tree) -> str:
     if release.partial:
         return f"{release.label}; partial: only that file is locked, not what it imports"
     return f"{release.label}, {count(len(tree.packages), 'package')}" if tree.files else _named(release)
+
+
+def tree_json(release: Release, tree: Tree | None) -> JsonObject:
+    """Without the native files, what only they say is null."""
+    return release.as_json() | {
+        "packages": len(tree.packages) if tree else None,
+        "scriptsOff": sorted(tree.scripts_off) if tree else None,
+    }
+
+
+def scripts_summary(tree: Tree) -> str:
+    kinds = {"allowed": tree.release.scripts, "off": tree.scripts_off}
+    parts = [f"{kind} for {', '.join(sorted(names))}" for kind, names in kinds.items() if names]
+    return f"install scripts: {'; '.join(parts)}" if parts else ""
 
 
 def version_of(release: Release) -> str:

@@ -2,17 +2,21 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.core.airlock import rules_for
 from mcplock.core.held_tools import HeldTools, held_tools
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.launch import Declaration, Launch, split_words
-from mcplock.core.launchers import NotUnderstood, floating_package, parse_all
+from mcplock.core.launch import Declaration, Launch, Target, split_words
+from mcplock.core.launchers import NotUnderstood, PackageLaunch, floating_package, parse_all
 from mcplock.core.masking import Secrets, masked_package, masked_url, masked_words
 from mcplock.core.policy import Policy
+from mcplock.core.release import NotLockableError, Release, Tree
 from mcplock.core.result import Report, Result
+from mcplock.releases.managers import manager_for
 from mcplock.report.airlock_text import held_json, request_json
+from mcplock.report.release_text import tree_json
 
 if TYPE_CHECKING:
     from mcplock.airlock.queue import OpenRequest
@@ -34,6 +38,29 @@ class TrustRow(NamedTuple):
     # The places of the declarations whose calls no airlock would see, although it is on.
     unheld: Sequence[str] = ()
     requests: Sequence["OpenRequest"] = ()
+    # What `pin --release` would keep from moving, for a server that has no release.
+    unlocked: str | None = None
+
+    @property
+    def locked(self) -> Release | None:
+        pin = self.result.expectation.pin
+        return pin.release if pin and not (self.launch and self.launch.remote) else None
+
+    @property
+    def locked_tree(self) -> Tree | None:
+        return self.result.release_use.locked if self.result.release_use else None
+
+    @property
+    def would_lock(self) -> Tree | None:
+        use = self.result.release_use
+        return use.chosen if use and use.moved else None
+
+    @property
+    def enforced(self) -> bool:
+        """Whether every client starts the locked release or nothing."""
+        result = self.result
+        fits = result.expectation.release_fit == "fits" and not any(each.unchecked for each in result.shadows)
+        return bool(self.locked and fits and result.declarations) and all(map(self.is_guarded, result.declarations))
 
     @property
     def launch(self) -> Launch | None:
@@ -60,7 +87,12 @@ class TrustRow(NamedTuple):
 
     @property
     def remarks(self) -> list[str]:
-        floating = [f"floating package: {self.floating} names no exact version"] if self.floating else []
+        advice = "; lock it with `mcplock pin --release`" if self.unlocked else ""
+        floating = [f"floating package: {self.floating} names no exact version{advice}"] if self.floating else []
+        if self.unlocked and not self.floating:
+            floating.append(self.unlocked + advice)
+        if self.result.release_use and (why := self.result.release_use.why_none):
+            floating.append(f"has no release to lock: {self.result.secrets.mask(why)}")
         if self.not_understood:
             program, flag = self.not_understood.launcher.program, self.not_understood.flag
             what = f"`{flag}` of {program}" if flag else f"the {program} command"
@@ -101,6 +133,8 @@ class TrustRow(NamedTuple):
             "floating": self.floating or (self.not_understood and "(unknown)"),
             "notUnderstood": self.not_understood
             and {"launcher": self.not_understood.launcher.program, "flag": self.not_understood.flag},
+            "lockedRelease": self.locked and tree_json(self.locked, self.locked_tree) | {"enforced": self.enforced},
+            "wouldLock": self.would_lock and tree_json(self.would_lock.release, self.would_lock),
             "sharedTools": dict(self.shared_tools),
             "guarded": bool(self.result.declarations) and all(map(self.is_guarded, self.result.declarations)),
             "shadowedBy": [
@@ -164,7 +198,24 @@ def _row(result: Result, policy: Policy, owners: Mapping[str, set[str]]) -> Trus
     if unknown and unknown.flag:
         unknown = unknown._replace(flag=result.secrets.mask(masked_words(["", unknown.flag])[1]))
     permission = "revoked" if result.expectation.revoked else "denied" if denial else "allowed"
-    return TrustRow(result, permission, egress, package, shared, unknown)
+    row = TrustRow(result, permission, egress, package, shared, unknown)
+    if row.enforced:
+        return row._replace(floating=None)
+    return row if row.locked or result.release_use or denial else row._replace(unlocked=_what_can_move(words))
+
+
+def _what_can_move(words: Sequence[str]) -> str | None:
+    """None if nothing can, or if `pin --release` could not lock it."""
+    launch = next(iter(parse_all(words)), None)
+    if not isinstance(launch, PackageLaunch) or launch.package.source != "registry":
+        return None
+    try:
+        manager_for(Target(argv=tuple(words)), Path())
+    except NotLockableError:
+        return None
+    if launch.package.ecosystem != "oci":
+        return "its version is exact, but its dependencies float"
+    return None if (launch.package.version or "").startswith("sha256:") else "its image's tag can be moved"
 
 
 def _some(names: Sequence[str]) -> str:

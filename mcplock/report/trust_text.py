@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from mcplock.core.digests import bare
 from mcplock.core.escaping import visible
 from mcplock.core.launch import Declaration
+from mcplock.core.release_changes import release_change
 from mcplock.core.result import Result
 from mcplock.core.surface import FIELDS, Surface
 from mcplock.report import wording
 from mcplock.report.airlock_text import held_summaries, request_summary
 from mcplock.report.prose import Layout, whole_lines
+from mcplock.report.release_text import dependency_counts, scripts_summary, tree_summary
 from mcplock.report.terminal import Line, Styled, wrapped
 from mcplock.report.text import COLOURS, change_lines, hint
 from mcplock.report.trust_rows import TrustRow, launch_words
@@ -46,6 +48,8 @@ def _cells(row: TrustRow) -> tuple[str, ...]:
         "denied": "-",
         "shadowed": "shadowed",
         "new-launch": "new launch",
+        "new-release": "new release",
+        "unenforced": "unenforced",
     }
     state = states.get(verdict.reason) or verdict.pin_state or ("disabled" if result.set_aside else "not read")
     return (
@@ -80,6 +84,8 @@ def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
         yield from fact("url" if launch.remote else "runs", shown_launch(launch_words(launch, result.secrets)))
         yield from fact("in", row.cwd or "")
         yield from fact("sends" if launch.remote else "env", ", ".join(row.variable_names))
+    for label, text, style in _release_facts(row):
+        yield from fact(label, text, style)
     if surface := result.surface:
         yield from fact("tools", _by_tier(surface))
         yield from fact("digest", surface.digest)
@@ -100,8 +106,25 @@ def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
     yield from fact("egress", row.observed or "")
     for remark in row.remarks:
         yield from fact("note", remark, "yellow")
+    if result.expectation.release_fit == "unenforced":
+        yield from wrapped(hint("run `mcplock wrap`, so that the guard starts the locked code"), layout.width, ["  "])
     if result.error and (advice := result.error.hint_for(result.server)):
         yield from wrapped(hint(advice), layout.width, ["  "])
+
+
+def _release_facts(row: TrustRow) -> Iterator[tuple[str, str, str]]:
+    """Each with its label and style."""
+    if row.locked:
+        summary = tree_summary(row.locked_tree) if row.locked_tree else row.locked.label
+        yield "locked", f"{summary}; {'enforced' if row.enforced else 'not enforced'}", "" if row.enforced else "yellow"
+        yield "", scripts_summary(row.locked_tree) if row.locked_tree else "", ""
+    if tree := row.would_lock:
+        yield "new", f"`pin` would lock {tree_summary(tree)}", "yellow"
+        if row.locked_tree:
+            change = release_change(row.locked_tree, tree)
+            yield "", dependency_counts(change), "yellow"
+            yield from (("", f"{each} keeps its version, and has other bytes", "bold red") for each in change.rehashed)
+        yield "", scripts_summary(tree), "yellow"
 
 
 def _standing(row: TrustRow, declaration: Declaration) -> str:

@@ -34,7 +34,8 @@ files
   env    MODE
   state  is not pinned; `--strict` would fail this
   ignore icons
-  note   floating package: @scope/files names no exact version
+  note   floating package: @scope/files names no exact version; lock it with
+         `mcplock pin --release`
 
 rogue
   config .mcp.json:22
