@@ -1,0 +1,24 @@
+"""A version 2 lock with its native files, which every later release must open whole. Never regenerate it."""
+
+import shutil
+from pathlib import Path
+
+from mcplock.store.lockfile import parse_lock, render_lock
+
+PROJECT = Path(__file__).parents[1] / "fixtures/version-2/project"
+
+
+def test_its_releases_agree_with_their_files_and_launches(world):
+    shutil.copytree(PROJECT, world.root, dirs_exist_ok=True)
+    (world.root / "wrapped.json").rename(world.root / ".mcp.json")
+    rows = world.report("verify", "--strict", "--offline", expect=0).json["servers"]
+    releases = [(row["release"]["package"], row["release"]["version"], row["release"]["scripts"]) for row in rows]
+    assert releases == [("npm:srv", "1.0.0", ["dep"]), ("pypi:srv", "1.0", ["dep"])]
+
+    world.lock.write_text(world.lock.read_text().replace("version = 2", "version = 1"))
+    assert "needs `version = 2`" in world.run("verify", "--offline", expect=2).err
+
+
+def test_it_is_written_again_byte_for_byte():
+    text = (PROJECT / "mcp-tools.lock").read_text()
+    assert render_lock(parse_lock(text, "lock")) == text
