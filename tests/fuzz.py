@@ -18,6 +18,7 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.config.clients.discovery import named_file
     from mcplock.config.syntax.document import parse_document
     from mcplock.connect.stdio.pipes import lines
+    from mcplock.core import requirements as python_files
     from mcplock.core.digests import digest_bytes
     from mcplock.core.errors import McplockError
     from mcplock.core.escaping import has_hidden
@@ -37,6 +38,7 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.report.terminal import plain
     from mcplock.store.lockfile import parse_lock, render_lock
 
+from support.python_index import as_pip_reads
 from support.signatures import APPROVAL, REQUEST, Key
 
 ROOT = Path("/project")
@@ -130,6 +132,15 @@ def npm_lock(data):
         assert ".." not in location.split("/") and not {"resolved", "link", "hasShrinkwrap"} & entry.keys()
 
 
+def requirements(data):
+    """Whatever is accepted, pip reads alike."""
+    asked, _, locked = data.decode(errors="replace").partition("\0")
+    files = {"requirements.in": asked, "requirements.txt": locked}
+    with contextlib.suppress(TreeError):
+        packages = python_files.locked_packages(Release("pypi:a", "1.0", ""), files)
+        assert {package[:3] for package in packages} == as_pip_reads(locked)
+
+
 def held_call(payload):
     some = digest_bytes(b"")
     subject = Subject("a", some, None, some, "b", some, some, True, 1)
@@ -208,6 +219,10 @@ NPM_ENTRIES = {
 }
 SEEDS = {
     "npm_lock": native_files({"a": "*"}, NPM_ENTRIES)[LOCK],
+    "requirements": "a[x]>=1\nb==2\n# --prerelease allow\n\0# Lowest Python: 3.10\n# Built from source: b\n"
+    f"a==1.0 \\\n    --hash=sha256:{'0' * 64}\n"
+    "b==2 ; (python_full_version < '3.11' and os_name == 'nt') or 'a' in sys_platform \\\n"
+    f"    --hash=sha256:{'1' * 64} \\\n    --hash=sha256:{'2' * 64}\n",
     "export": (transfer.export_file(CALL) + b"\0" + CALL.payload).decode(),
     "code": transfer.code_for(CALL.request.id, SIGNATURE),
     "signatures": [key.sign(b"signed") for key in KEYS],

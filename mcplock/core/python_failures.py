@@ -134,6 +134,6 @@ def build_needed(packages: Collection[str]) -> BuildNeededError:
     flags = " ".join(f"--allow-scripts {name}" for name in names)
     return BuildNeededError(
         f"{', '.join(names)} must be built from source here, which runs {'their' if names[1:] else 'its'} code",
-        f"to allow that, run `mcplock pin {SERVER_ID} {flags}`",
+        f"to allow that, run `mcplock pin {SERVER_ID} --release {flags}`",
         frozenset(names),
     )

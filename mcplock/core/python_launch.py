@@ -8,6 +8,7 @@ from mcplock.core.launchers import PackageLaunch
 from mcplock.core.packages import Package
 from mcplock.core.release import NotLockableError, Tree
 from mcplock.core.requirements import (
+    ARCHIVE_ENDS,
     Asked,
     Request,
     is_met,
@@ -26,7 +27,7 @@ FLAGS: Mapping[str, tuple[str, str]] = {
     # Output, caches, and whether the launcher looks for newer releases.
     "harmless": (
         """
-        -U -P -n -q -v --cache-dir --color --compile-bytecode --isolated --link-mode --no-cache --no-color
+        -U -P -n -q -v --color --compile-bytecode --isolated --link-mode --no-cache --no-color
         --no-compile-bytecode --no-env-file --no-installer-metadata --no-offline --no-preview --no-progress
         --no-refresh --no-reinstall --no-upgrade --offline --quiet --refresh --refresh-package --reinstall
         --reinstall-package --show-resolution --upgrade --upgrade-package --verbose --build --binary --build-isolation
@@ -48,7 +49,7 @@ FLAGS: Mapping[str, tuple[str, str]] = {
     # Handed to uv, and recorded in requirements.in.
     "resolution": ("--exclude-newer --fork-strategy --pre --prerelease --resolution", ""),
     # Each of these is reproduced in its own way.
-    "own": ("--directory --no-build --python", "--backend --python"),
+    "own": ("--cache-dir --directory --no-build --python", "--backend --python"),
 }
 _LONG = {"-f": "--find-links", "-i": "--index-url", "-p": "--python", "-w": "--with"}
 # uvx takes these for an interpreter, not for a package.
@@ -118,7 +119,7 @@ def python_launch(launch: PackageLaunch, env: Mapping[str, str]) -> PythonLaunch
 
 
 def _request(package: Package, *, takes_at: bool) -> Request:
-    if package.source == "path":
+    if package.source == "path" or package.text.lower().endswith(ARCHIVE_ENDS):
         raise NotLockableError("it takes a package from a path, not from a registry")
     extras = re.search(r"\[(.*?)\]", package.text)
     names = ",".join(normalised(name) for name in re.findall(r"[^\s,]+", extras[1])) if extras else ""

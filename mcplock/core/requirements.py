@@ -15,7 +15,7 @@ ASKED, LOCKED = NATIVE_FILES["pypi"]
 _NAME = r"[a-z0-9]+(?:-[a-z0-9]+)*"
 _VERSION = r"(?:[0-9]+!)?[0-9]+(?:\.[0-9]+)*(?:(?:a|b|rc)[0-9]+)?(?:\.post[0-9]+)?(?:\.dev[0-9]+)?(?:\+[a-z0-9.]+)?"
 # pip and uv take a word with such an end for a file.
-_ARCHIVE_ENDS = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".tbz", ".xz", ".txz", ".lz", ".tlz", ".lzma", ".zst")
+ARCHIVE_ENDS = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".tbz", ".xz", ".txz", ".lz", ".tlz", ".lzma", ".zst")
 _CLAUSE = r"(?:===?|[<>]=?|[~!]=)[0-9a-z][0-9a-z.*+!_-]*"
 _REQUEST = rf"({_NAME})(?:\[({_NAME}(?:,{_NAME})*)\])?({_CLAUSE}(?:,{_CLAUSE})*)?"
 _OPTION = r"# (--[a-z-]+ [0-9A-Za-z][0-9A-Za-z :.+=-]*)"
@@ -23,7 +23,8 @@ _OPTION = r"# (--[a-z-]+ [0-9A-Za-z][0-9A-Za-z :.+=-]*)"
 _COMPARISON = (
     r"(?:python_full_version|python_version|implementation_version) (?:[<>]=?|[=!~]=) '[0-9][0-9a-z.*]*'"
     r"|(?:os_name|sys_platform|implementation_name|platform_(?:machine|python_implementation|release|system|version))"
-    r" (?:[<>]=?|[=!]=|in|not in) {0}|{0} (?:in|not in) (?:os_name|sys_platform|platform_[a-z_]+)"
+    r" (?:[<>]=?|[=!]=|in|not in) {0}"
+    r"|{0} (?:in|not in) (?:os_name|sys_platform|platform_(?:machine|release|system|version))"
 ).format(r"'(?:[0-9A-Za-z_.,-]| (?!-))*'")
 _HASH = "    --hash="
 
@@ -134,7 +135,7 @@ def pins_in(lines: Iterable[str], first_number: int = 1) -> tuple[Pin, ...]:
         elif (
             not is_continued
             and (pin := is_pin.fullmatch(text))
-            and not pin[2].endswith(_ARCHIVE_ENDS)
+            and not pin[2].endswith(ARCHIVE_ENDS)
             and (pin[3] is None or _is_marker(pin[3]))
         ):
             entries.append((pin[1], pin[2], pin[3] or "", set()))
@@ -148,7 +149,7 @@ def pins_in(lines: Iterable[str], first_number: int = 1) -> tuple[Pin, ...]:
 
 def request_in(text: str) -> Request | None:
     found = re.fullmatch(_REQUEST, text)
-    if found is None or text.endswith(_ARCHIVE_ENDS):
+    if found is None or text.endswith(ARCHIVE_ENDS):
         return None
     return Request(found[1], frozenset(found[2].split(",") if found[2] else ()), found[3] or "")
 

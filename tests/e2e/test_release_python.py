@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from support.client import Client
 from support.world import BIN, need
 
 from mcplock.core.launch import Target
@@ -196,7 +198,7 @@ def test_a_build_needs_consent(machine, index, source):
     index.publish_server("srv", "2.0", dependencies=["part"], sdist=source == "srv")
     error = refusal(machine.resolve, scripts=["dep"])
     assert isinstance(error, BuildNeededError) and error.packages == {source}
-    assert f"mcplock pin ID --allow-scripts {source}" in error.hint and not index.was_built(source)
+    assert f"mcplock pin ID --release --allow-scripts {source}" in error.hint and not index.was_built(source)
     tree = machine.resolve(scripts=[source])
     assert (tree.release.version, tree.with_scripts, tree.release.scripts) == ("2.0", {source}, set())
     assert index.was_built(source)
@@ -319,3 +321,39 @@ manager.install(tree, folder)
     given = pickle.dumps((machine.manager(), machine.resolve(), folder))
     done = subprocess.run([unshare, "-Urm", sys.executable, "-c", script, folder], input=given, capture_output=True)
     assert done.stderr.decode().endswith("ReleaseError: the disk is full\n")
+
+
+def guarded(world):
+    entry = json.loads((world.root / ".mcp.json").read_text())["mcpServers"]["srv"]
+    client = Client(world, [entry["command"], *entry["args"]])
+    client.greet()
+    ran = json.loads(client.call("whoami")["result"]["content"][0]["text"])
+    client.close()
+    return ran
+
+
+def test_the_guard_runs_the_locked_tree_on_a_fresh_machine_and_then_offline(world, index):
+    world.env |= index.env | {"UV_PYTHON": PYTHON}
+    world.configure("srv", {"command": "uvx", "args": ["srv", "--flag"]})
+    world.pin("--release")
+    world.run("wrap", expect=0)
+    committed = [world.lock, *(world.root / "mcp-tools.d").rglob("*.*")]
+    assert len(committed) >= 3 and not any("127.0.0.1" in path.read_text() for path in committed)
+    index.publish("dep", "2.0")
+    index.publish_server("srv", "2.0", dependencies=["dep"])
+    shutil.rmtree(world.state)
+    shutil.rmtree(index.env["UV_CACHE_DIR"])
+    first = guarded(world)
+    assert (first["version"], first["dependencies"], first["argv"]) == ("1.0", {"dep": "1.0"}, ["--flag"])
+    index.stop()
+    assert guarded(world)["program"] == first["program"]
+
+
+def test_the_hint_for_a_build_works(world, index):
+    index.publish_server("srv", "2.0", sdist=True)
+    world.env |= index.env | {"UV_PYTHON": PYTHON}
+    world.configure("srv", {"command": "uvx", "args": ["srv"]})
+    refused = world.run("pin", "--release", expect=2)
+    assert not index.was_built("srv")
+    world.run(*re.search(r"`mcplock (pin .*?)`", " ".join(refused.text.split()))[1].split(), expect=0)
+    assert world.pinned["srv"]["release"]["scripts"] == ["srv"]

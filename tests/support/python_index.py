@@ -203,6 +203,22 @@ class PythonIndex:
         }
 
 
+def as_pip_reads(text):
+    """The name, version and hashes of each requirement, by pip's own parser."""
+    from pip._internal.req.req_file import parse_requirements
+    from pip._vendor.packaging.requirements import Requirement
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "r.txt").write_bytes(text.encode())
+        entries = list(parse_requirements(str(Path(folder, "r.txt")), session=None))
+    found = set()
+    for entry in entries:
+        requirement = Requirement(entry.requirement)
+        hashes = frozenset(f"{kind}:{each}" for kind, values in entry.options["hashes"].items() for each in values)
+        found.add((requirement.name, str(requirement.specifier).removeprefix("=="), hashes))
+    return found
+
+
 def _handler(index):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

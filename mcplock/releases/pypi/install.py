@@ -76,8 +76,8 @@ def _pip(tools: Tools, python: Interpreter, env: dict[str, str]) -> list[str]:
 def _record(tree: Tree, python: Interpreter, folder: Path) -> None:
     environment = environment_in(folder)
     places = [*environment.glob("lib/*/site-packages/*.dist-info"), *environment.glob("Lib/site-packages/*.dist-info")]
-    installed = {normalised(place.name.partition("-")[0]): place for place in places}
-    if tree.release.name not in installed or installed.keys() - {package.name for package in tree.packages}:
+    installed = {normalised(place.stem.rpartition("-")[0]): place for place in places}
+    if any(pin.name not in installed for pin in read_locked(tree.files).pins if not pin.marker):
         raise ReleaseError("what was installed is not its locked tree", "check the settings of uv or pip")
     place = installed[tree.release.name]
     server = PathDistribution(place)

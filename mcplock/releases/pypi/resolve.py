@@ -24,7 +24,7 @@ from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.tools import Tools, build_flags
 
-# The oldest that was tried. Up to some earlier one, `--no-deps` could build a package.
+# The oldest that is known to build nothing under `--no-deps`, and to exempt a package from `--exclude-newer`.
 _OLDEST_UV = (0, 10)
 _OLDEST_PYTHON = (3, 8)
 # The packages of one project are uploaded one after another.
@@ -52,7 +52,7 @@ def resolve(tools: Tools, resolution: Resolution) -> Tree:
 
 
 def published(tools: Tools, name: str, version: str) -> datetime | None:
-    """The first upload of that version. The newest Python admits a release whatever its lower bound."""
+    """The first upload of that version, even if it needs a newer Python than this one."""
     source = tools.write("published.in", [f"{name}=={version}"])
     flags = ["--format=pylock.toml", "--universal", "--no-deps", f"--exclude-newer-package={name}=false"]
     flags += [f"--python={tools.interpreter().path}"]
@@ -111,23 +111,26 @@ class _Resolver:
     def _newest_server(self) -> tuple[Pin, ...]:
         """Left to itself, uv would go back to any release that needs no build, however old."""
         server = self._requests[0]
-        passed_over: list[Request] = []
-        while not server.exact:
-            try:
-                # Without dependencies uv needs no metadata, so it sees source distributions and builds none.
-                newest = _version_of(server.name, self._compile([server, *passed_over], self._kept, "--no-deps"))
-            except Failure:
-                break
-            try:
-                return self._solve([*self._requests, Request(server.name, versions=f"=={newest}")], self._kept)
-            except Failure as failure:
-                if failure.without_wheel or not failure.is_of_packages:
-                    raise
-            # That release cannot be had at all, so the launcher would go back too. It may go straight to the next.
-            passed_over.append(Request(server.name, versions=f"!={newest}"))
-            if len(passed_over) == 8:
-                break
-        return self._solve(self._requests, self._kept)
+        if server.exact:
+            return self._solve(self._requests, self._kept)
+        # Without dependencies uv needs no metadata, so it sees source distributions and builds none.
+        newest = _version_of(server.name, self._compile([server], self._kept, "--no-deps"))
+        if pins := self._with_server(f"=={newest}"):
+            return pins
+        # That release cannot be had at all, so the launcher would go back too.
+        pins = self._solve(self._requests, self._kept)
+        # A local version, such as `1+cpu`, cannot be a bound.
+        lower, upper = (version.partition("+")[0] for version in (_version_of(server.name, pins), newest))
+        return self._with_server(f">{lower},<{upper}") or pins
+
+    def _with_server(self, versions: str) -> tuple[Pin, ...] | None:
+        """None if no such release can be had, even by building."""
+        try:
+            return self._solve([*self._requests, Request(self._requests[0].name, versions=versions)], self._kept)
+        except Failure as failure:
+            if failure.without_wheel or not failure.is_of_packages:
+                raise
+            return None
 
     def _for_all(self, requests: Sequence[Request], seed: Sequence[Pin]) -> tuple[tuple[int, ...], tuple[Pin, ...]]:
         """From the oldest Python on which this release of the server can be had."""

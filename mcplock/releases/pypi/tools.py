@@ -48,6 +48,8 @@ class Tools:
         self.env = {name: value for name, value in given.items() if name.upper() not in _OVERRULED} | {
             "UV_NO_WRAP": "1"
         }
+        if cache := launch.value("--cache-dir"):
+            self.env["UV_CACHE_DIR"] = cache
         self.settings = settings.uv_settings(launch, target.cwd, self.env)
         self.may_build = not (
             launch.values("--no-build") or settings.is_on(given.get("UV_NO_BUILD")) or self.settings.get("no-build")
