@@ -166,6 +166,13 @@ def test_pipx_uses_the_index_of_pip(machine, index):
     assert "no executable `one_app`" in refusal(machine.start, tree, f"uvx --default-index {index.url} one_app").message
 
 
+def test_pipx_is_asked_for_its_python(machine):
+    tree = machine.resolve()
+    (machine.programs / "pipx").write_text('#!/bin/sh\ntest "$*" = "environment --value PIPX_DEFAULT_PYTHON" && echo 3.99')
+    (machine.programs / "pipx").chmod(0o755)
+    assert "no Python" in refusal(machine.install, tree, "pipx run srv").message
+
+
 def test_pipx_prefers_its_own_entry_point(machine, index):
     index.publish_server("app", "1.0", executables=["a", "b"], pipx_run="app")
     assert machine.start(machine.resolve("pipx run app"), "pipx run app x")["program"] == "app"
@@ -299,7 +306,9 @@ def test_pip_names_the_cause(machine, index, cause):
 
 def test_an_install_whose_python_is_gone_is_not_usable(machine):
     tree, manager = machine.resolve(), machine.manager()
+    machine.env["PYTHONDONTWRITEBYTECODE"] = "1"
     folder = machine.install(tree)
+    assert list(folder.rglob("dep.*.pyc"))
     (folder / "env/bin/python").unlink()
     (folder / "env/bin/python").symlink_to(machine.folder / "gone")
     assert not manager.is_usable(tree, folder) and not manager.is_usable(tree, machine.home)

@@ -12,7 +12,7 @@ from mcplock.core.python_failures import Failure, build_needed
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.core.requirements import LOCKED, normalised, read_locked
 from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in
+from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in, variable
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
 
 # The tree is settled. These could only replace a part of it.
@@ -42,6 +42,11 @@ def install(tools: Tools, tree: Tree, folder: Path) -> None:
                 raise
             built |= more
     _record(tree, python, folder)
+    # Otherwise the first start compiles what it imports, which is half the work of compiling everything.
+    if variable(tools.target.env, "PYTHONDONTWRITEBYTECODE"):
+        # A package may hold files that are not Python 3. With `-S`, none of its code runs.
+        with contextlib.suppress(Failure):
+            tools.run("python", [python.path, "-I", "-S", "-m", "compileall", "-qq", str(environment_in(folder))])
 
 
 def _with_uv(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Sequence[str]], object]:
