@@ -12,61 +12,14 @@ from pathlib import Path
 
 import pytest
 from support.client import Client
-from support.world import BIN, need
+from support.python_machine import PYTHON, Machine, refusal, versions, whoami
+from support.world import need
 
-from mcplock.core.launch import Target
-from mcplock.core.release import BuildNeededError, ReleaseError
+from mcplock.core.release import BuildNeededError
 from mcplock.core.requirements import read_locked
-from mcplock.releases.manager import Resolution
-from mcplock.releases.managers import manager_for, tree_of
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
-PYTHON = os.path.realpath(sys.executable)
 NEXT_PYTHON = f"3.{sys.version_info.minor + 1}"
-
-
-class Machine:
-    def __init__(self, folder, index):
-        self.folder, self.index = folder, index
-        self.project, self.home, self.programs = (folder / name for name in ("project", "home", "programs"))
-        for each in (self.project, self.home, self.programs):
-            each.mkdir()
-        for name, program in (("uv", BIN / "uv"), ("uvx", BIN / "uvx"), ("python3", PYTHON)):
-            (self.programs / name).symlink_to(program)
-        for name in ("dirname", "realpath"):  # The scripts of uvx need these.
-            (self.programs / name).symlink_to(shutil.which(name))
-        self.env = {**index.env, "PATH": str(self.programs), "HOME": str(self.home)}
-        self._installs = 0
-
-    def target(self, command):
-        return Target(argv=tuple(command.split()), cwd=str(self.project), env=dict(self.env))
-
-    def manager(self, command="uvx srv"):
-        return manager_for(self.target(command), self.project)
-
-    def resolve(self, command="uvx srv", *, age=None, scripts=(), keep=None):
-        manager = self.manager(command)
-        tree = manager.resolve(Resolution(age and datetime.now(UTC) - age, frozenset(scripts), keep))
-        assert tree_of(tree.release, tree.files) == tree and manager.admits(tree)
-        return tree
-
-    def install(self, tree, command="uvx srv"):
-        self._installs += 1
-        (folder := self.folder / f"install-{self._installs}").mkdir()
-        self.manager(command).install(tree, folder)
-        assert self.manager(command).is_usable(tree, folder)
-        return folder
-
-    def start(self, tree, command="uvx srv"):
-        return whoami(self.manager(command).locked_target(tree, self.install(tree, command)))
-
-    def lose_uv(self):
-        (self.programs / "uv").unlink()
-        (self.programs / "uvx").unlink()
-
-    def write(self, name, text):
-        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.home / name).write_text(text)
 
 
 @pytest.fixture
@@ -79,24 +32,6 @@ def index(python_index):
 @pytest.fixture
 def machine(tmp_path, index):
     return Machine(tmp_path, index)
-
-
-def whoami(target):
-    call = json.dumps({"id": 1, "method": "tools/call"})
-    done = subprocess.run(target.argv, cwd=target.cwd, env=target.env, input=call, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(json.loads(done.stdout)["result"]["content"][0]["text"])
-
-
-def versions(tree):
-    return " ".join(sorted(f"{package.name}={package.version}" for package in tree.packages))
-
-
-def refusal(action, *args, **options):
-    with pytest.raises(ReleaseError) as caught:
-        action(*args, **options)
-    assert "127.0.0.1" not in f"{caught.value.message} {caught.value.hint}"
-    return caught.value
 
 
 def test_the_locked_tree_runs_as_uvx_ran_it(machine, index):
@@ -168,7 +103,9 @@ def test_pipx_uses_the_index_of_pip(machine, index):
 
 def test_pipx_is_asked_for_its_python(machine):
     tree = machine.resolve()
-    (machine.programs / "pipx").write_text('#!/bin/sh\ntest "$*" = "environment --value PIPX_DEFAULT_PYTHON" && echo 3.99')
+    (machine.programs / "pipx").write_text(
+        '#!/bin/sh\ntest "$*" = "environment --value PIPX_DEFAULT_PYTHON" && echo 3.99'
+    )
     (machine.programs / "pipx").chmod(0o755)
     assert "no Python" in refusal(machine.install, tree, "pipx run srv").message
 
@@ -279,29 +216,6 @@ def test_the_cache_is_no_way_round_the_hashes(machine, index):
     index.stop()
     for error in (refusal(machine.install, tree), refusal(machine.resolve)):
         assert error.message == "its registry cannot be reached"
-
-
-def test_pip_installs_where_there_is_no_uv(machine, index):
-    index.publish("part", "1.0", sdist=True)
-    command = "uvx --with part srv"
-    tree = machine.resolve(command, scripts=["part"])
-    assert index.was_built("part")
-    machine.lose_uv()
-    machine.env |= {"PIP_INDEX_URL": f"{index.url}nothing/", "PIP_NO_BINARY": ":all:", "PIP_TARGET": "elsewhere"}
-    assert "uv is needed" in refusal(machine.resolve).message
-    assert refusal(machine.install, tree, command).packages == {"part"} and not index.was_built("part")
-    assert machine.start(tree.allowing(frozenset({"part"})), command)["dependencies"] == {"dep": "1.0"}
-
-
-@pytest.mark.parametrize("cause", ["other bytes", "refused the login", "cannot be reached"])
-def test_pip_names_the_cause(machine, index, cause):
-    tree = machine.resolve()
-    machine.lose_uv()
-    index.tamper("dep", "1.0")
-    index.login = "me:SECRET" if "login" in cause else None
-    if "reached" in cause:
-        index.stop()
-    assert cause in refusal(machine.install, tree).message
 
 
 def test_an_install_whose_python_is_gone_is_not_usable(machine):

@@ -76,7 +76,7 @@ def test_git(world):
 
 
 def test_fetch(world, page):
-    lock(world, "mcp-server-fetch", "--ignore-robots-txt")
+    lock(world, "mcp-server-fetch", "--ignore-robots-txt", "--allow-private-ips")
     assert "A page on loopback." in call(world, "fetch", url=page, raw=True)
 
 

@@ -30,7 +30,7 @@ _OLDEST_PYTHON = (3, 8)
 # The packages of one project are uploaded one after another.
 _UPLOADS_TAKE = timedelta(hours=1)
 # Each undoes a setting that a user may have in `[pip]`, which uvx ignores.
-_PLAIN = ("--no-header", "--no-annotate", "--strip-extras", "--no-upgrade")
+_PLAIN = ("--no-header", "--no-annotate", "--strip-extras", "--no-upgrade", "--no-emit-marker-expression")
 
 
 def resolve(tools: Tools, resolution: Resolution) -> Tree:
@@ -55,7 +55,7 @@ def published(tools: Tools, name: str, version: str) -> datetime | None:
     """The first upload of that version, even if it needs a newer Python than this one."""
     source = tools.write("published.in", [f"{name}=={version}"])
     flags = ["--format=pylock.toml", "--universal", "--no-deps", f"--exclude-newer-package={name}=false"]
-    flags += [f"--python={tools.interpreter().path}"]
+    flags += ["--no-emit-marker-expression", f"--python={tools.interpreter().path}"]
     try:
         text = tools.uv_pip("compile", source, *flags)
     except Failure as failure:
