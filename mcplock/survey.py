@@ -29,6 +29,7 @@ from mcplock.store import state
 from mcplock.store.revocations import Revocations, read_revocations
 from mcplock.store.textcache import TextCache
 from mcplock.system.threads import Progress, in_background, run_all
+from mcplock.uncovered import with_guard_verdict, with_uncovered
 
 DEFAULT_JOBS = 16
 # Once second tries have failed for this many seconds, the servers are broken and not in each other's way.
@@ -54,7 +55,7 @@ class SurveyOptions:
     stay: float = 0
     # Accept a pin that holds what the client's capabilities got in 0.1.0. Not for a review, which must show the rest.
     earlier_locks: bool = False
-    # Also say where this machine's clients would take another declaration of the same id.
+    # Also say where this machine's clients would take another declaration of the same id, or start an unlisted guard.
     shadows: bool = False
     releases: ReleaseOptions = field(default_factory=ReleaseOptions)
 
@@ -97,7 +98,9 @@ def survey(project: Project, request: SurveyOptions) -> Report:
         *project.unread_sources,
     )
     report = Report(tuple(results), tuple(configs.problems), warnings)
-    return with_shadows(project, report) if request.shadows else report
+    if request.shadows:
+        return with_shadows(project, replace(report, results=tuple(map(with_guard_verdict, results))))
+    return report
 
 
 def _with_earlier_readings(
@@ -159,8 +162,8 @@ def plan(project: Project, lock: Lock, declarations: Sequence[Declaration], requ
     chosen = [declaration for declaration in declarations if not request.ids or declaration.id in request.ids]
     active = {declaration.id for declaration in chosen if not declaration.off}
     merged: dict[Hashable, Planned] = {}
-    for declaration in chosen:
-        if declaration.off == "disabled" and declaration.id in active:
+    for declaration in (with_uncovered(project, each, chosen) for each in chosen):
+        if declaration.off == "disabled" and declaration.id in active and not declaration.loosens:
             continue
         result, target = _plan_one(project, lock, revocations, declaration, request)
         key = (
@@ -194,6 +197,8 @@ def _plan_one(
 
     try:
         expectation = expectation_for(project, lock, revocations, declaration.id)
+        if declaration.loosens:
+            return Planned(unread("not-read" if declaration.id in request.skip else "unchecked-override"))
         if declaration.off or expectation.denial:
             return Planned(unread(declaration.off or "not-read"))
         if declaration.problem:

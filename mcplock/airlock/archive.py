@@ -7,12 +7,11 @@ from mcplock.airlock import sshsig
 from mcplock.airlock.folders import receipts_folder, using
 from mcplock.airlock.queue import PAYLOAD_FILE, REQUEST_FILE
 from mcplock.airlock.receipts import SIGNED_RECEIPT, Outcome, guard_key, split_receipt
-from mcplock.airlock.request import ID, ApprovalRequest, read_time
+from mcplock.airlock.request import ID, ApprovalRequest, read_time, reading_document
 from mcplock.airlock.signers import NAME, RECEIPT
 from mcplock.airlock.sshsig import Signature
 from mcplock.core.digests import DIGEST, digest_bytes
-from mcplock.core.errors import AirlockError, MalformedError
-from mcplock.core.jsontext import as_object, parse
+from mcplock.core.errors import AirlockError
 from mcplock.system import native
 
 RECEIPT_FILE, RECEIPT_SIGNATURE = "receipt.json", "receipt.sig"
@@ -40,10 +39,7 @@ class Receipt(NamedTuple):
 
     @classmethod
     def decoded(cls, data: bytes) -> "Receipt":
-        try:
-            document = as_object(parse(data))
-            if document["version"] > _VERSION:
-                raise AirlockError("the receipt was made by a newer mcplock", "upgrade mcplock")
+        with reading_document(data, "receipt", _VERSION) as document:
             receipt = cls(*(document[key] for key in cls._fields))
             read_time(receipt.decided), read_time(receipt.time)
             if (
@@ -54,9 +50,7 @@ class Receipt(NamedTuple):
                 and all(map(DIGEST.fullmatch, [receipt.request, *receipt.approvals.values()]))
             ):
                 return receipt
-        except (MalformedError, LookupError, TypeError, ValueError, OverflowError):
-            pass
-        raise AirlockError("the receipt is damaged")
+            raise ValueError
 
 
 def past_receipts(most: int | None = None) -> tuple[list[Receipt], list[AirlockError]]:

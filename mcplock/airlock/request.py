@@ -1,8 +1,10 @@
 """`request.json`: what an approver signs. It names a payload by its salted digest, and holds no argument."""
 
 import calendar
+import contextlib
 import re
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mcplock.core.digests import DIGEST, digest_bytes
@@ -55,20 +57,15 @@ class ApprovalRequest(NamedTuple):
     @classmethod
     def decoded(cls, data: bytes) -> "ApprovalRequest":
         """Only the very bytes that `encoded` gives, so that no reader can take a request for another."""
-        try:
-            document = as_object(parse(data))
-            if document["version"] > _VERSION:
-                raise AirlockError("the request was made by a newer mcplock", "upgrade mcplock")
+        with reading_document(data, "request", _VERSION) as document:
             subject = Subject(*(document["toolDigest" if key == "tool_digest" else key] for key in Subject._fields))
             times = (read_time(document["created"]), read_time(document["expires"]))
             request = cls(
                 document["id"], subject, document["payload"], document["description"], document["nonce"], *times
             )
-            if request._is_well_formed() and request.encoded() == data:
-                return request
-        except (MalformedError, LookupError, TypeError, ValueError, OverflowError):
-            pass
-        raise AirlockError("the request is damaged")
+            if not request._is_well_formed() or request.encoded() != data:
+                raise ValueError
+            return request
 
     def has_expired(self, now: float) -> bool:
         """One that claims to come from the future would outlive its hour."""
@@ -109,6 +106,18 @@ class HeldCall(NamedTuple):
     def params(self) -> JsonObject:
         """With each number as a `Number`, the text that it was written as."""
         return params_in(self.payload)
+
+
+@contextlib.contextmanager
+def reading_document(data: bytes, what: str, newest: int) -> Iterator[JsonObject]:
+    """Gives a JSON document of a known version. A missing or wrong value in the block means that it is damaged."""
+    try:
+        document = as_object(parse(data))
+        if document["version"] > newest:
+            raise AirlockError(f"the {what} was made by a newer mcplock", "upgrade mcplock")
+        yield document
+    except (MalformedError, LookupError, TypeError, ValueError, OverflowError):
+        raise AirlockError(f"the {what} is damaged") from None
 
 
 def written_time(seconds: float) -> str:

@@ -63,6 +63,12 @@ def read_signers(path: Path) -> list[Signer]:
 def parse_signers(text: str, shown: str) -> list[Signer]:
     signers = []
     for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
+        if "\r" in line:  # To OpenSSH that ends no line, so what follows would pass for a comment.
+            raise AirlockError(
+                "a line ends with a carriage return alone",
+                "save the file with LF or CRLF line ends",
+                at=Place(shown, number),
+            )
         try:
             signers += _signers_on(line, number) if line and not line.startswith("#") else []
         except AirlockError as error:

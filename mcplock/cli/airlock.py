@@ -3,12 +3,12 @@
 Example: mcplock airlock approve --key ~/.ssh/id_ed25519
 """
 
-import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcplock.airlock import exports
+from mcplock.airlock.own_keys import path_word
 from mcplock.airlock.request import HeldCall
 from mcplock.cli.common import at_terminal, confirm
 from mcplock.cli.options import AuditedOptions, FormatOptions, argument, option, options, switch
@@ -166,7 +166,7 @@ def export(options: ExportOptions) -> int:
     stdout().show(
         [
             done(f"Wrote request {options.id} to {options.output}; it holds the payload, so send it with care"),
-            hint(f"the other person runs `mcplock airlock sign {shlex.quote(options.output.name)} --key KEY`"),
+            hint(f"the other person runs `mcplock airlock sign {path_word(options.output.name)} --key KEY`"),
             hint(f"with the code that they get, run `mcplock airlock approve {options.id} --code CODE`"),
         ]
     )

@@ -66,7 +66,8 @@ def show_diagnostics(report: Report) -> None:
 def pin_hint_lines(report: Report, invocation: Invocation, *, named: bool) -> list[Line]:
     """The command that pins what was shown and nothing else. None if there is nothing to approve."""
     readable = report.fully_read()
-    if all(row.verdict.reason in ("matched", "unenforced") for rows in readable.values() for row in rows):
+    nothing_to_pin = ("matched", "unenforced", "unlisted-guard")
+    if all(row.verdict.reason in nothing_to_pin for rows in readable.values() for row in rows):
         return []
     partial = named or any(row.declarations and not (row.reading or row.set_aside) for row in report.results)
     variant = variant_to_pin(report) if len(readable) == 1 else None

@@ -1,10 +1,10 @@
 """What the airlock's commands share: getting a person's signature, and saying how to give one."""
 
-import shlex
 from pathlib import Path
 
 from mcplock.airlock.control import Sign
 from mcplock.airlock.keygen import sign_with
+from mcplock.airlock.own_keys import path_word
 from mcplock.airlock.sshsig import Signature
 from mcplock.core.errors import UsageError
 from mcplock.ops.held import own_key
@@ -15,7 +15,7 @@ from mcplock.report.text import hint, labelled
 def signature_by(key: Path, message: bytes, namespace: str) -> Signature:
     signed = sign_with(key.expanduser(), message, namespace)
     if signed.unattended:
-        private = shlex.quote(str(key).removesuffix(".pub"))
+        private = path_word(str(key).removesuffix(".pub"))
         stderr().show(
             [
                 labelled("warning", "yellow", "the key signed without asking here, so an agent could use it too"),

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import shutil
 
@@ -65,6 +66,8 @@ def run(options: Options) -> int:
         advice.append(f"clients will look for `{program}` on their PATH, and it is not on this one")
     if changed and not project.user and any(os.path.isabs(word) or "file://" in word for word in guarding.program):
         advice.append("--command names a path of this machine, which your teammates may not have")
+    if options.command and (changed or code == 0):
+        advice += _listing_advice(project, options.command)
     if signing_in := [each.id for each in changed if _may_sign_in(each)]:
         login = invocation_of(options, project).command("login", signing_in if len(signing_in) == 1 else ["ID"])
         advice.append(f"a guard cannot use a client's login; if a remote server needs one, run `{login}`")
@@ -74,6 +77,16 @@ def run(options: Options) -> int:
         advice += _airlock_advice()
     stdout().show(map(hint, advice))
     return code
+
+
+def _listing_advice(project: Project, command: str) -> list[str]:
+    words = split_words(command)
+    listed = (project.policy.user if project.user else project.policy.project).guard_commands
+    if words in map(split_words, listed) or not guard_command.needs_listing(words, in_project=not project.user):
+        return []
+    setting = f"guard-commands = {json.dumps([*listed, command], ensure_ascii=False)}"
+    where = "your own mcplock.toml" if project.user else "mcplock.toml"
+    return [f"`verify --strict` fails this command until the top of {where} has `{setting}`"]
 
 
 def _airlock_advice() -> list[str]:
@@ -101,6 +114,11 @@ def _program(command: str | None) -> list[str]:
         raise UsageError(
             "--command is not a way to start mcplock that `verify` can see through",
             "write `uvx --from git+URL mcplock`, `pipx run --spec git+URL mcplock`, or an absolute path to mcplock",
+        )
+    if any(map(guard_command.has_credentials, words)):
+        raise UsageError(
+            "the URL in --command holds credentials, which would be written to the config",
+            "leave them out, and use a git credential helper or a `git+ssh://` URL",
         )
     return words
 

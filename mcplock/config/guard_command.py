@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mcplock.core.jsontext import Json
 from mcplock.core.launch import split_words
+from mcplock.core.masking import masked_url
 
 # Flag: whether it takes a value. This layer cannot import `cli/guard.Options`, so a test holds the two equal.
 OPTIONS = {
@@ -102,6 +103,18 @@ def is_program(words: Sequence[str]) -> bool:
 
 def is_launcher(program: str) -> bool:
     return any(_name(program) == launcher[0] for launcher in _LAUNCHERS)
+
+
+def needs_listing(program: Sequence[str], *, in_project: bool) -> bool:
+    """Whether `guard-commands` must list it. In a user's own config, `wrap` itself writes an absolute path."""
+    return is_launcher(program[0]) or (in_project and tuple(program) not in (("mcplock",), ("mcplock.exe",)))
+
+
+def has_credentials(word: str) -> bool:
+    """Over HTTPS a token may stand as the user's name. Over SSH that name is no secret."""
+    query = "https://host/?" + word.partition("?")[2].partition("#")[0]
+    in_query = "://" in word and "?" in word and masked_url(query) != query
+    return in_query or bool(re.search(r"https://[^/]*@|ssh://[^/@]*:[^/]*@", word))
 
 
 def _name(program: str) -> str:

@@ -5,10 +5,12 @@ import tomllib
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from mcplock.config.guard_command import is_program
 from mcplock.config.syntax.document import parse_document
 from mcplock.core.durations import seconds_in
 from mcplock.core.errors import ConfigError, Place
 from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.launch import split_words
 from mcplock.core.limits import MAX_TIMEOUT
 from mcplock.core.policy import ServerSettings, Settings
 from mcplock.core.surface import IGNORABLE
@@ -58,6 +60,10 @@ _RULES: dict[str, tuple[str, Callable[[Json], bool]]] = {
         "a list of paths or patterns as in `.gitignore`, with `/` between folders",
         lambda value: _is_list(value, r"(?!!?\s*$|#)[^\0\\\n]+"),
     ),
+    "guard-commands": (
+        "a list of commands as `wrap --command` takes them",
+        lambda value: _is_list(value) and all(is_program(split_words(each)) for each in value),
+    ),
     "allow": ("a list of server ids", _is_list),
     "egress": (
         "a list of hosts such as `*.example.com`, with no scheme, port or path",
@@ -71,7 +77,7 @@ _RULES: dict[str, tuple[str, Callable[[Json], bool]]] = {
     ),
 }
 _ANYWHERE = ("posture", "timeout", "recheck", "settle", "receipts", "airlock", "hold", "release", "min-age")
-_TOP_KEYS = (*_ANYWHERE, "configs", "exclude", "allow", "egress", "notify", "servers")
+_TOP_KEYS = (*_ANYWHERE, "configs", "exclude", "guard-commands", "allow", "egress", "notify", "servers")
 _SERVER_KEYS = (*_ANYWHERE, "dynamic", "pass-env", "ignore", *_TOOL_LISTS)
 _PROJECT_ONLY = ("configs", "exclude", "ignore")
 _USER_ONLY = ("notify",)
@@ -138,4 +144,5 @@ def parse_settings(text: str, shown: str, *, users_own: bool = False) -> Setting
         servers,
         top.get("notify", True),
         top.get("exclude", ()),
+        top.get("guard_commands", ()),
     )

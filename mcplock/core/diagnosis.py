@@ -25,6 +25,7 @@ Kind = Literal[
     "damaged-release",
     "no-package-manager",
     "cannot-start",
+    "unlisted-guard",
     "no-mcplock",
     "blocked",
     "changed",
@@ -213,6 +214,10 @@ def _of_settings(facts: Facts) -> Iterator[Problem]:
 
 def _of_wrapping(facts: Facts) -> Iterator[Problem]:
     program = facts.declaration.guard_program
+    if any(each.unlisted_guard for each in facts.result.declarations):
+        message = "has a guard that is started by a command which `guard-commands` does not list"
+        hint = "if you trust the code that it runs, add it there in mcplock.toml"
+        yield Problem("unlisted-guard", message, facts.command("verify", "--offline"), hint)
     if obstacle := facts.wrap_obstacle:
         message = f"is not guarded, and cannot be wrapped as it is: {facts.result.secrets.mask(obstacle.message)}"
         yield Problem("unguarded", message, facts.command("verify"), obstacle.hint_for(facts.declaration.id))

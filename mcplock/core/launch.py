@@ -120,6 +120,8 @@ class Declaration:
     # Of a wrapped declaration, as written: the program that the client starts, and the guard's flags with their values.
     guard_program: str | None = None
     guard_options: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # The words that start its guard, if they could run any code and `guard-commands` is not known to list them.
+    unlisted_guard: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     scope: Scope = "project"
     plugin_folder: Path | None = None
@@ -127,6 +129,8 @@ class Declaration:
     table: JsonObject | None = field(default=None, repr=False, compare=False)
     # It has no launch, and only adjusts a server that is declared elsewhere.
     overrides: bool = False
+    # The keys with which such an entry in a project can give that server more than its own declaration does.
+    loosens: tuple[str, ...] = ()
     # The place of a declaration that gives a part of this one's launch.
     inherits_from: str | None = None
 

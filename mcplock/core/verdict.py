@@ -21,6 +21,8 @@ Reason = Literal[
     "disabled",
     "doubtfully-disabled",
     "shadowed",
+    "unchecked-override",
+    "unlisted-guard",
     "unpinned",
     "changed",
     "new-launch",
@@ -33,7 +35,16 @@ Reason = Literal[
     "widened",
     "denied",
 ]
-Unread = Literal["not-read", "disabled", "doubtfully-disabled", "shadowed", "unconfigured", "unreadable"]
+Unread = Literal[
+    "not-read",
+    "disabled",
+    "doubtfully-disabled",
+    "shadowed",
+    "unchecked-override",
+    "unlisted-guard",
+    "unconfigured",
+    "unreadable",
+]
 # How a launch stands to the locked release. `unenforced`: a client starts it without the guard. `other`: it names
 # something else. `moved`: a review or `pin` has resolved another release for it.
 ReleaseFit = Literal["fits", "unenforced", "other", "moved"]
@@ -47,6 +58,8 @@ _OUTCOMES: Mapping[Reason, tuple[Outcome, Outcome]] = {
     "disabled": ("pass", "pass"),
     "doubtfully-disabled": ("warn", "fail"),
     "shadowed": ("warn", "fail"),
+    "unchecked-override": ("warn", "fail"),
+    "unlisted-guard": ("warn", "fail"),
     "unpinned": ("warn", "fail"),
     "changed": ("warn", "fail"),
     "new-launch": ("warn", "fail"),

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.airlock.own_keys import first_enrolment
-from mcplock.config.clients import claude_settings
+from mcplock.config.clients import claude_settings, gemini
 from mcplock.config.clients.locations import LOOK_ABOVE, claude_folder, project_layers, repository_of, user_layers
 from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
@@ -119,7 +119,7 @@ def diagnose() -> Diagnosis:
 
 
 def _as_loaded(declarations: list[Declaration], folder: Path) -> list[Declaration]:
-    """In the order in which their clients read them, and off if the user has told Claude Code so."""
+    """In the order in which their clients read them, and off if the user has told Claude Code or Gemini CLI so."""
     layers = [layer.folder / layer.pattern for client in LOOK_ABOVE for layer in project_layers(client, folder)]
     places = [index for index, each in enumerate(declarations) if each.path in layers]
     ordered = list(declarations)
@@ -133,7 +133,8 @@ def _as_loaded(declarations: list[Declaration], folder: Path) -> list[Declaratio
     off = claude_settings.off_for_user(claude_folder() / "settings.json", section)
     return [
         replace(each, off="disabled")
-        if (each.client, each.scope) == ("claude-code", "project") and each.id in off
+        if ((each.client, each.scope) == ("claude-code", "project") and each.id in off)
+        or ((each.client, each.scope) == ("gemini", "project") and gemini.is_off_for_user(each.id, each.workspace))
         else each
         for each in ordered
     ]

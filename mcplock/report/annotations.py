@@ -56,6 +56,16 @@ RULES: Mapping[str, Rule] = {
         "A file declares MCP servers, and no lock covers it.",
         "Name it in the `configs` or `exclude` setting, or give its folder a lock of its own.",
     ),
+    "unchecked-override": Rule(
+        "Unchecked server loosened",
+        "An entry can switch on or loosen a server that is declared outside the project.",
+        "Declare the whole server in the project and pin it, or remove those keys.",
+    ),
+    "unlisted-guard": Rule(
+        "Guard command not listed",
+        "A client starts the guard with a command that could run any code.",
+        "Review the command, then add it to the `guard-commands` setting.",
+    ),
     "unenforced": Rule(
         "Release not enforced",
         "A server has a locked release, but its client starts the launcher and not the guard.",

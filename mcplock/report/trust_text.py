@@ -47,6 +47,8 @@ def _cells(row: TrustRow) -> tuple[str, ...]:
         "unreadable": "error",
         "denied": "-",
         "shadowed": "shadowed",
+        "unchecked-override": "not checked",
+        "unlisted-guard": "unlisted guard",
         "new-launch": "new launch",
         "new-release": "new release",
         "unenforced": "unenforced",

@@ -61,6 +61,8 @@ def headline(result: Result) -> str:
         if any(declaration.overrides for declaration in result.declarations)
         else "is disabled in its config",
         "shadowed": f"is shadowed: {'; '.join(shadowing(shadow) for shadow in result.shadows if shadow.unchecked)}",
+        "unchecked-override": f"was not checked: it is declared elsewhere, and this entry sets {_loosening(result)}",
+        "unlisted-guard": "has a guard that is started by a command which `guard-commands` does not list",
         "doubtfully-disabled": "was not checked: it is marked as disabled in a way that its client may not obey",
         "changed": changed,
         "missing-tools": f"offers fewer tools than are pinned: {change_counts(verdict.changes)}",
@@ -76,6 +78,11 @@ def headline(result: Result) -> str:
         "widened": f"widened {widened} since {since}",
         "denied": f"is denied: {denial.message if denial else ''}",
     }[verdict.reason]
+
+
+def _loosening(result: Result) -> str:
+    keys = dict.fromkeys(key for each in result.declarations for key in each.loosens)
+    return ", ".join(f"`{key[:80]}`" for key in list(keys)[:_MOST_IDS])
 
 
 def unchecked_headline(config: UncheckedConfig) -> str:
@@ -198,6 +205,10 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
         steps.append(f"`{invocation.command('pin')}` drops entries that no config names")
     if ids("shadowed"):
         steps.append("remove or rename the other declaration, so that the client starts what was checked")
+    if ids("unchecked-override"):
+        steps.append("declare the whole server in the project and pin it, or move those keys to your own config")
+    if ids("unlisted-guard"):
+        steps.append("if you trust the code that the guard's command runs, add it to `guard-commands` in mcplock.toml")
     if ids("doubtfully-disabled"):
         steps.append("remove the entry, or remove the key so that the server is checked")
     revoked = [row.server for row in report.results if row.verdict.reason == "denied" and row.expectation.revoked]

@@ -2,12 +2,11 @@
 
 import base64
 import hashlib
-import shlex
 
 from mcplock.airlock import control, sshsig
 from mcplock.airlock.archive import past_receipts, stored_receipt
 from mcplock.airlock.folders import receipts_folder, signers_file, using
-from mcplock.airlock.own_keys import enrolled_key
+from mcplock.airlock.own_keys import enrolled_key, path_word
 from mcplock.airlock.queue import OpenRequest, Queue
 from mcplock.airlock.request import ID
 from mcplock.airlock.signers import APPROVAL, GUARD, Signer, read_signers
@@ -152,7 +151,7 @@ def _for_the_terminal(name: str, key: bytes, comment: str) -> JsonObject:
         make_private_folder(path.parent)
         replace_file(path, line.encode() + b"\n", private=True)
     ssh_key = enrolled_key([each.key for each in read_signers(signers_file())]) or "YOUR_SSH_KEY"
-    command = f"mcplock signers add {name} {shlex.quote(str(path))} --key {ssh_key}"
+    command = f"mcplock signers add {name} {path_word(str(path))} --key {ssh_key}"
     return {"publicKey": line, "fingerprint": Signer(name, key).fingerprint, "command": visible(command)}
 
 

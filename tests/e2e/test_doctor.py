@@ -200,6 +200,20 @@ def test_servers_that_the_user_has_switched_off_in_claude_code(world):
         assert [row["server"] for row in world.report("doctor").json["servers"] if row["starts"]] == starts
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("settings.json", {"mcp": {"excluded": ["Notes"]}}),
+        ("mcp-server-enablement.json", {"notes": {"enabled": False}}),
+    ],
+)
+def test_servers_that_the_user_has_switched_off_in_gemini(world, name, content):
+    world.write(".gemini/settings.json", {"mcpServers": {"Notes": {"command": "x"}, "other": {"command": "x"}}})
+    world.write(world.home / ".gemini" / name, content)
+    rows = world.report("doctor", expect=1).json["servers"]
+    assert {row["server"]: row["starts"] for row in rows} == {"Notes": False, "other": True}
+
+
 def test_a_guard_whose_lock_is_no_path(world):
     guards = {
         name: {"command": "mcplock", "args": ["guard", name, "--lock", path, "--", "x"]}

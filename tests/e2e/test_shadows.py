@@ -1,5 +1,6 @@
 """A user's config can make a client start something else under a project's id."""
 
+import pytest
 import tomlkit
 
 
@@ -57,3 +58,27 @@ def test_wrap_leaves_what_it_cannot_guard(world):
     world.run("verify", "--strict", "--offline", expect=0)
     world.run("unwrap", expect=0)
     assert agent.read_text() == before[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (".codex/config.toml", "[mcp_servers.notes]\nenabled = true"),
+        (".codex/agents/a.toml", '[mcp_servers.notes]\nenv = {NODE_OPTIONS = "x"}'),
+        ("opencode.json", '{"mcp": {"notes": {"enabled": true}}}'),
+    ],
+)
+def test_a_project_cannot_loosen_a_server_that_it_does_not_declare(world, name, content):
+    world.server()  # Another client's server of that id vouches for nothing.
+    world.write(name, content)
+    world.pin()
+    report = world.report("verify", "--strict", "--offline", expect=1).json
+    assert sorted(row["reason"] for row in report["servers"]) == ["not-read", "unchecked-override"]
+
+
+def test_a_list_of_tools_may_narrow_the_users_only(world):
+    world.write(".codex/config.toml", '[mcp_servers.mine]\ndisabled_tools = ["a"]')
+    world.run("verify", "--strict", expect=0)
+    world.write(world.home / ".codex/config.toml", '[mcp_servers.mine]\ncommand = "x"\ndisabled_tools = ["b"]')
+    assert "`disabled_tools`" in world.run("verify", "--strict", expect=1).text
+    world.run("verify", "--strict", "--skip", "mine", expect=0)

@@ -247,14 +247,23 @@ def test_a_launcher_starts_the_guard_and_its_source_is_always_named(world):
     server, source = world.server(start={"environment": True}), "git+https://h.test/mcplock@v1"
     # As the real one does, it puts mcplock's environment first on the PATH.
     world.write(world.folder / "programs/uvx", f'#!/bin/sh\nshift 2\nPATH="{BIN}:$PATH" exec "$@"\n').chmod(0o755)
+    world.env["PATH"] = f"{world.folder / 'programs'}:{world.env['PATH']}"  # Before the real one, which would fetch.
     world.pin()
     world.run("wrap", "--command", "uvx mcplock", expect=2)
-    world.run("wrap", "--command", f"uvx --from {source} mcplock", expect=0)
+    refused = world.run("wrap", "--command", "uvx --from git+https://a:hunter2@h.test/m mcplock", expect=2)
+    assert "credentials" in refused.text and "hunter2" not in refused.text
+    setting = f'guard-commands = ["uvx --from {source} mcplock"]'
+    assert setting in world.run("wrap", "--command", f"uvx --from {source} mcplock", expect=0).out
+    world.settings(setting, user=True)
+    assert world.report("verify", "--strict", expect=1).server["reason"] == "unlisted-guard"
+    world.settings(setting)
+    world.run("verify", "--strict", "--offline", expect=0)
     entry = json.loads((path := world.root / ".mcp.json").read_text())["mcpServers"]["notes"]
     assert Client(world, [entry["command"], *entry["args"]]).greet().tools() == [tool()]
     assert server.logged("environment")[-1]["environment"]["PATH"] == world.env["PATH"]
     path.write_text(path.read_text().replace("h.test", "other.test"))
-    assert "other.test" in world.run("verify", "--strict", "--offline", expect=0).err
+    assert "other.test" in world.run("verify", "--strict", "--offline", expect=1).err
+    assert world.report("doctor", expect=1).server["problems"] == ["unlisted-guard"]
     assert "other.test" in world.run("trust", "--offline", expect=0).text
     world.run("wrap", "--check", "--command", f"uvx --from {source} mcplock", expect=1)
 

@@ -102,3 +102,9 @@ def test_a_true_signature_that_does_not_show_a_persons_consent(kind, how, cause)
     assert signed_by(key.line("alice"), key) == "alice"
     with pytest.raises(AirlockError, match=cause):
         signed_by(key.line("alice"), key, **how)
+
+
+@pytest.mark.parametrize("first", ["# People", "alice ssh-ed25519 KEY"])
+def test_a_carriage_return_alone_hides_no_signer(first):
+    with pytest.raises(AirlockError, match="carriage return"):
+        parse_signers(f"{first} laptop\rbob ssh-ed25519 KEY\r", "allowed_signers")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mcplock.cli import guard, quick, wrap
-from mcplock.config.guard_command import OPTIONS, GuardCommand, build, parse
+from mcplock.config.guard_command import OPTIONS, GuardCommand, build, has_credentials, needs_listing, parse
 
 
 def flags_of(options):
@@ -78,3 +78,31 @@ def test_what_is_not_a_guard(line):
 def test_a_launcher_may_start_the_guard(program):
     parsed = parse([*build(program.split(), "a", {}), "x"])
     assert (parsed.program, parsed.server_command) == (tuple(program.split()), ["x"])
+
+
+@pytest.mark.parametrize(
+    ("program", "in_project", "for_user"),
+    [
+        ("mcplock", False, False),
+        ("/tmp/mcplock", True, False),
+        ("python -m mcplock", True, False),
+        ("pipx run --spec /tmp/x mcplock", True, True),
+    ],
+)
+def test_which_programs_must_be_listed(program, in_project, for_user):
+    assert [needs_listing(program.split(), in_project=each) for each in (True, False)] == [in_project, for_user]
+
+
+@pytest.mark.parametrize(
+    ("word", "has"),
+    [
+        ("git+https://me:secret@h.test/m", True),
+        ("--from=git+https://token@h.test/m@v1", True),
+        ("git+ssh://me:secret@h.test/m", True),
+        ("https://h.test/m.whl?token=abc123", True),
+        ("git+ssh://git@h.test:22/m@v1", False),
+        ("mcp-tools-lock @ git+https://h.test/m@0be5b98#subdirectory=a", False),
+    ],
+)
+def test_credentials_in_a_source(word, has):
+    assert has_credentials(word) == has

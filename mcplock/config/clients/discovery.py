@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mcplock.config.clients import locations
 from mcplock.config.clients.dialects import DIALECT_BY_KEY, DIALECTS, Dialect
-from mcplock.core.launch import Scope
+from mcplock.core.launch import Declaration, Scope
 from mcplock.system.files import is_present_for_client
 from mcplock.system.folders import home
 
@@ -32,6 +32,11 @@ def shown_path(path: Path, root: Path) -> str:
     if path.is_relative_to(root) and root != home():
         return path.relative_to(root).as_posix()
     return f"~/{path.relative_to(home()).as_posix()}" if path.is_relative_to(home()) else str(path)
+
+
+def is_projects(declaration: Declaration) -> bool:
+    """Whether it stands in a file that comes with a checkout."""
+    return declaration.scope in ("project", "agent", "plugin") and declaration.workspace != home()
 
 
 def project_files(root: Path) -> list[ConfigFile]:

@@ -6,8 +6,9 @@ import shlex
 from pathlib import Path
 
 from mcplock.config.clients.launch_keys import DeclarationFault
-from mcplock.config.clients.locations import gemini_home
-from mcplock.core.jsontext import Json, JsonObject
+from mcplock.config.clients.locations import gemini_home, user_layers
+from mcplock.config.clients.side_files import lenient_table
+from mcplock.core.jsontext import Json, JsonObject, as_object
 
 # The id that the server of `mcp.serverCommand` gets.
 COMMAND_ID = "mcp"
@@ -39,3 +40,24 @@ def env_file(workspace: Path) -> Path | None:
     """The one file from which it fills in the variables that its environment lacks."""
     folders = (workspace, *workspace.parents, gemini_home())
     return next(filter(os.path.isfile, (each / name for each in folders for name in (".gemini/.env", ".env"))), None)
+
+
+def is_off_for_user(server: str, workspace: Path) -> bool:
+    """Whether this machine's own settings keep a project's server from starting."""
+    switches = lenient_table(gemini_home() / ".gemini/mcp-server-enablement.json")
+    if as_object(switches.get(server.lower().strip())).get("enabled") is False:
+        return True
+    paths = [*(layer.folder / layer.pattern for layer in user_layers("gemini")), workspace / ".gemini/settings.json"]
+    return is_listed_off(server, [as_object(lenient_table(path).get("mcp")) for path in paths])
+
+
+def is_listed_off(server: str, sections: list[JsonObject]) -> bool:
+    """`sections` are the `mcp` of each settings file. Lists of allowed ids that have none in common allow all."""
+    if any(isinstance(each.get("excluded"), list) and server in each["excluded"] for each in sections):
+        return "$" not in server
+    lists = [each["allowed"] for each in sections if isinstance(each.get("allowed"), list)]
+    allowed = [{str(name).lower().strip() for name in names} for names in lists]
+    if not allowed or any("$" in name for names in allowed for name in names):  # A variable may stand for any id.
+        return False
+    common = set.intersection(*allowed)
+    return bool(common) and server.lower().strip() not in common

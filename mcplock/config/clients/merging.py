@@ -25,7 +25,9 @@ def laid_over(declaration: Declaration, below: Sequence[Declaration]) -> Declara
         if dialect.key == "opencode" and looks_like_declaration(layer.table):
             table.pop("enabled", None)
         table = _merged(table, layer.table)
-    plain = replace(declaration, launch=None, problem=None, off=None, guarded=False, overrides=False)
+    plain = replace(
+        declaration, launch=None, problem=None, off=None, guarded=False, overrides=False, loosens=(), unlisted_guard=()
+    )
     try:
         if dialect.key == "opencode":
             _check_opencode(declaration, lower, table)

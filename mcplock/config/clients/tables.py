@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from mcplock.config.clients.dialects import Dialect
+from mcplock.config.clients.discovery import is_projects
 from mcplock.config.clients.launch_keys import (
     LAUNCH_KEYS,
     DeclarationFault,
@@ -10,6 +11,7 @@ from mcplock.config.clients.launch_keys import (
     obeyed_part,
     parse_launch,
 )
+from mcplock.config.clients.overrides import loosening_keys
 from mcplock.config.clients.wrapped import with_guard_facts, without_guard
 from mcplock.config.syntax.document import Syntax
 from mcplock.core.jsontext import JsonObject
@@ -21,7 +23,8 @@ def with_launch(declaration: Declaration, table: JsonObject, dialect: Dialect, s
     table, ignored = obeyed_part(table, dialect)
     declaration = _with_off_switch(replace(declaration, notes=(*declaration.notes, *ignored)), table, dialect)
     if dialect.merges and _only_overrides(table, declaration):
-        return replace(declaration, off="disabled", overrides=table.get("enabled") is not False)
+        loosens = loosening_keys(table) if is_projects(declaration) else ()
+        return replace(declaration, off="disabled", overrides=table.get("enabled") is not False, loosens=loosens)
     try:
         declaration = with_guard_facts(declaration, table, dialect)
         table, guarded, added_variables = without_guard(declaration.id, table, dialect, syntax)

@@ -70,7 +70,8 @@ def _ids_to_pin(file: ConfigFile, config: UncheckedConfig) -> set[str]:
         declarations = read_declarations(file) or ()
     except ConfigError:
         return set(config.servers) or {UNNAMED}
-    live = (each for each in declarations if each.off != "disabled" and not isinstance(each.problem, UnsupportedError))
+    on = (each for each in declarations if each.off != "disabled" or each.loosens)
+    live = (each for each in on if not isinstance(each.problem, UnsupportedError))
     return {each.id for each in live} | (set(config.servers) - {each.id for each in declarations})
 
 

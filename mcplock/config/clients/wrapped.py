@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from mcplock.config import guard_command
 from mcplock.config.clients.dialects import Dialect
+from mcplock.config.clients.discovery import is_projects
 from mcplock.config.clients.launch_keys import TYPE_KEYS, URL_KEYS, DeclarationFault, flattened, refuse_unpassable
 from mcplock.config.clients.variables import REFERENCE, input_variable
 from mcplock.config.server_variables import restored
@@ -17,7 +18,6 @@ from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.launch import Declaration
 from mcplock.core.masking import MASK, masked_url
-from mcplock.system.folders import home
 
 REMOTE_VARIABLE = "MCPLOCK_REMOTE"
 REMOTE_KEYS = (
@@ -67,9 +67,8 @@ def with_guard_facts(declaration: Declaration, table: JsonObject, dialect: Diale
         return declaration
     refuse_unpassable(" ".join([*guard.program, *map(str, guard.options.values())]), "args")
     notes = declaration.notes
-    if guard_command.is_launcher(guard.program[0]) or (
-        declaration.scope == "project" and declaration.workspace != home() and guard.program != ("mcplock",)
-    ):
+    if guard_command.needs_listing(guard.program, in_project=is_projects(declaration)):
+        declaration = replace(declaration, unlisted_guard=guard.program)
         shown = " ".join(masked_url(word) if "://" in word else word for word in guard.program)
         notes += (f"its guard is whatever `{shown}` runs, which the lock does not cover",)
     return replace(declaration, guard_program=guard.program[0], guard_options=guard.options, notes=notes)
