@@ -51,7 +51,7 @@ lint: $(VENV)/.installed-dev $(ACTIONLINT)
 	$(if $(ACTIONLINT),$(ACTIONLINT) $(WORKFLOWS),$(NO_ACTIONLINT))
 
 # Where the system allows it, in a network namespace that has loopback only.
-bench: $(VENV)/.installed-dev $(TOOLS)/node/.installed $(TOOLS)/peers/.installed
+bench: $(VENV)/.installed-dev $(TOOLS)/node/.installed $(TOOLS)/peers/.installed $(TOOLS)/releases/.installed
 	$(shell unshare --map-root-user --net true 2>/dev/null && echo $(BIN)/python tests/clients/offline.py) \
 		$(BIN)/python benchmarks/run.py $(BENCH)
 
@@ -97,6 +97,10 @@ $(TOOLS)/containers/.installed:
 $(TOOLS)/peers/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(TOOLS)/releases/.installed: benchmarks/releases.py | $(VENV)/.installed-dev
+	$(BIN)/python $<
 	touch $@
 
 $(TOOLS)/node/.installed: tests/third_party/package.json

@@ -7,6 +7,7 @@ import tempfile
 
 from airlock import approval_delay, call_beside_waiting_calls, call_not_held
 from commands import large_repository, many_servers, many_tools, one_server, real_servers, slow_servers
+from releases import install_presence, locked_start, locked_verify
 from remote import remote_call, remote_first_list
 from sessions import audit_append, guard_memory, guarded_call, recheck
 from startup import guard_start
@@ -17,6 +18,9 @@ BENCHMARKS = {
     for each in (
         *COMMANDS,
         guard_start,
+        locked_start,
+        locked_verify,
+        install_presence,
         guarded_call,
         recheck,
         guard_memory,
