@@ -1,4 +1,4 @@
-"""Runs a well-formed `verify` or `guard` without Typer, which takes longer to load than they take to run.
+"""Runs a well-formed command line without Typer, which takes longer to load than most commands take to run.
 
 Anything unusual (help, completion, any mistake) is left to Typer, so that its messages are the only ones.
 """
@@ -6,21 +6,30 @@ Anything unusual (help, completion, any mistake) is left to Typer, so that its m
 import dataclasses
 import functools
 import importlib
+import os
+import re
 import typing
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
-_QUICK_COMMANDS = ("verify", "guard")
+from mcplock.cli.options import COMMANDS, GROUPS
+
+# Typer refuses a path that exists and cannot be read. These two decide for themselves what such a file means.
+_TAKE_ANY_PATH = ("verify", "guard")
 
 
 def quick_command(arguments: Sequence[str]) -> Callable[[], int] | None:
-    if not arguments or arguments[0] not in _QUICK_COMMANDS:
+    if not arguments or arguments[0] not in COMMANDS:
         return None
-    module = importlib.import_module(f"mcplock.cli.{arguments[0]}")
+    name, *words = arguments
+    module = importlib.import_module(f"mcplock.cli.{name}")
     try:
-        return functools.partial(module.run, parse(module.Options, arguments[1:]))
+        options, run = module.COMMANDS[words.pop(0)] if name in GROUPS else (module.Options, module.run)
+        parsed = parse(options, words)
     except (LookupError, ValueError, StopIteration):
         return None
+    return functools.partial(run, parsed) if name in _TAKE_ANY_PATH or _can_read_paths(parsed) else None
 
 
 def parse(options: type, arguments: Sequence[str]) -> Any:
@@ -39,6 +48,8 @@ def parse(options: type, arguments: Sequence[str]) -> Any:
         if typing.get_origin(kind) is list:
             values.setdefault(field.name, []).append(typing.get_args(kind)[0](word))
             return True
+        if kind in (int, float) and not re.fullmatch(r"[0-9.]+", word):
+            raise ValueError  # Python and Typer differ on what else is a number.
         values[field.name] = kind(word)
         return False
 
@@ -53,6 +64,11 @@ def parse(options: type, arguments: Sequence[str]) -> Any:
             values[by_flag[word].name] = True
         else:
             store(by_flag[flag], value if equals else next(words))
-    if any(field.metadata["cli"].required for field in slots):
+    if any(field.metadata["cli"].required and field.name not in values for field in fields):
         raise LookupError
     return options(**values)
+
+
+def _can_read_paths(parsed: object) -> bool:
+    values = (item for value in vars(parsed).values() for item in (value if isinstance(value, list) else [value]))
+    return all(os.access(path, os.R_OK) for path in values if isinstance(path, Path) and os.path.exists(path))

@@ -42,6 +42,14 @@ def test_a_passing_verify_loads_nothing_heavy(world):
     assert not names & {"mcp", "tomlkit", "rich", "typer", "asyncio", "httpx2", "yaml", "psutil"}
 
 
+@pytest.mark.parametrize("command", ["pin", "diff", "wrap", "audit verify"])
+def test_a_well_formed_command_does_not_load_typer(world, command):
+    world.server()
+    imported = world.run(*command.split(), env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=0).err
+    names = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
+    assert names & {"mcplock.cli.quick", "typer", "pydantic"} == {"mcplock.cli.quick"}
+
+
 def test_completion(world):
     asking = {"_MCPLOCK_COMPLETE": "complete_bash", "COMP_WORDS": "mcplock ver", "COMP_CWORD": "1"}
     assert world.run(env=asking).out.split() == ["verify"]

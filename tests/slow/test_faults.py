@@ -16,7 +16,7 @@ from support.world import eventually, is_running, need, tool
 # or starts a process. It prints how many moments there were.
 AT_A_MOMENT = """
 import os, sys
-from mcplock.cli import app, main, pin, verify, wrap
+from mcplock.cli import main, pin, verify, wrap
 moment, number, home, seen = int(sys.argv.pop(1)), int(sys.argv.pop(1)), os.path.dirname(os.getcwd()), 0
 def hook(event, arguments):
     global seen

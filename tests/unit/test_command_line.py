@@ -1,13 +1,17 @@
 """Help pages and option parsing."""
 
 import dataclasses
+import os
+import random
 import re
 from importlib import import_module
+from typing import Literal, get_args, get_origin
 
 import pytest
+import typer
 
 from mcplock.cli import quick, verify
-from mcplock.cli.app import run_app
+from mcplock.cli.app import build_app, run_app
 from mcplock.cli.options import COMMANDS, GROUPS
 
 PAGES = [
@@ -53,3 +57,57 @@ def test_the_quick_parser_agrees_with_typer(monkeypatch, arguments):
     monkeypatch.setattr(verify, "run", lambda options: parsed.append(options) or 0)
     assert run_app(["verify", *arguments]) == 0
     assert dataclasses.asdict(quick.parse(verify.Options, arguments)) == dataclasses.asdict(parsed[0])
+
+
+VALUES = ["a", "", "2", "1.5", "2.", ".", "1_0", "٣", " 2", "1e3", "nan", "-1", "-", "--", "-h", "a=b", "~/*", "\udcff"]
+
+
+@pytest.mark.parametrize("command", [page for page in PAGES if page and page not in GROUPS])
+def test_whatever_the_quick_parser_takes_means_the_same_to_typer(monkeypatch, command):
+    name, *rest = path = command.split()
+    module, parsed = import_module(f"mcplock.cli.{name}"), []
+    options = module.COMMANDS[rest[0]][0] if rest else module.Options
+
+    def run(given):
+        parsed.append((type(given), {key: (type(value), value) for key, value in vars(given).items()}))
+        return 0
+
+    monkeypatch.setitem(module.COMMANDS, rest[0], (options, run)) if rest else monkeypatch.setattr(module, "run", run)
+    by_typer = typer.main.get_command(build_app(name))
+
+    def compare(phrases):
+        arguments = [*path, *(word for phrase in phrases for word in phrase)]
+        if taken := quick.quick_command(arguments):
+            taken()
+            by_typer.main(arguments, prog_name="mcplock", standalone_mode=False)
+            assert parsed.pop() == parsed.pop(), arguments
+        return bool(taken)
+
+    def phrase(field, value):
+        flag = field.metadata["cli"].flag
+        return [flag] if field.type is bool else [flag, value] if flag else [value]
+
+    def values(field):
+        return get_args(field.type) if get_origin(field.type) is Literal else ["2", *VALUES]
+
+    fields = dataclasses.fields(options)
+    required = [phrase(field, "a") for field in fields if field.metadata["cli"].required]
+    assert compare(required)
+    assert compare([phrase(field, values(field)[0]) for field in fields])
+    assert not any(compare(required[:at] + required[at + 1 :]) for at in range(len(required)))
+    assert not compare([*required, ["--help"]])
+    phrases = [phrase(field, value) for field in fields for value in values(field)]
+    phrases += [["=".join(words)] for words in phrases] + [["--"], ["--unknown"], ["--user=1"]]
+    for each in phrases if command == "pin" else ():  # It has an option of every type.
+        compare([each])
+    chance = random.Random(command)
+    for _ in range(30):
+        chosen = required + chance.choices(phrases, k=chance.randrange(5))
+        compare(chance.sample(chosen, len(chosen)))
+
+
+def test_an_unreadable_path_is_left_to_typer_except_by_verify_and_guard(monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    taken = [name for name in ("pin", "verify", "guard") if quick.quick_command([name, "a", "--config", __file__])]
+    assert taken == ["verify", "guard"]
+    assert quick.quick_command(["pin", "--lock", "not there yet"])
