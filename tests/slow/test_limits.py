@@ -105,7 +105,8 @@ def test_input_files(world, name):
     world.settings("")
     world.pin()
     path = world.root / name
-    path.write_bytes(path.read_bytes().ljust(64 * MIB))
+    comment = b"" if name.endswith(".json") else b"#"  # tomllib takes seconds to step over so many spaces.
+    path.write_bytes((path.read_bytes() + comment).ljust(64 * MIB))
     world.run("verify", "--strict", expect=0, **CAPPED)
     path.write_bytes(path.read_bytes() + b" ")
     assert "over the limit of 64 MiB" in world.run("verify", expect=2, **CAPPED).text

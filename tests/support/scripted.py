@@ -20,6 +20,7 @@ start                   what to do on starting: see `misbehave`; also raw (log e
                         (methods after which it reads no more, until they are taken off the list)
 """
 
+import functools
 import json
 import os
 import signal
@@ -33,6 +34,7 @@ SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 LIST_CHANGED = "notifications/tools/list_changed"
 LOGGING = threading.Lock()  # Appending is not atomic on Windows.
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); print(flush=True); time.sleep(120)"
+parsed = functools.lru_cache(1)(json.loads)  # The script is read fifty times a second, and may be large.
 
 
 class Server:
@@ -51,8 +53,8 @@ class Server:
     def script(self):
         while True:
             try:
-                with open(self.path) as file:
-                    return {**json.load(file), **self.overrides}
+                with open(self.path, "rb", 0) as file:
+                    return {**parsed(file.read()), **self.overrides}
             except PermissionError:  # On Windows, while it is being replaced.
                 time.sleep(0.01)
 
