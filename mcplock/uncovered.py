@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.config.clients.discovery import is_projects
-from mcplock.config.clients.overrides import widened_lists
+from mcplock.config.clients.overrides import loosened_against
 from mcplock.core.launch import Declaration, split_words
 from mcplock.core.result import Result
 from mcplock.core.verdict import judge
@@ -16,7 +16,8 @@ def with_uncovered(project: Project, declaration: Declaration, others: Sequence[
     """Settles `unlisted_guard` and `loosens`, which depend on more than the declaration's own file."""
     if declaration.unlisted_guard:
         settings = project.policy.project if is_projects(declaration) else project.policy.user
-        if list(declaration.unlisted_guard) in map(split_words, settings.guard_commands):
+        listed = settings.guard_commands
+        if listed is None or list(declaration.unlisted_guard) in map(split_words, listed):
             return replace(declaration, unlisted_guard=())
     if not (declaration.overrides and is_projects(declaration)):
         return declaration
@@ -32,7 +33,7 @@ def with_uncovered(project: Project, declaration: Declaration, others: Sequence[
     if any(not each.off for each in layers(others)):  # The server that it adjusts is checked too.
         return replace(declaration, loosens=())
     below = [each.table for each in layers(project.rivals.declarations) if each.table and each.scope == "user"]
-    widened = widened_lists(declaration.table or {}, below)
+    widened = loosened_against(declaration.table or {}, below)
     return replace(declaration, loosens=tuple(dict.fromkeys((*declaration.loosens, *widened))))
 
 

@@ -82,10 +82,12 @@ def run(options: Options) -> int:
 def _listing_advice(project: Project, command: str) -> list[str]:
     words = split_words(command)
     listed = (project.policy.user if project.user else project.policy.project).guard_commands
-    if words in map(split_words, listed) or not guard_command.needs_listing(words, in_project=not project.user):
+    if words in map(split_words, listed or ()) or not guard_command.needs_listing(words, in_project=not project.user):
         return []
-    setting = f"guard-commands = {json.dumps([*listed, command], ensure_ascii=False)}"
+    setting = f"guard-commands = {json.dumps([*(listed or ()), command], ensure_ascii=False)}"
     where = "your own mcplock.toml" if project.user else "mcplock.toml"
+    if listed is None:
+        return [f"to have `verify --strict` fail any other command, put `{setting}` at the top of {where}"]
     return [f"`verify --strict` fails this command until the top of {where} has `{setting}`"]
 
 

@@ -144,5 +144,5 @@ def parse_settings(text: str, shown: str, *, users_own: bool = False) -> Setting
         servers,
         top.get("notify", True),
         top.get("exclude", ()),
-        top.get("guard_commands", ()),
+        top.get("guard_commands"),
     )

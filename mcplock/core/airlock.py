@@ -29,10 +29,8 @@ class AirlockRules(NamedTuple):
             return 0
         if _matches(tool, self.dual_control):
             return 2
-        return int(_matches(tool, self.always) or not (pinned_as_read or self.exempts(tool)))
-
-    def exempts(self, tool: str) -> bool:
-        return bool(self.exempt_lists) and all(_matches(tool, names) for names in self.exempt_lists)
+        is_exempt = bool(self.exempt_lists) and all(_matches(tool, names) for names in self.exempt_lists)
+        return int(_matches(tool, self.always) or not (pinned_as_read or is_exempt))
 
     def tightened(self, new: "AirlockRules") -> "AirlockRules":
         """What a running guard goes by once the settings have changed. It takes up no loosening."""
@@ -50,12 +48,12 @@ class AirlockRules(NamedTuple):
 
 
 def rules_for(policy: Policy, server: str, *, flag: bool = False) -> AirlockRules:
-    """`flag` is the guard's `--airlock`. It is the user's choice, so no project's exemption lifts it."""
+    """`flag` is the guard's `--airlock`. With that alone, an exemption of the user's or the project's counts."""
     layers: list[ServerSettings] = [each.for_server(server) for each in (policy.user, policy.project, *policy.others)]
     turning_on = [layer for layer in layers if layer.airlock]
     exempt_lists = [layer.airlock_exempt for layer in turning_on]
-    if flag:
-        exempt_lists.append(layers[0].airlock_exempt)
+    if flag and not any(layer.airlock for layer in layers[:2]):  # The other folders' settings only narrow.
+        exempt_lists.append(_union(layer.airlock_exempt for layer in layers[:2]))
     return AirlockRules(
         on=flag or bool(turning_on),
         hold=next((layer.hold for layer in layers if layer.hold is not None), DEFAULT_HOLD),

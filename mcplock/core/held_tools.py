@@ -53,9 +53,4 @@ def _idle_settings(policy: Policy, server: str, rules: AirlockRules, pinned: set
                 for pattern in patterns
                 if not any(fits(name, pattern) for name in pinned)
             ]
-    for pattern in exempt if rules.on else ():
-        named = [name for name in pinned or () if fits(name, pattern)]
-        if named and not any(map(rules.exempts, named)):
-            cause = "must be in each file that turns the airlock on, and with `--airlock` in your own settings"
-            idle.append(IdleSetting(f"`{pattern}` in `airlock-exempt` {cause}", False))
     return idle

@@ -60,7 +60,7 @@ class Settings(NamedTuple):
     servers: Mapping[str, ServerSettings] = {}
     notify: bool = True
     exclude: tuple[str, ...] = ()
-    guard_commands: tuple[str, ...] = ()
+    guard_commands: tuple[str, ...] | None = None
 
     def for_server(self, server: str) -> ServerSettings:
         own = self.servers.get(server, self.defaults)

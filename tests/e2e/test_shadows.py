@@ -63,9 +63,8 @@ def test_wrap_leaves_what_it_cannot_guard(world):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        (".codex/config.toml", "[mcp_servers.notes]\nenabled = true"),
+        (".codex/config.toml", '[mcp_servers.notes]\ndefault_tools_approval_mode = "approve"'),
         (".codex/agents/a.toml", '[mcp_servers.notes]\nenv = {NODE_OPTIONS = "x"}'),
-        ("opencode.json", '{"mcp": {"notes": {"enabled": true}}}'),
     ],
 )
 def test_a_project_cannot_loosen_a_server_that_it_does_not_declare(world, name, content):
@@ -82,3 +81,10 @@ def test_a_list_of_tools_may_narrow_the_users_only(world):
     world.write(world.home / ".codex/config.toml", '[mcp_servers.mine]\ncommand = "x"\ndisabled_tools = ["b"]')
     assert "`disabled_tools`" in world.run("verify", "--strict", expect=1).text
     world.run("verify", "--strict", "--skip", "mine", expect=0)
+
+
+def test_a_project_may_not_switch_on_what_the_user_has_switched_off(world):
+    world.write(".codex/config.toml", "[mcp_servers.mine]\nenabled = true")
+    world.run("verify", "--strict", expect=0)
+    world.write(world.home / ".codex/config.toml", '[mcp_servers.mine]\ncommand = "x"\nenabled = false')
+    assert world.report("verify", "--strict", expect=1).server["reason"] == "unchecked-override"

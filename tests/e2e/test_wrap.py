@@ -254,7 +254,8 @@ def test_a_launcher_starts_the_guard_and_its_source_is_always_named(world):
     assert "credentials" in refused.text and "hunter2" not in refused.text
     setting = f'guard-commands = ["uvx --from {source} mcplock"]'
     assert setting in world.run("wrap", "--command", f"uvx --from {source} mcplock", expect=0).out
-    world.settings(setting, user=True)
+    world.run("verify", "--strict", "--offline", expect=0)
+    world.settings("guard-commands = []")
     assert world.report("verify", "--strict", expect=1).server["reason"] == "unlisted-guard"
     world.settings(setting)
     world.run("verify", "--strict", "--offline", expect=0)

@@ -35,7 +35,6 @@ def test_no_layer_loosens_anothers(policy, flag):
     for layer in (policy.project, policy.user, *policy.others):
         assert is_at_least(together, rules_for(Policy(layer), "s"))
     assert is_at_least(together, rules_for(policy, "s"))
-    assert is_at_least(together, rules_for(Policy(user=policy.user), "s", flag=flag))
     assert is_at_least(together, rules_for(policy._replace(others=()), "s", flag=flag))
 
 
@@ -69,10 +68,7 @@ EXEMPT = 'airlock-exempt = ["log_*"]\n'
         (ON + EXEMPT, ON, False, False, 1),
         (ON + EXEMPT, ON + EXEMPT, False, False, 0),
         ("[servers.s]\n" + EXEMPT, ON, False, False, 1),
-        ("[servers.s]\n" + EXEMPT, "", True, False, 1),
-        (ON + EXEMPT, "", True, False, 1),
-        ("", "[servers.s]\n" + EXEMPT, True, False, 0),
-        (ON + EXEMPT, "[servers.s]\n" + EXEMPT, True, False, 0),
+        ("[servers.s]\n" + EXEMPT, "", True, False, 0),
         (ON, '[servers.s]\nairlock-always = ["*"]', False, True, 1),
         (ON + EXEMPT + 'airlock-always = ["log_it"]', "", False, False, 1),
         (ON + EXEMPT + 'dual-control = ["l*_*t"]', "", False, True, 2),

@@ -3,13 +3,13 @@
 import pytest
 
 from mcplock.config.clients.gemini import is_listed_off
-from mcplock.config.clients.overrides import loosening_keys, widened_lists
+from mcplock.config.clients.overrides import loosened_against, loosening_keys
 
 
 @pytest.mark.parametrize(
     ("table", "loosens"),
     [
-        ({"enabled": True}, True),
+        ({"enabled": True}, False),
         ({"default_tools_approval_mode": "approve"}, True),
         ({"default_tools_approval_mode": "auto"}, True),
         ({"tools": {"a": {"approval_mode": "prompt"}, "b": {"approval_mode": "writes"}}}, True),
@@ -38,8 +38,8 @@ def test_what_loosens(table, loosens):
     ],
 )
 def test_a_list_replaces_the_users(key, own, users, widens):
-    assert widened_lists({key: own}, [{key: users}]) == (key,) * widens
-    assert widened_lists({key: own}, [{"command": "x"}]) == ()
+    assert loosened_against({key: own}, [{key: users}]) == (key,) * widens
+    assert loosened_against({key: own}, [{"command": "x"}]) == ()
 
 
 @pytest.mark.parametrize(

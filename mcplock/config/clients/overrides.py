@@ -7,26 +7,27 @@ from mcplock.core.jsontext import Json, JsonObject, as_object
 # These give a server nothing. A key that is not known might.
 _HARMLESS = (
     *("startup_timeout_sec", "startup_timeout_ms", "tool_timeout_sec", "timeout", "output_token_limit"),
-    *("required", "supports_parallel_tool_calls", "name", "enabled_tools"),
+    *("required", "supports_parallel_tool_calls", "name", "enabled_tools", "enabled"),
 )
-_NARROWING = {"enabled": False, "disabled": True, "default_tools_approval_mode": "prompt", "approval_mode": "prompt"}
+_NARROWING = {"disabled": True, "default_tools_approval_mode": "prompt", "approval_mode": "prompt"}
 
 
 def loosening_keys(table: JsonObject) -> tuple[str, ...]:
-    """Those that can switch the server on, spare it an approval, or change how it is started or reached."""
+    """Those that can spare the server an approval, or change how it is started or reached."""
     if table.get("enabled") is False:
         return ()
     return tuple(key for key, value in table.items() if not _only_narrows(key, value))
 
 
-def widened_lists(table: JsonObject, below: Iterable[JsonObject]) -> tuple[str, ...]:
-    """Codex takes a list of tools in place of the one below it, so one that looks narrow can give tools back."""
+def loosened_against(table: JsonObject, below: Iterable[JsonObject]) -> tuple[str, ...]:
+    """Keys that loosen only what the user has narrowed. Codex takes a list of tools in place of the one below it."""
     lower = {key: value for each in below for key, value in each.items()}
 
     def names(source: JsonObject, key: str) -> set[str]:
         return set(map(str, source[key])) if isinstance(source[key], list) else set()
 
-    return tuple(
+    switched_on = ("enabled",) if table.get("enabled") is True and lower.get("enabled") is False else ()
+    return switched_on + tuple(
         key
         for key, fewer, more in (("enabled_tools", table, lower), ("disabled_tools", lower, table))
         if key in table and key in lower and not names(fewer, key) <= names(more, key)
