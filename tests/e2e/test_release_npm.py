@@ -17,6 +17,7 @@ from mcplock.core.npm_lock import LOCK, MANIFEST
 from mcplock.core.release import NotLockableError, ReleaseError, tree_digest
 from mcplock.releases.manager import Resolution
 from mcplock.releases.managers import manager_for, tree_of
+from mcplock.system import native
 
 HOUR = timedelta(hours=1)
 
@@ -48,7 +49,10 @@ class Npm:
 
 
 @pytest.fixture
-def npm(world, npm_registry):
+def npm(world, npm_registry, monkeypatch):
+    # In this process, they would take the test's other children for a server's.
+    for name in ("adopt_orphans", "end_orphans"):
+        monkeypatch.setattr(native, name, lambda: None)
     return Npm(world, npm_registry)
 
 

@@ -1,0 +1,84 @@
+"""Public npm servers, from this machine's own registry: locked, wrapped and called through the real command."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from support.client import Client
+from support.world import need
+
+pytestmark = [pytest.mark.registry, pytest.mark.timeout(900)]
+
+OFFICIAL = "@modelcontextprotocol/server-"
+THOUGHT = {"thought": "a", "thoughtNumber": 1, "totalThoughts": 1, "nextThoughtNeeded": False}
+# Its launch after `npx -y`, a tool that contacts nothing, the arguments, and a part of the result.
+SERVERS = {
+    "filesystem": (f"{OFFICIAL}filesystem@2026.8.31 .", "list_directory", {"path": "."}, "mcp-tools.lock"),
+    "memory": (f"{OFFICIAL}memory@2026.8.31", "read_graph", {}, "entities"),
+    "everything": (f"{OFFICIAL}everything@2026.8.31", "echo", {"message": "locked"}, "locked"),
+    "thinking": (f"{OFFICIAL}sequential-thinking@2026.8.31", "sequentialthinking", THOUGHT, "thoughtNumber"),
+    "playwright": ("@playwright/mcp@0.0.86", "browser_close", {}, "text"),
+    # It runs `ast-grep` from PATH. An install script takes that from an optional package for this platform.
+    "syntax": (
+        "-p @notprolands/ast-grep-mcp@1.1.1 -p @ast-grep/cli@0.51.3 ast-grep-mcp",
+        "dump_syntax_tree",
+        {"code": "f(1)", "language": "javascript", "format": "cst"},
+        "call_expression",
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def own_registry(world):
+    need(shutil.which("npm"), "npm")
+    world.env |= {"npm_config_userconfig": str(Path.home() / ".npmrc"), "npm_config_cache": str(Path.home() / ".npm")}
+    world.env |= {name: value for name, value in os.environ.items() if re.match(r"(?i)npm_|.*(proxy|_certs)$", name)}
+
+
+def configure(world, name, launch):
+    world.configure(name, {"command": "npx", "args": ["-y", *launch.split()]})
+
+
+def guarded(world, name):
+    """With no registry to reach. The client offers no roots, since it would not answer for them."""
+    entry = json.loads((world.root / ".mcp.json").read_text())["mcpServers"][name]
+    offline = {"npm_config_offline": "true", "npm_config_cache": str(world.folder / "empty-cache")}
+    return Client(world, [entry["command"], *entry["args"]], identity=("bare", {}), env=offline).greet()
+
+
+@pytest.mark.parametrize("name", SERVERS)
+def test_a_real_server_is_locked_wrapped_and_called(world, name):
+    launch, tool, arguments, expected = SERVERS[name]
+    scripts = ["@ast-grep/cli"] if name == "syntax" else []
+    configure(world, name, launch)
+    world.write("a.js", "f(1)")  # ast-grep fails where nothing matches.
+    world.pin("--release", *(f"--allow-scripts={package}" for package in scripts))
+    release = world.pinned[name]["release"]
+    assert f"{release['package'].removeprefix('npm:')}@{release['version']}" in launch.split()
+    assert release.get("scripts", []) == scripts
+    assert "://" not in (world.root / "mcp-tools.d" / name / "package-lock.json").read_text()
+
+    world.run("wrap", expect=0)
+    client = guarded(world, name)
+    result = client.call(tool, **arguments)["result"]
+    assert not result.get("isError") and expected in json.dumps(result), result
+    client.close()
+
+
+def test_a_lock_as_of_its_own_time_keeps_an_old_release_working(world):
+    def tools_with_parameters():
+        client = guarded(world, "files")
+        tools = client.tools()
+        client.close()
+        return sum(bool(tool["inputSchema"].get("properties")) for tool in tools), len(tools)
+
+    configure(world, "files", f"{OFFICIAL}filesystem@2025.8.21 .")
+    world.pin("--release")
+    world.run("wrap", expect=0)
+    assert tools_with_parameters() == (0, 14)
+    world.lock.unlink()
+    world.pin("--release", "--as-of", "2025-08-22")
+    assert tools_with_parameters() == (13, 14)
