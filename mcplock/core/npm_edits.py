@@ -25,10 +25,10 @@ _MATCHES_NOTHING = f"sha512-{'A' * 86}=="
 _TAG = r"(?!v\d|[xX]$|[xX]\.)[A-Za-z_]"
 
 
-def native_files(requests: Mapping[str, str], entries: Entries) -> dict[str, str]:
-    dependencies = dict(sorted(requests.items()))
-    packages = {**dict(sorted(entries.items())), "": {"name": PROJECT, "dependencies": dependencies}}
-    manifest = {"name": PROJECT, "private": True, "dependencies": dependencies}
+def native_files(requests: Mapping[str, str], entries: Entries, *, optional: bool = False) -> dict[str, str]:
+    asked = {"optionalDependencies" if optional else "dependencies": dict(sorted(requests.items()))}
+    packages = {**entries, "": {"name": PROJECT, **asked}}
+    manifest = {"name": PROJECT, "private": True, **asked}
     lock = {"name": PROJECT, "lockfileVersion": 3, "requires": True, "packages": dict(sorted(packages.items()))}
     return {MANIFEST: json.dumps(manifest, indent=2) + "\n", LOCK: json.dumps(lock, indent=2) + "\n"}
 
@@ -81,16 +81,6 @@ def pruned(entries: Entries) -> Entries:
     entries = without(entries, [at for at in entries if entries[at].get("optional") and not is_whole(at, entries)])
     needed = needed_by([""], entries, lambda edge: True)
     return without(entries, [at for at in entries if at not in needed and not entries[at].get("inBundle")])
-
-
-def with_optional_edges(entries: Entries) -> Entries:
-    """Resolving from these does not stop at the first dependency that has no version old enough."""
-
-    def loosened(location: str) -> Entry:
-        wanted = {edge.name: edge.request for edge in edges(location, entries) if not (edge.peer and edge.optional)}
-        return _without(entries[location], *EDGE_KEYS) | {"optionalDependencies": wanted}
-
-    return {location: loosened(location) if location else entry for location, entry in entries.items()}
 
 
 def with_copy(entries: Entries, location: str, source: Entries, origin: str) -> Entries:

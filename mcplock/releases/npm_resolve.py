@@ -1,6 +1,6 @@
 """Has npm choose the versions behind a launch. It installs nothing and runs no package's code."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from mcplock.core import npm_edits as edits
@@ -8,6 +8,7 @@ from mcplock.core.npm_launch import ANY, NpmLaunch
 from mcplock.core.npm_lock import (
     EDGE_KEYS,
     LOCK,
+    Edge,
     Entries,
     edges,
     entries_in,
@@ -79,27 +80,34 @@ def _with_exempt(npm: Npm, exact: Mapping[str, str], seed: Entries, before: date
     while unplaced := [at for at in origins if at not in exempt]:
         for location in unplaced:
             exempt = edits.with_copy(exempt, location, young, origins[location])
-        old = _run(npm, exact, edits.with_optional_edges(exempt), before)
-        for location in unplaced:
-            for name, origin in _unmet(location, old, origins[location], young):
-                if origins.setdefault(top(name), origin) != origin:
-                    origins[f"{location}/{top(name)}"] = origin
+        needs = [(at, edge) for at in unplaced for edge in _fetched_for(origins[at], young)]
+        old = _available(npm, {_package_of(edge) for _, edge in needs}, before)
+        for location, edge in needs:
+            # Packages that need each other would nest without end.
+            around = {origin for at, origin in origins.items() if f"{location}/".startswith(f"{at}/")}
+            if not edge.to or edge.to in around or _package_of(edge) in old:
+                continue
+            if origins.setdefault(top(edge.name), edge.to) != edge.to:
+                origins[f"{location}/{top(edge.name)}"] = edge.to
     return edits.without(seed, exempt) | exempt
 
 
-def _unmet(location: str, old: Entries, origin: str, young: Entries) -> Iterator[tuple[str, str]]:
-    """The name, and the location in `young`, of each dependency that `old` does not have whole."""
-    if location not in old:
-        return
-    met = {edge.name for edge in edges(location, old) if edge.to and edits.is_whole(edge.to, old)}
-    for edge in edges(origin, young):
-        if (
-            edge.to
-            and edge.name not in met
-            and not young[edge.to].get("inBundle")
-            and not (edge.peer and edge.optional)
-        ):
-            yield edge.name, edge.to
+def _fetched_for(location: str, entries: Entries) -> Iterator[Edge]:
+    for edge in edges(location, entries):
+        if edge.to and not entries[edge.to].get("inBundle") and not (edge.peer and edge.optional):
+            yield edge
+
+
+def _package_of(edge: Edge) -> str:
+    return edge.request.removeprefix("npm:") if edge.request.startswith("npm:") else f"{edge.name}@{edge.request}"
+
+
+def _available(npm: Npm, packages: Collection[str], before: datetime) -> set[str]:
+    """Those that can be had whole as of that time. They are asked for as optional, so that one run tells of all."""
+    aliases = {f"p{number}": package for number, package in enumerate(sorted(packages))}
+    files = edits.native_files({alias: f"npm:{package}" for alias, package in aliases.items()}, {}, optional=True)
+    found = edits.tidied(_run_once(npm, files, before)) if aliases else {}
+    return {package for alias, package in aliases.items() if top(alias) in found and edits.is_whole(top(alias), found)}
 
 
 def _as_published(npm: Npm, exact: Mapping[str, str], before: datetime) -> Entries:
@@ -115,9 +123,9 @@ def _as_published(npm: Npm, exact: Mapping[str, str], before: datetime) -> Entri
 def _resolved(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
     """npm passes over an optional package for any failure. Only one that the registry lacks may be left out."""
     entries = _run(npm, requests, seed, before)
-    left_out = {edge[:2] for location in entries for edge in lacking(location, entries)}
-    for name, request in sorted(left_out):
-        if npm.has(request.removeprefix("npm:") if request.startswith("npm:") else f"{name}@{request}"):
+    left_out = {_package_of(edge): edge.name for location in entries for edge in lacking(location, entries)}
+    for package, name in sorted(left_out.items()):
+        if npm.has(package):
             if before or npm.own_cutoff:
                 raise NpmError(_NO_VERSION[0], ())
             raise ReleaseError(f"npm left out `{name}`, which its registry has", "try again")
@@ -125,22 +133,24 @@ def _resolved(npm: Npm, requests: Mapping[str, str], seed: Entries, before: date
 
 
 def _run(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
-    found = _run_once(npm, requests, seed, before)
+    found = _run_once(npm, edits.native_files(requests, seed), before)
     if any(entry.get("hasShrinkwrap") for entry in found.values()):
         # A package's own lock may hold its development tools, and entries with no hash. npm replaces those.
         entries = edits.pruned(edits.tidied(found))
-        found = _run_once(npm, requests, edits.without(entries, edits.unhashed(entries)), before)
+        found = _run_once(npm, edits.native_files(requests, edits.without(entries, edits.unhashed(entries))), before)
+    if not all(top(name) in found for name in requests):
+        raise ReleaseError("npm wrote no lock for it", "check npm's settings with `npm config list`")
     return edits.tidied(found)
 
 
-def _run_once(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
+def _run_once(npm: Npm, files: Mapping[str, str], before: datetime | None) -> Entries:
     words, variables = ["install", "--package-lock-only", "--prefer-offline=false", "--prefer-online"], {}
     if before:
         cutoff = min(before, npm.own_cutoff or before).astimezone(UTC)
         words.append(f"--before={cutoff:%Y-%m-%dT%H:%M:%SZ}")
         variables["min_release_age_exclude"] = ","  # An empty list.
     with scratch() as folder:
-        write(folder, edits.native_files(requests, seed))
+        write(folder, files)
         try:
             npm.run_in(folder, *words, **variables)
         except NpmError as error:
@@ -148,8 +158,6 @@ def _run_once(npm: Npm, requests: Mapping[str, str], seed: Entries, before: date
                 raise NotLockableError(_OUTSIDE) from None
             raise
         entries: Entries = as_object(text_of(folder / LOCK)).get("packages", {})
-    if not all(top(name) in entries for name in requests):
-        raise ReleaseError("npm wrote no lock for it", "check npm's settings with `npm config list`")
     for entry in entries.values():
         for name, request in (pair for key in EDGE_KEYS for pair in entry.get(key, {}).items()):
             if not (is_name(name) and is_from_registry(request)):

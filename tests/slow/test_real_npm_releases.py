@@ -20,7 +20,7 @@ SERVERS = {
     "memory": (f"{OFFICIAL}memory@2026.8.31", "read_graph", {}, "entities"),
     "everything": (f"{OFFICIAL}everything@2026.8.31", "echo", {"message": "locked"}, "locked"),
     "thinking": (f"{OFFICIAL}sequential-thinking@2026.8.31", "sequentialthinking", THOUGHT, "thoughtNumber"),
-    "playwright": ("@playwright/mcp@0.0.86", "browser_close", {}, "text"),
+    "commands": ("mcp-server-commands@0.5.0", "run_command", {"command": "ls"}, "mcp-tools.d"),
     # It runs `ast-grep` from PATH. An install script takes that from an optional package for this platform.
     "syntax": (
         "-p @notprolands/ast-grep-mcp@1.1.1 -p @ast-grep/cli@0.51.3 ast-grep-mcp",
