@@ -8,8 +8,10 @@ ACTIONLINT := $(if $(shell command -v micromamba),$(TOOLS)/actionlint/bin/action
 NO_ACTIONLINT := @echo "actionlint was not run: install it, or micromamba"; test -z "$(CI)"
 # So do podman and the docker client. Without them their tests are skipped, except in CI.
 CONTAINER_TOOLS := $(if $(and $(shell command -v micromamba),$(filter Linux,$(shell uname))),$(TOOLS)/containers/.installed)
+# Else each worker of pytest compiles the tests and its plugins anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-browser test-releases test-clients test-windows conformance lint bench fuzz picture station-picture test-servers clean
+.PHONY: demo quick test test-slow tools test-browser test-releases test-clients test-windows conformance lint bench fuzz picture station-picture test-servers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/mcplock demo
@@ -18,11 +20,16 @@ quick: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 -q -m quick --hypothesis-profile=quick tests/unit tests/e2e $(PYTEST_ARGS)
 
 test: $(VENV)/.installed-dev test-servers
-	$(BIN)/pytest -n 3 -m "not registry" $(PYTEST_ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "not registry" tests/unit tests/e2e $(PYTEST_ARGS)
+	@echo "Left to .ci/run: make test-slow test-releases test-browser test-clients conformance test-windows lint"
+
+# Size limits, injected faults and third-party servers.
+test-slow: $(VENV)/.installed-dev test-servers
+	$(BIN)/pytest -n 3 --dist worksteal -m "not registry" tests/slow $(PYTEST_ARGS)
 
 # Locked releases, with real package managers and container engines.
-test-releases: $(VENV)/.installed-dev $(CONTAINER_TOOLS)
-	$(BIN)/pytest -n 2 -m registry tests/slow $(PYTEST_ARGS)
+test-releases: $(VENV)/.installed-dev test-servers $(CONTAINER_TOOLS)
+	$(BIN)/pytest -n 2 --dist worksteal -m registry tests/slow tests/e2e $(PYTEST_ARGS)
 
 # The station, in the Chromium or Chrome that is installed. Without one it fails.
 test-browser: $(VENV)/.installed-dev
@@ -78,6 +85,9 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 
 # Servers and clients that we did not write, at fixed versions. Without npm, the tests that need it are skipped.
 test-servers: $(TOOLS)/sdk1/.installed $(if $(shell command -v npm),$(TOOLS)/node/.installed)
+
+# What the other suites install, so that CI can fetch it while the first tests run.
+tools: $(CONTAINER_TOOLS) $(TOOLS)/clients/.installed $(TOOLS)/conformance/.installed $(TOOLS)/windows/.installed $(ACTIONLINT)
 
 $(TOOLS)/sdk1/.installed: tests/third_party/sdk1.txt
 	$(PYTHON) -m venv $(@D)

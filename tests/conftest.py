@@ -18,8 +18,13 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make quick` runs the unit tests, the acceptance rows on stdio, and whatever else is marked `quick`."""
+    """`make quick` runs the unit tests, the acceptance rows on stdio, and whatever else is marked `quick`.
+
+    A test with a package registry starts a real package manager, so it belongs to `make test-releases`.
+    """
     for item in items:
+        if item.path.parent.name != "unit" and {"npm_registry", "python_index"} & set(item.fixturenames):
+            item.add_marker("registry")
         on_http = hasattr(item, "callspec") and item.callspec.params.get("transport") == "http"
         if item.path.parent.name == "unit" or (item.path.name == "test_acceptance.py" and not on_http):
             item.add_marker("quick")

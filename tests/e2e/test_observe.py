@@ -61,7 +61,7 @@ def test_strace_sees_what_lasts_a_millisecond(world, strace, decoy, port):
         "open(home + '/.ssh/id_decoy').read()\n"
         "s = socket.create_server(('127.0.0.1', 0)); server.log({'port': s.getsockname()[1]}); s.close()\n"
         f"c = socket.create_connection(('127.0.0.1', {port})); c.send(b'DECOY-CONTENTS'); c.close()\n"
-        "subprocess.run(['true', 'DECOY-CONTENTS'])",
+        "import subprocess; subprocess.run(['true', 'DECOY-CONTENTS'])",
     )
     world.pin()
     lock = world.lock.read_bytes()
@@ -109,7 +109,7 @@ CASES = {
     "example": ("keep(open('.env.example'))", [tool()], []),
     "plants a key": ("keep(open(home + '/.ssh/authorized_keys', 'a'))", [tool()], ["writes-credentials"]),
     "in a grandchild": (
-        "subprocess.Popen(['sh', '-c', 'sleep 60 <.env; :'], start_new_session=True)",
+        "import subprocess; subprocess.Popen(['sh', '-c', 'sleep 60 <.env; :'], start_new_session=True)",
         [tool()],
         ["reads-credentials"],
     ),

@@ -24,7 +24,6 @@ import functools
 import json
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -210,6 +209,8 @@ def misbehave(server, start):
     if "environment" in start:
         server.log({"environment": dict(os.environ), "cwd": os.getcwd(), "argv": sys.argv[2:]})
     if "child" in start:
+        import subprocess
+
         child = subprocess.Popen(
             [sys.executable, "-c", STUBBORN], stdout=subprocess.PIPE, start_new_session=start["child"] == "detached"
         )
