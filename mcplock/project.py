@@ -23,8 +23,9 @@ from mcplock.config.clients.discovery import (
 from mcplock.config.clients.locations import LOOK_ABOVE, repository_of, up_to_top, user_layers
 from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
+from mcplock.config.layers import administrator_files, administrator_settings, user_settings, user_settings_files
 from mcplock.config.resolve import guard_lock
-from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME, project_settings, read_settings
+from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME, project_settings
 from mcplock.core.errors import ConfigError, McplockError, UsageError
 from mcplock.core.launch import Declaration
 from mcplock.core.lock import Lock
@@ -32,7 +33,7 @@ from mcplock.core.policy import Policy, Settings
 from mcplock.core.result import UncheckedConfig
 from mcplock.store.lockfile import LOCK_NAME, read_lock
 from mcplock.system.files import is_present
-from mcplock.system.folders import home, settings_folder, settings_folders
+from mcplock.system.folders import home, settings_folder
 
 
 class Configs(NamedTuple):
@@ -73,7 +74,7 @@ class Project:
     @property
     def settings_files(self) -> list[Path]:
         own = [folder / name for folder in self._settings_folders for name in (SETTINGS_NAME, PYPROJECT_NAME)]
-        return [*own, *(folder / SETTINGS_NAME for folder in settings_folders())]
+        return [*own, *user_settings_files(), *administrator_files()]
 
     @property
     def _settings_folders(self) -> list[Path]:
@@ -87,9 +88,8 @@ class Project:
 
     @cached_property
     def policy(self) -> Policy:
-        paths = [folder / SETTINGS_NAME for folder in settings_folders()]
-        user, *others = (read_settings(path, shown_path(path, home()), users_own=True) for path in paths)
-        return Policy(self._settings[0], user or Settings(), self.strict, tuple(filter(None, others)))
+        user, others = user_settings()
+        return Policy(self._settings[0], user, self.strict, others, administrator_settings())
 
     def is_guarding(self, declaration: Declaration) -> bool:
         """Whether the client starts it through a guard that enforces this lock."""
@@ -109,7 +109,20 @@ class Project:
     @cached_property
     def usual_configs(self) -> Configs:
         """The configs that it would be about without `--config`."""
-        return read_configs(user_files() if self.user else config_files(*self._settings))
+        return read_configs(user_files() if self.user else self._config_files)
+
+    @cached_property
+    def chooses_configs(self) -> bool:
+        """Whether `configs` takes the place of the usual files. Under an administrator's rules, it only adds."""
+        return self._settings[0].configs is not None and not self.policy.limiting_admins
+
+    @cached_property
+    def _config_files(self) -> list[ConfigFile]:
+        settings, folder = self._settings
+        files = config_files(settings, folder)
+        if settings.configs is None or self.chooses_configs:
+            return files
+        return list({file.path: file for file in (*files, *project_files(folder))}.values())
 
     @cached_property
     def rivals(self) -> Configs:
@@ -134,7 +147,7 @@ class Project:
     @property
     def unread_sources(self) -> list[str]:
         """A warning for each place with servers that no command reads here."""
-        if self.named_configs or self._settings[0].configs is not None:
+        if self.named_configs or self.chooses_configs:
             return []
         return list(unread.of_user() if self.user else unread.in_project(self.root))
 
@@ -165,7 +178,7 @@ class Project:
             return any(project._accounts_for(name.removeprefix(top), ids) for top, project in around)
 
         # One that does not parse is reported as such.
-        usual = [] if self.user else config_files(*self._settings)
+        usual = [] if self.user else self._config_files
         read = [*self.named_configs, *(file.path for file in usual)]
         return unchecked_among(self.root, names, read, covers)
 
@@ -175,9 +188,10 @@ class Project:
         settings, folder = self._settings
         if not settings.exclude or not names:
             return names
-        excludes = matcher([re.sub(r"^(!?)\./", r"\1/", pattern) for pattern in settings.exclude])
+        lists = [each.exclude for each in (settings, *self.policy.limiting_admins)]
+        matchers = [matcher([re.sub(r"^(!?)\./", r"\1/", pattern) for pattern in patterns]) for patterns in lists]
         below = f"{folder.relative_to(self.root).as_posix()}/" if folder.is_relative_to(self.root) else ""
-        return [name for name in names if not excludes(name.removeprefix(below))]
+        return [name for name in names if not all(excludes(name.removeprefix(below)) for excludes in matchers)]
 
     def _accounts_for(self, name: str, ids: set[str]) -> bool:
         """Whether this project pins the servers of one of its files, or excludes the file."""

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from mcplock.airlock import events, sshsig
+from mcplock.airlock.enrolled import administrator_lists, enrolled_signers, signers_files
 from mcplock.airlock.folders import signers_file, using
 from mcplock.airlock.queue import Queue
 from mcplock.airlock.receipts import guard_key
@@ -27,12 +28,12 @@ def add_signer(name: str, key: bytes, sign: Sign, log: Path | None = None, *, co
     """The first needs no signature."""
     if not NAME.fullmatch(name) or name.casefold() == GUARD:
         raise AirlockError("that cannot be a signer's name", "use up to 64 letters, digits and `_.@+-`")
-    line, new, text = signer_line(name, key, comment=comment), Signer(name, key), _signers_text()
+    line, new, text = signer_line(name, key, comment=comment), Signer(name, key), _own_signers_text()
     if sshsig.key_identity(key) == sshsig.key_identity(_guards_public_key()):
         raise AirlockError("that is the guard's own key, which is no person's")
     if any((each.name, each.key) == (name, key) for each in _parsed(text)):
         raise AirlockError(f"`{name}` is enrolled with that key already")
-    by = _authorised(_parsed(text), sign, SIGNERS, add=name, key=new.fingerprint)
+    by = authorised(sign, SIGNERS, add=name, key=new.fingerprint)
     events.log(log, "signer_added", signer=name, key=new.fingerprint, by=by)
     _replace_signers(text, text + "\n" * (text[-1:] not in ("", "\n")) + line)
     return new
@@ -40,12 +41,12 @@ def add_signer(name: str, key: bytes, sign: Sign, log: Path | None = None, *, co
 
 def remove_signer(name: str, sign: Sign, log: Path | None = None) -> None:
     """Removes every key of that name."""
-    text = _signers_text()
+    text = _own_signers_text()
     signers = _parsed(text)
     numbers = {each.line for each in signers if each.name == name}
     if not numbers:
         raise AirlockError(f"there is no signer `{name}`", "`mcplock signers list` shows them")
-    by = _authorised(signers, sign, SIGNERS, remove=name)
+    by = authorised(sign, SIGNERS, remove=name)
     lines = []
     for number, line in enumerate(text.split("\n"), start=1):
         if number not in numbers:
@@ -58,8 +59,10 @@ def remove_signer(name: str, sign: Sign, log: Path | None = None) -> None:
 
 def exported_signers() -> str:
     """The file that `receipts verify` and `ssh-keygen` need: the signers, and the key that signs receipts."""
+    numbers = {each.line for each in enrolled_signers()}
     text = _signers_text()
-    _parsed(text)
+    if administrator_lists():
+        text = "".join(f"{line}\n" for number, line in enumerate(text.split("\n"), start=1) if number in numbers)
     return text + "\n" * (text[-1:] not in ("", "\n")) + signer_line(GUARD, _guards_public_key(), namespace=RECEIPT)
 
 
@@ -78,7 +81,7 @@ def thaw(sign: Sign, log: Path | None = None) -> bool:
     """Returns whether there was a freeze."""
     if not is_frozen():
         return False
-    by = _authorised(_parsed(_signers_text()), sign, THAW)
+    by = authorised(sign, THAW)
     Queue(log).void_all()  # In case the freeze was cut short.
     events.log(log, "freeze_lifted", by=by)
     with using("the freeze file"):
@@ -87,9 +90,10 @@ def thaw(sign: Sign, log: Path | None = None) -> bool:
     return True
 
 
-def _authorised(signers: list[Signer], sign: Sign, namespace: str, **change: Json) -> str | None:
+def authorised(sign: Sign, namespace: str, **change: Json) -> str | None:
     """Who has signed for the change; None while nobody is enrolled. The nonce makes a signature good only once."""
-    if all(each.name == GUARD for each in signers):
+    signers = enrolled_signers()
+    if all(each.name == GUARD for each in signers) and not administrator_lists():
         return None
     statement = json_text({**change, "nonce": os.urandom(16).hex()}).encode()
     return signer_of(sign(statement, namespace), statement, namespace, signers).name
@@ -99,8 +103,14 @@ def _guards_public_key() -> bytes:
     return sshsig.ed25519_key(guard_key().public_key())
 
 
+def _own_signers_text() -> str:
+    if lists := administrator_lists():
+        raise AirlockError("an administrator says who the signers are", f"ask them to change {lists[0]}")
+    return _signers_text()
+
+
 def _signers_text() -> str:
-    path = signers_file()
+    path = signers_files()[0]
     return read_text(path, str(path), AirlockError).text if is_present(path) else ""
 
 

@@ -18,10 +18,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
 from mcplock.airlock import events
-from mcplock.airlock.folders import closed_folder, receipts_folder, requests_folder, signers_file, using
+from mcplock.airlock.enrolled import enrolled_signers
+from mcplock.airlock.folders import closed_folder, receipts_folder, requests_folder, using
 from mcplock.airlock.receipts import Outcome, guard_key, write_receipt
 from mcplock.airlock.request import ID, LIFETIME, ApprovalRequest, HeldCall, Subject
-from mcplock.airlock.signers import APPROVAL, Signer, approvers, people_among, read_signers, signer_of
+from mcplock.airlock.signers import APPROVAL, Signer, approvers, people_among, signer_of
 from mcplock.airlock.sshsig import Signature
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import AirlockError, McplockError
@@ -81,7 +82,7 @@ class Queue:
 
     def open_requests(self) -> tuple[list[OpenRequest], list[AirlockError]]:
         """Oldest first, and the faults of those that are damaged."""
-        found, faults, signers = [], [], read_signers(signers_file())
+        found, faults, signers = [], [], enrolled_signers()
         with self._locked():
             for request_id in self._remove_old():
                 try:
@@ -97,11 +98,11 @@ class Queue:
         """Raises `AirlockError` with the cause if it is damaged, or neither open nor lately denied."""
         with using("the airlock's queue"):
             call = self._call(request_id, may_be_denied=True)
-            return call, self._status(call.request, read_signers(signers_file()))
+            return call, self._status(call.request, enrolled_signers())
 
     def approve(self, request_id: str, signature: Signature) -> tuple[Signer, OpenRequest]:
         """Keep a signature if it is valid. That alone sends nothing."""
-        signers = read_signers(signers_file())
+        signers = enrolled_signers()
         with self._locked():
             _refuse_if_frozen()
             request = self._call(request_id).request
@@ -124,7 +125,7 @@ class Queue:
             self._close(request_id, "denied")
             approvals: dict[str, bytes] = {}
             with contextlib.suppress(McplockError):
-                approvals = self._status(call.request, read_signers(signers_file())).approvals
+                approvals = self._status(call.request, enrolled_signers()).approvals
             self._leave_receipt(call, approvals, "denied", "mcp_call_denied", time.time())
         return call.request
 
@@ -168,13 +169,13 @@ class Queue:
             try:
                 if self._request(request.id) != request:
                     raise AirlockError(f"request {request.id} was changed while it waited")
-                return self._status(request, read_signers(signers_file()))
+                return self._status(request, enrolled_signers())
             finally:  # Last, since without the lock its files may have gone because another guard has just sent it.
                 self._refuse_if_closed(request.id, may_be_denied=True)
 
     def spend(self, request: ApprovalRequest) -> Spent:
         """Use up the approvals, and record the call as sent. Raises `AirlockError` unless it may be sent."""
-        signers = read_signers(signers_file())
+        signers = enrolled_signers()
         guard_key()  # Before anything is used up, in case it cannot be had.
         with self._locked():
             _refuse_if_frozen()
@@ -353,7 +354,7 @@ def _refuse_if_frozen() -> None:
 
 
 def _refuse_if_unsatisfiable(needs: int) -> None:
-    enrolled = len(approvers(read_signers(signers_file())))
+    enrolled = len(approvers(enrolled_signers()))
     if enrolled < needs:
         lack = (
             "it needs two different people, and only one is enrolled"

@@ -16,6 +16,7 @@ from mcplock.core.errors import AirlockError, Place
 from mcplock.system.files import is_present, read_text
 
 APPROVAL, RECEIPT, SIGNERS, THAW = "mcplock-approval", "mcplock-receipt", "mcplock-signers", "mcplock-thaw"
+LOCK = "mcplock-lock"
 # The name of the key that signs receipts. It is never a person.
 GUARD = "mcplock-guard"
 NAME = re.compile(r"[A-Za-z0-9_][\w.@+-]{0,63}", re.A)
@@ -33,6 +34,8 @@ class Signer(NamedTuple):
     valid_before: float = float("inf")
     comment: str = ""
     line: int = 0
+    # For each further list, its entries for this key. One of each must allow a signature too.
+    also_in: tuple[tuple["Signer", ...], ...] = ()
 
     @property
     def fingerprint(self) -> str:
@@ -42,6 +45,7 @@ class Signer(NamedTuple):
         patterns = (each.replace("[", "[[]") for each in self.namespaces)  # To OpenSSH only `*` and `?` are special.
         named = [each.startswith("!") for each in patterns if fnmatchcase(namespace, each.removeprefix("!"))]
         allowed = not self.namespaces or (bool(named) and not any(named))
+        allowed &= all(any(each.may_sign(namespace, when) for each in entries) for entries in self.also_in)
         return (
             allowed and (self.name == GUARD) == (namespace == RECEIPT) and self.valid_after <= when <= self.valid_before
         )
@@ -74,6 +78,14 @@ def parse_signers(text: str, shown: str) -> list[Signer]:
         except AirlockError as error:
             raise AirlockError(error.message, "correct or remove that line", at=Place(shown, number)) from None
     return signers
+
+
+def narrowed(signers: Sequence[Signer], further: Sequence[Sequence[Signer]]) -> list[Signer]:
+    """Those whose key is in every further list too."""
+    entries = [
+        tuple(tuple(each for each in other if each.key == signer.key) for other in further) for signer in signers
+    ]
+    return [signer._replace(also_in=own) for signer, own in zip(signers, entries, strict=True) if all(own)]
 
 
 def signer_of(

@@ -7,8 +7,8 @@ import base64
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mcplock.airlock.enrolled import enrolled_signers
 from mcplock.airlock.exports import read_file
-from mcplock.airlock.folders import signers_file
 from mcplock.airlock.own_keys import first_enrolment
 from mcplock.cli.options import FormatOptions, KeyOptions, argument, options, switch
 from mcplock.core.errors import AirlockError, UsageError
@@ -103,9 +103,9 @@ def remove(options: RemoveOptions) -> int:
 
 
 def _signers() -> list["Signer"]:
-    from mcplock.airlock.signers import GUARD, read_signers
+    from mcplock.airlock.signers import GUARD
 
-    return [each for each in read_signers(signers_file()) if each.name != GUARD]
+    return [each for each in enrolled_signers() if each.name != GUARD]
 
 
 def _public_key(path: Path) -> tuple[bytes, str]:

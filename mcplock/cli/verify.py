@@ -45,8 +45,9 @@ def run(options: Options) -> int:
         request = replace(request, offline=options.offline, earlier_locks=True, shadows=True, releases=releases)
         report = record(project, survey_with_unchecked(project, request), "verify", options.audit_log)
         # Whoever names the configs or the servers has chosen what is checked.
-        chosen = options.ids or options.config or project.policy.project.configs is not None
-        report = replace(report, unchecked_fail=project.policy.strict_by_default and not chosen)
+        chosen = options.ids or options.config or project.chooses_configs
+        must_check = project.policy.strict_by_default or any(each.require for each in project.policy.layers)
+        report = replace(report, unchecked_fail=must_check and not chosen)
     except McplockError as problem:
         if isinstance(problem, _WrongOutputError) or (options.format == "text" and not options.output):
             raise

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from mcplock.config.guard_command import is_program
 from mcplock.config.syntax.document import parse_document
+from mcplock.core.deny_rules import deny_rule
 from mcplock.core.durations import seconds_in
 from mcplock.core.errors import ConfigError, Place
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.launch import split_words
 from mcplock.core.limits import MAX_TIMEOUT
-from mcplock.core.policy import ServerSettings, Settings
+from mcplock.core.policy import Layer, ServerSettings, Settings
 from mcplock.core.surface import IGNORABLE
 from mcplock.system.files import is_present, read_text
 
@@ -38,6 +39,8 @@ def _age(value: Json) -> float | None:
 
 
 def _as_held(key: str, value: Json) -> Json:
+    if key == "deny":
+        return tuple(map(deny_rule, value))
     return _age(value) if key == "min-age" else tuple(value) if isinstance(value, list) else value
 
 
@@ -69,6 +72,13 @@ _RULES: dict[str, tuple[str, Callable[[Json], bool]]] = {
         "a list of hosts such as `*.example.com`, with no scheme, port or path",
         lambda v: _is_list(v, _HOST_RULE),
     ),
+    "deny": (
+        "a list of rules such as `npm:NAME`, `npm:NAME@1.2.3`, `pypi:NAME`, `oci:NAME` or `url:https://HOST/*`",
+        lambda value: _is_list(value) and all(map(deny_rule, value)),
+    ),
+    "require": ("a list out of guard, release, signature", lambda value: _is_list(value, "guard|release|signature")),
+    "signers": ("the path of an allowed_signers file", lambda value: _is_list([value], "[^\0]+")),
+    "audit-forward": ('"syslog"', lambda value: value == "syslog"),
     "pass-env": ("a list of variable names", lambda value: _is_list(value, "[^=\0]+")),
     "ignore": (f"a list out of {', '.join(sorted(IGNORABLE))}", lambda value: _is_list(value, "|".join(IGNORABLE))),
     "servers": (
@@ -77,10 +87,35 @@ _RULES: dict[str, tuple[str, Callable[[Json], bool]]] = {
     ),
 }
 _ANYWHERE = ("posture", "timeout", "recheck", "settle", "receipts", "airlock", "hold", "release", "min-age")
-_TOP_KEYS = (*_ANYWHERE, "configs", "exclude", "guard-commands", "allow", "egress", "notify", "servers")
+_TOP_KEYS = (
+    *_ANYWHERE,
+    "configs",
+    "exclude",
+    "guard-commands",
+    "allow",
+    "egress",
+    "deny",
+    "require",
+    "signers",
+    "audit-forward",
+    "notify",
+    "servers",
+)
 _SERVER_KEYS = (*_ANYWHERE, "dynamic", "pass-env", "ignore", *_TOOL_LISTS)
-_PROJECT_ONLY = ("configs", "exclude", "ignore")
-_USER_ONLY = ("notify",)
+# The keys that not every layer may set. An administrator's `exclude` and `ignore` say what a project's may hold.
+_LAYERS: dict[str, tuple[Layer, ...]] = {
+    "configs": ("project",),
+    **dict.fromkeys(("exclude", "ignore"), ("project", "administrator")),
+    **dict.fromkeys(("timeout", "pass-env"), ("project", "user")),
+    "notify": ("user",),
+    "audit-forward": ("user", "administrator"),
+    "signers": ("administrator",),
+}
+_WHOSE: dict[Layer, tuple[str, str]] = {
+    "project": ("a project", "the project's settings"),
+    "user": ("each user", "your own settings"),
+    "administrator": ("an administrator", "the system's mcplock.toml, or the file that MCPLOCK_POLICY names"),
+}
 
 
 def project_settings(folder: Path) -> Settings | None:
@@ -91,14 +126,14 @@ def project_settings(folder: Path) -> Settings | None:
     return own or embedded
 
 
-def read_settings(path: Path, shown: str, *, users_own: bool = False) -> Settings | None:
+def read_settings(path: Path, shown: str, layer: Layer = "project") -> Settings | None:
     if not is_present(path):
         return None
-    return parse_settings(read_text(path, shown, ConfigError).text, shown, users_own=users_own)
+    return parse_settings(read_text(path, shown, ConfigError).text, shown, layer)
 
 
-def parse_settings(text: str, shown: str, *, users_own: bool = False) -> Settings | None:
-    embedded = shown.endswith(PYPROJECT_NAME)
+def parse_settings(text: str, shown: str, layer: Layer = "project") -> Settings | None:
+    embedded = layer == "project" and shown.endswith(PYPROJECT_NAME)
     if embedded and not re.search(r"""(?m)^[\s\["']*(tool["'\s]*\.[\s"']*)?mcplock\b|^\s*tool\s*=.*mcplock""", text):
         return None
     try:
@@ -120,10 +155,9 @@ def parse_settings(text: str, shown: str, *, users_own: bool = False) -> Setting
         for key, value in values.items():
             if key not in keys:
                 raise fault((*path, key), f"unknown key `{key}`", f"the keys here are {', '.join(keys)}")
-            if users_own and key in _PROJECT_ONLY:
-                raise fault((*path, key), f"`{key}` is for a project to set", "move it to the project's settings")
-            if not users_own and key in _USER_ONLY:
-                raise fault((*path, key), f"`{key}` is for each user to set", "move it to your own settings")
+            if layer not in _LAYERS.get(key, (layer,)):
+                who, where = _WHOSE[_LAYERS[key][0]]
+                raise fault((*path, key), f"`{key}` is for {who} to set", f"move it to {where}")
             what, holds = _RULES[key]
             if not holds(value):
                 raise fault((*path, key), f"`{key}` must be {what}", "correct the value")
@@ -135,14 +169,5 @@ def parse_settings(text: str, shown: str, *, users_own: bool = False) -> Setting
         for server, values in top.get("servers", {}).items()
     }
     defaults = ServerSettings(**{key: top[key] for key in ServerSettings._fields if key in top})
-    return Settings(
-        shown,
-        top.get("configs"),
-        top.get("allow"),
-        top.get("egress"),
-        defaults,
-        servers,
-        top.get("notify", True),
-        top.get("exclude", ()),
-        top.get("guard_commands"),
-    )
+    own = {key: value for key, value in top.items() if key in Settings._fields}
+    return Settings(**own)._replace(source=shown, defaults=defaults, servers=servers, layer=layer)

@@ -7,7 +7,7 @@ from mcplock.core.errors import ServerError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.policy import Denial
 
-# Given a host, says why it may not be contacted, or None.
+# Given a URL, says why it may not be contacted, or None.
 Egress = Callable[[str], Denial | None]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mcplock.core.changes import compare_tool
+from mcplock.core.patterns import fits
 from mcplock.core.policy import Policy, ServerSettings
 from mcplock.core.surface import ToolPin
 from mcplock.core.verdict import Expectation
@@ -49,10 +50,12 @@ class AirlockRules(NamedTuple):
 
 def rules_for(policy: Policy, server: str, *, flag: bool = False) -> AirlockRules:
     """`flag` is the guard's `--airlock`. With that alone, an exemption of the user's or the project's counts."""
-    layers: list[ServerSettings] = [each.for_server(server) for each in (policy.user, policy.project, *policy.others)]
+    layers: list[ServerSettings] = [
+        each.for_server(server) for each in (policy.user, policy.project, *policy.narrowing)
+    ]
     turning_on = [layer for layer in layers if layer.airlock]
     exempt_lists = [layer.airlock_exempt for layer in turning_on]
-    if flag and not any(layer.airlock for layer in layers[:2]):  # The other folders' settings only narrow.
+    if flag and not any(layer.airlock for layer in layers[:2]):  # The other files only narrow.
         exempt_lists.append(_union(layer.airlock_exempt for layer in layers[:2]))
     return AirlockRules(
         on=flag or bool(turning_on),
@@ -97,16 +100,3 @@ def _union(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
 
 def _matches(tool: str, patterns: Sequence[str]) -> bool:
     return any(fits(tool, pattern) for pattern in patterns)
-
-
-def fits(name: str, pattern: str) -> bool:
-    """Only `*` is special, since a tool's name may hold any other character."""
-    first, *rest = pattern.split("*")
-    if not rest or not name.startswith(first):
-        return name == pattern
-    at = len(first)
-    for part in rest[:-1]:
-        if (found := name.find(part, at)) < 0:
-            return False
-        at = found + len(part)
-    return name[at:].endswith(rest[-1])

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mcplock.core.airlock import AirlockRules, fits, rules_for, standing_of
+from mcplock.core.airlock import AirlockRules, rules_for, standing_of
+from mcplock.core.patterns import fits
 from mcplock.core.policy import Policy
 from mcplock.core.result import Result
 
@@ -37,7 +38,7 @@ def held_tools(policy: Policy, result: Result, *, flag: bool) -> HeldTools:
 
 
 def _idle_settings(policy: Policy, server: str, rules: AirlockRules, pinned: set[str] | None) -> list[IdleSetting]:
-    layers = [each.for_server(server) for each in (policy.user, policy.project, *policy.others)]
+    layers = [each.for_server(server) for each in policy.layers]
     exempt = tuple(dict.fromkeys(pattern for layer in layers for pattern in layer.airlock_exempt))
     idle = []
     for key, patterns, weakens in (

@@ -1,10 +1,14 @@
-"""Settings, and how the project's and the user's combine. The user's can only narrow the project's."""
+"""Settings, and how a project's, a user's and an administrator's combine. None can loosen another's rule."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
-from urllib.parse import urlsplit
 
+from mcplock.core.deny_rules import DenyRule, UrlRule
+from mcplock.core.hosts import host_matches, host_of
 from mcplock.core.limits import DEFAULT_TIMEOUT
+
+Layer = Literal["project", "user", "administrator"]
+Requirement = Literal["guard", "release", "signature"]
 
 DEFAULT_RECHECK = 30.0
 DEFAULT_MIN_AGE = 24 * 3600.0
@@ -13,11 +17,14 @@ DEFAULT_MIN_AGE = 24 * 3600.0
 class Denial(NamedTuple):
     """Why a server may not be started or contacted."""
 
-    kind: Literal["revoked", "allow", "egress"]
+    kind: Literal["revoked", "allow", "egress", "deny"]
     # The settings file that says so.
     source: str = ""
     # How the server led to the host, if that is not the one in its URL.
     detour: Literal["pointed", "redirected"] | None = None
+    # The entry of `deny`, and what it covers where that is not plainly the launch.
+    rule: str = ""
+    covered: str = ""
 
     @property
     def message(self) -> str:
@@ -25,6 +32,7 @@ class Denial(NamedTuple):
             "revoked": "revoked on this machine",
             "allow": f"not in `allow` in {self.source}",
             "egress": f"its host is not in `egress` in {self.source}",
+            "deny": f"{f'{self.covered}, and ' if self.covered else ''}`deny` in {self.source} has `{self.rule}`",
         }[self.kind]
         return f"{self.detour} to another address; {rule}" if self.detour else rule
 
@@ -61,6 +69,17 @@ class Settings(NamedTuple):
     notify: bool = True
     exclude: tuple[str, ...] = ()
     guard_commands: tuple[str, ...] | None = None
+    deny: tuple[DenyRule, ...] = ()
+    require: tuple[Requirement, ...] = ()
+    # The absolute path of an `allowed_signers` file.
+    signers: str | None = None
+    audit_forward: Literal["syslog"] | None = None
+    layer: Layer = "project"
+
+    def is_strict(self, server: str | None) -> bool:
+        """A signature would be worth little if what it does not cover went on with a warning."""
+        own = self.defaults if server is None else self.for_server(server)
+        return own.posture == "strict" or "signature" in self.require
 
     def for_server(self, server: str) -> ServerSettings:
         own = self.servers.get(server, self.defaults)
@@ -75,74 +94,83 @@ class Policy(NamedTuple):
     strict: bool = False
     # Settings in other folders that may be this user's. They narrow, and do nothing else.
     others: tuple[Settings, ...] = ()
+    # These too only narrow, and they bound what a project may leave out.
+    admins: tuple[Settings, ...] = ()
+
+    @property
+    def narrowing(self) -> tuple[Settings, ...]:
+        return (*self.admins, *self.others)
+
+    @property
+    def layers(self) -> tuple[Settings, ...]:
+        """A rule is attributed to the first that has it."""
+        return (*self.admins, self.project, self.user, *self.others)
 
     @property
     def strict_by_default(self) -> bool:
-        return self.strict or "strict" in (self.project.defaults.posture, self.user.defaults.posture)
+        return self.strict or any(each.is_strict(None) for each in (self.project, self.user, *self.admins))
 
     @property
     def limits_egress(self) -> bool:
-        return any(settings.egress is not None for settings in (self.project, self.user, *self.others))
+        return any(settings.egress is not None for settings in self.layers)
+
+    @property
+    def denies(self) -> bool:
+        return any(settings.deny for settings in self.layers)
+
+    @property
+    def limiting_admins(self) -> list[Settings]:
+        """Those with a rule about every server, which a project must not escape by hiding a config."""
+        return [
+            each
+            for each in self.admins
+            if each.deny or each.require or each.is_strict(None) or (each.allow, each.egress) != (None, None)
+        ]
+
+    def required_by(self, requirement: Requirement) -> Settings | None:
+        return next((settings for settings in self.layers if requirement in settings.require), None)
 
     def for_server(self, server: str) -> ServerSettings:
         project, user = self.project.for_server(server), self.user.for_server(server)
-        for other in self.others:
-            user = _narrowed(user, other.for_server(server))
-        strict = self.strict or "strict" in (project.posture, user.posture)
+        every = [settings.for_server(server) for settings in self.layers]
+        strict = self.strict or any(settings.is_strict(server) for settings in self.layers)
         usual_recheck = 0.0 if strict else DEFAULT_RECHECK
-        recheck = usual_recheck if project.recheck is None else project.recheck
-        every = (project, user, *(other.for_server(server) for other in self.others))
+        rechecks = [usual_recheck if project.recheck is None else project.recheck, *(each.recheck for each in every)]
+        ignore = project.ignore
+        for settings in (*self.admins, self.user, *self.others):
+            own = settings.for_server(server)
+            if "signature" in settings.require or (settings.layer == "administrator" and settings.is_strict(server)):
+                ignore = tuple(part for part in ignore if part in own.ignore)
+                rechecks.append(own.recheck or 0.0)
         return ServerSettings(
             posture="strict" if strict else "warn",
             timeout=user.timeout or project.timeout or DEFAULT_TIMEOUT,
-            recheck=recheck if user.recheck is None else min(recheck, user.recheck),
-            settle=max(project.settle or 0, user.settle or 0),
-            receipts=bool(project.receipts or user.receipts),
-            dynamic=bool(project.dynamic or user.dynamic) and False not in (project.dynamic, user.dynamic),
+            recheck=min(each for each in rechecks if each is not None),
+            settle=max(each.settle or 0 for each in every),
+            receipts=any(each.receipts for each in every),
+            dynamic=bool(project.dynamic or user.dynamic) and all(each.dynamic is not False for each in every),
             pass_env=(*project.pass_env, *user.pass_env),
-            ignore=project.ignore,
+            ignore=ignore,
             release=any(each.release for each in every),
             min_age=max((each.min_age for each in every if each.min_age is not None), default=DEFAULT_MIN_AGE),
         )
 
     def denial(self, server: str, url: str | None = None) -> Denial | None:
         """Why this server may not be started or contacted, if it may not."""
-        for settings in (self.project, self.user, *self.others):
+        for settings in self.layers:
             if settings.allow is not None and server not in settings.allow:
                 return Denial("allow", settings.source)
-        return self.egress_denial(host_of(url)) if url else None
+        return self.egress_denial(url) if url else None
 
-    def egress_denial(self, host: str) -> Denial | None:
-        for settings in (self.project, self.user, *self.others):
-            if settings.egress is not None and not any(_host_matches(host, rule) for rule in settings.egress):
+    def egress_denial(self, url: str) -> Denial | None:
+        for settings in self.layers:
+            if settings.egress is not None and not any(host_matches(host_of(url), rule) for rule in settings.egress):
                 return Denial("egress", settings.source)
+        return self.url_denial(url)
+
+    def url_denial(self, url: str) -> Denial | None:
+        for settings in self.layers:
+            for rule in settings.deny:
+                if isinstance(rule, UrlRule) and rule.covers(url):
+                    return Denial("deny", settings.source, rule=rule.text)
         return None
-
-
-def _narrowed(own: ServerSettings, other: ServerSettings) -> ServerSettings:
-    return own._replace(
-        posture="strict" if other.posture == "strict" else own.posture,
-        recheck=min((each for each in (own.recheck, other.recheck) if each is not None), default=None),
-        receipts=own.receipts or other.receipts,
-        dynamic=False if other.dynamic is False else own.dynamic,
-    )
-
-
-def host_of(url: str) -> str:
-    try:
-        return urlsplit(url).hostname or ""
-    except ValueError:
-        return ""
-
-
-def _host_matches(host: str, rule: str) -> bool:
-    host, rule = _normal(host), _normal(rule)
-    return rule == "*" or host == rule or (rule.startswith("*.") and host.endswith(rule[1:]))
-
-
-def _normal(host: str) -> str:
-    host = host.lower().strip("[]").rstrip(".")
-    try:
-        return host if host.isascii() else host.encode("idna").decode()
-    except UnicodeError:
-        return host

@@ -10,7 +10,8 @@ from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 from typing import assert_never
 
-from mcplock.airlock.folders import requests_folder, signers_file
+from mcplock.airlock.enrolled import refuse_signers_inside
+from mcplock.airlock.folders import requests_folder
 from mcplock.airlock.queue import Queue, Spent
 from mcplock.airlock.receipts import guard_key
 from mcplock.airlock.request import ApprovalRequest, Subject
@@ -23,7 +24,6 @@ from mcplock.guard.client import AirlockReport
 from mcplock.guard.startup import GuardSetup
 from mcplock.store.textcache import TextCache
 from mcplock.system.files import stamp
-from mcplock.system.folders import home
 
 _POLL = 0.025
 # A folder's time may not show two changes that come close together.
@@ -86,8 +86,7 @@ class AirlockWorker:
     def _hold(self, call: HoldCall) -> None:
         setup, tool = self._setup, call.tool
         project = setup.project
-        if signers_file().is_relative_to(project.root) and not (project.user or home().is_relative_to(project.root)):
-            raise AirlockError("the signers file is inside the project, which may add no signer", "move MCPLOCK_HOME")
+        refuse_signers_inside(project)
         subject = Subject(
             server=setup.server,
             project=digest_bytes(os.fsencode(os.path.realpath(project.lock_path))),

@@ -12,7 +12,14 @@ from mcplock.config.server_variables import NETWORK_VARIABLES, PREFIX, own_name,
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Target
 from mcplock.project import Project, read_configs
-from mcplock.system.folders import FOLDER_VARIABLES, HOME_VARIABLE, XDG_VARIABLES, GuardView, look_as_guard
+from mcplock.system.folders import (
+    FOLDER_VARIABLES,
+    HOME_VARIABLE,
+    POLICY_VARIABLE,
+    XDG_VARIABLES,
+    GuardView,
+    look_as_guard,
+)
 from mcplock.system.parent import client_environment
 
 
@@ -29,9 +36,14 @@ def separate(project: Project, server: str, *, remote: bool) -> dict[str, str | 
     if remote and same_user:  # The client would have connected with these.
         own = {name.upper() for name in os.environ}
         _set({name: client[name] for name in NETWORK_VARIABLES if name in client and name.upper() not in own})
-    hidden = {name: client[name] for name in ("MCPLOCK_HOME", *XDG_VARIABLES) if same_user and client.get(name)}
+    wanted = ("MCPLOCK_HOME", POLICY_VARIABLE, *XDG_VARIABLES)
+    hidden = {name: client[name] for name in wanted if same_user and client.get(name)}
     declared = {name: value for name, value in servers.items() if value and name in FOLDER_VARIABLES}
-    look_as_guard(GuardView({name: hidden[name] for name in hidden if name not in os.environ}, declared))
+    look_as_guard(
+        GuardView(
+            {name: hidden[name] for name in hidden if name not in os.environ or name == POLICY_VARIABLE}, declared
+        )
+    )
     return servers
 
 

@@ -27,7 +27,7 @@ class Upstream:
             steps = [partial(watch.locked_start.step, self, self._say), *steps]
         try:
             # The policy may change during the session.
-            self.channel = start(target, self, lambda host: watch.policy.egress_denial(host), steps, share_stderr=True)
+            self.channel = start(target, self, lambda url: watch.policy.egress_denial(url), steps, share_stderr=True)
         except ServerError as error:
             self._failure = error
 

@@ -9,7 +9,7 @@ from mcplock.config.resolve import Resolved, resolve, resolve_what_is_set
 from mcplock.connect.channel import Channel, Egress, Listener
 from mcplock.core.errors import DeniedError
 from mcplock.core.launch import Declaration, Target
-from mcplock.core.policy import Policy, host_of
+from mcplock.core.policy import Policy
 from mcplock.launch.pre_commit import without_hook_environment
 
 Proceed = Callable[[Target], Channel]
@@ -37,7 +37,7 @@ def start(
             return remaining[0](target, partial(run, remaining[1:]))
         return _open(target, listener, egress, share_stderr=share_stderr)
 
-    if target.url and (denial := egress(host_of(target.url))):
+    if target.url and (denial := egress(target.url)):
         raise DeniedError(denial)
     return run(steps, target)
 

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.airlock.folders import requests_folder, signers_file, using
+from mcplock.airlock.enrolled import enrolled_signers
+from mcplock.airlock.folders import requests_folder, using
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import McplockError
 from mcplock.system.files import is_present
@@ -31,16 +32,15 @@ def open_requests(lock_path: Path | None = None) -> tuple[list["OpenRequest"], l
 
 
 def enrolled_people() -> int:
-    if not is_present(signers_file()):
+    if not (signers := enrolled_signers()):
         return 0
-    from mcplock.airlock.signers import approvers, read_signers
+    from mcplock.airlock.signers import approvers
 
-    return len(approvers(read_signers(signers_file())))
+    return len(approvers(signers))
 
 
 def own_key(besides: Collection[str] = ()) -> str:
     """The file of an enrolled key in ~/.ssh, or a placeholder. `besides` are names that have signed already."""
     from mcplock.airlock.own_keys import enrolled_key
-    from mcplock.airlock.signers import read_signers
 
-    return enrolled_key([each.key for each in read_signers(signers_file()) if each.name not in besides]) or "KEY"
+    return enrolled_key([each.key for each in enrolled_signers() if each.name not in besides]) or "KEY"

@@ -5,11 +5,12 @@ import hashlib
 
 from mcplock.airlock import control, sshsig
 from mcplock.airlock.archive import past_receipts, stored_receipt
-from mcplock.airlock.folders import receipts_folder, signers_file, using
+from mcplock.airlock.enrolled import enrolled_signers
+from mcplock.airlock.folders import receipts_folder, using
 from mcplock.airlock.own_keys import enrolled_key, path_word
 from mcplock.airlock.queue import OpenRequest, Queue
 from mcplock.airlock.request import ID
-from mcplock.airlock.signers import APPROVAL, GUARD, Signer, read_signers
+from mcplock.airlock.signers import APPROVAL, GUARD, Signer
 from mcplock.airlock.sshsig import Signature
 from mcplock.core.errors import AirlockError, McplockError, UsageError
 from mcplock.core.escaping import visible
@@ -33,7 +34,7 @@ class Actions:
         """Without `requests` if they cannot be read. The page must still be able to freeze."""
         try:
             requests, faults = self._queue.open_requests()
-            signers = [_signer(each) for each in read_signers(signers_file()) if each.name != GUARD]
+            signers = [_signer(each) for each in enrolled_signers() if each.name != GUARD]
         except McplockError as fault:
             return {"frozen": is_frozen(), "faults": [explained(fault)]}
         listed = {"requests": list(map(_summary, requests)), "signers": signers}
@@ -97,7 +98,7 @@ class Actions:
 
     def _signature(self, given: JsonObject, message: bytes, namespace: str) -> Signature:
         fields = (_bytes(given, key) for key in ("credential", "authenticatorData", "clientData", "signature"))
-        signers = read_signers(signers_file())
+        signers = enrolled_signers()
         return passkeys.signature_of(passkeys.Assertion(*fields), message, namespace, signers, self._origin)
 
 
@@ -150,7 +151,7 @@ def _for_the_terminal(name: str, key: bytes, comment: str) -> JsonObject:
     with using("the new passkey's file"):
         make_private_folder(path.parent)
         replace_file(path, line.encode() + b"\n", private=True)
-    ssh_key = enrolled_key([each.key for each in read_signers(signers_file())]) or "YOUR_SSH_KEY"
+    ssh_key = enrolled_key([each.key for each in enrolled_signers()]) or "YOUR_SSH_KEY"
     command = f"mcplock signers add {name} {path_word(str(path))} --key {ssh_key}"
     return {"publicKey": line, "fingerprint": Signer(name, key).fingerprint, "command": visible(command)}
 

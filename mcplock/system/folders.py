@@ -18,7 +18,8 @@ from mcplock.system.files import is_present, make_private_folder, replace_file
 
 XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 HOME_VARIABLE = "USERPROFILE" if sys.platform == "win32" else "HOME"
-FOLDER_VARIABLES = ("MCPLOCK_HOME", "HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", *XDG_VARIABLES)
+POLICY_VARIABLE = "MCPLOCK_POLICY"
+FOLDER_VARIABLES = ("MCPLOCK_HOME", POLICY_VARIABLE, "HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", *XDG_VARIABLES)
 
 _UNDER_HOME = {
     "linux": (".config", ".local/state", ".cache"),
@@ -120,6 +121,29 @@ def settings_folders() -> list[Path]:
 
 def revocations_files() -> list[Path]:
     return list(dict.fromkeys(folders.revocations for group in places() for folders in group))
+
+
+def system_folder() -> Path:
+    """An administrator's. No variable moves it."""
+    if sys.platform == "win32":
+        import platformdirs
+
+        return platformdirs.site_config_path("mcplock", appauthor=False)
+    return Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", "mcplock")
+
+
+def named_policies() -> list[Path]:
+    """By this process's variable, and by that of a client which has not passed it on."""
+    return _policy_in(os.environ) + _policy_in(_guard.hidden if _guard else {})
+
+
+def declared_policy() -> list[Path]:
+    return _policy_in(_guard.declared if _guard else {})
+
+
+def _policy_in(environ: Mapping[str, str]) -> list[Path]:
+    named = environ.get(POLICY_VARIABLE)
+    return [Path(os.path.abspath(os.path.expanduser(named)))] if named else []
 
 
 def airlock_folder() -> Path:

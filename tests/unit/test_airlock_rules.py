@@ -76,7 +76,7 @@ EXEMPT = 'airlock-exempt = ["log_*"]\n'
     ],
 )
 def test_how_many_must_approve(project, user, flag, is_read, needs):
-    policy = Policy(parse_settings(project, "mcplock.toml"), parse_settings(user, "mcplock.toml", users_own=True))
+    policy = Policy(parse_settings(project, "mcplock.toml"), parse_settings(user, "mcplock.toml", "user"))
     assert rules_for(policy, "s", flag=flag).needs("log_it", pinned_as_read=is_read) == needs
 
 

@@ -58,7 +58,7 @@ class Client:
         redirects = retries = 0
         headers = headers if body is None else _POSTING | headers
         while True:
-            if denial := self._egress(url.host):
+            if denial := self._egress(url.text):
                 raise DeniedError(denial._replace(detour="pointed"))
             response = await self._transport.send(Request(method, url, self._usual(url) | headers, body, leaving))
             wait = None
@@ -98,7 +98,7 @@ class Client:
 
     def _onward(self, method: str, url: Url, response: Response, count: int) -> Url:
         onward = url.join(response.headers["location"].encode("latin-1").decode(errors="replace"))
-        if denial := self._egress(onward.host):
+        if denial := self._egress(onward.text):
             raise DeniedError(denial._replace(detour="redirected"))
         keeps_method = method == "GET" or response.status in (307, 308)
         if count > _REDIRECTS or not keeps_method or not same_origin(url, onward):

@@ -38,7 +38,7 @@ class _Router(httpx2.AsyncBaseTransport):
         self._by_proxy: dict[str | None, httpx2.AsyncHTTPTransport] = {}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if denial := self._egress(request.url.raw_host.decode()):
+        if denial := self._egress(str(request.url)):
             raise DeniedError(denial._replace(detour="pointed"))
         proxy = proxy_for(parse_url(str(request.url)), os.environ)
         if proxy not in self._by_proxy:

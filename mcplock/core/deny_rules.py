@@ -1,0 +1,105 @@
+"""The entries of the `deny` setting, and which packages and URLs each covers.
+
+Where two spellings may mean the same, the rule covers both: a ban must not depend on how a config writes a name.
+"""
+
+import posixpath
+import re
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from mcplock.core.hosts import normal_host
+from mcplock.core.patterns import fits
+
+_PORTS = {"http": 80, "https": 443}
+_DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
+# Ecosystem: a name, in which `*` may be used, and perhaps one exact version.
+_PACKAGE_RULES = {
+    "npm": r"((?:@[\w.~*-]+/)?[\w.~*-]+)(?:@=?v?(\d+\.\d+\.\d+(?:[-+][\w.+-]+)?))?",
+    "pypi": r"([\w.*-]+)(?:(?:@|===?)v?(\d[\w.+!-]*))?",
+    "nuget": r"([\w.*-]+)(?:@(\d[\w.+-]*))?",
+    "oci": r"((?:[\w.*-]+:\d+/)?[\w./*-]+)(?:[:@](sha256:[0-9a-f]{64}|\w[\w.-]*))?",
+}
+_URL_RULE = r"(?i:https?|\*)://([\w.*-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}|\*))?(/[^\s?#]*)?"
+
+
+class PackageRule(NamedTuple):
+    text: str
+    ecosystem: str
+    name: str
+    # None for every version.
+    version: str | None
+
+    def names(self, ecosystem: str, name: str) -> bool:
+        if ecosystem != self.ecosystem:
+            return False
+        if ecosystem != "oci":
+            return fits(_normal_name(ecosystem, name), _normal_name(ecosystem, self.name))
+        (registry, path), (own_registry, own_path) = _image_parts(name), _image_parts(self.name)
+        return fits(path, own_path) and (own_registry is None or fits(registry or _DOCKER_HUB[0], own_registry))
+
+    def covers(self, ecosystem: str, name: str, version: str | None) -> bool:
+        """A `version` of None may be any."""
+        return self.names(ecosystem, name) and (
+            self.version is None
+            or version is None
+            or _normal_version(ecosystem, version) == _normal_version(ecosystem, self.version)
+        )
+
+
+class UrlRule(NamedTuple):
+    """It holds for http and https alike."""
+
+    text: str
+    host: str
+    # None for every port.
+    port: int | None
+    path: str
+
+    def covers(self, url: str) -> bool:
+        try:
+            parts = urlsplit(url.strip().replace("\\", "/"))
+            host, port = unquote(parts.hostname or ""), parts.port or _PORTS.get(parts.scheme)
+        except ValueError:
+            return False
+        path, pattern = _normal_path(parts.path), _normal_path(self.path)
+        in_path = fits(path, pattern) or fits(f"{path.rstrip('/')}/", pattern)
+        return bool(host) and fits(normal_host(host), normal_host(self.host)) and self.port in (None, port) and in_path
+
+
+DenyRule = PackageRule | UrlRule
+
+
+def deny_rule(text: str) -> DenyRule | None:
+    """None if the text is no rule."""
+    kind, _, rest = text.partition(":")
+    if kind == "url" and (parts := re.fullmatch(_URL_RULE, rest)):
+        return UrlRule(text, parts[1], int(parts[2]) if parts[2] not in (None, "*") else None, parts[3] or "/*")
+    if kind in _PACKAGE_RULES and (parts := re.fullmatch(_PACKAGE_RULES[kind], rest, re.A)):
+        return PackageRule(text, kind, parts[1], parts[2])
+    return None
+
+
+def _normal_name(ecosystem: str, name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name.lower()) if ecosystem == "pypi" else name.lower()
+
+
+def _normal_version(ecosystem: str, version: str) -> str:
+    if ecosystem == "oci":
+        return version
+    version = version.lower().strip("=@[] ").removeprefix("v").partition("+")[0]
+    if ecosystem == "pypi":
+        from packaging.utils import canonicalize_version
+
+        return canonicalize_version(version)
+    return re.sub(r"(\.0)+(?=$|-)", "", re.sub(r"(?<![\w-])0+(?=\d)", "", version))
+
+
+def _image_parts(name: str) -> tuple[str | None, str]:
+    first, slash, rest = name.lower().partition("/")
+    registry, path = (first, rest) if slash and re.search(r"[.:]|^localhost$", first) else (None, name.lower())
+    return _DOCKER_HUB[0] if registry in _DOCKER_HUB else registry, re.sub(r"^library/(?=[^/]+$)", "", path)
+
+
+def _normal_path(path: str) -> str:
+    return posixpath.normpath("/" + unquote(path).lower().lstrip("/"))
