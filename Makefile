@@ -17,7 +17,7 @@ demo: $(VENV)/.installed
 	$(BIN)/mcplock demo
 
 quick: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 -q -m quick --hypothesis-profile=quick tests/unit tests/e2e $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -q -m quick --hypothesis-profile=quick tests/unit tests/e2e $(PYTEST_ARGS)
 
 test: $(VENV)/.installed-dev test-servers
 	$(BIN)/pytest -n 3 --dist worksteal -m "not registry" tests/unit tests/e2e $(PYTEST_ARGS)
@@ -37,7 +37,7 @@ test-browser: $(VENV)/.installed-dev
 
 # Real clients and a mock model, in a network namespace that has loopback only.
 test-clients: $(VENV)/.installed-dev test-servers $(TOOLS)/clients/.installed
-	TEST_CLIENTS=1 $(BIN)/python tests/clients/offline.py $(BIN)/pytest tests/clients $(PYTEST_ARGS)
+	TEST_CLIENTS=1 $(BIN)/python tests/clients/offline.py $(BIN)/pytest -n 2 --dist worksteal tests/clients $(PYTEST_ARGS)
 
 # The protocol's client scenarios, directly and through the guard, in such a namespace too.
 conformance: $(VENV)/.installed-dev $(TOOLS)/conformance/.installed
@@ -45,7 +45,7 @@ conformance: $(VENV)/.installed-dev $(TOOLS)/conformance/.installed
 
 # The tests that tests/windows/core.txt lists, on a Windows Python under Wine.
 test-windows: $(TOOLS)/windows/.installed
-	bash tests/windows/wine.sh $(TOOLS)/windows python -m pytest -n 2 -q --hypothesis-profile=quick \
+	bash tests/windows/wine.sh $(TOOLS)/windows python -m pytest -n 2 --dist worksteal -q --hypothesis-profile=quick \
 		@tests/windows/core.txt $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-dev $(ACTIONLINT)

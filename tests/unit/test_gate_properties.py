@@ -5,6 +5,7 @@ import random
 from collections import Counter, deque
 
 import pytest
+from hypothesis import settings
 from support.client import HELLO, MODERN
 
 from mcplock.core.airlock import AirlockRules
@@ -402,7 +403,8 @@ def test_the_simulation_notices_a_broken_rule(monkeypatch, rule, broken, complai
         simulate(AirlockSimulation, range(50), 600)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 400, 100))
+# Like the other property tests, it tries fewer examples in `make quick`.
+@pytest.mark.parametrize("first_seed", [0] if settings.default is settings.get_profile("quick") else range(0, 400, 100))
 def test_the_gates_invariants(first_seed):
     tally = simulate(Simulation, range(first_seed, first_seed + 100), 250)
     assert min(tally[kind] for kind in ("calls", "lists", "speech", "condemned", "expired")) > 30, tally
