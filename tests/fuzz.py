@@ -18,15 +18,15 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.config.clients.discovery import named_file
     from mcplock.config.syntax.document import parse_document
     from mcplock.connect.stdio.pipes import lines
-    from mcplock.core import requirements as python_files
     from mcplock.core.digests import digest_bytes
+    from mcplock.core.ecosystems import pypi_lock as python_files
+    from mcplock.core.ecosystems.npm_edits import installable_files, native_files
+    from mcplock.core.ecosystems.npm_lock import LOCK, entries_in, locked_packages
     from mcplock.core.errors import McplockError
     from mcplock.core.escaping import has_hidden
     from mcplock.core.jsontext import parse
     from mcplock.core.launchers import PackageLaunch, floating_package, parse_all
     from mcplock.core.masking import masked_words
-    from mcplock.core.npm_edits import installable_files, native_files
-    from mcplock.core.npm_lock import LOCK, entries_in, locked_packages
     from mcplock.core.payload import params_in, params_to_hold, payload_file, repeat_key, request_with
     from mcplock.core.release import Release, TreeError
     from mcplock.guard.messages import unpack

@@ -35,15 +35,15 @@ def manager_for(target: Target, root: Path) -> Manager:
     if others:
         raise NotLockableError(f"its arguments start another package, with {others[0].launcher.program}")
     if ecosystem == "npm":
-        from mcplock.releases.npm import NpmManager
+        from mcplock.releases.npm.manager import NpmManager
 
         return NpmManager(launch, target)
     if ecosystem == "pypi":
-        from mcplock.releases.python import PythonManager
+        from mcplock.releases.pypi.manager import PythonManager
 
         return PythonManager(launch, target)
     if ecosystem == "oci":
-        from mcplock.releases.container import ContainerManager
+        from mcplock.releases.oci.manager import ContainerManager
 
         return ContainerManager(launch, target)
     raise NotLockableError(f"mcplock cannot lock what {program} starts")
@@ -52,9 +52,9 @@ def manager_for(target: Target, root: Path) -> Manager:
 def tree_of(release: Release, files: Mapping[str, str]) -> Tree:
     """`files` have the release's digest. Raises `TreeError` unless they hold that release, all with hashes."""
     if release.ecosystem == "npm":
-        from mcplock.core.npm_lock import locked_packages
+        from mcplock.core.ecosystems.npm_lock import locked_packages
     elif release.ecosystem == "pypi":
-        from mcplock.core.requirements import locked_packages
+        from mcplock.core.ecosystems.pypi_lock import locked_packages
     else:
         return Tree(
             release, files, frozenset({LockedPackage(release.name, release.version, frozenset({release.tree}))})

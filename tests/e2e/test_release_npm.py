@@ -12,8 +12,8 @@ import pytest
 from support.npm_registry import integrity_of
 from support.world import need
 
+from mcplock.core.ecosystems.npm_lock import LOCK, MANIFEST
 from mcplock.core.launch import Target
-from mcplock.core.npm_lock import LOCK, MANIFEST
 from mcplock.core.release import NotLockableError, ReleaseError, tree_digest
 from mcplock.releases.manager import Resolution
 from mcplock.releases.managers import manager_for, tree_of

@@ -15,8 +15,8 @@ from support.client import Client
 from support.python_machine import PYTHON, Machine, refusal, versions, whoami
 from support.world import need
 
+from mcplock.core.ecosystems.pypi_lock import read_locked
 from mcplock.core.release import BuildNeededError
-from mcplock.core.requirements import read_locked
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 NEXT_PYTHON = f"3.{sys.version_info.minor + 1}"

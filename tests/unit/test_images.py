@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcplock.core.images import Image, StoredImage, container_of, failure_of, stored_image
+from mcplock.core.ecosystems.oci_images import Image, StoredImage, container_of, failure_of, stored_image
 from mcplock.core.launch import Target
 from mcplock.core.launchers import parse
 from mcplock.core.release import NotLockableError, single_tree

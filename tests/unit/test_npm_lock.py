@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from support.world import WINDOWS
 
-from mcplock.core import launcher_flags, npm_edits
+from mcplock.core import launcher_flags
+from mcplock.core.ecosystems import npm_edits
+from mcplock.core.ecosystems.npm_launch import npm_launch
+from mcplock.core.ecosystems.npm_lock import LOCK, MANIFEST, entries_in, locked_packages
 from mcplock.core.launch import Target
 from mcplock.core.launchers import parse
-from mcplock.core.npm_launch import npm_launch
-from mcplock.core.npm_lock import LOCK, MANIFEST, entries_in, locked_packages
 from mcplock.core.release import LockedPackage, NotLockableError, Release, TreeError
 from mcplock.releases.managers import manager_for, tree_of
 

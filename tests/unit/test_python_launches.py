@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from mcplock.core import launcher_flags
+from mcplock.core.ecosystems.pypi_launch import FLAGS, python_launch
 from mcplock.core.launch import Target, split_words
 from mcplock.core.launchers import parse
-from mcplock.core.python_launch import FLAGS, python_launch
 from mcplock.core.release import NotLockableError, Release, ReleaseError
 from mcplock.releases.managers import manager_for, tree_of
 from mcplock.releases.pypi import settings

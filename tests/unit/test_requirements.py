@@ -1,8 +1,8 @@
 import pytest
 from support.python_index import as_pip_reads
 
+from mcplock.core.ecosystems.pypi_lock import Pin, Request, is_met, locked_packages, read_asked, read_locked
 from mcplock.core.release import LockedPackage, Release, TreeError
-from mcplock.core.requirements import Pin, Request, is_met, locked_packages, read_asked, read_locked
 
 A, B = (f"sha256:{digit * 64}" for digit in "ab")
 HASH = f" \\\n    --hash={A}\n"

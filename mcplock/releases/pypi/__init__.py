@@ -1,1 +1,1 @@
-"""The work of `PythonManager`: runs uv, or pip where there is no uv."""
+"""Releases from a Python index, by uv or else pip. A start loads only `manager.py` and `layout.py`."""

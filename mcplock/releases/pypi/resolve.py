@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from mcplock.core.python_failures import Failure
-from mcplock.core.release import Release, ReleaseError, Tree, TreeError, tree_digest
-from mcplock.core.requirements import (
+from mcplock.core.ecosystems.pypi_failures import Failure
+from mcplock.core.ecosystems.pypi_lock import (
     ASKED,
     LOCKED,
     Locked,
@@ -20,6 +19,7 @@ from mcplock.core.requirements import (
     pins_in,
     read_locked,
 )
+from mcplock.core.release import Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.tools import Tools, build_flags

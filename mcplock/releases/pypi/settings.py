@@ -10,9 +10,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
+from mcplock.core.ecosystems.pypi_launch import PythonLaunch
 from mcplock.core.errors import cause_of
 from mcplock.core.launch import Target
-from mcplock.core.python_launch import PythonLaunch
 from mcplock.core.release import ReleaseError
 from mcplock.releases.pypi.layout import variable
 

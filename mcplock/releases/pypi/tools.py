@@ -11,12 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from mcplock.core.ecosystems.pypi_failures import CAUSES, Failure
+from mcplock.core.ecosystems.pypi_launch import PythonLaunch
+from mcplock.core.ecosystems.pypi_lock import dotted
 from mcplock.core.errors import ServerError, cause_of
 from mcplock.core.launch import Target
-from mcplock.core.python_failures import CAUSES, Failure
-from mcplock.core.python_launch import PythonLaunch
 from mcplock.core.release import ReleaseError
-from mcplock.core.requirements import dotted
 from mcplock.releases import running
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.layout import on_path, uv_for

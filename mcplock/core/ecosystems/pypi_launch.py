@@ -4,10 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mcplock.core.launchers import PackageLaunch
-from mcplock.core.packages import Package
-from mcplock.core.release import NotLockableError, Tree
-from mcplock.core.requirements import (
+from mcplock.core.ecosystems.pypi_lock import (
     ARCHIVE_ENDS,
     Asked,
     Request,
@@ -19,6 +16,9 @@ from mcplock.core.requirements import (
     read_locked,
     request_in,
 )
+from mcplock.core.launchers import PackageLaunch
+from mcplock.core.packages import Package
+from mcplock.core.release import NotLockableError, Tree
 
 # The effect of a flag: its flags, for uv and for pipx. Any other flag is not understood.
 FLAGS: Mapping[str, tuple[str, str]] = {

@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from mcplock.core import npm_edits as edits
+from mcplock.core.ecosystems import npm_edits as edits
+from mcplock.core.ecosystems.npm_lock import Entries, edges, entries_in, name_at
 from mcplock.core.errors import SERVER_ID
-from mcplock.core.npm_lock import Entries, edges, entries_in, name_at
 from mcplock.core.release import ReleaseError, Tree
-from mcplock.releases.npm_command import Npm, NpmError, as_object, scratch, text_of, write
+from mcplock.releases.npm.command import Npm, NpmError, as_object, scratch, text_of, write
 
 # A file that cannot be unpacked is only a warning, with tar's code and then the system's.
 _UNPACK_FAILED = r"(?m)^\S+ (?:warn|WARN) tar TAR_ENTRY_ERROR (\w+)"

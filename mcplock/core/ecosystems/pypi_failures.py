@@ -6,9 +6,9 @@ Nothing that is read here allows anything: a failure that is not recognised is s
 import re
 from collections.abc import Collection
 
+from mcplock.core.ecosystems.pypi_lock import normalised, numbers
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.release import BuildNeededError, ReleaseError
-from mcplock.core.requirements import normalised, numbers
 
 _NAME = r"([A-Za-z0-9][\w.-]*)"
 _SETTINGS = "check the index settings of uv or pip"

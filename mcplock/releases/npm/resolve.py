@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from mcplock.core import npm_edits as edits
-from mcplock.core.npm_launch import ANY, NpmLaunch
-from mcplock.core.npm_lock import (
+from mcplock.core.ecosystems import npm_edits as edits
+from mcplock.core.ecosystems.npm_launch import ANY, NpmLaunch
+from mcplock.core.ecosystems.npm_lock import (
     EDGE_KEYS,
     LOCK,
     Edge,
@@ -22,9 +22,9 @@ from mcplock.core.npm_lock import (
 )
 from mcplock.core.release import NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.releases.manager import Resolution
-from mcplock.releases.npm import no_executable
-from mcplock.releases.npm_command import Npm, NpmError, as_object, scratch, text_of, write
-from mcplock.releases.npm_sources import check_source
+from mcplock.releases.npm.command import Npm, NpmError, as_object, scratch, text_of, write
+from mcplock.releases.npm.manager import no_executable
+from mcplock.releases.npm.sources import check_source
 
 _NO_VERSION = ("ETARGET", "ENOVERSIONS")
 _NOT_FROM_REGISTRY = ("EALLOWGIT", "EALLOWREMOTE", "EALLOWFILE", "EALLOWDIRECTORY")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from mcplock.core.ecosystems.npm_lock import Entries, exact_version, is_name, is_request, top
 from mcplock.core.launchers import Option, PackageLaunch
-from mcplock.core.npm_lock import Entries, exact_version, is_name, is_request, top
 from mcplock.core.release import NotLockableError
 
 # The request of a launch that names no version, or `latest`.

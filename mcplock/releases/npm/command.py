@@ -11,9 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mcplock.core.ecosystems.npm_launch import NpmLaunch
 from mcplock.core.errors import SERVER_ID, cause_of
 from mcplock.core.launch import Target
-from mcplock.core.npm_launch import NpmLaunch
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
 

@@ -1,4 +1,4 @@
-"""Locks what uvx, `uv tool run` and `pipx run` start. Every start loads this; `pypi/` is loaded when it has work."""
+"""Locks what uvx, `uv tool run` and `pipx run` start."""
 
 import json
 import os
@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mcplock.core.ecosystems.pypi_launch import python_launch
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
-from mcplock.core.python_launch import python_launch
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi.layout import RECORD, executable_in, python_in, scripts_in, uv_for, variable

@@ -3,8 +3,8 @@
 import re
 
 from mcplock.core.digests import DIGEST, digest_bytes
+from mcplock.core.ecosystems.oci_images import Container, Failure, StoredImage, failure_of, json_object, stored_image
 from mcplock.core.errors import ServerError
-from mcplock.core.images import Container, Failure, StoredImage, failure_of, json_object, stored_image
 from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, ReleaseError
 from mcplock.releases.running import Finished, run

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from mcplock.core.npm_lock import (
+from mcplock.core.ecosystems.npm_lock import (
     EDGE_KEYS,
     ENTRY_KEYS,
     LOCK,

@@ -1,4 +1,4 @@
-"""The release behind npx and its like. A start needs only this file; resolving and installing are imported on use."""
+"""Locks what npx and its like start."""
 
 import os
 import re
@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mcplock.core.ecosystems.npm_launch import npm_launch
+from mcplock.core.ecosystems.npm_lock import Entries, entries_in, top
 from mcplock.core.errors import cause_of
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
-from mcplock.core.npm_launch import npm_launch
-from mcplock.core.npm_lock import Entries, entries_in, top
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.releases.manager import Resolution
 from mcplock.system import native
@@ -22,7 +22,7 @@ from mcplock.system.files import for_system
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from mcplock.releases.npm_command import Npm
+    from mcplock.releases.npm.command import Npm
 
 _NODE_PATIENCE = 30
 _NODE_TRIES = 3
@@ -40,7 +40,7 @@ class NpmManager:
         return entries[""]["dependencies"].keys() == names and all(self._launch.allows(name, entries) for name in names)
 
     def resolve(self, resolution: Resolution) -> Tree:
-        from mcplock.releases.npm_resolve import resolve
+        from mcplock.releases.npm.resolve import resolve
 
         return resolve(self._npm, self._launch, resolution)
 
@@ -55,7 +55,7 @@ class NpmManager:
         raise ReleaseError("`node --version` gave no version", "check the `node` on the server's PATH")
 
     def install(self, tree: Tree, folder: Path) -> None:
-        from mcplock.releases.npm_install import install
+        from mcplock.releases.npm.install import install
 
         install(self._npm, tree, folder)
         if not self.is_usable(tree, folder):
@@ -86,7 +86,7 @@ class NpmManager:
 
     @cached_property
     def _npm(self) -> "Npm":
-        from mcplock.releases.npm_command import Npm
+        from mcplock.releases.npm.command import Npm
 
         return Npm(self._target, self._launch)
 

@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcplock.core.npm_edits import is_tag
-from mcplock.core.npm_launch import NpmLaunch
-from mcplock.core.npm_lock import exact_version, top
+from mcplock.core.ecosystems.npm_edits import is_tag
+from mcplock.core.ecosystems.npm_launch import NpmLaunch
+from mcplock.core.ecosystems.npm_lock import exact_version, top
 from mcplock.core.release import NotLockableError
-from mcplock.releases.npm_command import Npm, manifest_in, text_of
+from mcplock.releases.npm.command import Npm, manifest_in, text_of
 
 _PNPM = ("PNPM_CONFIG_", ("pnpm-workspace.yaml", "pnpm/rc", "pnpm/config.yaml", "pnpm/config/rc"))
 _BUN = ("BUN_CONFIG_", ("bunfig.toml", ".bunfig.toml"))

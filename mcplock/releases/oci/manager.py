@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mcplock.core.ecosystems.oci_images import by_digest, container_of
 from mcplock.core.errors import ServerError
-from mcplock.core.images import by_digest, container_of
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import Tree, single_tree
@@ -15,7 +15,7 @@ from mcplock.system import native
 from mcplock.system.files import for_system
 
 if TYPE_CHECKING:
-    from mcplock.releases.engine import Engine
+    from mcplock.releases.oci.engine import Engine
 
 _PATIENCE = 30
 
@@ -69,6 +69,6 @@ class ContainerManager:
         return replace(self._target, argv=argv)
 
     def _engine(self) -> "Engine":
-        from mcplock.releases.engine import Engine
+        from mcplock.releases.oci.engine import Engine
 
         return Engine(self._launch.launcher.program, self._container, self._target)

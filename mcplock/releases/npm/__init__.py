@@ -1,0 +1,1 @@
+"""Releases from npm. A start loads only `manager.py`."""

@@ -1,0 +1,1 @@
+"""Images, by docker or podman. A start loads only `manager.py`."""
