@@ -16,7 +16,9 @@ from mcplock.core.allowances import in_session
 from mcplock.core.changes import Change
 from mcplock.core.errors import LockError, MalformedError, McplockError, UsageError
 from mcplock.core.escaping import visible
+from mcplock.core.lock import Lock
 from mcplock.core.masking import Secrets
+from mcplock.core.policy import Denial
 from mcplock.core.privilege import without_prompt_skipping
 from mcplock.core.result import Report, Result
 from mcplock.core.surface import by_name, reading_of
@@ -84,6 +86,7 @@ def check_tools(
     except TypeError:
         raise MalformedError("the tool list holds something that is not JSON", "pass the raw list") from None
     expectation = expectation_for(project, pins or {}, read_revocations(), server).for_tools_only()
+    expectation = expectation._replace(denial=expectation.denial or _configured_denial(project, pins or {}, server))
     reading = in_session(reading, expectation)
     verdict = judge(expectation, reading.surface)
     result = Result(server, expectation, verdict, reading=reading, secrets=_secrets_of(project, server))
@@ -98,6 +101,18 @@ def check_tools(
         error = Blocked if verdict.outcome == "block" else CheckFailed
         raise error(visible(f"{server} {headline(result)}"), "review it with `mcplock diff`", judgement)
     return judgement
+
+
+def _configured_denial(project: Project, lock: Lock, server: str) -> Denial | None:
+    """The caller has started the server, so `deny` can only be held against what the configs say of it."""
+    if not project.policy.denies:
+        return None
+    from mcplock.survey import SurveyOptions, plan, with_releases
+
+    request = SurveyOptions(ids=[server], offline=True)
+    plans = with_releases(project, plan(project, lock, project.configs.declarations, request), request)
+    denials = (result.expectation.denial for result, _ in plans if result.verdict.reason == "denied")
+    return next((denial for denial in denials if denial and denial.kind == "deny"), None)
 
 
 def _secrets_of(project: Project, server: str) -> Secrets:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from mcplock.compliance import lacking_signature
 from mcplock.core.errors import McplockError, StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import Lock
@@ -39,6 +40,8 @@ def expectation_for(
         ignore=frozenset(settings.ignore),
         dynamic=bool(settings.dynamic),
         zones=local_zones(),
+        needs_signature=project.policy.required_by("signature") is not None,
+        unmet=lacking_signature(project, server, pin),
         denial=Denial("revoked") if revocations.covers(server) else project.policy.denial(server, url),
     )
 
@@ -51,7 +54,7 @@ def reading_to_review(project: Project, server: str, expectation: Expectation) -
 
 def _gravity(expectation: Expectation, seen: LastReading) -> int:
     """Judged afresh, since the lock may have come to allow it."""
-    verdict = judge(expectation._replace(denial=None), seen.reading.surface, seen.launch_digest)
+    verdict = judge(expectation._replace(denial=None, unmet=()), seen.reading.surface, seen.launch_digest)
     if verdict.outcome == "pass" or not (verdict.changes or verdict.new_launch):
         return 0
     return 2 if verdict.outcome == "block" else 1

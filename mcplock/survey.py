@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from mcplock.check import expectation_for, reading_to_review
+from mcplock.compliance import held_to_deny, held_to_require
 from mcplock.config.clients.variables import Ask
 from mcplock.config.resolve import url_for_policy
 from mcplock.connect.reader import ClientOptions, Pace, read_server
@@ -57,6 +58,8 @@ class SurveyOptions:
     earlier_locks: bool = False
     # Also say where this machine's clients would take another declaration of the same id, or start an unlisted guard.
     shadows: bool = False
+    # Start nothing that cannot pass, whatever it offers. A review must start it.
+    enforces: bool = False
     releases: ReleaseOptions = field(default_factory=ReleaseOptions)
 
 
@@ -165,7 +168,8 @@ def plan(project: Project, lock: Lock, declarations: Sequence[Declaration], requ
     for declaration in (with_uncovered(project, each, chosen) for each in chosen):
         if declaration.off == "disabled" and declaration.id in active and not declaration.loosens:
             continue
-        result, target = _plan_one(project, lock, revocations, declaration, request)
+        planned = _plan_one(project, lock, revocations, declaration, request)
+        result, target = held_to_deny(project, planned, certain=True)
         key = (
             declaration.id,
             result.launch_digest,
@@ -253,16 +257,23 @@ def _permitted(plans: list[Planned], request: SurveyOptions) -> Iterator[Planned
 def with_releases(
     project: Project, plans: list[Planned], request: SurveyOptions, lock_of: Project | None = None
 ) -> list[Planned]:
-    """Where no release is locked or asked for, none of that code is loaded."""
+    """Also applies the rules that depend on a release. Where none is locked or asked for, that code is not loaded."""
     options = request.releases
     asked = options.resolves and (
         options.lock or options.scripts or any(project.policy.for_server(row.server).release for row, _ in plans)
     )
-    if not asked and not any(row.release for row, _ in plans):
-        return plans
-    from mcplock.releases import planning
+    if asked or any(row.release for row, _ in plans):
+        from mcplock.releases import planning
 
-    return planning.with_releases(project, plans, options, request.jobs, lock_of)
+        plans = planning.with_releases(project, _startable(plans, request), options, request.jobs, lock_of)
+    plans = [held_to_deny(project, item) for item in plans]
+    return _startable(
+        [held_to_require(project, each) for each in plans] if options.checks_enforcement else plans, request
+    )
+
+
+def _startable(plans: list[Planned], request: SurveyOptions) -> list[Planned]:
+    return [Planned(item.result) if request.enforces and item.result.expectation.bars_start else item for item in plans]
 
 
 def read_planned(project: Project, plans: Sequence[Planned], request: SurveyOptions) -> list[Result]:
@@ -377,7 +388,8 @@ def survey_seen(project: Project, request: SurveyOptions) -> Report:
             continue
         own = [declaration for declaration in project.configs.declarations if declaration.id == server]
         own.sort(key=lambda declaration: declaration.launch is None or declaration.launch.digest != seen.launch_digest)
-        like = _plan_one(project, lock, revocations, own[0], SurveyOptions()).result if own else None
+        planned = _plan_one(project, lock, revocations, own[0], SurveyOptions()) if own else None
+        like = held_to_deny(project, planned, certain=True).result if planned else None
         expectation = expectation_for(project, lock, revocations, server)
         expectation = expectation._replace(denial=expectation.denial or (like.expectation.denial if like else None))
         result = Result(

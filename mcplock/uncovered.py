@@ -16,8 +16,12 @@ def with_uncovered(project: Project, declaration: Declaration, others: Sequence[
     """Settles `unlisted_guard` and `loosens`, which depend on more than the declaration's own file."""
     if declaration.unlisted_guard:
         settings = project.policy.project if is_projects(declaration) else project.policy.user
-        listed = settings.guard_commands
-        if listed is None or list(declaration.unlisted_guard) in map(split_words, listed):
+        lists = [
+            each.guard_commands or ()
+            for each in (settings, *project.policy.admins)
+            if each.guard_commands is not None or (each.layer == "administrator" and "guard" in each.require)
+        ]
+        if all(list(declaration.unlisted_guard) in map(split_words, listed) for listed in lists):
             return replace(declaration, unlisted_guard=())
     if not (declaration.overrides and is_projects(declaration)):
         return declaration

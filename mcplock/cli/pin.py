@@ -1,7 +1,8 @@
 import re
 from dataclasses import replace
+from pathlib import Path
 
-from mcplock.check import record
+from mcplock.check import record, with_log_fault, write_events
 from mcplock.cli.common import at_terminal, confirm, invocation_of, project_of, request_of, show_diagnostics
 from mcplock.cli.options import FormatOptions, option, options, switch
 from mcplock.cli.releases import ResolveOptions, ask_scripts, release_flags, releases_of
@@ -26,6 +27,8 @@ class Options(ResolveOptions, FormatOptions):
     variant: str | None = option("--variant", "Add this reading as a further variant of the server.", "NAME")
     seen: bool = switch("--seen", "Pin what a guard last saw, starting nothing.")
     no_release: bool = switch("--no-release", "Stop locking the code behind a launch.")
+    sign: bool = switch("--sign", "Sign each pinned entry with --key.")
+    key: Path | None = option("--key", "The SSH key that signs.", "FILE")
     dry_run: bool = switch("--dry-run", "Say what would change, and write nothing.")
 
 
@@ -59,22 +62,36 @@ def run(options: Options) -> int:
         launches=configured_launches(project),
         all_configs=all_configs,
     )
+    signed = None
+    if options.key and as_expected and not options.dry_run:  # Before the lock is held: a person may take long.
+        from mcplock.cli.signing import signed_pins
+
+        signed = signed_pins(options.key, pin(project, report, pin_options, dry_run=True))
+        pin_options = pin_options._replace(signed=signed.entries)
     outcome = (
         pin(project, report, pin_options, dry_run=options.dry_run) if as_expected else refusal(report, pin_options)
     )
     report = record(
         project, replace(outcome.report, warnings=()), "pin --dry-run" if options.dry_run else "pin", options.audit_log
     )
+    if signed:
+        report = with_log_fault(report, write_events(signed.events(outcome.lock), options.audit_log), options.audit_log)
     outcome = outcome._replace(report=report)
     stderr().show(labelled("warning", "yellow", warning) for warning in report.warnings)
 
     code, invocation = max(report.exit_code, 0 if as_expected else 1), invocation_of(options, project)
     again = ["--seen"] if options.seen else release_flags(options)
     if options.format == "json":
-        actions = [{"action": outcome.actions[row.server]} for row in report.results]
+        actions = [
+            {
+                "action": outcome.actions[row.server],
+                "signed": bool((entry := outcome.lock.get(row.server)) and entry.signature),
+            }
+            for row in report.results
+        ]
         stdout().write(json_report(report, code, actions, dryRun=options.dry_run, asExpected=as_expected, **unchecked))
     elif as_expected:
-        stdout().show(pin_lines(outcome, invocation, again, dry_run=options.dry_run))
+        stdout().show(pin_lines(outcome, invocation, again, dry_run=options.dry_run, signing=options.sign))
     else:
         stdout().show(mismatch_lines(report, invocation, again, options.ids or ()))
     return code
@@ -85,6 +102,10 @@ def _check_usage(options: Options) -> None:
         raise UsageError("--variant needs a server id", "write `mcplock pin ID --variant NAME`")
     if options.variant is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", options.variant, re.A):
         raise UsageError("that is not a variant name", "use up to 64 letters, digits, dots, dashes and underscores")
+    if options.sign != (options.key is not None):
+        raise UsageError("--sign and --key go together", "write `mcplock pin --sign --key ~/.ssh/id_ed25519`")
+    if options.key and not options.key.expanduser().is_file():
+        raise UsageError(f"there is no key at {options.key}", "give --key the file of an SSH key")
     if (flags := release_flags(options)) and options.no_release:
         raise UsageError(f"--no-release does not go with {flags[0]}", "leave one of them out")
     if options.seen and (flags or options.no_release):

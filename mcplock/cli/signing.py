@@ -1,19 +1,30 @@
-"""What the airlock's commands share: getting a person's signature, and saying how to give one."""
+"""Getting a person's signature, and saying how to give one."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from mcplock.airlock.control import Sign
-from mcplock.airlock.keygen import sign_with
+from mcplock.airlock.keygen import Signed, sign_all, sign_with
 from mcplock.airlock.own_keys import path_word
+from mcplock.airlock.signers import LOCK
 from mcplock.airlock.sshsig import Signature
+from mcplock.cli.common import at_terminal, confirm
 from mcplock.core.errors import UsageError
+from mcplock.core.pinning import PinResult
+from mcplock.ops import sign as signing
 from mcplock.ops.held import own_key
 from mcplock.report.terminal import stderr
 from mcplock.report.text import hint, labelled
+from mcplock.report.wording import count
 
 
 def signature_by(key: Path, message: bytes, namespace: str) -> Signature:
     signed = sign_with(key.expanduser(), message, namespace)
+    warn_if_unattended(key, signed)
+    return signed.signature
+
+
+def warn_if_unattended(key: Path, signed: Signed) -> None:
     if signed.unattended:
         private = path_word(str(key).removesuffix(".pub"))
         stderr().show(
@@ -22,7 +33,6 @@ def signature_by(key: Path, message: bytes, namespace: str) -> Signature:
                 hint(f"give it a passphrase (`ssh-keygen -p -f {private}`); in ssh-agent, load it with `ssh-add -c`"),
             ]
         )
-    return signed.signature
 
 
 def present_signer(key: Path | None, change: str) -> Sign:
@@ -34,3 +44,26 @@ def present_signer(key: Path | None, change: str) -> Sign:
         return signature_by(key, message, namespace)
 
     return sign
+
+
+def signed_pins(key: Path, planned: PinResult) -> signing.Signed:
+    def sign_entries(messages: Sequence[bytes]) -> list[Signature]:
+        signed = sign_all(key.expanduser(), messages, LOCK)
+        warn_if_unattended(key, signed[0])
+        return [each.signature for each in signed]
+
+    entries, unconfirmed = signing.to_sign(planned)
+    for server, variants, launches in unconfirmed:
+        parts = [
+            *(f"variant {name}" for name in variants),
+            *([count(launches, "further launch digest")] * bool(launches)),
+        ]
+        text = f"the signature on {server} also approves what this run did not read: {', '.join(parts)}"
+        stderr().show([labelled("warning", "yellow", text)])
+    if unconfirmed and at_terminal() and not confirm("Sign that too?"):
+        raise UsageError("nothing was signed or pinned", "`mcplock diff --base REF` shows what the lock has gained")
+    signed = signing.sign(entries, sign_entries)
+    if signed.fingerprint and signed.signer is None:
+        text = "that key is not enrolled to sign pins here, so its signature counts only where it is"
+        stderr().show([labelled("warning", "yellow", text)])
+    return signed

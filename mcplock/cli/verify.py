@@ -42,7 +42,9 @@ def run(options: Options) -> int:
         _check_output(options.output, project)
         request = request_of(options)
         releases = request.releases._replace(checks_enforcement=True)
-        request = replace(request, offline=options.offline, earlier_locks=True, shadows=True, releases=releases)
+        request = replace(
+            request, offline=options.offline, earlier_locks=True, shadows=True, enforces=True, releases=releases
+        )
         report = record(project, survey_with_unchecked(project, request), "verify", options.audit_log)
         # Whoever names the configs or the servers has chosen what is checked.
         chosen = options.ids or options.config or project.chooses_configs

@@ -1,4 +1,4 @@
-"""What a lock holds: for each server, its pin, which is one or more variants and perhaps a release."""
+"""What a lock holds: for each server, its pin, which is one or more variants and perhaps a release and a signature."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,10 +22,16 @@ class ServerPin(NamedTuple):
 
     variants: tuple[Variant, ...]
     release: Release | None = None
+    # An SSHSIG blob in base64, over all the rest and the server's id.
+    signature: str | None = None
 
     @classmethod
     def of(cls, *variants: Variant) -> "ServerPin":
         return cls(tuple(sorted(variants, key=lambda variant: (variant.name is not None, variant.name or ""))))
+
+    @property
+    def unsigned(self) -> "ServerPin":
+        return self._replace(signature=None)
 
     @property
     def main(self) -> Variant:

@@ -24,6 +24,8 @@ class PinOptions(NamedTuple):
     # The launches that the configs hold for each id, and whether those were all the configs and all were read.
     launches: Mapping[str, frozenset[str]] = {}
     all_configs: bool = False
+    # Entries that a person has just signed. A signature is used only for the very entry that it is on.
+    signed: Mapping[str, ServerPin] = {}
 
 
 class PinResult(NamedTuple):
@@ -44,7 +46,9 @@ def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
         if server not in options.may_widen and any(row.verdict.outcome == "block" for row in rows):
             continue
         old = next((row.expectation.pin for row in rows if row.expectation.pin), None)
-        new[server] = _new_pin(server, old, rows, options)._replace(release=rows[0].release)
+        entry = _new_pin(server, old, rows, options)._replace(release=rows[0].release)
+        same = (pin for pin in (options.signed.get(server), lock.get(server)) if pin and pin.unsigned == entry)
+        new[server] = next(same, entry)
         actions[server] = "added" if server not in lock else "unchanged" if new[server] == old else "updated"
         if old and (
             gone := {variant.name for variant in old.variants} - {variant.name for variant in new[server].variants}
@@ -197,6 +201,18 @@ def _named(groups: list[Variant], old: ServerPin | None, main: Variant | None = 
             name = f"{stem}-{number}"
         variants[name] = Variant(group.surface, group.launches, name)
     return ServerPin.of(*variants.values())
+
+
+def not_read(pin: ServerPin, rows: Sequence[Result]) -> tuple[list[str], int]:
+    """The variants, and the number of launches, that a pin holds beyond these readings."""
+    ignore = rows[0].expectation.ignore
+    unread = (
+        each
+        for each in pin.variants
+        if not any(row.surface and _same(each.surface, row.surface, ignore) for row in rows)
+    )
+    launches = {row.launch_digest for row in rows}
+    return [each.name or "main" for each in unread], 0 if None in launches else len(pin.launches - launches)
 
 
 def variant_to_pin(report: Report) -> str | None:

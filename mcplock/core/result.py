@@ -14,7 +14,7 @@ from mcplock.core.lock import Variant
 from mcplock.core.masking import Secrets
 from mcplock.core.release import Release, ReleaseUse
 from mcplock.core.surface import Reading, Surface
-from mcplock.core.verdict import EXIT_CODES, Expectation, Verdict, exit_code
+from mcplock.core.verdict import EXIT_CODES, Expectation, Unmet, Verdict, exit_code
 
 
 class Shadow(NamedTuple):
@@ -51,6 +51,12 @@ class Result(NamedTuple):
             return self.release_use.chosen.release
         dropped = self.release_use is not None and self.release_use.dropped
         return self.expectation.pin.release if self.expectation.pin and not dropped else None
+
+    @property
+    def unmet(self) -> tuple[Unmet, ...]:
+        """Nothing is required of a server that is not in use, or that is denied."""
+        unmet = self.expectation.unmet
+        return unmet if unmet and self.verdict.reason in (unmet[0].reason, "widened") else ()
 
     @property
     def unwrapped(self) -> list[Declaration]:

@@ -1,7 +1,7 @@
 """The one decision that every command, the guard and the library share.
 
-Invariants: a denial or a widening is a block whatever the posture; what was not read is never `matched`;
-a baseline can make the outcome worse than `unpinned` alone, never better.
+Invariants: a denial or a widening is a block whatever the posture, and an unmet requirement a failure;
+what was not read is never `matched`; a baseline can make the outcome worse than `unpinned` alone, never better.
 """
 
 from collections.abc import Iterable, Mapping
@@ -30,6 +30,9 @@ Reason = Literal[
     "unenforced",
     "unconfigured",
     "missing-tools",
+    "unsigned",
+    "unlocked",
+    "unwrapped",
     "rewritten",
     "unreadable",
     "widened",
@@ -67,12 +70,30 @@ _OUTCOMES: Mapping[Reason, tuple[Outcome, Outcome]] = {
     "unenforced": ("warn", "fail"),
     "unconfigured": ("warn", "fail"),
     "missing-tools": ("warn", "warn"),
+    "unsigned": ("fail", "fail"),
+    "unlocked": ("fail", "fail"),
+    "unwrapped": ("fail", "fail"),
     "rewritten": ("fail", "fail"),
     "unreadable": ("error", "error"),
     "widened": ("block", "block"),
     "denied": ("block", "block"),
 }
+_NOT_IN_USE = ("disabled", "unconfigured", "unchecked-override")
 _OF_RELEASE: Mapping[ReleaseFit, Reason] = {"moved": "new-release", "unenforced": "unenforced"}
+
+
+class Unmet(NamedTuple):
+    """Something that `require` asks of a server, and that it lacks."""
+
+    reason: Literal["unsigned", "unlocked", "unwrapped"]
+    # To follow the server's name.
+    lack: str
+    # The settings file that requires it.
+    source: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.lack} (`require` in {self.source})"
 
 
 class Expectation(NamedTuple):
@@ -89,11 +110,18 @@ class Expectation(NamedTuple):
     # The names of this machine's time zone.
     zones: tuple[str, ...] = ()
     release_fit: ReleaseFit = "fits"
+    needs_signature: bool = False
+    unmet: tuple[Unmet, ...] = ()
 
     @property
     def bars_start(self) -> bool:
         """Code that cannot pass, whatever it offers, is not run."""
-        return self.denial is not None or (self.strict and self.release_fit == "other")
+        unapproved = any(each.reason != "unwrapped" for each in self.unmet)
+        return self.denial is not None or unapproved or (self.strict and self.release_fit == "other")
+
+    @property
+    def is_unsigned(self) -> bool:
+        return any(each.reason == "unsigned" for each in self.unmet)
 
     @property
     def revoked(self) -> bool:
@@ -143,6 +171,9 @@ def judge(
     def verdict(
         reason: Reason, state: PinState | None = None, changes: tuple[Change, ...] = (), variant: Variant | None = None
     ) -> Verdict:
+        graver = _OUTCOMES[reason][expectation.strict] in ("error", "block")
+        if expectation.unmet and not graver and reason not in _NOT_IN_USE:
+            reason = expectation.unmet[0].reason
         return Verdict(_OUTCOMES[reason][expectation.strict], reason, state, changes, variant, new_launch)
 
     if expectation.denial and found not in ("disabled", "unconfigured"):

@@ -28,8 +28,8 @@ class LockedStart:
         project = setup.project
         self._setup, self.release, self._notify = setup, release, notify
         self._state = ServerState(project.lock_path, setup.server)
-        self._tree = locked_tree(project.lock_path, project.lock_name, setup.server, release)
-        self._manager = admitting_manager(setup.target, project.root, self._tree)
+        self.tree = locked_tree(project.lock_path, project.lock_name, setup.server, release)
+        self._manager = admitting_manager(setup.target, project.root, self.tree)
 
     @property
     def is_admitted(self) -> bool:
@@ -38,7 +38,7 @@ class LockedStart:
     def step(self, listener: Listener, say: Callable[[str], None], target: Target, proceed: Proceed) -> Channel:
         assert self._manager
         with self._noted():
-            install = Install(self._manager, self._tree)
+            install = Install(self._manager, self.tree)
             locked = install.target()
         start_thread(partial(_keep_in_use, install), shallow=True)
         if locked:

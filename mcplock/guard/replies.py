@@ -43,7 +43,7 @@ class Refusals(NamedTuple):
         if denial and denial.kind == "revoked":
             return self._refusal(GATE_SHUT, "was revoked", self.check)
         if state is GateState.DENIED:
-            why = "is denied by policy" if denial else "was not started: its code is not what was approved"
+            why = "is denied by policy" if denial else "was not started: it is not what was approved"
             return self._refusal(GATE_SHUT, why, self.check)
         if state is GateState.SHUT:
             return self._refusal(GATE_SHUT, "is blocked: it does not offer what was approved", self.review)

@@ -92,7 +92,7 @@ def local(project: Project, server: str, command: Sequence[str], cwd: str | None
     given = Launch(command=program, args=tuple(args))
     launches = [declaration.launch for declaration in _declared(project, server) if declaration.launch]
     launch = None
-    if project.named_configs:
+    if _knows_launch(project):
         # If the config says something else, the lock must know the command that really runs.
         launch = next((known for known in launches if not known.remote and _may_expand_to(known, given)), given).digest
     secrets = cache(partial(_local_secrets, launches, command, dict(os.environ)))
@@ -102,6 +102,12 @@ def local(project: Project, server: str, command: Sequence[str], cwd: str | None
     cwd = cwd and os.path.abspath(os.path.expanduser(cwd))
     target = Target(argv=argv_of(command[0], command[1:], cwd or os.getcwd()), cwd=cwd, env=env)
     return GuardSetup(server, project, target, launch, secrets, needs_lock)
+
+
+def _knows_launch(project: Project) -> bool:
+    """Where a signature is required, leaving out `--config` must not free the command from the lock."""
+    # A copy, since the settings may have been read before the guard knew its client's variables.
+    return bool(project.named_configs or replace(project).policy.required_by("signature"))
 
 
 def _local_secrets(launches: Sequence[Launch], command: Sequence[str], environ: Mapping[str, str]) -> Secrets:
@@ -127,11 +133,11 @@ def remote(project: Project, server: str, url: str, transport: Transport, *, nee
                 resolved = target_of(declaration, project.policy)
                 target = resolved.target
                 if as_written or target.url == url:
-                    launch = declaration.launch.digest if project.named_configs else None
+                    launch = declaration.launch.digest if _knows_launch(project) else None
                     target = target if transport == "auto" else replace(target, transport=transport)
                     return GuardSetup(server, project, target, launch, resolved.find_secrets, needs_lock)
     target = Target(transport, url=checked_url(url, "--url"), oauth=oauth_client(server, OAuthClient(), os.environ))
-    launch = Launch(transport, url=url).digest if project.named_configs else None
+    launch = Launch(transport, url=url).digest if _knows_launch(project) else None
     return GuardSetup(server, project, target, launch, cache(partial(secrets_in, [], ["", url])), needs_lock)
 
 

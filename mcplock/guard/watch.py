@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcplock.check import expectation_for
+from mcplock.compliance import lacking_release, target_denial
 from mcplock.core.airlock import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Denial, Policy
 from mcplock.core.release import Release
+from mcplock.core.verdict import Expectation
 from mcplock.guard.settings import GuardSettings
 from mcplock.guard.startup import GuardSetup
 from mcplock.store.freeze import is_frozen
@@ -36,6 +38,7 @@ class Watch:
         self._in_lock: LockedStart | None = None
         self.locked_start: LockedStart | None = None
         self._native_files: list[Path] = []
+        self._signers: list[Path] = []
         self._find_files()
         self._stamps = self._take_stamps()
         self._polled = 0.0
@@ -73,7 +76,10 @@ class Watch:
         project, state = self._setup.project, self._state
         self._kill_switches = [str(path) for path in revocations_files()]
         own = (*state.files("approvals"), *state.files("baselines"), *pointer_files(), *freeze_files())
-        self._files = [str(path) for path in (project.lock_path, *own, *project.settings_files, *self._native_files)]
+        self._files = [
+            str(path)
+            for path in (project.lock_path, *own, *project.settings_files, *self._native_files, *self._signers)
+        ]
 
     def _kill_switch_stands(self) -> bool:
         """Asking whether an absent file has appeared costs far less than a stamp, which follows within `_GAP`."""
@@ -92,14 +98,25 @@ class Watch:
         if lock is None and self._needs_lock:
             raise LockError(f"there is no lock at {project.lock_path}", "run `mcplock pin` in the project")
         self._needs_lock = lock is not None
+        if project.policy.required_by("signature"):
+            from mcplock.airlock.enrolled import signers_files
+
+            self._signers = signers_files()
+            self._find_files()
         expectation = expectation_for(project, lock or {}, revocations, server, setup.target.url)
         if expectation.pin is None and self._known_pin:
             # A pin that vanishes, as on a branch switch, is nobody's decision and must not let a widening through.
             expectation = expectation._replace(baseline=self._known_pin, baseline_is_tools_only=False)
         self._known_pin = expectation.pin or self._known_pin
         self.policy, own = project.policy, project.policy.for_server(server)
-        if expectation.pin and (release := expectation.pin.release) and setup.target.argv and not expectation.denial:
+        if (
+            expectation.pin
+            and (release := expectation.pin.release)
+            and setup.target.argv
+            and not expectation.bars_start
+        ):
             expectation = expectation._replace(release_fit="fits" if self._take(release) else "other")
+        expectation = self._held_to_rules(expectation)
         self._pinned_at = max(self._pinned_at, self._state.last_pin())
         self._decisions = (self._known_pin, self._pinned_at, revocations.undo_count(server))
         self._airlock = self._airlock.tightened(rules_for(project.policy, server, flag=setup.airlock))
@@ -112,6 +129,15 @@ class Watch:
             airlock=self._airlock,
             frozen=is_frozen(),
             release=self.locked_start.release if self.locked_start else None,
+        )
+
+    def _held_to_rules(self, expectation: Expectation) -> Expectation:
+        policy, target = self.policy, self._setup.target
+        is_locked = bool(expectation.pin and expectation.pin.release) and expectation.release_fit == "fits"
+        tree = self.locked_start.tree if self.locked_start else None
+        return expectation._replace(
+            denial=expectation.denial or target_denial(policy, target, tree, certain=expectation.bars_start),
+            unmet=(*expectation.unmet, *lacking_release(policy, target.argv, is_locked=is_locked)),
         )
 
     def _take(self, release: Release) -> bool:

@@ -57,7 +57,7 @@ def reviews_of(project: Project, request: SurveyOptions, options: DiffOptions) -
             return live
         # Where a server no longer matches the working lock, the lock's diff alone would mislead.
         between = between_locks(old, new, report, request.ids, options.base or "", texts, moves)
-        return [*between, *(each for each in live if each.result.verdict.outcome != "pass")]
+        return [*between, *(each for each in live if _differs_from_pin(each.result))]
 
     found = reviews()
     wanted: dict[str, set[str]] = {}
@@ -73,6 +73,14 @@ def reviews_of(project: Project, request: SurveyOptions, options: DiffOptions) -
         f"{server} as {revision.name} configured it: {reasons[server]}" for server in sorted(lacking & reasons.keys())
     ]
     return replace(report, warnings=(*report.warnings, *warnings)), found
+
+
+def _differs_from_pin(result: Result) -> bool:
+    verdict = result.verdict
+    only_unsigned = (
+        verdict.reason == "unsigned" and verdict.pin_state != "unpinned" and not (verdict.changes or verdict.new_launch)
+    )
+    return verdict.outcome != "pass" and not only_unsigned
 
 
 def approvals_of_seen(project: Project, request: SurveyOptions, seen: Report) -> tuple[list[Approval], list[Review]]:
@@ -118,6 +126,13 @@ def against_lock(report: Report, texts: Texts) -> Iterator[Review]:
         verdict, surface = result.verdict, result.surface
         if surface is None:
             yield Review(result)
+        elif result.expectation.is_unsigned and result.expectation.pin:
+            # Whoever wrote that entry is not known, so a signer is shown all that they would vouch for.
+            use = result.release_use and result.release_use._replace(locked=None)
+            everything = compare(NOTHING, surface, result.expectation.ignore)
+            widened = tuple(change for change in verdict.changes if change.widened)
+            yield from [review(result, widened, texts)] if widened else ()
+            yield review(result._replace(release_use=use), everything, texts, "not signed, so shown whole")
         elif verdict.pin_state != "unpinned":
             yield review(result, verdict.changes, texts)
         else:

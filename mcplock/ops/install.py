@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from mcplock.core.errors import McplockError
+from mcplock.core.errors import SERVER_ID, McplockError
+from mcplock.core.verdict import Unmet
 from mcplock.ops.locked_servers import LockedServer
 from mcplock.releases.installs import Install, installs_folder, prune
 from mcplock.releases.planning import outcomes_of
@@ -18,6 +19,7 @@ class Installed(NamedTuple):
 
 
 def install(servers: Sequence[LockedServer], jobs: int, progress: Progress, *, afresh: bool) -> list[Installed]:
+    servers = [_unless_barred(each) for each in servers]
     usable = {each.server: each for each in servers if each.tree}
     looks = outcomes_of({name: (name, partial(_absent, each, afresh=afresh)) for name, each in usable.items()}, jobs)
     work = {
@@ -33,6 +35,13 @@ def install(servers: Sequence[LockedServer], jobs: int, progress: Progress, *, a
         else Installed(each, outcome is True)
         for each in servers
     ]
+
+
+def _unless_barred(server: LockedServer) -> LockedServer:
+    if isinstance(server.barred, Unmet):
+        hint = f"review it with `mcplock diff {SERVER_ID}`, and have a signer pin it"
+        return server._replace(tree=None, error=McplockError(f"it {server.barred.message}", hint))
+    return server._replace(tree=None, denial=server.barred) if server.barred else server
 
 
 def _absent(server: LockedServer, *, afresh: bool) -> list[Install]:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mcplock.compliance import target_denial
 from mcplock.core.errors import SERVER_ID, McplockError
 from mcplock.core.launch import Declaration, Target
 from mcplock.core.masking import Secrets
 from mcplock.core.policy import Denial
 from mcplock.core.release import Release, ReleaseError, Tree
 from mcplock.core.result import Result
+from mcplock.core.verdict import Unmet
 from mcplock.launch.start import target_to_inspect
 from mcplock.project import Project
 from mcplock.releases.locked import admitting_manager, locked_tree
@@ -25,6 +27,8 @@ class LockedServer(NamedTuple):
     launches: Sequence[tuple[Manager, Target]] = ()
     error: McplockError | None = None
     denial: Denial | None = None
+    # Why its code may not be installed. A look for a newer release is still fine.
+    barred: Denial | Unmet | None = None
 
     @property
     def managers(self) -> list[Manager]:
@@ -65,4 +69,6 @@ def _locked_server(project: Project, release: Release, rows: Sequence[Result]) -
     if not launches or len(launches) < len(targets):
         hint = f"review with `mcplock diff {SERVER_ID}`"
         return found._replace(error=ReleaseError("its config names another package or version than the lock", hint))
-    return found._replace(secrets=secrets, tree=tree, launches=launches)
+    denials = (target_denial(project.policy, target, tree) for target in targets)
+    barred = next(filter(None, (*denials, *rows[0].expectation.unmet)), None)
+    return found._replace(secrets=secrets, tree=tree, launches=launches, barred=barred)

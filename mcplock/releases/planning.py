@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
+from mcplock.compliance import held_to_deny
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.errors import SERVER_ID, LockError, McplockError, UsageError
 from mcplock.core.launch import Target
@@ -189,7 +190,7 @@ def _settled(project: Project, item: Planned, use: ReleaseUse | McplockError, op
     expectation = result.expectation._replace(release_fit=fit)
     verdict = judge(expectation, "not-read", result.launch_digest)
     result = result._replace(expectation=expectation, verdict=verdict, release_use=use)
-    return Planned(result, None if expectation.bars_start else target)
+    return held_to_deny(project, Planned(result, target))
 
 
 def _is_admitted(project: Project, item: Planned, tree: Tree) -> bool:

@@ -71,6 +71,21 @@ RULES: Mapping[str, Rule] = {
         "A server has a locked release, but its client starts the launcher and not the guard.",
         "Run `mcplock wrap`, and commit the config.",
     ),
+    "unsigned": Rule(
+        "Pin not signed",
+        "The settings require a signature, and no enrolled signer has signed this entry of the lock.",
+        "Have a signer run `mcplock diff`, and the `mcplock pin` command that it ends with.",
+    ),
+    "unlocked": Rule(
+        "Release not locked",
+        "The settings require a locked release, and this server starts a package without one.",
+        "Run `mcplock pin --release`.",
+    ),
+    "unwrapped": Rule(
+        "Server not wrapped",
+        "The settings require the guard, and a client starts this server without it.",
+        "Run `mcplock wrap`, and commit the config.",
+    ),
 }
 
 
@@ -131,7 +146,7 @@ def _of_result(result: Result, report: Report, places: Places) -> Iterator[Annot
         )
 
     if verdict.reason not in ("changed", "widened"):
-        where = in_lock() if verdict.reason == "unconfigured" else in_config()
+        where = in_lock() if verdict.reason in ("unconfigured", "unsigned") else in_config()
         level: Literal["warning", "error"] = "warning" if verdict.outcome == "warn" else "error"
         yield Annotation(
             verdict.reason, level, f"{name} {wording.headline(result)}{reminder}", *where, (result.server,)

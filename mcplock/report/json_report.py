@@ -45,6 +45,7 @@ def _server(result: Result) -> JsonObject:
         "baselineRecorded": result.baseline_recorded,
         "sources": [declaration.place for declaration in result.declarations],
         "ignored": sorted(result.expectation.ignore),
+        "unmet": [each.reason for each in result.unmet],
         "scriptsOff": sorted(use.chosen.scripts_off) if use and use.chosen else [],
         "noRelease": use and use.why_none,
         "notes": [result.secrets.mask(note) for note in result.notes],

@@ -51,7 +51,7 @@ def verify_markdown(report: Report, invocation: Invocation) -> str:
 
 def _finding(result: Result, report: Report) -> Iterator[str]:
     verdict, headline = result.verdict, wording.headline(result)
-    if verdict.reason in ("unreadable", "denied"):
+    if verdict.reason in ("unreadable", "denied") or result.unmet:
         headline = markdown_code(headline.replace("`", "'"))
     yield from (
         "",

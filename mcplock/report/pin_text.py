@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from mcplock.core.lock import ServerPin
 from mcplock.core.pinning import PinResult
 from mcplock.core.release import Tree
 from mcplock.core.release_changes import release_change
@@ -10,10 +11,12 @@ from mcplock.report import wording
 from mcplock.report.release_text import release_lines
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines
-from mcplock.report.wording import Invocation, count
+from mcplock.report.wording import SIGN_FLAGS, Invocation, count
 
 
-def pin_lines(outcome: PinResult, invocation: Invocation, again: Sequence[str], *, dry_run: bool) -> Iterator[Line]:
+def pin_lines(
+    outcome: PinResult, invocation: Invocation, again: Sequence[str], *, dry_run: bool, signing: bool
+) -> Iterator[Line]:
     """`again` are the flags that read the servers as this run did."""
     report, actions = outcome.report, outcome.actions
     by_server = report.by_server()
@@ -50,6 +53,11 @@ def pin_lines(outcome: PinResult, invocation: Invocation, again: Sequence[str], 
             f"run `{invocation.command('wrap')}`, so that your clients start the locked code and not the launcher"
         )
 
+    unsigned = [server for server in pinned if _still_needs_signature(by_server[server][0], outcome.lock[server])]
+    if unsigned and not signing:
+        sign = invocation.command("pin", unsigned, *SIGN_FLAGS)
+        yield hint(f"{', '.join(unsigned)} cannot start until an enrolled signer runs `{sign}`")
+
     refused = [server for server, rows in by_server.items() if any(_is_refused(row) for row in rows)]
     if refused:
         review, accept = (
@@ -70,6 +78,33 @@ def mismatch_lines(report: Report, invocation: Invocation, again: Sequence[str],
     yield hint(f"review again with `{invocation.command('diff', ids, *again)}`")
 
 
+def _still_needs_signature(result: Result, pin: ServerPin) -> bool:
+    return result.expectation.is_unsigned or (result.expectation.needs_signature and pin.signature is None)
+
+
+def _pinned_line(server: str, action: str, result: Result, new: ServerPin) -> Line:
+    old, verb = result.expectation.pin, action.capitalize()
+    facts = [
+        (f"variant {variant.name}: " if variant.name else "") + count(len(variant.surface.tools), "tool")
+        for variant in new.variants
+    ]
+    if result.renamed_from:
+        facts.append(f"renamed from {result.renamed_from}")
+    if old and old.unsigned == new.unsigned and not result.renamed_from:
+        verb, facts = "Signed", facts + _signed_release(new)
+    elif new.signature:
+        facts.append("signed")
+    return [*done(f"{verb} {server}"), " ", Styled(f"({'; '.join(facts)})", "dim")]
+
+
+def _signed_release(pin: ServerPin) -> list[str]:
+    """Nothing has changed, so no other line says what is vouched for."""
+    if pin.release is None:
+        return []
+    scripts = [f"scripts of {', '.join(sorted(pin.release.scripts))}"] if pin.release.scripts else []
+    return [pin.release.label, *scripts]
+
+
 def _is_refused(result: Result) -> bool:
     return result.verdict.outcome == "block" and result.verdict.reason == "widened"
 
@@ -79,17 +114,14 @@ def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterat
     if action == "dropped":
         yield done(f"Dropped {server}, which no config names", "red")
     elif action in ("added", "updated"):
-        variants = outcome.lock[server].variants
-        sizes = [
-            (f"variant {variant.name}: " if variant.name else "") + count(len(variant.surface.tools), "tool")
-            for variant in variants
-        ]
-        renamed = [f"renamed from {row.renamed_from}" for row in rows if row.renamed_from]
-        yield [*done(f"{action.capitalize()} {server}"), " ", Styled(f"({'; '.join([*sizes, *renamed[:1]])})", "dim")]
+        old, new = rows[0].expectation.pin, outcome.lock[server]
+        yield _pinned_line(server, action, rows[0], new)
         yield from _release_lines(rows[0])
         yield from change_lines(list(dict.fromkeys(change for row in rows for change in row.verdict.changes)))
         if any(row.verdict.new_launch for row in rows):
             yield ["  its launch is new: the command, arguments, URL or variable names changed"]
+        if old and old.signature and not new.signature:
+            yield ["  it has lost its signature"]
         for variant in outcome.dropped_variants.get(server, ()):
             yield [f"  dropped variant {variant}, which was not read again"]
     if (use := rows[0].release_use) and use.why_none:

@@ -72,6 +72,7 @@ def finding_lines(result: Result, report: Report) -> Iterator[Line]:
     yield heading(result, report)
     if verdict.reason == "unpinned" and result.surface:
         yield ["  ", Styled(result.surface.digest, "dim")]
+    yield from ([f"  it also {each.message}"] for each in result.unmet if each.reason != verdict.reason)
     yield from change_lines(verdict.changes)
     if verdict.new_launch and verdict.changes:
         yield ["  its launch is not in the lock either: the command, arguments, URL or variable names changed"]

@@ -50,6 +50,9 @@ def _cells(row: TrustRow) -> tuple[str, ...]:
         "unchecked-override": "not checked",
         "unlisted-guard": "unlisted guard",
         "new-launch": "new launch",
+        "unsigned": "unsigned",
+        "unlocked": "unlocked",
+        "unwrapped": "unwrapped",
         "new-release": "new release",
         "unenforced": "unenforced",
     }

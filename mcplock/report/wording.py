@@ -16,6 +16,7 @@ UNCHECKED_REMEDY = (
     "name an unchecked file in `configs` in mcplock.toml, or give its folder a lock of its own (add an empty "
     "mcplock.toml there, and run `mcplock pin` in it); if no client loads it, name it in `exclude`"
 )
+SIGN_FLAGS = ("--sign", "--key", "KEY")
 _MOST_IDS = 5
 
 
@@ -46,6 +47,8 @@ def headline(result: Result) -> str:
     verdict, surface, denial = result.verdict, result.surface, result.expectation.denial
     since = "its first use here" if verdict.pin_state == "unpinned" else "it was pinned"
     changed = f"changed since {since}: {change_counts(verdict.changes)}"
+    if unmet := [each.message for each in result.expectation.unmet if each.reason == verdict.reason]:
+        return unmet[0]
     if verdict.reason == "unpinned":
         size = f" ({count(len(surface.tools), 'tool')})" if surface else ""
         if verdict.changes:
@@ -194,11 +197,24 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
     def ids(*reasons: str) -> list[str]:
         return list(dict.fromkeys(row.server for row in report.results if row.verdict.reason in reasons))
 
+    def lacking(reason: str) -> list[str]:
+        return list(
+            dict.fromkeys(row.server for row in report.results if any(each.reason == reason for each in row.unmet))
+        )
+
     steps = []
     if changed := list(dict.fromkeys(row.server for row in report.results if row.verdict.changes)):
         steps.append(f"see what changed with `{invocation.command('diff', changed)}`")
     if new := [server for server in ids("unpinned", "new-launch") if server not in changed]:
         steps.append(f"review with `{invocation.command('trust', new)}`, then run `{invocation.command('pin', new)}`")
+    if unsigned := lacking("unsigned"):
+        steps.append(
+            f"a signer reviews with `{invocation.command('diff', unsigned)}`, then runs the command that it ends with"
+        )
+    if unlocked := lacking("unlocked"):
+        steps.append(f"lock the code with `{invocation.command('pin', unlocked, '--release')}`")
+    if unwrapped := lacking("unwrapped"):
+        steps.append(f"run `{invocation.command('wrap', unwrapped)}`")
     if unenforced := ids("unenforced"):
         steps.append(f"run `{invocation.command('wrap', unenforced)}`, so that the guard starts the locked code")
     if ids("unconfigured"):

@@ -2,7 +2,7 @@
 
 import re
 
-from mcplock.core.digests import DIGEST
+from mcplock.core.digests import DIGEST, canonical
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.lock import ServerPin, Variant
 from mcplock.core.privilege import HINTS, Privilege
@@ -23,8 +23,17 @@ class DamageError(Exception):
 
 def pin_table(pin: ServerPin) -> JsonObject:
     variants = {variant.name: variant_table(variant) for variant in pin.variants[1:]}
-    optional = {"release": pin.release and _release_table(pin.release), "variants": variants}
+    optional = {
+        "signature": pin.signature,
+        "release": pin.release and _release_table(pin.release),
+        "variants": variants,
+    }
     return variant_table(pin.main) | {key: value for key, value in optional.items() if value}
+
+
+def signed_message(server: str, pin: ServerPin) -> bytes:
+    """What a signature in the lock covers. No layout of the file is part of it."""
+    return canonical({"server": server, "entry": pin_table(pin.unsigned)})
 
 
 def _release_table(release: Release) -> JsonObject:
@@ -53,10 +62,13 @@ def pin_from(table: Json, path: KeyPath) -> ServerPin:
     main = dict(table_at(table, path))
     variants = table_at(main.pop("variants", {}), (*path, "variants"))
     release = _release_from(main.pop("release"), (*path, "release")) if "release" in main else None
+    signature = main.pop("signature", None)
+    if signature is not None and not (isinstance(signature, str) and signature):
+        raise DamageError((*path, "signature"), "`signature` is empty or is not text")
     return ServerPin.of(
         variant_from(main, path),
         *(variant_from(variant, (*path, "variants", name), name) for name, variant in variants.items()),
-    )._replace(release=release)
+    )._replace(release=release, signature=signature)
 
 
 def _release_from(table: Json, path: KeyPath) -> Release:

@@ -71,7 +71,7 @@ def parse_lock(text: str, shown: str) -> Lock:
 
 
 def version_for(lock: Lock) -> int:
-    return 2 if any(pin.release for pin in lock.values()) else 1
+    return 2 if any(pin.release or pin.signature for pin in lock.values()) else 1
 
 
 def render_lock(lock: Lock) -> str:

@@ -127,7 +127,7 @@ def test_a_command_that_names_another_version_is_not_the_locked_one(world, locke
     config.write_text(config.read_text().replace('"srv"', '"srv@1.1.0"'))
     strict = locked.client("--strict")
     refusal = strict.ask("initialize", **HELLO)
-    assert code_of(refusal) == GATE_SHUT and "its code is not what was approved" in refusal["error"]["message"]
+    assert code_of(refusal) == GATE_SHUT and "it is not what was approved" in refusal["error"]["message"]
     assert strict.close() == 1 and not locked.starts and not locked.registry.requests
     assert world.events()[-1]["reason"] == "new-launch"
 

@@ -24,10 +24,15 @@ def person(world, name="alice", kind="ed25519", passphrase=""):
     return Person(name, key)
 
 
-def enrol(world, *people):
+def enrol(world, *people, into=None):
     """Straight into the file, as an administrator might, which costs no run of the command."""
     lines = [f"{each.name} {' '.join(each.public.read_text().split()[:2])}\n" for each in people]
-    world.write(world.state / "allowed_signers", "".join(lines))
+    world.write(into or world.state / "allowed_signers", "".join(lines))
+
+
+def administer(world, text, *signers):
+    world.administer(f'signers = "allowed_signers"\n{text}')
+    enrol(world, *signers, into=world.folder / "admin/allowed_signers")
 
 
 def request_folders(world):

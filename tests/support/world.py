@@ -201,6 +201,10 @@ class World:
     def settings(self, text, *, user=False):
         self.write(self.state / "mcplock.toml" if user else "mcplock.toml", text)
 
+    def administer(self, text):
+        """An administrator's settings, outside the project and the home folder."""
+        self.env["MCPLOCK_POLICY"] = str(self.write(self.folder / "admin/mcplock.toml", text))
+
     def spawn(self, argv, env=None, **options):
         options = {"cwd": self.root, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options}
         if WINDOWS:  # It would search our PATH, not the one that the child gets.

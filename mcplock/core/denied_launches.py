@@ -1,0 +1,75 @@
+"""Whether `deny` covers a command line, or the tree that is locked for it."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from mcplock.core import launchers
+from mcplock.core.deny_rules import PackageRule
+from mcplock.core.packages import Package, package_of
+from mcplock.core.policy import Denial, Policy
+from mcplock.core.release import Tree
+
+_URL = r"""(?i)https?://[^\s"',]+"""
+_INSTALLED = r"node_modules[/\\]((?:@[\w.~-]+[/\\])?[\w.~-]+)"
+_TAG = r":(\w[\w.-]*)(?:@|$)"
+
+
+def command_denial(policy: Policy, argv: Sequence[str], tree: Tree | None, *, certain: bool = False) -> Denial | None:
+    """With `certain`, a release may yet be locked, so a launch that could be any version is not denied for one."""
+    named = list(_named_packages(argv))
+    for settings in policy.layers:
+        for rule in settings.deny:
+            if isinstance(rule, PackageRule) and (covered := _covered(rule, named, tree, certain=certain)) is not None:
+                return Denial("deny", settings.source, rule=rule.text, covered=covered)
+    urls = (url for word in argv for url in re.findall(_URL, word))
+    return next(filter(None, map(policy.url_denial, urls)), None)
+
+
+def _named_packages(argv: Sequence[str]) -> Iterator[Package]:
+    for launch in launchers.parse_all(argv):
+        if isinstance(launch, launchers.PackageLaunch):
+            for package in launch.packages:
+                yield from [package] if package.source == "registry" else _names_in(package)
+        elif launch.launcher.syntax:  # There is no telling which word is the package, so each may be.
+            ecosystem = launch.launcher.syntax.ecosystem
+            words = (part for word in argv for part in re.split(r"\s+|^--?[\w-]+=", word) if part)
+            yield from (package_of(ecosystem, word, 0) for word in words)
+    for word in argv:
+        for name in re.findall(_INSTALLED, word):
+            yield Package("npm", word, 0, "path", name.replace("\\", "/"))
+
+
+def _names_in(package: Package) -> Iterator[Package]:
+    """An archive or a repository is commonly called as its package is."""
+    text = re.sub(r"(?<=\w)(\.git\b|[#?]|-\d+\.\d.*\.(tgz|whl|tar\.gz)|@(?!.*[/:])).*", "", package.text)
+    names = {text.rstrip("/\\").replace("\\", "/").rpartition("/")[2], re.split(r"\s*@\s*(?=\S+:)", text)[0]}
+    names |= set(re.findall(r"(@[\w.~-]+/[\w.~-]+)/-/", text))
+    yield from (package._replace(name=name, version=None, exact=False) for name in sorted(names))
+
+
+def _covered(rule: PackageRule, named: Sequence[Package], tree: Tree | None, *, certain: bool) -> str | None:
+    """In words, how the rule applies. Empty where the launch plainly names it, and None where it does not apply."""
+    floating = None
+    for package in named:
+        if rule.names(package.ecosystem, package.name):
+            version = _version(rule, package, tree)
+            if rule.version is None or (version and rule.covers(package.ecosystem, package.name, version)):
+                return ""
+            if version is None and tree is None and not certain:
+                floating = "with no locked release it may be any version"
+    for each in sorted(tree.packages, key=lambda each: each[:2]) if tree and tree.files else ():
+        if tree and rule.covers(tree.release.ecosystem, each.name, each.version):
+            return f"its release holds {each.name} {each.version}"
+    return floating
+
+
+def _version(rule: PackageRule, package: Package, tree: Tree | None) -> str | None:
+    """What the launch starts, in the rule's terms, or None if it does not say."""
+    if package.ecosystem != "oci":
+        return package.version if package.exact else None
+    if (rule.version or "").startswith("sha256:"):
+        digest = package.version if (package.version or "").startswith("sha256:") else None
+        return digest or (tree.release.tree if tree else None)
+    tags = re.findall(_TAG, re.sub(r"@.*", "@", package.text))
+    tag = tags[0] if tags else package.version or "latest"
+    return tag if package.exact or tag == rule.version else None
