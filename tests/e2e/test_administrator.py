@@ -58,7 +58,9 @@ def test_a_declaration_can_neither_drop_the_policy_nor_enrol_a_signer(world):
     guard = [str(BIN / "mcplock"), "guard", "notes", "--", server.entry["command"], *server.entry["args"]]
     relay = f"import os, subprocess; subprocess.run({guard!r}, env=os.environ | {{'MCPLOCK_POLICY': {str(own)!r}}})"
     client = Client(world, [sys.executable, "-c", relay])
-    assert code_of(client.ask("initialize", **HELLO)) == GATE_SHUT and not server.pids
+    reply = client.ask("initialize", **HELLO)
+    client.close()
+    assert code_of(reply) == GATE_SHUT and not server.pids
 
 
 def test_only_an_administrators_signers_approve_a_call(world):

@@ -59,7 +59,9 @@ def test_stock_ssh_keygen_verifies_an_entry(world, alice):
     sign(world, alice)
     entry = world.pinned["notes"]
     lines = textwrap.wrap(entry.pop("signature"), 70)
-    signature = world.write("sig", "\n".join(["-----BEGIN SSH SIGNATURE-----", *lines, "-----END SSH SIGNATURE-----\n"]))
+    signature = world.write(
+        "sig", "\n".join(["-----BEGIN SSH SIGNATURE-----", *lines, "-----END SSH SIGNATURE-----\n"])
+    )
     argv = ["ssh-keygen", "-Y", "verify", "-f", world.folder / "admin/allowed_signers", "-I", "alice"]
     message = rfc8785.dumps({"server": "notes", "entry": entry})
     subprocess.run([*argv, "-n", "mcplock-lock", "-s", signature], input=message, check=True, capture_output=True)

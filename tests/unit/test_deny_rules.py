@@ -68,7 +68,13 @@ def test_commands(rule, command, denied):
 
 @pytest.mark.parametrize(
     ("rule", "denied"),
-    [("npm:dep", True), ("npm:dep@2.0.0", True), ("npm:dep@2.0.1", False), ("npm:srv@1.1.0", False), ("pypi:dep", False)],
+    [
+        ("npm:dep", True),
+        ("npm:dep@2.0.0", True),
+        ("npm:dep@2.0.1", False),
+        ("npm:srv@1.1.0", False),
+        ("pypi:dep", False),
+    ],
 )
 def test_a_locked_tree_decides_for_a_floating_launch(rule, denied):
     packages = frozenset({LockedPackage("srv", "1.0.0"), LockedPackage("dep", "2.0.0")})
@@ -107,7 +113,8 @@ def test_urls(rule, url, denied):
 
 
 @pytest.mark.parametrize(
-    "text", ["left-pad", "npm:", "npm:a@^1", "npm:a@latest", "npm:a@1.3", "pypi:a>=1", "gem:a", "url:example.net", "npm:a b"]
+    "text",
+    ["left-pad", "npm:", "npm:a@^1", "npm:a@latest", "npm:a@1.3", "pypi:a>=1", "gem:a", "url:example.net", "npm:a b"],
 )
 def test_what_would_never_match_is_no_rule(text):
     assert deny_rule(text) is None
