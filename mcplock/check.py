@@ -1,6 +1,6 @@
 """What a server is held to, and recording a judged reading: the steps that commands, guard and library share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,9 @@ from mcplock.core.errors import McplockError, StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import Lock
 from mcplock.core.pinning import repinned
-from mcplock.core.policy import Denial
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Expectation, judge
+from mcplock.launch.revoked import Keys, keys_in_project, revocation_of
 from mcplock.project import Project
 from mcplock.store import audit
 from mcplock.store.revocations import Revocations
@@ -27,11 +27,19 @@ _READ_BY_THEMSELVES = ("guard", "library")
 
 
 def expectation_for(
-    project: Project, lock: Lock, revocations: Revocations, server: str, url: str | None = None
+    project: Project,
+    lock: Lock,
+    revocations: Revocations,
+    server: str,
+    url: str | None = None,
+    *,
+    keys: Callable[[], Keys] | None = None,
 ) -> Expectation:
+    """`keys` gives those of the launch in question. Without it, every launch of the id counts."""
     settings = project.policy.for_server(server)
     pin = lock.get(server)
     baseline = None if pin else ServerState(project.lock_path, server).baseline()
+    revocation = revocation_of(project, revocations, server, keys or partial(keys_in_project, project, server, pin))
     return Expectation(
         pin=pin,
         baseline=baseline.pin if baseline else None,
@@ -42,7 +50,7 @@ def expectation_for(
         zones=local_zones(),
         needs_signature=project.policy.required_by("signature") is not None,
         unmet=lacking_signature(project, server, pin),
-        denial=Denial("revoked") if revocations.covers(server) else project.policy.denial(server, url),
+        denial=revocation or project.policy.denial(server, url),
     )
 
 

@@ -22,6 +22,7 @@ from mcplock.core.masking import Secrets
 from mcplock.core.result import Planned, Report, Result
 from mcplock.core.surface import Reading
 from mcplock.core.verdict import Expectation, Unread, judge
+from mcplock.launch.revoked import declared_keys
 from mcplock.launch.start import Step, start, target_of
 from mcplock.project import Project
 from mcplock.releases.options import ReleaseOptions
@@ -200,7 +201,9 @@ def _plan_one(
         )
 
     try:
-        expectation = expectation_for(project, lock, revocations, declaration.id)
+        expectation = expectation_for(
+            project, lock, revocations, declaration.id, keys=partial(declared_keys, declaration)
+        )
         if declaration.loosens:
             return Planned(unread("not-read" if declaration.id in request.skip else "unchecked-override"))
         if declaration.off or expectation.denial:

@@ -16,7 +16,7 @@ from mcplock.core.errors import AirlockError, Place
 from mcplock.system.files import is_present, read_text
 
 APPROVAL, RECEIPT, SIGNERS, THAW = "mcplock-approval", "mcplock-receipt", "mcplock-signers", "mcplock-thaw"
-LOCK = "mcplock-lock"
+LOCK, UNREVOKE = "mcplock-lock", "mcplock-unrevoke"
 # The name of the key that signs receipts. It is never a person.
 GUARD = "mcplock-guard"
 NAME = re.compile(r"[A-Za-z0-9_][\w.@+-]{0,63}", re.A)

@@ -56,7 +56,13 @@ def invocation_of(options: ProjectOptions, project: Project) -> Invocation:
     if isinstance(options, ReadOptions):
         named += [("--as", options.as_client), ("--protocol", options.protocol)]
     flags = [str(word) for pair in named if pair[1] for word in pair]
-    return Invocation(project.lock_name, ["--user", *flags] if options.user else flags)
+    return Invocation(project.lock_name, ["--user", *flags] if options.user else flags, key_flags)
+
+
+def key_flags() -> str:
+    from mcplock.ops import held
+
+    return held.key_flags()
 
 
 def show_diagnostics(report: Report) -> None:

@@ -8,10 +8,12 @@ from mcplock.core.errors import DeniedError, ServerError, UsageError
 from mcplock.core.launch import Target
 from mcplock.core.masking import Secrets
 from mcplock.core.policy import Denial
+from mcplock.launch.revoked import target_keys
 from mcplock.launch.start import target_of
 from mcplock.project import Project
 from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import done, labelled
+from mcplock.store.known_launches import note_launch
 from mcplock.store.revocations import read_revocations
 from mcplock.survey import check_ids
 
@@ -64,6 +66,7 @@ def run(options: Options) -> int:
                 stderr().show([labelled("blocked", "red", f"{server} {error.message}")])
                 return 3
             raise ServerError(f"{server} {error.message}", error.hint_for(server)) from None
+        note_launch(server, target_keys(target))
     stdout().show([done(f"Signed in to {server}")])
     return 0
 

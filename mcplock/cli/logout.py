@@ -18,9 +18,16 @@ def run(options: Options) -> int:
     from mcplock.connect.http import oauth, tokens
 
     project = project_of(options)
+    policy = project.policy
+    # A revocation is no reason to leave the tokens valid, so only policy counts.
     revoked = [
-        oauth.logout(target, project.policy.egress_denial, tokens.token_folder(target.url), contact=not denial)
-        for target, _, denial in remotes(project, options.server)
+        oauth.logout(
+            target,
+            policy.egress_denial,
+            tokens.token_folder(target.url),
+            contact=not policy.denial(options.server, target.url),
+        )
+        for target, _, _ in remotes(project, options.server)
         if tokens.token_folder(target.url).is_dir()
     ]
     if not revoked:

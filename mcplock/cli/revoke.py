@@ -1,24 +1,31 @@
-import shlex
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcplock.check import write_events
-from mcplock.cli.common import project_of
+from mcplock.cli.common import key_flags, project_of
 from mcplock.cli.options import ProjectOptions, argument, option, options, switch
-from mcplock.config.clients.discovery import user_files
 from mcplock.core.errors import McplockError, UsageError
-from mcplock.core.launch import Declaration
-from mcplock.project import read_configs
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.policy import undo_command
 from mcplock.report.terminal import Line, stderr, stdout
 from mcplock.report.text import done, hint, labelled
-from mcplock.store.revocations import update_revocations
+from mcplock.store.revocations import Revocations, read_revocations, update_revocations
+
+if TYPE_CHECKING:
+    from mcplock.ops.revoke import Known, Logout
+
+_warning = partial(labelled, "warning", "yellow")
 
 
 @options
 class Options(ProjectOptions):
-    ids: list[str] | None = argument("ID", "The servers to stop, in every project of yours.")
+    ids: list[str] | None = argument("ID", "The servers to stop, under any id and in every project of yours.")
     all: bool = switch("--all", "Every server.")
+    logout: bool = switch("--logout", "Also have the tokens of its login revoked, and remove them.")
     undo: bool = switch("--undo", "Lift the revocation.")
+    key: Path | None = option("--key", "With --undo: a signer's SSH key, once one is enrolled.", "PATH")
     audit_log: Path | None = option(
         "--audit-log", "Use this audit log instead of the one in your state folder.", "PATH"
     )
@@ -29,50 +36,107 @@ def run(options: Options) -> int:
 
     Example: mcplock revoke github
     """
-    ids = options.ids or []
+    ids = list(dict.fromkeys(options.ids or []))
     if bool(ids) == options.all:
         raise UsageError("revoke needs either server ids or --all", "write `mcplock revoke ID`, with --undo to lift it")
-    # First of all, so that no broken config or lock can delay it.
-    update_revocations(lambda old: old.lifting(ids) if options.undo else old.adding(ids))
-    event = "revocation_lifted" if options.undo else "revocation"
-    fault = write_events([{"event": event, "server": server or None} for server in ids or [""]], options.audit_log)
-    lifted = done(f"Lifted the revocation of {', '.join(ids) or 'all servers'}; guards reopen once a reading passes")
-    stdout().show([lifted] if options.undo else _revoked_lines(ids, options))
-    if fault and options.audit_log:
-        raise fault
-    if fault:
-        stderr().show([labelled("warning", "yellow", fault.message)])
-    return 0
+    if options.undo and options.logout:
+        raise UsageError("--undo cannot be combined with --logout", "leave out one of them")
+    faults: list[McplockError] = []
+
+    def log(event: str, servers: list[str], **facts: str | None) -> None:
+        events: list[JsonObject] = [{"event": event, "server": server or None, **facts} for server in servers or [""]]
+        faults.extend(filter(None, [write_events(events, options.audit_log)]))
+
+    code = 0
+    if options.undo:
+        by, left = _lift(ids, options)
+        log("revocation_lifted", ids, by=by)
+        stdout().show(_lifted_lines(ids, left, options))
+    else:
+        # First of all, so that no broken config, lock or settings can delay it.
+        update_revocations(lambda old: old.adding(ids))
+        log("revocation", ids)
+        stdout().show([done(f"Revoked {', '.join(ids) or 'all servers'}; this stops only guarded sessions", "red")])
+        for logout in _follow(ids, options):
+            log("login_revocation", logout.servers, outcome="failed" if logout.fault else "revoked")
+            code = 2 if logout.fault else code
+        stdout().show([hint(f"to lift it, run `{undo_command(ids, key_flags())}`")])
+    if faults and options.audit_log:
+        raise faults[0]
+    stderr().show(_warning(fault.message) for fault in faults[:1])
+    return code
 
 
-def _revoked_lines(ids: list[str], options: Options) -> Iterator[Line]:
-    yield done(f"Revoked {', '.join(ids) or 'all servers'}; this stops only guarded sessions", "red")
-    declarations, problems = _declarations(options)
+def _follow(ids: list[str], options: Options) -> Iterator["Logout"]:
+    from mcplock.ops.revoke import credentials_elsewhere, log_out, look_around
+
+    find_project = partial(project_of, options)
+    known = look_around(find_project)
+    now = update_revocations(lambda old: old.following({server: known.keys_of(server) for server in ids}))
+    keys = frozenset[str]().union(*(now.launches.get(server, ()) for server in ids))
+    stdout().show(_reach_lines(ids, now, known, keys))
+    if not options.logout:
+        return
+    found = False
+    for logout in log_out(find_project, known, keys if ids else None):
+        found = True
+        _show_logout(logout)
+        yield logout
+    if not found:
+        stdout().show([[f"mcplock knows of no stored login for {', '.join(ids) or 'any server'}"]])
+    if rows := dict.fromkeys((each.id, ", ".join(credentials_elsewhere(each))) for each in known.covered(ids, keys)):
+        stdout().show([_warning("mcplock does not hold these credentials, so rotate them by hand:")])
+        stdout().show(["  ", server, "  ", names] for server, names in rows if names)
+
+
+def _reach_lines(ids: list[str], now: Revocations, known: "Known", keys: frozenset[str]) -> Iterator[Line]:
     for server in ids:
-        if all(declaration.id != server for declaration in declarations):
-            yield labelled("warning", "yellow", f"no config here names `{server}`; check the spelling")
-    if unguarded := [
-        declaration
-        for declaration in declarations
-        if (not ids or declaration.id in ids) and not declaration.guarded and declaration.off != "disabled"
-    ]:
-        yield labelled("warning", "yellow", "not wrapped, so still usable until you stop it in the client:")
+        own = now.launches.get(server, frozenset())
+        if not own:
+            yield _warning(f"no launch of `{server}` is known here, so only that id is revoked; check the spelling")
+        elif others := [each for each in known.ids_with(own) if each not in ids]:
+            yield [f"This also covers {', '.join(others)}, with the same launch as {server}"]
+    if unguarded := [each for each in known.covered(ids, keys) if not each.guarded and each.off != "disabled"]:
+        yield _warning("not wrapped, so still usable until you stop it in the client:")
         yield from (["  ", declaration.id, "  ", declaration.place] for declaration in unguarded)
-    for problem in problems:
-        yield labelled("warning", "yellow", f"could not look for unwrapped entries: {problem.message}")
-    yield hint(f"to lift it, run `{shlex.join(['mcplock', 'revoke', '--undo', *(ids or ['--all'])])}`")
+    for problem in known.problems:
+        yield _warning(f"could not look for its launches and unwrapped entries: {problem.message}")
 
 
-def _declarations(options: Options) -> tuple[list[Declaration], list[McplockError]]:
-    """The project's entries and the user's own: a revocation holds for both."""
-    sets, problems = [read_configs(user_files())], list[McplockError]()
-    try:
-        sets.insert(0, project_of(options).configs)
-    except McplockError as problem:
-        problems.append(problem)
-    declarations = {
-        (declaration.path, declaration.line, declaration.id): declaration
-        for configs in sets
-        for declaration in configs.declarations
-    }
-    return list(declarations.values()), problems + [problem for configs in sets for problem in configs.problems]
+def _show_logout(logout: "Logout") -> None:
+    name = ", ".join(logout.servers) or logout.host or "an unknown server"
+    if logout.fault is None:
+        stdout().show([done(f"Signed out of {name}; its authorization server has revoked the tokens")])
+        return
+    remedy = logout.fault.hint or "revoke them in your account at the provider"
+    stderr().show(
+        [
+            labelled("error", "red", f"the tokens of {name} may still be valid: {logout.fault.message}"),
+            hint(f"{remedy}; they are kept in {logout.folder}, so that you can run this again"),
+        ]
+    )
+
+
+def _lift(ids: list[str], options: Options) -> tuple[str | None, Revocations]:
+    """Who has signed for it, and what is still revoked."""
+    from mcplock.airlock.control import authorised
+    from mcplock.airlock.signers import UNREVOKE
+    from mcplock.cli.signing import present_signer
+
+    if ids and read_revocations().everything:
+        raise UsageError("all servers are revoked", f"lift that with `{undo_command([], key_flags())}`")
+    by = authorised(present_signer(options.key, "lifting a revocation"), UNREVOKE, servers=ids, all=not ids)
+    return by, update_revocations(lambda old: old.lifting(ids))
+
+
+def _lifted_lines(ids: list[str], left: Revocations, options: Options) -> Iterator[Line]:
+    yield done(f"Lifted the revocation of {', '.join(ids) or 'all servers'}; guards reopen once a reading passes")
+    if left.servers:
+        from mcplock.ops.revoke import look_around
+
+        known = look_around(partial(project_of, options))
+        keys = {other: known.keys_of(other) | left.launches.get(other, frozenset()) for other in sorted(left.servers)}
+        for server in ids:
+            if same := [other for other in keys if server in known.ids_with(keys[other])]:
+                yield _warning(f"{server} is still revoked, since it has the same launch as {', '.join(same)}")
+                yield hint(f"to lift that, run `{undo_command(same, key_flags())}`")

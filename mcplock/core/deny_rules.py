@@ -80,6 +80,14 @@ def deny_rule(text: str) -> DenyRule | None:
     return None
 
 
+def normal_package(ecosystem: str, name: str) -> str:
+    """One spelling for each package or image."""
+    if ecosystem != "oci":
+        return _normal_name(ecosystem, name)
+    registry, path = _image_parts(name)
+    return f"{registry or _DOCKER_HUB[0]}/{path}"
+
+
 def _normal_name(ecosystem: str, name: str) -> str:
     return re.sub(r"[-_.]+", "-", name.lower()) if ecosystem == "pypi" else name.lower()
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from mcplock.core.errors import McplockError
 from mcplock.core.held_tools import HeldTools
 from mcplock.core.launch import Declaration
+from mcplock.core.policy import Denial, undo_command
 from mcplock.core.release import Release, Tree
 from mcplock.core.result import Result
 from mcplock.core.verdict import Verdict, only_missing_tools
@@ -84,6 +85,8 @@ class Facts(NamedTuple):
     damage: McplockError | None = None
     # The project's lock holds this, and the lock that its guard is given does not.
     bypassed: Release | None = None
+    # What lifting its revocation must be given.
+    key_flags: str = ""
 
     @property
     def release(self) -> Release | None:
@@ -125,7 +128,7 @@ def problems_of(facts: Facts) -> list[Problem]:
         cause, hint = facts.result.secrets.mask(error.message), error.hint_for(facts.declaration.id)
         return [Problem("unreadable", f"cannot be checked: {cause}", facts.command("verify", "--offline"), hint)]
     if denial := facts.result.expectation.denial:
-        return list(_of_denied(facts, denial.message))
+        return list(_of_denied(facts, denial))
     return [*_of_guards(facts), *_of_pin(facts), *_of_release(facts), *_of_wrapping(facts), *_of_settings(facts)]
 
 
@@ -140,14 +143,15 @@ def _of_shadowed(facts: Facts, winner: Declaration) -> Iterator[Problem]:
         yield Problem("shadowed", f"is shadowed by {winner.place}, which starts in its place", command, hint)
 
 
-def _of_denied(facts: Facts, why: str) -> Iterator[Problem]:
+def _of_denied(facts: Facts, denial: Denial) -> Iterator[Problem]:
     still_runs = "" if facts.declaration.guarded else "; it is not guarded, so the client starts it all the same"
     if facts.result.expectation.revoked:
-        undo = shlex.join(["mcplock", "revoke", "--undo", facts.declaration.id])
-        yield Problem("revoked", f"is revoked{still_runs}", undo, "lift it only if the cause is gone")
+        undo = undo_command(denial.revoked_ids, facts.key_flags)
+        message = f"is revoked{denial.under_other_ids}{still_runs}"
+        yield Problem("revoked", message, undo, "lift it only if the cause is gone")
     else:
         hint = "remove it from the config, or have the policy changed"
-        yield Problem("denied", f"is denied: {why}{still_runs}", facts.command("verify", "--offline"), hint)
+        yield Problem("denied", f"is denied: {denial.message}{still_runs}", facts.command("verify", "--offline"), hint)
     yield from _of_wrapping(facts)
 
 

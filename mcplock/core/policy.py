@@ -1,6 +1,7 @@
 """Settings, and how a project's, a user's and an administrator's combine. None can loosen another's rule."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from mcplock.core.deny_rules import DenyRule, UrlRule
@@ -25,16 +26,31 @@ class Denial(NamedTuple):
     # The entry of `deny`, and what it covers where that is not plainly the launch.
     rule: str = ""
     covered: str = ""
+    # What `revoke --undo` must name; none stands for `--all`. With `by_launch`, the server's own id is not among them.
+    revoked_ids: tuple[str, ...] = ()
+    by_launch: bool = False
+
+    @property
+    def under_other_ids(self) -> str:
+        """To follow the word "revoked"."""
+        return f" (the same launch as {', '.join(f'`{each}`' for each in self.revoked_ids)})" if self.by_launch else ""
 
     @property
     def message(self) -> str:
         rule = {
-            "revoked": "revoked on this machine",
+            "revoked": f"revoked on this machine{self.under_other_ids}",
             "allow": f"not in `allow` in {self.source}",
             "egress": f"its host is not in `egress` in {self.source}",
             "deny": f"{f'{self.covered}, and ' if self.covered else ''}`deny` in {self.source} has `{self.rule}`",
         }[self.kind]
         return f"{self.detour} to another address; {rule}" if self.detour else rule
+
+
+def undo_command(ids: Sequence[str], key_flags: str) -> str:
+    """No ids means every server. `key_flags` is quoted already."""
+    if any(server.startswith("-") for server in ids):
+        return f"mcplock revoke --undo{key_flags} -- {shlex.join(ids)}"
+    return f"mcplock revoke --undo {shlex.join(ids or ['--all'])}{key_flags}"
 
 
 class ServerSettings(NamedTuple):

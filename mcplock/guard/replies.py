@@ -41,7 +41,7 @@ class Refusals(NamedTuple):
 
     def not_open(self, state: GateState, denial: Denial | None) -> Refuse:
         if denial and denial.kind == "revoked":
-            return self._refusal(GATE_SHUT, "was revoked", self.check)
+            return self._refusal(GATE_SHUT, f"was revoked{denial.under_other_ids}", self.check)
         if state is GateState.DENIED:
             why = "is denied by policy" if denial else "was not started: it is not what was approved"
             return self._refusal(GATE_SHUT, why, self.check)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,12 @@ from mcplock.compliance import lacking_release, target_denial
 from mcplock.core.airlock import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
 from mcplock.core.lock import ServerPin
-from mcplock.core.policy import Denial, Policy
+from mcplock.core.policy import Policy
 from mcplock.core.release import Release
 from mcplock.core.verdict import Expectation
 from mcplock.guard.settings import GuardSettings
 from mcplock.guard.startup import GuardSetup
+from mcplock.launch.revoked import Keys, revocation_of, running_keys, target_keys
 from mcplock.store.freeze import is_frozen
 from mcplock.store.revocations import Revocations, read_revocations
 from mcplock.store.state import ServerState
@@ -64,13 +66,22 @@ class Watch:
             revocations = read_revocations()
             self.settings = self._load(revocations)
         except McplockError as fault:
-            if revocations.covers(self._setup.server):  # A damaged lock must not blunt the kill switch.
+            # A damaged lock must not blunt the kill switch.
+            if denial := revocation_of(replace(self._setup.project), revocations, self._setup.server, self._all_keys):
                 self.settings = self.settings._replace(
-                    expectation=self.settings.expectation._replace(denial=Denial("revoked")), fault=None
+                    expectation=self.settings.expectation._replace(denial=denial), fault=None
                 )
             else:
                 self.settings = self.settings._replace(fault=fault)
         return self.settings, self._decisions != decisions
+
+    @cached_property
+    def launch_keys(self) -> Keys:
+        """Kept, since the files that they depend on may go while the server runs."""
+        return target_keys(self._setup.target)
+
+    def _all_keys(self) -> Keys:
+        return running_keys(self._setup.project, self._setup.server, self._setup.target, self.launch_keys)
 
     def _find_files(self) -> None:
         project, state = self._setup.project, self._state
@@ -103,7 +114,7 @@ class Watch:
 
             self._signers = signers_files()
             self._find_files()
-        expectation = expectation_for(project, lock or {}, revocations, server, setup.target.url)
+        expectation = expectation_for(project, lock or {}, revocations, server, setup.target.url, keys=self._all_keys)
         if expectation.pin is None and self._known_pin:
             # A pin that vanishes, as on a branch switch, is nobody's decision and must not let a widening through.
             expectation = expectation._replace(baseline=self._known_pin, baseline_is_tools_only=False)

@@ -27,7 +27,7 @@ from mcplock.core.release import Release
 from mcplock.core.result import Planned, Result, UncheckedConfig
 from mcplock.core.verdict import Expectation, Verdict, judge
 from mcplock.launch.start import target_to_inspect
-from mcplock.ops.held import enrolled_people, open_requests, own_key
+from mcplock.ops.held import enrolled_people, key_flags, open_requests, own_key
 from mcplock.ops.wrap import Guarding, plan_rewrite
 from mcplock.project import Project
 from mcplock.store import failed_starts, guards
@@ -109,6 +109,7 @@ def diagnose() -> Diagnosis:
         obstacle = None if each.guarded else obstacles_in(owner, written.path).get((written.line, each.id))
         facts = _facts(found, project, lock)
         facts = facts._replace(flags=flags, wrap_obstacle=obstacle, bypassed=bypassed)
+        facts = facts._replace(key_flags=key_flags()) if facts.result.expectation.revoked else facts
         rows.append(Row(facts, problems_of(facts)))
     frozen, (requests, faults) = is_frozen(), open_requests()
     problems += [Problem("unreadable", each.message, "mcplock airlock list", each.hint) for each in faults]

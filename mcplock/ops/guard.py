@@ -8,6 +8,7 @@ from mcplock.guard.startup import GuardSetup
 from mcplock.guard.upstream import Upstream
 from mcplock.guard.watch import Watch
 from mcplock.store import audit
+from mcplock.store.known_launches import note_launch
 
 if TYPE_CHECKING:
     from mcplock.guard.recorder import Recorder
@@ -35,6 +36,7 @@ def guard(begun: Begun, refusals: "Refusals", show: Callable[[Report], None]) ->
     from mcplock.guard.relay import Relay
 
     setup, watch, observe, server = begun
+    note_launch(setup.server, watch.launch_keys)
     recorder = Recorder(setup, show)
     if observe and setup.target.url:
         recorder.note("is remote, so --observe can see nothing that it does")

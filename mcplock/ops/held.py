@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.airlock.enrolled import enrolled_signers
+from mcplock.airlock.enrolled import administrator_lists, enrolled_signers
 from mcplock.airlock.folders import requests_folder, using
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import McplockError
@@ -37,6 +37,14 @@ def enrolled_people() -> int:
     from mcplock.airlock.signers import approvers
 
     return len(approvers(signers))
+
+
+def key_flags() -> str:
+    """What a command that needs a present signer must be given. Whatever is broken, the hint is still shown."""
+    try:
+        return f" --key {own_key()}" if administrator_lists() or enrolled_people() else ""
+    except (McplockError, ImportError):
+        return " --key KEY"
 
 
 def own_key(besides: Collection[str] = ()) -> str:

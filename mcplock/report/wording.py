@@ -2,11 +2,12 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.core.changes import Change
+from mcplock.core.policy import undo_command
 from mcplock.core.result import Report, Result, Shadow, UncheckedConfig
 from mcplock.core.verdict import Outcome
 
@@ -25,6 +26,8 @@ class Invocation(NamedTuple):
 
     lock_name: str
     flags: Sequence[str] = ()
+    # Gives ` --key KEY` once a signer is enrolled. It reads files, so it is called only for a hint that needs it.
+    key_flags: Callable[[], str] = str
 
     def command(self, name: str, ids: Sequence[str] = (), *flags: str) -> str:
         if any(server.startswith("-") for server in ids):
@@ -229,9 +232,9 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
         steps.append("remove the entry, or remove the key so that the server is checked")
     revoked = [row.server for row in report.results if row.verdict.reason == "denied" and row.expectation.revoked]
     if revoked:
-        steps.append(
-            f"to lift a revocation, run `{shlex.join(['mcplock', 'revoke', '--undo', *dict.fromkeys(revoked)])}`"
-        )
+        denials = (row.expectation.denial for row in report.results if row.server in revoked)
+        named = list(dict.fromkeys(server for denial in denials if denial for server in denial.revoked_ids))
+        steps.append(f"to lift a revocation, run `{undo_command(named, invocation.key_flags())}`")
     if set(ids("denied")) - set(revoked):
         steps.append("remove a denied server from the config, or have the policy changed")
     return [*steps, UNCHECKED_REMEDY] if report.unchecked else steps

@@ -17,14 +17,16 @@ class AuthorizationServer:
         self.challenges, self.access, self.refresh = {}, {}, set()
 
     def handles(self, http, options):
-        """`options`: issuer, to name another; generation, to reject every earlier access token; scope, to need one."""
+        """`options`: issuer, to name another; generation, to reject every earlier access token; scope, to need one;
+        revocation, "absent" or the status to answer with; refuses, the kind of token that it will not revoke.
+        """
         path, _, query = http.path.partition("?")
         if path.startswith("/.well-known/oauth-protected-resource"):
             http.answer(
                 200, {"resource": f"{self.origin}/mcp", "authorization_servers": [options.get("issuer", self.origin)]}
             )
         elif path == "/.well-known/oauth-authorization-server":
-            http.answer(200, self.metadata())
+            http.answer(200, self.metadata(options))
         elif path == "/register":
             http.answer(201, {**json.loads(http.body), "client_id": "registered"})
         elif path == "/authorize":
@@ -37,9 +39,7 @@ class AuthorizationServer:
         elif path == "/token":
             self.token(http, dict(parse_qsl(http.body.decode())), options.get("generation", 0))
         elif path == "/revoke":
-            self.refresh.clear()
-            self.access.clear()
-            http.answer(200)
+            self.revoke(http, dict(parse_qsl(http.body.decode())), options)
         elif self.access.get(http.headers.get("authorization", "").removeprefix("Bearer ")) != options.get(
             "generation", 0
         ):
@@ -53,8 +53,22 @@ class AuthorizationServer:
             return False
         return True
 
-    def metadata(self):
+    def revoke(self, http, form, options):
+        """Only the token that is named, which is all that RFC 7009 demands."""
+        if options.get("revocation", 200) != 200:
+            http.answer(options["revocation"])
+        elif options.get("refuses") == form["token_type_hint"]:
+            http.answer(400, {"error": "unsupported_token_type"})
+        else:
+            self.log({"revoked": form["token"]})
+            self.refresh.discard(form["token"])
+            self.access.pop(form["token"], None)
+            http.answer(200)
+
+    def metadata(self, options):
         endpoints = {"authorization": "authorize", "token": "token", "registration": "register", "revocation": "revoke"}
+        if options.get("revocation") == "absent":
+            del endpoints["revocation"]
         return {
             "issuer": self.origin,
             **{f"{name}_endpoint": f"{self.origin}/{path}" for name, path in endpoints.items()},
@@ -82,6 +96,7 @@ class AuthorizationServer:
             return
         self.log({"granted": form["grant_type"], "form": form})  # The test checks an assertion's signature.
         access, refresh = f"access-{secrets.token_hex(12)}", f"refresh-{secrets.token_hex(12)}"
+        self.log({"issued": [access, refresh]})
         self.access[access] = generation
         self.refresh = {refresh}
         http.answer(200, {"access_token": access, "refresh_token": refresh, "token_type": "Bearer", "expires_in": 3600})

@@ -15,12 +15,13 @@ from mcplock.connect.channel import Egress
 from mcplock.connect.http import errors
 from mcplock.connect.http.assertions import signer
 from mcplock.connect.http.library import new_client
-from mcplock.core.errors import ServerError, StoreError, cause_of
+from mcplock.core.errors import DeniedError, ServerError, StoreError, cause_of
 from mcplock.core.launch import Target
 from mcplock.system.files import make_private_folder, replace_file
 
 _ISSUER_FILE = "issuer.json"
 _SCOPES_FILE = "wanted-scopes"
+_MOST_RENEWALS = 3
 
 
 def authenticate(client: httpx2.AsyncClient, target: Target, egress: Egress, folder: Path) -> None:
@@ -92,21 +93,83 @@ def login(target: Target, egress: Egress, folder: Path, open_url: Callable[[str]
 def logout(target: Target, egress: Egress, folder: Path, *, contact: bool) -> bool:
     """Forget the tokens. Returns whether the authorization server revoked them too."""
     revoked = False
-
-    async def flow() -> None:
-        nonlocal revoked
-        revoked = await _user_auth(target, egress, folder, _stored(folder, "issuer")).delete_tokens()
-
-    try:
+    with contextlib.suppress(ServerError):  # Forgetting them here must not depend on the network.
         if contact:
-            _run(flow)
-    except ServerError:
-        pass  # Forgetting them here must not depend on the network.
+            revoke_tokens(target, egress, folder)
+            revoked = True
+    forget(folder)
+    return revoked
+
+
+def forget(folder: Path) -> None:
     try:
         shutil.rmtree(folder)
     except OSError as fault:
         raise StoreError(f"cannot remove {folder}: {cause_of(fault)}", "remove it by hand") from None
-    return revoked
+
+
+def revoke_tokens(target: Target, egress: Egress, folder: Path) -> None:
+    """Have the authorization server revoke them (RFC 7009), or raise `ServerError`. They stay in `folder`.
+
+    The SDK's `delete_tokens` removes them first, and leaves the access token to the server's discretion.
+    """
+
+    async def flow() -> None:
+        auth = _user_auth(target, egress, folder, _stored(folder, "issuer"))
+        context = oauth.StepContext(
+            server_url=target.url,
+            settings=await auth.get_settings(),
+            client_metadata_url=_metadata_url(target, folder),
+            http_client_factory=partial(new_client, egress),
+        )
+        tokens = await auth.get_tokens()
+        for _ in range(_MOST_RENEWALS):
+            if tokens is None:
+                raise ServerError("the stored login holds no tokens that can be read")
+            await _revoke_both(context, tokens)
+            tokens, revoked = await auth.get_tokens(), tokens
+            if tokens == revoked:  # Otherwise another process has renewed them meanwhile.
+                return
+        raise ServerError("another process keeps renewing them", "stop it")
+
+    _run(flow)
+
+
+async def _revoke_both(context: oauth.StepContext, tokens: oauth.Tokens) -> None:
+    kinds = {"refresh": tokens} if tokens.refresh_token else {}
+    kinds["access"] = tokens.model_copy(update={"refresh_token": None})
+    refused = []
+    for kind, each in kinds.items():
+        try:
+            if not await oauth.OAuthSteps().revoke(context, each):
+                raise ServerError("its authorization server has no revocation endpoint")
+        except oauth.OAuthUnavailableError:
+            raise ServerError("its authorization server is unreachable or unavailable", "try again later") from None
+        except oauth.AuthorizationRequiredError:
+            cause = "the secret of the OAuth client that they were issued to is not known here"
+            raise ServerError(cause, "run this where a config gives that client's `oauth` table") from None
+        except oauth.OAuthError:
+            if kind == "refresh" or not tokens.expired:
+                refused.append(kind)
+        except DeniedError as error:
+            cause = f"its authorization server may not be contacted: {error.denial._replace(detour=None).message}"
+            raise ServerError(cause, "have the policy changed, or revoke them at the provider") from None
+    if refused:
+        raise ServerError(f"its authorization server refused to revoke the {' and the '.join(refused)} token")
+
+
+def stored_url(folder: Path) -> str | None:
+    """Whose login a folder holds. The SDK's store cannot list its values, so its file is read."""
+    import sqlite3
+
+    address = f"{(folder / 'oauth.sqlite3').as_uri()}?mode=ro"
+    with (
+        contextlib.suppress(sqlite3.Error, ValueError),
+        contextlib.closing(sqlite3.connect(address, uri=True)) as store,
+    ):
+        for (value,) in store.execute("SELECT value FROM entries WHERE key LIKE '%/tokens/%'"):
+            return oauth.StoredTokens.model_validate_json(value).context.server_url
+    return None
 
 
 def _run(flow: Callable[[], Awaitable[None]]) -> None:

@@ -3,12 +3,29 @@
 import hashlib
 from pathlib import Path
 
+from mcplock.core.errors import StoreError, cause_of
 from mcplock.core.launch import Target
+from mcplock.system.files import is_present
 from mcplock.system.folders import state_folders
 
 
+def folder_name(url: str) -> str:
+    return hashlib.sha256(url.encode()).hexdigest()
+
+
+def login_folders() -> list[Path]:
+    """Of every stored login."""
+    found = []
+    for logins in (folder / "logins" for folder in state_folders()):
+        try:
+            found += sorted(filter(Path.is_dir, logins.iterdir())) if is_present(logins) else []
+        except OSError as fault:
+            raise StoreError(f"cannot read {logins}: {cause_of(fault)}", "check its permissions") from None
+    return found
+
+
 def token_folder(url: str) -> Path:
-    folders = [folder / "logins" / hashlib.sha256(url.encode()).hexdigest() for folder in state_folders()]
+    folders = [folder / "logins" / folder_name(url) for folder in state_folders()]
     return next((folder for folder in folders if folder.is_dir()), folders[0])
 
 

@@ -1,0 +1,117 @@
+"""What a revocation reaches besides its id: the launches, the other ids that have them, and their credentials."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mcplock.config.clients.discovery import user_files
+from mcplock.connect.http import tokens
+from mcplock.core.errors import McplockError, ServerError
+from mcplock.core.hosts import host_of
+from mcplock.core.launch import Declaration, Target
+from mcplock.core.masking import is_secret_name, secrets_in
+from mcplock.launch.revoked import Keys, declared_keys, inspected, login_keys, pinned_keys
+from mcplock.project import Project, read_configs
+from mcplock.store.known_launches import noted_launches
+
+
+class Known(NamedTuple):
+    """What can be seen from here. A revocation holds for the project's entries and the user's own."""
+
+    declarations: list[tuple[Declaration, Keys]]
+    # From locks, guards and logins.
+    remembered: list[tuple[str, Keys]]
+    problems: list[McplockError]
+
+    @property
+    def launches(self) -> list[tuple[str, Keys]]:
+        return [*((each.id, keys) for each, keys in self.declarations), *self.remembered]
+
+    def keys_of(self, server: str) -> Keys:
+        return frozenset().union(*(keys for each, keys in self.launches if each == server))
+
+    def ids_with(self, keys: Keys) -> list[str]:
+        return sorted({server for server, own in self.launches if own & keys})
+
+    def covered(self, ids: Sequence[str], keys: Keys) -> list[Declaration]:
+        return [each for each, own in self.declarations if not ids or each.id in ids or own & keys]
+
+
+class Logout(NamedTuple):
+    folder: Path
+    # The ids that are known to use the login.
+    servers: list[str]
+    host: str
+    # None if its tokens are revoked and removed.
+    fault: McplockError | None
+
+
+def look_around(find_project: Callable[[], Project]) -> Known:
+    """Whatever cannot be read is a problem to report, and hides nothing else."""
+    problems: list[McplockError] = []
+    sets, remembered = [], list(noted_launches())
+
+    @contextlib.contextmanager
+    def reported() -> Iterator[None]:
+        try:
+            yield
+        except McplockError as problem:
+            problems.append(problem)
+
+    projects = []
+    for find in (find_project, lambda: Project.find(user=True)):
+        with reported():
+            projects.append(find())
+    for project in projects:
+        with reported():
+            sets.append(project.configs)
+        with reported():
+            remembered += [(server, pinned_keys(project, pin)) for server, pin in (project.read_lock() or {}).items()]
+    if not projects or not projects[-1].user:
+        sets.append(read_configs(user_files()))
+    declarations = {(each.path, each.line, each.id): each for configs in sets for each in configs.declarations}
+    problems += [problem for configs in sets for problem in configs.problems]
+    unique = {problem.message: problem for problem in problems}
+    return Known([(each, declared_keys(each)) for each in declarations.values()], remembered, list(unique.values()))
+
+
+def log_out(find_project: Callable[[], Project], known: Known, keys: Keys | None) -> Iterator[Logout]:
+    """Every stored login with one of `keys`; with None, all. One that could not be revoked is kept."""
+    remote = [inspected(each) for each, _ in known.declarations if each.launch and each.launch.remote]
+    # One that has the client's secret comes last, and wins.
+    remote.sort(key=lambda target: target.oauth.client_secret is not None)
+    declared = {tokens.folder_name(target.url): target for target in remote}
+    for folder in tokens.login_folders():
+        from mcplock.connect.http import oauth
+
+        target = declared.get(folder.name) or Target("auto", url=oauth.stored_url(folder) or "")
+        own = login_keys(target.url) if target.url else frozenset()
+        if keys is not None and not own & keys:
+            continue
+        fault = None
+        try:
+            if not target.url:
+                raise ServerError("the stored login cannot be read")
+            oauth.revoke_tokens(target, find_project().policy.egress_denial, folder)
+            oauth.forget(folder)
+        except McplockError as error:
+            fault = error
+        yield Logout(folder, known.ids_with(own), host_of(target.url), fault)
+
+
+def credentials_elsewhere(declaration: Declaration) -> list[str]:
+    """Those that mcplock does not hold, by name."""
+    if (launch := declaration.launch) is None:
+        return []
+    target = inspected(declaration)
+    found = [f"the header `{name}`" for name in (*launch.headers, *launch.header_variables) if is_secret_name(name)]
+    found += [f"the variable {name}" for name in (*launch.env, *launch.forwarded) if is_secret_name(name)]
+    found += ["any secret in its `envFile`"] * bool(launch.env_file)
+    found += ["what its header helper gives"] * bool(launch.headers_helper)
+    found += ["its client credentials"] * bool(target.oauth.issuer)
+    if secrets_in([], [*target.argv] or ["", target.url]).likely:
+        found.append(f"any secret in its {'URL' if launch.remote else 'arguments'}")
+    if launch.remote and not tokens.has_own_credentials(target):
+        found.append("any login that the client itself has made")
+    return found or ["any credential that it keeps itself"]
