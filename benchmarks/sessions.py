@@ -94,7 +94,7 @@ def guard_memory(scratch):
 def audit_append(scratch):
     folder, event = Project(scratch).folder, {"event": "mcp_tool_call", "server": "s", "tool": "s_tool_0"}
     for _ in range(2000):
-        audit.append(folder / "long.jsonl", [event] * 500)
+        audit.append(folder / "long.jsonl", [event] * 500, max_size=2**40)
 
     def append(name):
         if name == "empty.jsonl":
@@ -102,7 +102,7 @@ def audit_append(scratch):
                 path.unlink()
             audit.append(folder / name, [])
         began = time.perf_counter()
-        audit.append(folder / name, [event])
+        audit.append(folder / name, [event], max_size=2**40)
         return (time.perf_counter() - began) * 1000
 
     empty, long = in_turn(501, empty=partial(append, "empty.jsonl"), long=partial(append, "long.jsonl")).values()

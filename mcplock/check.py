@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from mcplock.audit import writer
 from mcplock.compliance import lacking_signature
 from mcplock.core.errors import McplockError, StoreError
 from mcplock.core.jsontext import JsonObject
@@ -79,7 +80,7 @@ def record(project: Project, report: Report, command: str, log: Path | None, *, 
     if with_texts and command in _READ_BY_THEMSELVES:
         report = record_texts(project, report, command)
     events = [event for result in report.results for event in _events(result, command)]
-    return with_log_fault(report, write_events(events, log), log)
+    return with_log_fault(report, write_events(events, log, project), log)
 
 
 def record_texts(project: Project, report: Report, command: str) -> Report:
@@ -115,10 +116,10 @@ def _with_baselines(project: Project, report: Report, *, tools_only: bool) -> Re
     return replace(report, results=results, warnings=(*report.warnings, *warnings))
 
 
-def write_events(events: Sequence[JsonObject], log: Path | None) -> McplockError | None:
+def write_events(events: Sequence[JsonObject], log: Path | None, project: Project | None = None) -> McplockError | None:
     try:
         if events:
-            audit.append(log or audit.default_log(), events)
+            writer.write(events, log, project.folder if project else None)
     except StoreError as error:
         return error
     return None

@@ -72,6 +72,11 @@ class Project:
         return shown_path(self.lock_path, home() if self.user else self.root)
 
     @property
+    def folder(self) -> Path | None:
+        """What the audit log knows it by. The user's own configs are no project."""
+        return None if self.user else self.root
+
+    @property
     def settings_files(self) -> list[Path]:
         own = [folder / name for folder in self._settings_folders for name in (SETTINGS_NAME, PYPROJECT_NAME)]
         return [*own, *user_settings_files(), *administrator_files()]

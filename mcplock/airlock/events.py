@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from mcplock.airlock.request import ApprovalRequest
+from mcplock.audit import writer
 from mcplock.core.errors import StoreError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.store import audit
@@ -17,7 +18,7 @@ def about(request: ApprovalRequest) -> JsonObject:
 def log(path: Path | None, event: str, **facts: Json) -> audit.Link | None:
     """Returns the chain's new head. A log that was asked for must be written; the default one is a courtesy."""
     try:
-        return audit.append(path or audit.default_log(), [{"event": event, **facts}])
+        return writer.write([{"event": event, **facts}], path)
     except StoreError:
         if path:
             raise

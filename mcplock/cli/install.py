@@ -26,7 +26,7 @@ def run(options: Options) -> int:
     servers, unlocked = locked_servers(project, options.ids or ())
     rows = install(servers, DEFAULT_JOBS, progress_of("Installing"), afresh=options.reinstall)
     events = [install_event(row.server.server, row.server.release, "install") for row in rows if row.is_new]
-    logged = with_log_fault(Report(), write_events(events, options.audit_log), options.audit_log)
+    logged = with_log_fault(Report(), write_events(events, options.audit_log, project), options.audit_log)
     show_diagnostics(logged)
     servers, problems = [row.server for row in rows], [*project.configs.problems, *logged.problems]
     code = exit_code_of(servers, problems)

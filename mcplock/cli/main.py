@@ -9,6 +9,7 @@ import threading
 from types import FrameType
 from typing import NoReturn
 
+from mcplock.audit import warnings
 from mcplock.core.errors import McplockError, UsageError
 from mcplock.system import native
 from mcplock.system.folders import leave_pointer
@@ -24,6 +25,7 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)
     closed = _fill_closed_streams()
     native.prepare_streams()
+    warnings.show_with(_warn)
     if not os.environ.get("MCPLOCK_DEBUG"):
         threading.excepthook = lambda fault: _report(fault.exc_value)
     try:
@@ -41,6 +43,8 @@ def main() -> NoReturn:
         code = 2
     if processes := sys.modules.get("mcplock.connect.stdio.processes"):
         processes.end_everything()
+    if forwarding := sys.modules.get("mcplock.audit.forwarding"):
+        forwarding.finish()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError, ValueError):
             stream.flush()
@@ -86,6 +90,14 @@ def _ignore_signals() -> None:
     """A handler, not SIG_IGN, which a server started in this instant would inherit."""
     for number in native.STOP_SIGNALS:
         signal.signal(number, lambda number, frame: None)
+
+
+def _warn(text: str) -> None:
+    from mcplock.report.terminal import stderr
+    from mcplock.report.text import labelled
+
+    with contextlib.suppress(McplockError, OSError):
+        stderr().show([labelled("warning", "yellow", text)])
 
 
 def _report(fault: BaseException | None) -> None:

@@ -2,6 +2,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from mcplock.audit import writer
 from mcplock.check import record, with_log_fault, write_events
 from mcplock.cli.common import at_terminal, confirm, invocation_of, project_of, request_of, show_diagnostics
 from mcplock.cli.options import FormatOptions, option, options, switch
@@ -16,7 +17,6 @@ from mcplock.report.pin_text import mismatch_lines, pin_lines
 from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import change_lines, labelled, unchecked_lines
 from mcplock.report.wording import headline, subject
-from mcplock.store import audit
 from mcplock.survey import survey_seen, survey_with_unchecked
 
 
@@ -51,7 +51,7 @@ def run(options: Options) -> int:
     stderr().show(unchecked_lines(report))
     unchecked = unchecked_keys(report)
     if options.audit_log and report.results:
-        audit.append(options.audit_log, [])  # An approval that cannot be logged as asked is not made.
+        writer.write([], options.audit_log, project.folder)  # An approval that cannot be logged as asked is not made.
 
     as_expected = options.expect is None or bare(options.expect) == bare(report.token)
     all_configs = not (options.config or options.seen or report.problems)

@@ -4,6 +4,7 @@ import os
 import shutil
 
 from mcplock.airlock.own_keys import first_enrolment
+from mcplock.audit import writer
 from mcplock.cli.common import invocation_of, project_of
 from mcplock.cli.options import ProjectOptions, argument, option, options, switch
 from mcplock.config import guard_command
@@ -16,7 +17,6 @@ from mcplock.project import Project
 from mcplock.report.terminal import Line, stdout
 from mcplock.report.text import done, error_lines, hint, labelled
 from mcplock.report.wrap_text import edit_lines
-from mcplock.store import audit
 from mcplock.survey import check_ids
 from mcplock.system.files import is_present
 
@@ -55,7 +55,7 @@ def run(options: Options) -> int:
     code, changed = rewrite_configs(project, options, guarding)
     if changed and not options.dry_run and os.environ.get("MCPLOCK_HOME"):
         with contextlib.suppress(McplockError):  # By the log, a guard knows that this folder is the user's.
-            audit.append(audit.default_log(), [])
+            writer.write([], None, project.folder)
     advice = []
     if changed and not is_present(project.lock_path):
         advice.append(

@@ -22,6 +22,7 @@ PYPROJECT_NAME = "pyproject.toml"
 
 _TOOL_LISTS = ("airlock-always", "airlock-exempt", "dual-control")
 _OLDEST = 50 * 365 * 86400
+_SMALLEST_LOG = 1024
 _HOST_RULE = r"\*|(\*\.)?[\w.-]+|\[?[0-9a-fA-F:.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*\]?"
 
 
@@ -38,7 +39,15 @@ def _age(value: Json) -> float | None:
     return seconds if seconds is None or seconds <= _OLDEST else None
 
 
+def _size(value: Json) -> int | None:
+    parts = re.fullmatch(r"\s*(\d{1,6}) ?([KMG])(?:i?B)?\s*", value, re.A | re.I) if isinstance(value, str) else None
+    size = int(parts[1]) << 10 * ("KMG".index(parts[2].upper()) + 1) if parts else 0
+    return size if size >= _SMALLEST_LOG else None
+
+
 def _as_held(key: str, value: Json) -> Json:
+    if key == "audit-max-size":
+        return _size(value)
     if key == "deny":
         return tuple(map(deny_rule, value))
     return _age(value) if key == "min-age" else tuple(value) if isinstance(value, list) else value
@@ -79,6 +88,8 @@ _RULES: dict[str, tuple[str, Callable[[Json], bool]]] = {
     "require": ("a list out of guard, release, signature", lambda value: _is_list(value, "guard|release|signature")),
     "signers": ("the path of an allowed_signers file", lambda value: _is_list([value], "[^\0]+")),
     "audit-forward": ('"syslog"', lambda value: value == "syslog"),
+    "audit-socket": ("the absolute path of a socket, starting with `/`", lambda value: _is_list([value], "/[^\0]+")),
+    "audit-max-size": ('a size such as "500KB", "50MB" or "1GB"', lambda value: _size(value) is not None),
     "pass-env": ("a list of variable names", lambda value: _is_list(value, "[^=\0]+")),
     "ignore": (f"a list out of {', '.join(sorted(IGNORABLE))}", lambda value: _is_list(value, "|".join(IGNORABLE))),
     "servers": (
@@ -87,6 +98,7 @@ _RULES: dict[str, tuple[str, Callable[[Json], bool]]] = {
     ),
 }
 _ANYWHERE = ("posture", "timeout", "recheck", "settle", "receipts", "airlock", "hold", "release", "min-age")
+_AUDIT_KEYS = ("audit-forward", "audit-socket", "audit-max-size")
 _TOP_KEYS = (
     *_ANYWHERE,
     "configs",
@@ -97,7 +109,7 @@ _TOP_KEYS = (
     "deny",
     "require",
     "signers",
-    "audit-forward",
+    *_AUDIT_KEYS,
     "notify",
     "servers",
 )
@@ -108,7 +120,7 @@ _LAYERS: dict[str, tuple[Layer, ...]] = {
     **dict.fromkeys(("exclude", "ignore"), ("project", "administrator")),
     **dict.fromkeys(("timeout", "pass-env"), ("project", "user")),
     "notify": ("user",),
-    "audit-forward": ("user", "administrator"),
+    **dict.fromkeys(_AUDIT_KEYS, ("user", "administrator")),
     "signers": ("administrator",),
 }
 _WHOSE: dict[Layer, tuple[str, str]] = {

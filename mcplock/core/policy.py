@@ -90,6 +90,9 @@ class Settings(NamedTuple):
     # The absolute path of an `allowed_signers` file.
     signers: str | None = None
     audit_forward: Literal["syslog"] | None = None
+    audit_socket: str | None = None
+    # In bytes.
+    audit_max_size: int | None = None
     layer: Layer = "project"
 
     def is_strict(self, server: str | None) -> bool:

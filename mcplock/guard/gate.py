@@ -83,6 +83,10 @@ class Gate:
         self._client_is_behind = False
 
     @property
+    def client_name(self) -> str | None:
+        return self._session.client
+
+    @property
     def is_holding(self) -> bool:
         return bool((self._waiting.reasons and self._waiting.need_guard) or self._delivery.deferred)
 

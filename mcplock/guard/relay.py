@@ -11,6 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import assert_never
 
+from mcplock.audit import origin
 from mcplock.connect.http.headers import has_valid_headers
 from mcplock.connect.stdio import processes
 from mcplock.connect.stdio.pipes import Outbox, chunks, lines
@@ -75,7 +76,7 @@ class Relay:
         self._lock = threading.RLock()
         self._to_write: SimpleQueue[Record | LogCall | Say | None] = SimpleQueue()
         self._upstream: Upstream | None = None
-        self._setup = setup
+        self._setup, self._origin = setup, origin.of_guard()
         self._to_airlock: SimpleQueue[AirlockAction | None] = SimpleQueue()
         self._airlock_thread: threading.Thread | None = None
         self._over = threading.Event()
@@ -88,9 +89,16 @@ class Relay:
         self._handle(lambda now: self._gate.set_settings(self._watch.settings, now))
         writer = start_thread(self._write)
         start_thread(self._read_client)
-        while not self._over.wait(_TICK):
-            self._handle(self._gate.tick, watch=True)
-            processes.reap()
+        try:
+            while not self._over.wait(_TICK):
+                self._handle(self._gate.tick, watch=True)
+                processes.reap()
+        except BaseException:  # A signal must not lose a record that only waits for the client's name.
+            self._origin.heard.set()
+            self._to_write.put(None)
+            writer.join(_TICK)
+            raise
+        self._origin.heard.set()
         channel = self._upstream.channel if self._upstream else None
         if channel:
             channel.close(_EXIT_GRACE if self._client_left else 0)
@@ -135,6 +143,7 @@ class Relay:
             for line in lines(chunks(_STDIN)):
                 if line and not line.isspace():
                     self._handle(partial(self._gate.from_client, line), watch=True)
+                    self._origin.note_client(self._gate.client_name)
                     self._wait_for_server()
         except MalformedError as error:
             self._fault = McplockError(f"the client {error.message}")

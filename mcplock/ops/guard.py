@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcplock.audit import origin, writer
 from mcplock.core.result import Report
 from mcplock.guard.startup import GuardSetup
 from mcplock.guard.upstream import Upstream
 from mcplock.guard.watch import Watch
-from mcplock.store import audit
 from mcplock.store.known_launches import note_launch
 
 if TYPE_CHECKING:
@@ -25,7 +25,8 @@ class Begun(NamedTuple):
 def begin(setup: GuardSetup, *, observe: bool) -> Begun:
     """Starts a local server that is not denied. The rest of the guard is imported while it boots."""
     if setup.audit_log:
-        audit.append(setup.audit_log, [])  # Fail before the server starts, if the log cannot be written.
+        writer.write([], setup.audit_log, setup.project.folder)  # Fail before the server starts, if it is unwritable.
+    origin.enter_guard(setup.project.folder)
     watch = Watch(setup)
     now = not (setup.target.url or observe or watch.settings.expectation.bars_start)
     return Begun(setup, watch, observe, Upstream(setup.target, watch) if now else None)

@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 
+from mcplock.audit import origin, writer
 from mcplock.core.errors import McplockError, ServerError, cause_of
 from mcplock.core.escaping import visible
 from mcplock.core.jsontext import JsonObject
@@ -18,6 +19,7 @@ from mcplock.releases.installs import Install
 from mcplock.releases.managers import manager_for, tree_of
 from mcplock.store import audit, failed_starts
 from mcplock.system import native
+from mcplock.system.folders import GuardView, guard_view, look_as_guard
 
 # It may be ended together with the processes of a server that has just been stopped.
 _TRIES = 2
@@ -31,6 +33,7 @@ def install_detached(
     install: Install, target: Target, root: Path, server: str, log: Path | None, failures: Path, *, notify: bool
 ) -> None:
     """Waits for it. Raises `ServerError`."""
+    guard = origin.of_guard()
     request = {
         "target": {"argv": target.argv, "cwd": target.cwd, "env": dict(target.env)},
         "release": install.tree.release.as_json(),
@@ -39,6 +42,9 @@ def install_detached(
         "installs": str(install.home.parent),
         "server": server,
         "log": str((log or audit.default_log()).absolute()),
+        "project": guard.project and str(guard.project),
+        "client": guard.client(),
+        "folders": guard_view(),
         "notify": notify,
         "failures": str(failures),
         "name": install.home.name,
@@ -67,10 +73,18 @@ def _install(request: JsonObject) -> McplockError | None:
     except McplockError as fault:
         return fault
     request["notify"] &= installed
-    with contextlib.suppress(McplockError):
-        if installed:
-            audit.append(Path(request["log"]), [install_event(request["server"], release, "guard")])
+    if installed:
+        _log(request, release)
     return None
+
+
+def _log(request: JsonObject, release: Release) -> None:
+    """As the guard would, with the settings that it found."""
+    origin.enter_guard(request["project"] and Path(request["project"])).note_client(request["client"])
+    with contextlib.suppress(McplockError):
+        look_as_guard(GuardView(*request["folders"]))
+    with contextlib.suppress(McplockError):
+        writer.write([install_event(request["server"], release, "guard")], Path(request["log"]))
 
 
 def _main() -> None:

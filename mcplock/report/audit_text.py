@@ -1,11 +1,12 @@
 """The audit log for people. A log may have been edited, so nothing about a record's shape is assumed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from mcplock.core.jsontext import JsonObject, as_object
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import done, hint, labelled
 from mcplock.report.wording import count
+from mcplock.store.audit_reading import ChainCheck
 
 _MOST_FAULTS = 20
 _ALARMING = ("policy_violation", "mcp_call_denied", "freeze")
@@ -18,10 +19,29 @@ _LABELS = {
     "key": "key",
     "by": "by",
     "voided": "voided",
+    "file": "after",
 }
 
 
-def record_line(record: JsonObject) -> Line:
+def record_lines(records: Iterable[JsonObject]) -> Iterator[Line]:
+    """Who and where stand above the records that share them."""
+    before, is_empty = "", True
+    for record in records:
+        if record and (origin := _origin(record)) != before:
+            yield [Styled(origin or "(user and host not recorded)", "bold")]
+            before = origin
+        yield _record_line(record)
+        is_empty = False
+    if is_empty:
+        yield ["No records"]
+
+
+def _origin(record: JsonObject) -> str:
+    parts = (("", "user"), ("@", "host"), (" in ", "project"), (", client ", "client"))
+    return "".join(f"{lead}{record[key]}" for lead, key in parts if record.get(key) is not None)
+
+
+def _record_line(record: JsonObject) -> Line:
     if not record:
         return [Styled("(a line that is not a record; run `mcplock audit verify`)", "red")]
     event, changed = str(record.get("event")), record.get("changed")
@@ -42,12 +62,19 @@ def _words(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def chain_lines(records: int, head: str, faults: Sequence[str], notes: Sequence[str]) -> Iterator[Line]:
-    yield from (labelled("note", "cyan", note) for note in notes)
-    yield from (labelled("failed", "red", fault) for fault in faults[:_MOST_FAULTS])
-    if len(faults) > _MOST_FAULTS:
-        yield [f"and {len(faults) - _MOST_FAULTS:,} more"]
-    if faults:
-        yield hint("keep the log and its .head file as evidence; move both aside to start a new chain")
+def chain_lines(check: ChainCheck) -> Iterator[Line]:
+    yield from (labelled("note", "cyan", note) for note in check.notes)
+    yield from (labelled("failed", "red", fault) for fault in check.faults[:_MOST_FAULTS])
+    if len(check.faults) > _MOST_FAULTS:
+        yield [f"and {len(check.faults) - _MOST_FAULTS:,} more"]
+    if check.only_oldest_missing:
+        yield hint(f"the rest is intact; if you removed them yourself, add `--from {check.first}`")
+    elif check.faults:
+        yield hint(
+            "keep the log, its .head file and its rotated files as evidence; move all aside to start a new chain"
+        )
+    elif check.records:
+        where = f" in {check.files:,} files" if check.files > 1 else ""
+        yield done(f"Verified {count(check.records, 'record')}{where}, ending at {check.head}")
     else:
-        yield done(f"Verified {count(records, 'record')}, ending at {head}") if records else ["No records"]
+        yield ["No records"]

@@ -2,24 +2,30 @@
 
 A record is appended before the head moves, so after a crash the log may be ahead of the head but never behind it.
 A writer that finds the log behind the head goes on from the head, which leaves the gap there to be found.
+A full log is renamed after its last record, and the chain goes on in a new file. No file is ever removed.
 """
 
 import contextlib
 import os
+import re
+import stat
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from mcplock.core.digests import DIGEST, digest, digest_bytes
 from mcplock.core.errors import MalformedError, StoreError, cause_of
 from mcplock.core.escaping import json_text
-from mcplock.core.jsontext import JsonObject, as_object, parse
+from mcplock.core.jsontext import Json, JsonObject, as_object, parse
 from mcplock.system.files import exclusive, make_private_folder, replace_file
 from mcplock.system.folders import state_folder
 
 TORN_EVENT = "audit_torn_record"
 HEAD_LOST_EVENT = "audit_head_lost"
+ROTATED_EVENT = "audit_rotated"
+DEFAULT_MAX_SIZE = 50 * 1024**2
 
 _TAIL_BLOCK = 8192
 
@@ -29,14 +35,13 @@ class Link(NamedTuple):
     hash: str
 
 
-_START = Link(0, "sha256:" + "0" * 64)
+START = Link(0, "sha256:" + "0" * 64)
 
 
-class ChainCheck(NamedTuple):
-    records: int
-    head: str
-    faults: list[str]
-    notes: list[str]
+class Appended(NamedTuple):
+    head: Link
+    # With those that the log wrote about itself.
+    records: list[JsonObject]
 
 
 def default_log() -> Path:
@@ -52,36 +57,84 @@ def timestamp() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03d}Z"
 
 
-def append(log: Path, events: Sequence[JsonObject]) -> Link:
-    """Returns the chain's new head."""
+def rotated_file(log: Path, last_seq: int) -> Path:
+    """Beside the file itself, if the log is a link."""
+    return Path(f"{os.path.realpath(log)}.{last_seq:012d}")
+
+
+def rotated_files(log: Path) -> list[Path]:
+    """Oldest first."""
+    folder, name = os.path.split(os.path.realpath(log))
+    pattern = re.compile(re.escape(name) + r"\.[0-9]{12}")
+    return [Path(folder, each) for each in sorted(filter(pattern.fullmatch, os.listdir(folder)))]
+
+
+def append(
+    log: Path, events: Sequence[JsonObject], origin: JsonObject | None = None, max_size: int = DEFAULT_MAX_SIZE
+) -> Appended:
+    """`origin` holds the keys that every record gets."""
     try:
         make_private_folder(log.parent)
-        with exclusive(log), open(log, "a+b", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            return _append(log, file, events)
+        with exclusive(log):
+            before = _rotate(log, max_size) if events else None
+            with open(log, "a+b", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                if before:
+                    _keep_access(file, before)
+                return _append(log, file, events, origin or {})
     except OSError as fault:
         hint = "make it writable, or name another file with --audit-log"
         raise StoreError(f"cannot write the audit log {log}: {cause_of(fault)}", hint) from None
 
 
-def _append(log: Path, file: BinaryIO, events: Sequence[JsonObject]) -> Link:
+def _rotate(log: Path, max_size: int) -> os.stat_result | None:
+    """Renames a full log, and returns its status. If that cannot be done now, the next writer tries.
+
+    It must end at its head, so that the head alone carries the chain over if this process is killed after the rename.
+    """
+    with contextlib.suppress(OSError):  # As on Windows, while another program has it open.
+        if (status := log.stat()).st_size < max_size:
+            return None
+        with log.open("rb") as file:
+            last_line, torn = _tail(file, status.st_size)
+        last = link_of(record_in(last_line))
+        if last and not torn and last == read_head(log) and not os.path.lexists(name := rotated_file(log, last.seq)):
+            os.rename(os.path.realpath(log), name)
+            return status
+    return None
+
+
+def _keep_access(file: BinaryIO, before: os.stat_result) -> None:
+    """A collector that could read the last file can read this one."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.fchown(file.fileno(), before.st_uid, before.st_gid)
+            os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+
+
+def _append(log: Path, file: BinaryIO, events: Sequence[JsonObject], origin: JsonObject) -> Appended:
     size = file.seek(0, os.SEEK_END)
     last_line, torn = _tail(file, size)
     data = b"\n" if torn else b""
-    if _link(_record(torn)):  # Whole but for its newline.
+    if link_of(record_in(torn)):  # Whole but for its newline.
         last_line, torn = torn, b""
-    head = _read_head(log)
-    repairs: list[JsonObject] = [{"event": TORN_EVENT, "torn": digest_bytes(torn)}] if torn else []
-    if head is None and size:
-        repairs.append({"event": HEAD_LOST_EVENT})
-    elif head is None:
-        _write_head(log, _START)
-    link, tail = head or _START, _link(_record(last_line))
+    head, tail = read_head(log), link_of(record_in(last_line))
+    if head is None and tail is None:
+        tail = _last_rotated(log)
+    link = head or START
     if tail and tail.seq > link.seq:
         link = tail
+    repairs: list[JsonObject] = [{"event": TORN_EVENT, "torn": digest_bytes(torn)}] if torn else []
+    if link.seq and not last_line and (before := rotated_file(log, link.seq)).exists():
+        repairs.append({"event": ROTATED_EVENT, "file": before.name})
+    if head is None and (size or tail):
+        repairs.append({"event": HEAD_LOST_EVENT})
+    elif head is None:
+        _write_head(log, START)
+    records = []
     for event in (*repairs, *events):
-        record = {"seq": link.seq + 1, "time": timestamp(), **event, "prev": link.hash}
-        link = Link(link.seq + 1, digest(record))
-        data += json_text({**record, "hash": link.hash}).encode() + b"\n"
+        records.append(_hashed({"seq": link.seq + 1, "time": timestamp(), **event, **origin, "prev": link.hash}))
+        link = Link(link.seq + 1, records[-1]["hash"])
+    data += "".join(json_text(record) + "\n" for record in records).encode()
     try:
         while data:
             data = data[file.write(data) :]
@@ -90,7 +143,31 @@ def _append(log: Path, file: BinaryIO, events: Sequence[JsonObject]) -> Link:
             file.truncate(size)
         raise
     _write_head(log, link)
-    return link
+    return Appended(link, records)
+
+
+def _hashed(record: JsonObject) -> JsonObject:
+    try:
+        return {**record, "hash": digest(record)}
+    except MalformedError:
+        record = _encodable(record)
+        return {**record, "hash": digest(record)}
+
+
+def _encodable(value: Json) -> Json:
+    """Bytes of a name that are not UTF-8 reach us as lone surrogates, which have no digest."""
+    if isinstance(value, dict):
+        return {key: _encodable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_encodable(each) for each in value]
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def _last_rotated(log: Path) -> Link | None:
+    for path in rotated_files(log)[-1:]:
+        with path.open("rb") as file:
+            return link_of(record_in(_tail(file, file.seek(0, os.SEEK_END))[0]))
+    return None
 
 
 def _tail(file: BinaryIO, size: int) -> tuple[bytes, bytes]:
@@ -104,21 +181,21 @@ def _tail(file: BinaryIO, size: int) -> tuple[bytes, bytes]:
         length *= 8
 
 
-def _record(line: bytes) -> JsonObject:
+def record_in(line: bytes) -> JsonObject:
     try:
         return as_object(parse(line)) if line else {}
     except MalformedError:
         return {}
 
 
-def _link(record: JsonObject) -> Link | None:
+def link_of(record: JsonObject) -> Link | None:
     seq, value = record.get("seq"), record.get("hash")
     return Link(seq, value) if type(seq) is int and isinstance(value, str) and DIGEST.fullmatch(value) else None
 
 
-def _read_head(log: Path) -> Link | None:
+def read_head(log: Path) -> Link | None:
     try:
-        return _link(_record(head_file(log).read_bytes()))
+        return link_of(record_in(head_file(log).read_bytes()))
     except FileNotFoundError:
         return None
 
@@ -126,73 +203,3 @@ def _read_head(log: Path) -> Link | None:
 def _write_head(log: Path, link: Link) -> None:
     data = json_text({"version": 1, **link._asdict()}).encode() + b"\n"
     replace_file(head_file(log), data, private=True, durable=False)
-
-
-@contextlib.contextmanager
-def _snapshot(log: Path) -> Iterator[tuple[Link | None, Iterator[bytes]]]:
-    """The head and the lines as they were at one moment, without keeping writers waiting."""
-
-    def lines(file: BinaryIO, size: int) -> Iterator[bytes]:
-        while size > 0 and (line := file.readline(size)):
-            size -= len(line)
-            yield line
-
-    try:
-        with exclusive(log):
-            head, size = _read_head(log), log.stat().st_size if log.exists() else 0
-        with log.open("rb") if size else open(os.devnull, "rb") as file:
-            yield head, lines(file, size)
-    except OSError as fault:
-        raise StoreError(f"cannot read the audit log {log}: {cause_of(fault)}", "check --audit-log") from None
-
-
-def records(log: Path) -> Iterator[JsonObject]:
-    """Every line as a record; an empty one where a line is not a record."""
-    with _snapshot(log) as (_, lines):
-        yield from map(_record, lines)
-
-
-def check_chain(log: Path) -> ChainCheck:
-    faults: list[str] = []
-    notes: list[str] = []
-    link, count, head_seen = _START, 0, False
-    broken: tuple[int, bytes] | None = None
-    with _snapshot(log) as (head, lines):
-        for number, line in enumerate(lines, start=1):
-            record = _record(line)
-            if broken and record.get("event") == TORN_EVENT and record.get("torn") == digest_bytes(broken[1]):
-                notes.append(f"line {broken[0]}: a record torn by a crash; the chain goes on after it")
-            elif broken:
-                faults.append(f"line {broken[0]}: not an audit record")
-            broken = None
-            if (own := _link(record)) is None:
-                broken = (number, line.removesuffix(b"\n"))
-                continue
-            if fault := _record_fault(record, own, link):
-                faults.append(f"line {number}: {fault}")
-            link, count, head_seen = own, count + 1, head_seen or own == head
-    if broken:
-        faults.append(f"line {broken[0]}: the last record is torn or cut off")
-    if head is None and (count or broken):
-        faults.append(f"{head_file(log).name} is missing or damaged, so records may have been cut off the end")
-    elif head and head.seq > link.seq:
-        faults.append(f"the log is cut off: it ends at record {link.seq}, but the head is record {head.seq}")
-    elif head and head != _START and not head_seen:
-        faults.append(f"record {head.seq} is not the one that the head names")
-    return ChainCheck(count, link.hash, faults, notes)
-
-
-def _record_fault(record: JsonObject, own: Link, before: Link) -> str | None:
-    try:
-        intact = digest({key: value for key, value in record.items() if key != "hash"}) == own.hash
-    except MalformedError:
-        intact = False
-    if not intact:
-        return f"record {own.seq} was edited"
-    if own.seq != before.seq + 1:
-        return f"record {own.seq} follows record {before.seq}: records were dropped or reordered"
-    if record.get("prev") != before.hash:
-        return f"record {own.seq} does not follow from the record before it"
-    if record.get("event") == HEAD_LOST_EVENT:
-        return f"the head was missing before record {own.seq}, so earlier records may have been cut off"
-    return None

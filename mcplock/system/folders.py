@@ -176,6 +176,10 @@ def leave_pointer() -> None:
             make_private_folder(own.state)
 
 
+def guard_view() -> GuardView:
+    return _guard or GuardView()
+
+
 def look_as_guard(view: GuardView | None = None) -> None:
     """Work out a guard's places, and use them from now on. Without `view`, do so again."""
     global _guard, _guard_places
@@ -220,8 +224,9 @@ def _read_pointer(pointer: Path, usual: Folders) -> Folders | None:
 
 def _is_in_use(folders: Folders) -> bool:
     """Whether this user's commands work there. A checkout does not make a private file."""
-    try:
-        mode = (folders.state / "audit.jsonl").stat().st_mode
-    except OSError:
-        return False
-    return sys.platform == "win32" or not mode & 0o077
+    for name in ("audit.jsonl", "audit.jsonl.head"):  # The log is gone for a moment when it is rotated.
+        with contextlib.suppress(OSError):
+            mode = (folders.state / name).stat().st_mode
+            if sys.platform == "win32" or not mode & 0o077:
+                return True
+    return False

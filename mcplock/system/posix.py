@@ -231,3 +231,17 @@ def account_home() -> str | None:
         return pwd.getpwuid(os.getuid()).pw_dir
     except KeyError:
         return None
+
+
+def account_name() -> str:
+    """Its number, if the account has no entry, as in many containers."""
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+def host_name() -> str:
+    return os.uname().nodename

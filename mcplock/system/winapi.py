@@ -119,5 +119,18 @@ def system_folder() -> str:
     return buffer.value
 
 
+def user_name() -> str:
+    return _name_from(ctypes.WinDLL("advapi32").GetUserNameW)
+
+
+def computer_name() -> str:
+    return _name_from(_kernel32.GetComputerNameW)
+
+
+def _name_from(call: Any) -> str:
+    buffer = ctypes.create_unicode_buffer(257)
+    return buffer.value if call(buffer, ctypes.byref(wintypes.DWORD(len(buffer)))) else "unknown"
+
+
 def is_wine() -> bool:
     return hasattr(_ntdll, "wine_get_version")

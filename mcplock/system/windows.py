@@ -221,3 +221,7 @@ def read_waiting(descriptor: int, size: int) -> bytes:
 def account_home() -> str | None:
     folder = os.path.expanduser("~")
     return None if folder == "~" else folder
+
+
+account_name = winapi.user_name
+host_name = winapi.computer_name

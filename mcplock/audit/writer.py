@@ -1,0 +1,35 @@
+"""The one way in which an event becomes a record."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mcplock.audit.origin import origin_keys
+from mcplock.audit.settings import audit_layers
+from mcplock.core.errors import StoreError
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.policy import Settings
+from mcplock.store import audit
+
+
+def write(events: Sequence[JsonObject], log: Path | None, project: Path | None = None) -> audit.Link:
+    """Returns the chain's new head. Raises `StoreError` if the log cannot be written, having forwarded all the same.
+
+    Without events, it finds out whether the log can be written.
+    """
+    layers, origin = audit_layers(), origin_keys(project)
+    max_size = next((each.audit_max_size for each in layers if each.audit_max_size), audit.DEFAULT_MAX_SIZE)
+    try:
+        head, records = audit.append(log or audit.default_log(), events, origin, max_size)
+    except StoreError:
+        unchained = {"seq": None, "time": audit.timestamp()}
+        _forward([{**unchained, **event, **origin, "prev": None, "hash": None} for event in events], layers)
+        raise
+    _forward(records, layers)
+    return head
+
+
+def _forward(records: Sequence[JsonObject], layers: Sequence[Settings]) -> None:
+    if records and (sockets := [each.audit_socket for each in layers if each.audit_forward]):
+        from mcplock.audit.forwarding import forward
+
+        forward(records, sockets)
