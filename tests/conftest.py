@@ -1,6 +1,8 @@
 import os
 import shutil
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -86,3 +88,10 @@ def transport(request):
 @pytest.fixture(params=["legacy", "modern"])
 def era(request):
     return request.param
+
+
+@pytest.fixture
+def sockets():
+    """A folder whose path is short enough for a socket's."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)

@@ -82,6 +82,9 @@ def test_the_bytes_that_were_shown_are_sent_and_the_log_gives_none_away(world):
     text = "".join(path.read_text() for path in shared) + client.stderr + "".join(world.notifications)
     for secret in ("PAYEE", arguments_digest(b"{%s}" % params), hashlib.sha256(arguments).hexdigest()):
         assert secret not in text
+    assert {(event["project"], event["client"]) for event in world.events("mcp_call_held")} == {
+        (str(world.root), "bare")
+    }
     digests = [event["payloadDigest"] for event in world.events("mcp_call_sent")]
     assert len(set(digests)) == 3 and digests == [event["argumentsDigest"] for event in world.events("mcp_tool_call")]
     world.run("audit", "verify", expect=0)

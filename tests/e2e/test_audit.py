@@ -1,7 +1,11 @@
 import json
 import os
+import socket
 
+import psutil
 import pytest
+from support.client import Client
+from support.world import eventually
 
 
 @pytest.fixture
@@ -80,3 +84,61 @@ def test_an_unwritable_log(world):
         assert "cannot write the audit log" in world.run(command, "--audit-log", blocked, expect=2).text
     assert not world.lock.exists()
     world.run("audit", "verify", "--audit-log", "missing.jsonl", expect=2)
+
+
+def test_every_record_says_who_and_where(world):
+    server = world.server()
+    world.env |= dict.fromkeys(("USER", "LOGNAME", "USERNAME", "HOSTNAME", "COMPUTERNAME"), "forged")
+    world.settings("receipts = true")
+    world.pin()
+    client = Client.guarding(world, server, identity=("::x\x1b[2J\n" + "y" * 500, {})).greet()
+    client.call()
+    client.close()
+    world.run("revoke", "notes")
+    Client.guarding(world, server).greet().close()
+    records = [json.loads(line) for line in world.audit_log.read_text().splitlines()]
+    account = psutil.Process().username().rpartition("\\")[2]
+    assert {(each["user"], each["host"].lower()) for each in records} == {(account, socket.gethostname().lower())}
+    root, hostile = str(world.root), "\\x3a:x\\x1b[2J\\n".ljust(80, "y")
+    assert [(each["event"], each["project"], each.get("client", "no guard")) for each in records] == [
+        ("mcp_tool_surface", root, "no guard"),
+        ("mcp_tool_surface", root, hostile),
+        ("mcp_tool_call", root, hostile),
+        ("revocation", None, "no guard"),
+        ("mcp_tool_surface", root, "bare"),
+        ("policy_violation", root, "bare"),
+    ]
+    shown = world.run("audit", "show", "--last", "2").out.splitlines()
+    assert len(shown) == 3 and shown[0] == f"{account}@{records[0]['host']} in {root}, client bare"
+
+
+def test_a_denial_is_logged_although_the_client_never_speaks(world):
+    server = world.server()
+    world.run("revoke", "notes")
+    Client.guarding(world, server)
+    assert eventually(lambda: world.events("policy_violation"))[0]["client"] is None
+
+
+def test_a_folder_whose_name_is_not_text_loses_no_record(world):
+    world.server()
+    folder = world.root.rename(world.folder / os.fsdecode(b"caf\xe9"))
+    world.run("verify", cwd=folder, expect=0)
+    assert world.events()[0]["project"].endswith("caf\\udce9")
+
+
+def test_rotation_under_writers_at_the_same_time(world):
+    world.env["MCPLOCK_POLICY"] = str(world.write(world.folder / "policy.toml", 'audit-max-size = "1KB"'))
+    world.settings('audit-max-size = "1GB"', user=True)
+    writers = [world.start("revoke", *(f"{name}{number}" for number in range(5))) for name in "abcd"]
+    world.run("audit", "verify", expect=0)
+    assert [process.wait(100) for process in writers] == [0] * 4
+    assert "23 records in 4 files" in world.run("audit", "verify", expect=0).out
+    wanted = ("--event", "revocation", "--event", "freeze", "--since", "1h", "--format", "json")
+    assert len(world.run("audit", "show", *wanted).out.splitlines()) == 20
+    assert world.run("audit", "show", "--until", "1h").out == "No records\n"
+    assert "the outcomes are pass, " in world.run("audit", "show", "--outcome", "blocked", expect=2).err
+
+    world.audit_log.with_name("audit.jsonl.000000000005").unlink()
+    assert "add `--from 6`" in world.run("audit", "verify", expect=1).out
+    report = world.report("audit", "verify", "--from", "6", expect=0).json
+    assert (report["first"], report["records"]) == (6, 18) and "were not checked" in report["notes"][0]

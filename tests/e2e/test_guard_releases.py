@@ -67,6 +67,8 @@ def test_ten_guards_make_one_install(world, locked):
     clients = [locked.client() for _ in range(10)]
     assert len({whoami(client.greet())["file"] for client in clients}) == 1
     assert len(locked.registry.downloads) == 2 and len(world.events("mcp_release_install")) == 1
+    (event,) = world.events("mcp_release_install")
+    assert event["project"] == str(world.root) and "client" in event
 
 
 @pytest.mark.parametrize("ending", ["input closed", "tree killed"])
