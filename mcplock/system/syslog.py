@@ -112,7 +112,8 @@ def _connect(path: str) -> socket.socket:
 
 
 def _connect_as(kind: socket.SocketKind, path: str) -> socket.socket:
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise OSError(errno.EAFNOSUPPORT, "Windows has no syslog")
     connection = socket.socket(socket.AF_UNIX, kind)
     try:
         connection.setblocking(False)
