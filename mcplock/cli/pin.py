@@ -75,7 +75,8 @@ def run(options: Options) -> int:
         project, replace(outcome.report, warnings=()), "pin --dry-run" if options.dry_run else "pin", options.audit_log
     )
     if signed:
-        report = with_log_fault(report, write_events(signed.events(outcome.lock), options.audit_log), options.audit_log)
+        fault = write_events(signed.events(outcome.lock), options.audit_log, project)
+        report = with_log_fault(report, fault, options.audit_log)
     outcome = outcome._replace(report=report)
     stderr().show(labelled("warning", "yellow", warning) for warning in report.warnings)
 

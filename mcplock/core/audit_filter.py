@@ -12,13 +12,13 @@ from mcplock.core.jsontext import JsonObject
 
 EVENTS = (
     *("mcp_tool_surface", "mcp_release_install", "policy_violation", "mcp_tool_call"),
-    *("revocation", "revocation_lifted"),
+    *("pin_signed", "revocation", "revocation_lifted", "login_revocation"),
     *("mcp_call_held", "mcp_call_approved", "mcp_call_sent", "mcp_call_denied", "mcp_call_finished"),
     *("signer_added", "signer_removed", "freeze", "freeze_lifted"),
     *("audit_rotated", "audit_torn_record", "audit_head_lost"),
 )
-# A verdict's, then those of an approved call.
-OUTCOMES = ("pass", "warn", "fail", "error", "block", "ok", "not-sent", "unknown")
+# A verdict's, then an approved call's, then a login's revocation's.
+OUTCOMES = ("pass", "warn", "fail", "error", "block", "ok", "not-sent", "unknown", "revoked", "failed")
 
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:([T ]\d\d:\d\d)(:\d\d(\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?", re.A)
 

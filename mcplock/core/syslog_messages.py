@@ -30,6 +30,6 @@ def messages_of(record: JsonObject, stamp: str, pid: int, longest: int) -> list[
 
 def _severity(record: JsonObject) -> int:
     event, outcome = record.get("event"), record.get("outcome")
-    if event in _ALARMING or outcome in ("fail", "error", "block"):
+    if event in _ALARMING or outcome in ("fail", "error", "block", "failed"):
         return _WARNING
     return _INFO if event in _ROUTINE and outcome != "warn" else _NOTICE
