@@ -13,11 +13,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.airlock import sshsig, transfer
     from mcplock.airlock.request import ApprovalRequest, HeldCall, Subject
-    from mcplock.airlock.signers import approvers, parse_signers, signer_line
+    from mcplock.airlock.signed_pins import NotSignedError, as_written, signer_of_pin
+    from mcplock.airlock.signers import Signer, approvers, parse_signers, signer_line
     from mcplock.config.clients.declarations import declaration_of, read_config
     from mcplock.config.clients.discovery import named_file
     from mcplock.config.syntax.document import parse_document
     from mcplock.connect.stdio.pipes import lines
+    from mcplock.core.denied_launches import command_denial
+    from mcplock.core.deny_rules import PackageRule, deny_rule
     from mcplock.core.digests import digest_bytes
     from mcplock.core.ecosystems import pypi_lock as python_files
     from mcplock.core.ecosystems.npm_edits import installable_files, native_files
@@ -28,6 +31,7 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.core.launchers import PackageLaunch, floating_package, parse_all
     from mcplock.core.masking import masked_words
     from mcplock.core.payload import params_in, params_to_hold, payload_file, repeat_key, request_with
+    from mcplock.core.policy import Policy, Settings
     from mcplock.core.release import Release, TreeError
     from mcplock.guard.messages import unpack
     from mcplock.observe.findings import findings
@@ -36,12 +40,13 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.observe.strace_output import Trace
     from mcplock.report.airlock_text import call_lines
     from mcplock.report.terminal import plain
+    from mcplock.store.lock_tables import signed_message
     from mcplock.store.lockfile import parse_lock, render_lock
 
 from support.python_index import as_pip_reads
 from support.signatures import APPROVAL, REQUEST, Key
 
-ROOT = Path("/project")
+ROOT, FIXTURES = Path("/project"), Path(__file__).parent / "fixtures"
 KEYS = [Key(kind) for kind in ("ed25519", "sk-ed25519", "sk-ecdsa", "passkey")]
 
 
@@ -141,6 +146,25 @@ def requirements(data):
         assert {package[:3] for package in packages} == as_pip_reads(locked)
 
 
+def deny(data):
+    """A rule covers the launch that it spells, and no command line makes the check fail."""
+    text, *argv = data.decode(errors="replace").split("\0")
+    if rule := deny_rule(text):
+        policy = Policy(Settings(deny=(rule,)))
+        command_denial(policy, argv, None)
+        for url in argv:
+            policy.egress_denial(url)
+        assert not isinstance(rule, PackageRule) or rule.covers(rule.ecosystem, rule.name, rule.version)
+
+
+def signed_lock(data):
+    """No edit of a lock keeps a signature for another entry or id."""
+    with contextlib.suppress(McplockError, NotSignedError):
+        for server, pin in parse_lock(data.decode(errors="replace"), "fuzz").items():
+            signer_of_pin(server, pin, [Signer("a", SIGNATURE.key)])
+            assert pin.unsigned == SIGNED_LOCK[server].unsigned
+
+
 def held_call(payload):
     some = digest_bytes(b"")
     subject = Subject("a", some, None, some, "b", some, some, True, 1)
@@ -148,7 +172,12 @@ def held_call(payload):
 
 
 CALL = held_call(b'{"salt":"","params":{"name":"b","arguments":{"c":[1.10,"\\u202e    ",{},null]}}}')
-SIGNATURE = sshsig.sign(Ed25519PrivateKey.from_private_bytes(bytes(32)), CALL.request.encoded(), "a")
+SIGNING_KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
+SIGNATURE = sshsig.sign(SIGNING_KEY, CALL.request.encoded(), "a")
+SIGNED_LOCK = {
+    server: pin._replace(signature=as_written(sshsig.sign(SIGNING_KEY, signed_message(server, pin), "mcplock-lock")))
+    for server, pin in parse_lock((FIXTURES / "version-2/project/mcp-tools.lock").read_text(), "fuzz").items()
+}
 
 
 def export(data):
@@ -218,6 +247,13 @@ NPM_ENTRIES = {
     "node_modules/@c/d": NPM_ENTRY | {"name": "e", "os": ["!aix"], "peerDependenciesMeta": {"f": {"optional": True}}},
 }
 SEEDS = {
+    "deny": [
+        b"npm:@a/b@1.2.3\0npx\0-p\0https://h/@a/b/-/b-1.2.3.tgz\0c\0node_modules/@a/b",
+        b"pypi:a_b==1.0\0uvx\0--with=a.b[c]@1\0--from\0a @ git+https://h/a.git\0d",
+        b"oci:h:1/a/b:1.2\0docker\0run\0h:1/a/b:1.2@sha256:00",
+        b"url:https://*.h:1/a/*\0https://u:p@a.h:1/a/../%61/?q",
+    ],
+    "signed_lock": render_lock(SIGNED_LOCK),
     "npm_lock": native_files({"a": "*"}, NPM_ENTRIES)[LOCK],
     "requirements": "a[x]>=1\nb==2\n# --prerelease allow\n\0# Lowest Python: 3.10\n# Built from source: b\n"
     f"a==1.0 \\\n    --hash=sha256:{'0' * 64}\n"
@@ -239,7 +275,7 @@ SEEDS = {
     "front_matter": "---\ndescription: a: b\nmcpServers:\n  - a\n  - b: {command: x, args: [y]}\n"
     "mcp_servers:\n  c:\n    http_url: http://h\n---\nText\n",
     "framing": '[{"jsonrpc":"2.0","id":1,"method":"a","params":{"b":[1e3]}},\r\n{"ID":"x","result":null}]\n',
-    "lock": (Path(__file__).parent / "fixtures/version-1/project/mcp-tools.lock").read_text(),
+    "lock": (FIXTURES / "version-1/project/mcp-tools.lock").read_text(),
     "strace": r"""1 execve("\x6e\x70\x78", [...], 0x1) = 0
 1 clone3({flags=CLONE_THREAD} <unfinished ...>
 2 openat(AT_FDCWD<\x2f>, "\x2e\x65\x6e\x76", O_RDWR) = 3<\x2f\x61>

@@ -128,11 +128,11 @@ def test_required_guard_and_release_fail_under_warn(world):
     assert "No changes" in world.run("diff", "notes", "--exit-code", expect=0).out
 
     world.configure("far", None)
-    world.settings('guard-commands = ["./tools/mcplock"]')
+    world.settings('guard-commands = ["/opt/tools/mcplock"]')
     world.run("wrap", expect=0)
     world.run("verify", expect=0)
     config = world.root / ".mcp.json"
-    config.write_text(config.read_text().replace('"mcplock"', '"./tools/mcplock"'))
+    config.write_text(config.read_text().replace('"mcplock"', '"/opt/tools/mcplock"'))
     assert world.report("verify", expect=1).server["reason"] == "unwrapped"
 
 
@@ -165,9 +165,11 @@ def test_an_unapproved_release_is_neither_installed_nor_started(world, npm_proje
     world.pin("--sign", "--key", alice.key)
     world.run("wrap", expect=0)
     npm_project.forget_starts()
-    assert code_of(npm_project.client().ask("initialize", **HELLO)) == GATE_SHUT and not npm_project.starts
+    refused = npm_project.client()
+    assert code_of(refused.ask("initialize", **HELLO)) == GATE_SHUT and refused.close() == 1 and not npm_project.starts
     world.pin("--release", "--sign", "--key", alice.key)
-    assert whoami(npm_project.client().greet())["version"] == "1.0.0"
+    client = npm_project.client().greet()
+    assert whoami(client)["version"] == "1.0.0" and client.close() == 0
 
     npm_project.publish("1.1.0")
     world.pin("--upgrade")
