@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import hashlib
 import io
 import os
@@ -86,11 +85,14 @@ def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: 
 def spawn_detached(argv: Sequence[str]) -> subprocess.Popen[bytes]:
     """A process of our own that is to outlive us. It cannot, if a client's job forbids it to leave."""
     pipe, flags = subprocess.PIPE, subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-    start = functools.partial(subprocess.Popen, argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+
+    def start(flags: int) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, creationflags=flags)
+
     try:
-        return start(creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB)
+        return start(flags | subprocess.CREATE_BREAKAWAY_FROM_JOB)
     except PermissionError:
-        return start(creationflags=flags)
+        return start(flags)
 
 
 def leave_parent() -> None:
