@@ -24,7 +24,7 @@ from mcplock.config.clients.locations import LOOK_ABOVE, repository_of, up_to_to
 from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
 from mcplock.config.layers import administrator_files, administrator_settings, user_settings, user_settings_files
-from mcplock.config.resolve import guard_lock
+from mcplock.config.resolve import guard_path
 from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME, project_settings
 from mcplock.core.errors import ConfigError, McplockError, UsageError
 from mcplock.core.launch import Declaration
@@ -98,8 +98,7 @@ class Project:
 
     def is_guarding(self, declaration: Declaration) -> bool:
         """Whether the client starts it through a guard that enforces this lock."""
-        lock = guard_lock(declaration, os.environ) or self.lock_path
-        return declaration.guarded and os.path.realpath(lock) == os.path.realpath(self.lock_path)
+        return declaration.guarded and os.path.realpath(lock_of_guard(declaration)) == os.path.realpath(self.lock_path)
 
     def read_lock(self) -> Lock | None:
         return read_lock(self.lock_path, self.lock_name)
@@ -225,6 +224,17 @@ class Project:
         paths = [file.path for folder in folders for file in _files_inside(folder)]
         names = [path.relative_to(self.root).as_posix() for path in paths]
         return unchecked_among(self.root, names, [file.path for file in self.configs.files])
+
+
+def lock_of_guard(declaration: Declaration) -> Path:
+    """The one that its guard is given, or else would find."""
+    if named := guard_path(declaration, "--lock", os.environ):
+        return named
+    if "--user" in declaration.guard_options:
+        return settings_folder() / LOCK_NAME
+    config, workspace = guard_path(declaration, "--config", os.environ), declaration.workspace
+    workspace = named_file(config, workspace).workspace if config else workspace
+    return (find_root(workspace) or workspace) / LOCK_NAME
 
 
 def config_files(settings: Settings, root: Path) -> list[ConfigFile]:

@@ -43,7 +43,7 @@ def run(options: Options) -> int:
     releases = releases_of(options, request.releases)
     if options.no_release:
         releases = releases._replace(lock=False)
-    elif at_terminal() and not options.dry_run:
+    elif at_terminal() and not options.dry_run and options.expect is None:
         releases = releases._replace(ask_scripts=ask_scripts)
     request = replace(request, follow_renames=True, releases=releases)
     report = (survey_seen if options.seen else survey_with_unchecked)(project, request)

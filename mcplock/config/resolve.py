@@ -73,9 +73,9 @@ def url_for_policy(declaration: Declaration, environ: Mapping[str, str], ask: As
     )
 
 
-def guard_lock(declaration: Declaration, environ: Mapping[str, str]) -> Path | None:
-    """The lock that a wrapped declaration gives its guard, if it names one."""
-    named = declaration.guard_options.get("--lock")
+def guard_path(declaration: Declaration, flag: str, environ: Mapping[str, str]) -> Path | None:
+    """The file that a wrapped declaration gives its guard with that flag, if any."""
+    named = declaration.guard_options.get(flag)
     if named is None:
         return None
     return Path(

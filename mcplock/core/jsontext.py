@@ -14,6 +14,15 @@ class NotJsonError(MalformedError):
     """The bytes are not JSON at all, like a start-up banner."""
 
 
+def object_in(text: str) -> dict[str, Any]:
+    """For another program's output. Empty if that is no JSON object."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
 def unique_members(pairs: list[tuple[str, Json]]) -> JsonObject:
     members = dict(pairs)
     if len(members) != len(pairs):

@@ -174,6 +174,9 @@ class Policy(NamedTuple):
             min_age=max((each.min_age for each in every if each.min_age is not None), default=DEFAULT_MIN_AGE),
         )
 
+    def sets_min_age(self, server: str) -> bool:
+        return any(settings.for_server(server).min_age is not None for settings in self.layers)
+
     def denial(self, server: str, url: str | None = None) -> Denial | None:
         """Why this server may not be started or contacted, if it may not."""
         for settings in self.layers:

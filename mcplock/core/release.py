@@ -1,6 +1,7 @@
 """The code behind a launch: its entry in the lock (`Release`), and all that the native files say of it (`Tree`)."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from mcplock.core.digests import digest
@@ -14,6 +15,13 @@ NATIVE_FILES: Mapping[str, tuple[str, ...]] = {
     "oci": (),
     "file": (),
 }
+
+
+# The message and the hint.
+NO_DATES = (
+    "its registry gives no upload times, so the age of a release cannot be told",
+    'set `min-age = "0"` for this server, and give no date to resolve by',
+)
 
 
 class Release(NamedTuple):
@@ -36,6 +44,10 @@ class Release(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.package} {self.version}"
+
+    def spelled(self, names: Iterable[str]) -> frozenset[str]:
+        """Names of packages as its native files have them."""
+        return frozenset(map(normalised, names) if self.ecosystem == "pypi" else names)
 
     def as_json(self) -> JsonObject:
         return {**self._asdict(), "scripts": sorted(self.scripts), "partial": self.partial}
@@ -60,6 +72,8 @@ class Tree(NamedTuple):
     files: Mapping[str, str] = {}
     # The server's own package too.
     packages: frozenset[LockedPackage] = frozenset()
+    # Just resolved, and the registry did not give the age of all of it.
+    undated: bool = False
 
     @property
     def with_scripts(self) -> frozenset[str]:
@@ -70,7 +84,15 @@ class Tree(NamedTuple):
         return self.with_scripts - self.release.scripts
 
     def allowing(self, scripts: frozenset[str]) -> "Tree":
-        return self._replace(release=self.release._replace(scripts=scripts & self.with_scripts))
+        return self._replace(release=self.release._replace(scripts=self.release.spelled(scripts) & self.with_scripts))
+
+    def has_script(self, name: str) -> bool:
+        return self.release.spelled([name]) <= self.with_scripts
+
+    def could_build(self, names: Iterable[str]) -> bool:
+        """Whether one is a Python package that has a wheel where it was locked. Another platform may have none."""
+        with_wheels = {package.name for package in self.packages} - self.with_scripts
+        return self.release.ecosystem == "pypi" and bool(self.release.spelled(names) & with_wheels)
 
 
 class ReleaseUse(NamedTuple):
@@ -121,6 +143,11 @@ def single_tree(package: str, version: str, content: str) -> Tree:
     """Of an image or a file, whose digest is `content`."""
     release = Release(package, version, content)
     return Tree(release, {}, frozenset({LockedPackage(release.name, version, frozenset({content}))}))
+
+
+def normalised(name: str) -> str:
+    """Of a Python package."""
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def with_lf(text: str) -> str:

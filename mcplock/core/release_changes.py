@@ -24,12 +24,20 @@ class ReleaseChange(NamedTuple):
     moved: tuple[PackageChange, ...]
     # `name version` of each whose version stays, and that now admits other bytes.
     rehashed: tuple[str, ...]
-    # The packages whose install script is new to the tree, or comes in another version.
+    # The packages whose install script is new to the tree, or comes in another version or other bytes.
     new_scripts: tuple[str, ...]
 
     @property
     def dependency_count(self) -> int:
         return len(self.added) + len(self.removed) + len(self.moved)
+
+    @property
+    def is_unexplained(self) -> bool:
+        """The native files differ in something else, such as which package is found under which name."""
+        old, new = self.old, self.new
+        if old is None or new is None or old.label != new.label or old.tree == new.tree:
+            return False
+        return not (self.dependency_count or self.rehashed)
 
     def as_json(self) -> JsonObject:
         lists = {"added": self.added, "removed": self.removed, "moved": self.moved}
@@ -55,8 +63,7 @@ def release_change(old: Tree | None, new: Tree | None) -> ReleaseChange:
     known = _hashes(old.packages if old else ())
     packages = new.packages if new else ()
     rehashed = [key for key, hashes in _hashes(packages).items() if not hashes <= known.get(key, hashes)]
-    had_script = {(each.name, each.version) for each in (old.packages if old else ()) if each.has_script}
-    scripts = {each.name for each in packages if each.has_script and (each.name, each.version) not in had_script}
+    scripts = {each.name for each in packages if each.has_script and not (old and each in old.packages)}
     return ReleaseChange(
         old and old.release,
         new and new.release,

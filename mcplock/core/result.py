@@ -151,7 +151,7 @@ class Report:
 
     @property
     def token(self) -> str:
-        """For `pin --expect`: a digest of each id, launch, surface and tree that would be pinned."""
+        """For `pin --expect`: a digest of each id, launch, surface, tree and allowed script that would be pinned."""
         rows = {
             digest([row.server, row.launch_digest, _compared(row.reading.surface, row.expectation.ignore), *_tree(row)])
             for rows in self.fully_read().values()
@@ -163,7 +163,7 @@ class Report:
 
 def _tree(result: Result) -> list[str]:
     chosen = result.release_use and result.release_use.chosen
-    return [chosen.release.tree] if chosen else []
+    return [chosen.release.tree, *sorted(chosen.release.scripts)] if chosen else []
 
 
 def _compared(surface: Surface, ignore: Collection[str]) -> JsonObject:

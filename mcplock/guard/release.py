@@ -101,6 +101,8 @@ class _WaitingChannel:
                     self._channel, self.pid = channel, channel.pid
         except ServerError as error:
             listener.on_close(error)
+        except Exception as fault:  # Otherwise the client would wait for ever.
+            listener.on_close(ServerError(f"could not be started: {type(fault).__name__}", "run `mcplock install`"))
 
     def send(self, data: bytes, message: JsonObject, schema: Json = None) -> None:
         with self._lock:

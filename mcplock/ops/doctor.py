@@ -15,7 +15,6 @@ from mcplock.config.clients.locations import LOOK_ABOVE, claude_folder, project_
 from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
 from mcplock.config.clients.variables import LenientExpander
-from mcplock.config.resolve import guard_lock
 from mcplock.connect.identities import IDENTITIES
 from mcplock.core.diagnosis import Facts, GuardReport, Problem, Readiness, problems_of
 from mcplock.core.errors import McplockError
@@ -29,7 +28,7 @@ from mcplock.core.verdict import Expectation, Verdict, judge
 from mcplock.launch.start import target_to_inspect
 from mcplock.ops.held import enrolled_people, key_flags, open_requests, own_key
 from mcplock.ops.wrap import Guarding, plan_rewrite
-from mcplock.project import Project
+from mcplock.project import Project, lock_of_guard
 from mcplock.store import failed_starts, guards
 from mcplock.store.freeze import is_frozen
 from mcplock.store.lockfile import read_lock
@@ -178,7 +177,8 @@ def _wrap_obstacles(project: Project, path: Path) -> dict[tuple[int, str], Mcplo
 
 def _held_to(declaration: Declaration, owner: Project) -> Project:
     """The lock and the posture that count are those that its guard is given."""
-    lock, strict = guard_lock(declaration, os.environ) or owner.lock_path, "--strict" in declaration.guard_options
+    lock = lock_of_guard(declaration) if declaration.guarded else owner.lock_path
+    strict = "--strict" in declaration.guard_options
     return owner if (lock, strict) == (owner.lock_path, False) else replace(owner, lock_path=lock, strict=strict)
 
 

@@ -11,28 +11,36 @@ from typing import NamedTuple
 from mcplock.core import launchers
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Target
-from mcplock.core.release import NotLockableError, ReleaseError
+from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree
 from mcplock.core.release_changes import ReleaseChange, release_change
 from mcplock.ops.locked_servers import LockedServer
 from mcplock.project import Project
 from mcplock.releases.manager import Resolution
 from mcplock.releases.managers import manager_for
 from mcplock.releases.planning import outcomes_of
-from mcplock.releases.resolving import cutoff, newest
+from mcplock.releases.resolving import is_young, newest, resolution_for
 from mcplock.system.threads import Progress
 
 
 class Outdated(NamedTuple):
     server: LockedServer
-    # What `pin --upgrade` would do. None after an error or a denial.
+    # What `pin --upgrade` would lock. None after an error or a denial.
+    newest: Release | None = None
+    # None also where only a build could tell.
     change: ReleaseChange | None = None
     published: datetime | None = None
     # The version that the launch would get if it named none, where that is another.
     latest: str | None = None
 
     @property
+    def moved(self) -> int | None:
+        return self.change.dependency_count if self.change else None
+
+    @property
     def is_outdated(self) -> bool:
-        return bool(self.change and self.change.new and self.change.new.tree != self.server.release.tree)
+        """The native files may differ and hold the same code, as when the config has come to name the version."""
+        other_version = self.newest is not None and self.newest.version != self.server.release.version
+        return other_version or bool(self.change and (self.moved or self.change.rehashed))
 
 
 def outdated(project: Project, servers: Sequence[LockedServer], jobs: int, progress: Progress | None) -> list[Outdated]:
@@ -47,18 +55,31 @@ def outdated(project: Project, servers: Sequence[LockedServer], jobs: int, progr
 
 def _look_up(project: Project, server: LockedServer) -> Outdated:
     manager, target = server.launches[0]
-    resolution = Resolution(cutoff(project.policy.for_server(server.server).min_age or 0))
+    resolution = resolution_for(project.policy, server.server)
     try:
-        tree = newest(server.managers, resolution, server.tree)
+        tree = _without_building(server, resolution)
     except NotLockableError as obstacle:
         raise ReleaseError(f"it no longer has a release to lock: {obstacle.why}") from None
+    if tree:
+        release = tree.release
+    elif is_young(manager.published(server.release.version), resolution):
+        release = server.release
+    else:
+        release = server.release._replace(version=manager.newest_version(resolution))
     published = None
     with contextlib.suppress(ReleaseError):
-        published = manager.published(tree.release.version)
+        published = manager.published(release.version)
     latest = _latest(target, project.root, resolution)
-    is_young = published is not None and resolution.before is not None and published > resolution.before
-    beyond = None if latest == tree.release.version or is_young else latest
-    return Outdated(server, release_change(server.tree, tree), published, beyond)
+    beyond = None if latest == release.version or is_young(published, resolution) else latest
+    return Outdated(server, release, tree and release_change(server.tree, tree), published, beyond)
+
+
+def _without_building(server: LockedServer, resolution: Resolution) -> Tree | None:
+    """None if `pin --upgrade` may build a Python package to learn what it needs, which runs its code."""
+    with contextlib.suppress(BuildNeededError):
+        if not (server.release.ecosystem == "pypi" and server.release.scripts):
+            return newest(server.managers, resolution, server.tree)
+    return None
 
 
 def _latest(target: Target, root: Path, resolution: Resolution) -> str | None:
@@ -71,6 +92,6 @@ def _latest(target: Target, root: Path, resolution: Resolution) -> str | None:
         return None
     argv[package.position] = argv[package.position].replace(package.text, package.name)
     try:
-        return manager_for(replace(target, argv=tuple(argv)), root).resolve(resolution).release.version
+        return manager_for(replace(target, argv=tuple(argv)), root).newest_version(resolution)
     except (NotLockableError, ReleaseError):
         return None

@@ -7,9 +7,11 @@ import contextlib
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 from mcplock.audit import origin, writer
+from mcplock.connect.stdio.processes import spared
 from mcplock.core.errors import McplockError, ServerError, cause_of
 from mcplock.core.escaping import visible
 from mcplock.core.jsontext import JsonObject
@@ -20,9 +22,6 @@ from mcplock.releases.managers import manager_for, tree_of
 from mcplock.store import audit, failed_starts
 from mcplock.system import native
 from mcplock.system.folders import GuardView, guard_view, look_as_guard
-
-# It may be ended together with the processes of a server that has just been stopped.
-_TRIES = 2
 
 
 def install_event(server: str, release: Release, command: str) -> JsonObject:
@@ -49,18 +48,16 @@ def install_detached(
         "failures": str(failures),
         "name": install.home.name,
     }
-    for _ in range(_TRIES):
-        try:
-            process = native.spawn_detached([sys.executable, "-P", "-m", "mcplock.releases.background"])
-        except OSError as fault:
-            raise ReleaseError(
-                f"its install could not be started: {cause_of(fault)}", "run `mcplock install`"
-            ) from None
-        if said := process.communicate(json.dumps(request).encode())[0]:
-            if fault_of_install := json.loads(said):
-                raise ReleaseError(*fault_of_install)
-            return
-    raise ReleaseError("its install was interrupted", "run `mcplock install`")
+    try:
+        with spared(partial(native.spawn_detached, [sys.executable, "-P", "-m", __name__])) as process:
+            said, _ = process.communicate(json.dumps(request).encode())
+        fault = json.loads(said.rpartition(b"\n")[2])  # Python's start-up files may have printed something.
+    except OSError as error:
+        raise ReleaseError(f"its install could not be started: {cause_of(error)}", "run `mcplock install`") from None
+    except ValueError:
+        raise ReleaseError("its install was interrupted", "run `mcplock install`") from None
+    if fault:
+        raise ReleaseError(*fault)
 
 
 def _install(request: JsonObject) -> McplockError | None:
@@ -93,7 +90,7 @@ def _main() -> None:
     fault, server = _install(request), request["server"]
     quoted = fault.quoted if isinstance(fault, ServerError) else ()
     try:
-        os.write(1, json.dumps(fault and [fault.message, fault.hint_for(server), quoted]).encode())
+        os.write(1, b"\n" + json.dumps(fault and [fault.message, fault.hint_for(server), quoted]).encode())
     except OSError:
         from mcplock.system.desktop import notify
 

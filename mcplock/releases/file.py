@@ -46,6 +46,9 @@ class FileManager:
         hexadecimal = self._sha256()
         return single_tree(self.package, hexadecimal[:12], PREFIX + hexadecimal)
 
+    def newest_version(self, resolution: Resolution) -> str:
+        return self.resolve(resolution).release.version
+
     def published(self, version: str) -> None:
         return None
 

@@ -56,7 +56,7 @@ class Install:
                     return False
                 self._install()
         except OSError as fault:
-            hint = f"check the free space and the permissions of {self.home.parent}"
+            hint = "check the free space and the permissions of mcplock's cache folder"
             raise ReleaseError(f"its release could not be installed: {cause_of(fault)}", hint) from None
         prune(self.home.parent)
         return True

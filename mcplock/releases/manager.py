@@ -17,6 +17,8 @@ class Resolution(NamedTuple):
     scripts: frozenset[str] = frozenset()
     # The tree to move away from as little as the launch allows. None asks for the newest of everything.
     keep: Tree | None = None
+    # Whether a package whose age the registry does not give may be taken. The tree is then `undated`.
+    takes_undated: bool = False
 
 
 class Manager(Protocol):
@@ -30,6 +32,9 @@ class Manager(Protocol):
 
     def resolve(self, resolution: Resolution) -> Tree:
         """Its release allows no scripts yet. Raises `NotLockableError` if the launcher would not use a registry."""
+
+    def newest_version(self, resolution: Resolution) -> str:
+        """Of the server's package. No code runs for this, even where resolving would need a build."""
 
     def published(self, version: str) -> "datetime | None":
         """When that version of the server's package appeared, if the registry says."""

@@ -1,7 +1,7 @@
 """Which manager a target needs, and which reader a release's files. Each is imported only when it is used."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,6 +47,17 @@ def manager_for(target: Target, root: Path) -> Manager:
 
         return ContainerManager(launch, target)
     raise NotLockableError(f"mcplock cannot lock what {program} starts")
+
+
+class Managers:
+    """One for each target, so that what a manager learns while resolving is not asked again to install."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._made: dict[Hashable, Manager] = {}
+
+    def of(self, target: Target) -> Manager:
+        return self._made.setdefault(target.identity, manager_for(target, self._root))
 
 
 def tree_of(release: Release, files: Mapping[str, str]) -> Tree:

@@ -16,13 +16,14 @@ from mcplock.launch.start import target_to_inspect
 from mcplock.project import Project
 from mcplock.releases.installs import Install
 from mcplock.releases.locked import admitting_manager, locked_tree
-from mcplock.releases.manager import Resolution
-from mcplock.releases.managers import manager_for
+from mcplock.releases.managers import Managers
 from mcplock.releases.options import ReleaseOptions
 from mcplock.system.threads import Progress, run_all
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
+
+_UNDATED = "its registry gives no dates for some of its packages, so young releases of those were not passed over"
 
 
 def with_releases(
@@ -33,19 +34,18 @@ def with_releases(
     for item in filter(_is_in_use, plans):
         by_server.setdefault(item.result.server, []).append(item)
     uses: dict[str, ReleaseUse | McplockError] = {}
-    to_resolve: dict[str, ReleaseUse] = {}
+    to_resolve: dict[str, tuple[Sequence[Planned], ReleaseUse]] = {}
     for server, items in by_server.items():
         try:
             if (use := _as_locked(project, lock_of or project, items[0].result, options)) is None:
                 continue
             uses[server] = use
             if options.resolves and _needs_resolving(project, items, use, options):
-                to_resolve[server] = use
+                to_resolve[server] = (items, use)
         except McplockError as fault:
             uses[server] = fault
-    uses |= _resolve_all(
-        project, {server: (by_server[server], use) for server, use in to_resolve.items()}, options, jobs
-    )
+    managers = Managers(project.root)
+    uses |= _resolve_all(partial(_resolve, project, managers, options), to_resolve, options, jobs)
     uses = _with_consent(uses, options)
     settled = [
         _settled(project, item, uses[item.result.server], options)
@@ -53,7 +53,7 @@ def with_releases(
         else item
         for item in plans
     ]
-    return _installed(project, settled, options, jobs)
+    return _installed(managers, settled, options, jobs)
 
 
 def outcomes_of(
@@ -99,20 +99,22 @@ def _needs_resolving(project: Project, items: Sequence[Planned], use: ReleaseUse
     if use.dropped or len(targets) < len(items):
         return False
     local = [target for target in targets if target.argv]
-    if use.locked is None or options.upgrade or options.as_of or not local:
+    if use.locked is None or options.upgrade or options.as_of or not local or use.locked.could_build(options.scripts):
         return True
     return not all(admitting_manager(target, project.root, use.locked) for target in local)
 
 
 def _resolve_all(
-    project: Project, wanted: Mapping[str, tuple[Sequence[Planned], ReleaseUse]], options: ReleaseOptions, jobs: int
+    resolve: Callable[[Sequence[Planned], ReleaseUse, frozenset[str]], ReleaseUse],
+    wanted: Mapping[str, tuple[Sequence[Planned], ReleaseUse]],
+    options: ReleaseOptions,
+    jobs: int,
 ) -> dict[str, ReleaseUse | McplockError]:
     outcomes: dict[str, ReleaseUse | McplockError] = {}
     scripts = {server: options.scripts | _allowed_before(items[0].result) for server, (items, _) in wanted.items()}
     while wanted:
         work = {
-            server: (server, partial(_resolve, project, items, use, options, scripts[server]))
-            for server, (items, use) in wanted.items()
+            server: (server, partial(resolve, items, use, scripts[server])) for server, (items, use) in wanted.items()
         }
         outcomes |= outcomes_of(work, jobs, options.progress("Resolving"))
         allowed = {
@@ -130,14 +132,21 @@ def _allowed_before(result: Result) -> frozenset[str]:
 
 
 def _resolve(
-    project: Project, items: Sequence[Planned], use: ReleaseUse, options: ReleaseOptions, scripts: frozenset[str]
+    project: Project,
+    made: Managers,
+    options: ReleaseOptions,
+    items: Sequence[Planned],
+    use: ReleaseUse,
+    scripts: frozenset[str],
 ) -> ReleaseUse:
-    from mcplock.releases.resolving import cutoff, newest, resolved
+    from mcplock.releases.resolving import newest, resolution_for, resolved
 
     result, targets = items[0].result, [target for _, target in items if target]
-    resolution = Resolution(cutoff(project.policy.for_server(result.server).min_age or 0, options.as_of), scripts)
     try:
-        managers = [manager_for(target, project.root) for target in [t for t in targets if t.argv] or targets]
+        managers = [made.of(target) for target in [each for each in targets if each.argv] or targets]
+        if result.release and not managers[0].package.startswith(f"{result.release.ecosystem}:"):
+            scripts -= result.release.scripts - options.scripts  # There the name is somebody else's.
+        resolution = resolution_for(project.policy, result.server, options.as_of)._replace(scripts=scripts)
         if options.as_of:
             tree = resolved(managers, resolution)
         elif options.upgrade:
@@ -162,7 +171,7 @@ def _with_consent(
         if isinstance(use, McplockError):
             unused.clear()  # The package may be in a tree that is not known.
         elif use.chosen:
-            unused -= use.chosen.with_scripts
+            unused -= {name for name in unused if use.chosen.has_script(name)}
             tree = use.chosen.allowing(use.chosen.release.scripts | options.scripts) if options.scripts else use.chosen
             new = tree.scripts_off - (use.locked.with_scripts if use.locked else frozenset())
             if new and options.ask_scripts:
@@ -187,6 +196,8 @@ def _settled(project: Project, item: Planned, use: ReleaseUse | McplockError, op
             fit = "moved"
         elif options.checks_enforcement and not all(map(project.is_guarding, result.declarations)):
             fit = "unenforced"
+    if use.chosen and use.chosen.undated:
+        result = result._replace(notes=(*result.notes, _UNDATED))
     expectation = result.expectation._replace(release_fit=fit)
     verdict = judge(expectation, "not-read", result.launch_digest)
     result = result._replace(expectation=expectation, verdict=verdict, release_use=use)
@@ -207,9 +218,9 @@ def _failed(result: Result, fault: McplockError) -> Planned:
     return Planned(result._replace(verdict=judge(result.expectation, "unreadable"), error=fault))
 
 
-def _installed(project: Project, plans: Sequence[Planned], options: ReleaseOptions, jobs: int) -> list[Planned]:
+def _installed(managers: Managers, plans: Sequence[Planned], options: ReleaseOptions, jobs: int) -> list[Planned]:
     def look(target: Target, tree: Tree) -> Target | Install:
-        install = Install(manager_for(target, project.root), tree)
+        install = Install(managers.of(target), tree)
         return install.target() or install
 
     looks = {

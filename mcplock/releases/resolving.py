@@ -4,13 +4,21 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from mcplock.core.errors import SERVER_ID
+from mcplock.core.policy import Policy
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.releases.manager import Manager, Resolution
 
 
-def cutoff(min_age: float, as_of: datetime | None = None) -> datetime | None:
+def resolution_for(policy: Policy, server: str, as_of: datetime | None = None) -> Resolution:
+    """Many private registries give no dates. That is an error only where someone has asked for an age."""
+    min_age = policy.for_server(server).min_age
     by_age = datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=min_age) if min_age else None
-    return min(filter(None, (by_age, as_of)), default=None)
+    before = min(filter(None, (by_age, as_of)), default=None)
+    return Resolution(before, takes_undated=as_of is None and not policy.sets_min_age(server))
+
+
+def is_young(published: datetime | None, resolution: Resolution) -> bool:
+    return published is not None and resolution.before is not None and published > resolution.before
 
 
 def is_admitted(tree: Tree, managers: Sequence[Manager]) -> bool:
@@ -36,8 +44,7 @@ def newest(managers: Sequence[Manager], resolution: Resolution, locked: Tree | N
     def locked_is_young() -> bool:
         if locked is None or resolution.before is None or not is_admitted(locked, managers):
             return False
-        published = managers[0].published(locked.release.version)
-        return published is not None and published > resolution.before
+        return is_young(managers[0].published(locked.release.version), resolution)
 
     try:
         tree = resolved(managers, resolution)

@@ -1,14 +1,19 @@
 """Runs a package manager as a server is run, so that none of its processes outlives us."""
 
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from mcplock.connect.stdio.processes import ProcessTree
+from mcplock.connect.stdio.processes import ProcessTree, spared, spawn
 from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError
+from mcplock.system import native
 
 _PATIENCE = 1800
+_QUESTION_PATIENCE = 30
 _QUOTED_LINES = 10
 
 
@@ -32,3 +37,19 @@ def run(argv: Sequence[str], cwd: str | None, env: Mapping[str, str]) -> Finishe
     finally:
         tree.end()
     return Finished(tree.process.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
+
+
+def ask(argv: Sequence[str], target: Target) -> str:
+    """The output of a quick program in the target's folder and environment, or "" if it fails.
+
+    Unlike `run`, this adopts no orphans, so a guard's installer can still leave it. Raises `ServerError` as that does.
+    """
+    with spared(partial(spawn, replace(target, argv=tuple(argv)), subprocess.DEVNULL)) as process, process:
+        try:
+            out, _ = process.communicate(timeout=_QUESTION_PATIENCE)
+        except subprocess.TimeoutExpired:
+            return ""
+        finally:
+            if process.returncode is None or sys.platform == "win32":
+                native.stop_tree(process.pid, (), force=True)
+    return "" if process.returncode else out.decode(errors="replace")

@@ -62,11 +62,10 @@ def servers_json(
 
 
 def outdated_keys(row: Outdated) -> JsonObject:
-    change = row.change
     return {
-        "newest": change and change.new and change.new.version,
+        "newest": row.newest and row.newest.version,
         "published": row.published and row.published.isoformat().replace("+00:00", "Z"),
-        "moved": change and change.dependency_count,
+        "moved": row.moved,
         "outdated": row.is_outdated,
         "latest": row.latest,
     }
@@ -75,10 +74,10 @@ def outdated_keys(row: Outdated) -> JsonObject:
 def outdated_lines(
     rows: Sequence[Outdated], unlocked: Sequence[str], invocation: Invocation, now: datetime
 ) -> Iterator[Line]:
-    known = [(row, row.change.new, row.change.dependency_count) for row in rows if row.change and row.change.new]
+    known = [(row, row.newest) for row in rows if row.newest]
     table = [
         ("server", "package", "locked", "newest", "age", "dependencies"),
-        *(_cells(row, new, moved, now) for row, new, moved in known),
+        *(_cells(row, new, now) for row, new in known),
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for number, cells in enumerate(table if known else ()):
@@ -97,10 +96,10 @@ def outdated_lines(
         yield from _none_locked(invocation)
 
 
-def _cells(row: Outdated, new: Release, moved: int, now: datetime) -> tuple[str, ...]:
+def _cells(row: Outdated, new: Release, now: datetime) -> tuple[str, ...]:
     age = in_words((now - row.published).total_seconds()) if row.published else "-"
     locked = row.server.release
-    dependencies = f"{moved:,} would move" if moved else "-"
+    dependencies = f"{row.moved:,} would move" if row.moved else "-" if row.change else "unknown without a build"
     return row.server.server, locked.package, version_of(locked), version_of(new), age, dependencies
 
 

@@ -71,6 +71,8 @@ def release_lines(change: ReleaseChange, width: int, *, stat: bool) -> Iterator[
         yield from _dependency_lines(change)
     for package in change.rehashed:
         yield _alarm(f"{package} keeps its version, and has other bytes")
+    if change.is_unexplained:
+        yield _alarm("its packages are the same, and its native files are not: compare those too")
     allowed = change.new.scripts if change.new else frozenset()
     newly_allowed = allowed - (change.old.scripts if change.old else frozenset())
     for name in sorted({*change.new_scripts, *newly_allowed}):

@@ -98,10 +98,10 @@ def stop_tree(pid: int, strays: Collection[int], *, force: bool) -> None:
             os.kill(target, signal.SIGKILL if force else signal.SIGTERM)
 
 
-def end_orphans() -> None:
-    """Kill every child that is left. Each death hands us its children, so go on until there are none."""
+def end_orphans(spared: Collection[int]) -> None:
+    """Kill every child outside the `spared` sessions. Each death hands us its children, so go on until none is left."""
     unkillable: set[int] = set()
-    while children := set(_children()) - unkillable:
+    while children := set(_children(spared)) - unkillable:
         for pid in children:
             try:
                 os.kill(pid, signal.SIGKILL)
@@ -120,7 +120,7 @@ def reap_orphans(keep: Collection[int]) -> None:
                 os.waitpid(ended.si_pid, 0)
 
 
-def _children() -> list[int]:
+def _children(spared: Collection[int]) -> list[int]:
     if sys.platform != "linux":
         return []
     try:
@@ -129,8 +129,9 @@ def _children() -> list[int]:
         return []
     children = []
     for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError):
-            if int(Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+        with contextlib.suppress(OSError, ValueError):
+            _, parent, _, session, *_ = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()
+            if int(parent) == os.getpid() and int(session) not in spared:
                 children.append(int(name))
     return children
 

@@ -114,7 +114,7 @@ def stop_tree(pid: int, strays: Collection[int], *, force: bool) -> None:
         job.end(_END_WAIT)
 
 
-def end_orphans() -> None:
+def end_orphans(spared: Collection[int]) -> None:
     """None are adopted."""
 
 

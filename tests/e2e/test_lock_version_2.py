@@ -1,7 +1,10 @@
 """A version 2 lock with its native files, which every later release must open whole. Never regenerate it."""
 
+import re
 import shutil
 from pathlib import Path
+
+import pytest
 
 from mcplock.store.lockfile import parse_lock, render_lock
 
@@ -17,6 +20,27 @@ def test_its_releases_agree_with_their_files_and_launches(world):
 
     world.lock.write_text(world.lock.read_text().replace("version = 2", "version = 1"))
     assert "needs `version = 2`" in world.run("verify", "--offline", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "flags", "enforced"),
+    [
+        ("", [], True),
+        ('"--user",', [], False),
+        ("", ["--lock", "other.lock"], False),
+        ('"--config", "part/.mcp.json",', [], False),
+    ],
+)
+def test_a_guard_without_a_lock_enforces_the_one_that_it_would_find(world, words, flags, enforced):
+    shutil.copytree(PROJECT, world.root, dirs_exist_ok=True)
+    shutil.copytree(PROJECT / "mcp-tools.d", world.root / "other.d")
+    shutil.copy(world.lock, world.root / "other.lock")
+    world.write("part/mcp-tools.lock", "version = 1\n")
+    wrapped = world.root / "wrapped.json"
+    world.write(".mcp.json", re.sub(r'"--config".*lock",', words, wrapped.read_text()))
+    wrapped.unlink()
+    row = world.report("verify", "notes", "--offline", *flags).server
+    assert row["reason"] == ("not-read" if enforced else "unenforced")
 
 
 def test_it_is_written_again_byte_for_byte():

@@ -52,7 +52,7 @@ class Npm:
 def npm(world, npm_registry, monkeypatch):
     # In this process, they would take the test's other children for a server's.
     for name in ("adopt_orphans", "end_orphans"):
-        monkeypatch.setattr(native, name, lambda: None)
+        monkeypatch.setattr(native, name, lambda *spared: None)
     return Npm(world, npm_registry)
 
 
@@ -381,7 +381,7 @@ def test_what_cannot_be_locked_or_installed_is_named(npm, npm_registry, world):
     assert "does not have a package" in failure(npm.resolve, "npx absent").message
     nowhere = npm.manager("bunx srv", PATH=str(world.home))
     assert "npm was not found" in failure(nowhere.resolve, Resolution()).message
-    assert "Node.js was not found" in failure(nowhere.runtime, None).message
+    assert "`node` was not found" in failure(nowhere.runtime, None).message
 
 
 def test_the_npm_beside_the_launcher_is_used_with_its_flags_and_global_settings(npm, npm_registry, world):

@@ -17,6 +17,7 @@ from support.world import need
 
 from mcplock.core.ecosystems.pypi_lock import read_locked
 from mcplock.core.release import BuildNeededError
+from mcplock.releases.manager import Resolution
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 NEXT_PYTHON = f"3.{sys.version_info.minor + 1}"
@@ -180,8 +181,12 @@ def test_an_index_without_times_or_hashes(machine, index):
     for command in ("uvx app", "uvx app@1.0"):
         error = refusal(machine.resolve, command, age=DAY)
         assert "no upload times" in error.message and "min-age" in error.hint
+    index.publish("dep", "2.0", age=HOUR)
+    index.publish_server("app", "2.0", dependencies=["part", "dep"], age=None)
+    tree = machine.manager("uvx app").resolve(Resolution(datetime.now(UTC) - DAY, takes_undated=True))
+    assert tree.undated and versions(tree) == "app=2.0 dep=1.0 part=1.0"
     assert machine.manager("uvx app").published("1.0") is None
-    assert machine.start(machine.resolve("uvx app"), "uvx app")["version"] == "1.0"
+    assert machine.start(machine.resolve("uvx app"), "uvx app")["version"] == "2.0"
 
 
 @pytest.mark.parametrize(
@@ -280,3 +285,20 @@ def test_the_hint_for_a_build_works(world, index):
     assert not index.was_built("srv")
     world.run(*re.search(r"`mcplock (pin .*?)`", " ".join(refused.text.split()))[1].split(), expect=0)
     assert world.pinned["srv"]["release"]["scripts"] == ["srv"]
+    assert world.report("outdated", "--exit-code", expect=0).server["moved"] is None
+    index.was_built("srv")
+    index.publish_server("srv", "3.0", sdist=True)
+    assert re.search(r"2.0 +3.0 .* unknown without a build", world.run("outdated", "--exit-code", expect=1).out)
+    assert not index.was_built("srv")
+
+
+def test_a_build_can_be_allowed_later_and_in_any_spelling(world, index):
+    index.publish("my-part", "1.0")
+    index.publish_server("srv", "2.0", dependencies=["my-part"])
+    world.env |= index.env | {"UV_PYTHON": PYTHON}
+    world.configure("srv", {"command": "uvx", "args": ["srv"]})
+    world.pin("--release")
+    index.publish("my-part", "2.0")
+    assert "~ my-part" not in world.run("diff", "--allow-scripts", "My_Part", expect=0).out
+    world.pin("--allow-scripts", "My_Part")
+    assert world.pinned["srv"]["release"]["scripts"] == ["my-part"]

@@ -169,6 +169,15 @@ def test_young_releases_are_passed_over(world, npm_project):
     assert npm_project.release["version"] == "1.0.0"
 
 
+def test_a_registry_without_dates_will_do_until_an_age_is_asked_for(world, npm_project):
+    npm_project.registry.dates = False
+    assert "gives no dates" in world.pin("--release").err
+    npm_project.configure("srv@1.0.0")  # Other native files, and the same code.
+    world.run("outdated", "--exit-code", expect=0)
+    world.settings('min-age = "1d"')
+    assert "no upload times" in world.run("pin", "--upgrade", expect=2).out
+
+
 def test_install_scripts_run_only_with_consent(world, npm_project):
     marks = {name: world.folder / f"{name}-ran" for name in ("dep", "srv")}
     npm_project.registry.publish("dep", "1.1.0", scripts={"postinstall": f"touch {marks['dep']}"})
@@ -177,7 +186,9 @@ def test_install_scripts_run_only_with_consent(world, npm_project):
     assert "may fail without its install scripts" in pinned and "--allow-scripts dep --allow-scripts srv" in pinned
     assert "`nonesuch`" in world.run("pin", "--allow-scripts", "nonesuch", expect=2).err
     assert not any(mark.exists() for mark in marks.values())
-    world.pin("--allow-scripts", "dep")
+    token = world.report("diff").json["token"]
+    assert "not what the token approves" in world.run("pin", "--allow-scripts", "dep", "--expect", token, expect=1).out
+    world.run(*hinted(world.run("diff", "--allow-scripts", "dep")), expect=0)
     assert npm_project.release["scripts"] == ["dep"] and marks["dep"].exists() and not marks["srv"].exists()
 
     world.lock.unlink()

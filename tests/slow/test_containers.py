@@ -23,7 +23,7 @@ pytestmark = pytest.mark.registry
 def engines(world, monkeypatch):
     # In this process, they would take the test's other children for a server's.
     for name in ("adopt_orphans", "end_orphans"):
-        monkeypatch.setattr(native, name, lambda: None)
+        monkeypatch.setattr(native, name, lambda *spared: None)
     folder = Path(tempfile.mkdtemp(prefix="engine-", dir="/tmp"))
     engines = Engines(world, folder)
     yield engines

@@ -59,6 +59,8 @@ class NpmRegistry:
         # Path: the status that it is refused with.
         self.refused = {}
         self.packages, self.tags = {}, {}
+        # Whether listings say when each version appeared.
+        self.dates = True
         self._flowing = threading.Event()
         self._flowing.set()
         self._folder = Path(tempfile.mkdtemp(prefix="npm-registry-"))
@@ -155,7 +157,8 @@ class NpmRegistry:
             shrinkwrap = {"_hasShrinkwrap": "npm-shrinkwrap.json" in each.files}
             versions[version] = each.manifest | shrinkwrap | each.listed | {"dist": dist | each.listed.get("dist", {})}
             times[version] = each.time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        return {"name": name, "dist-tags": self.tags.get(name, {}), "versions": versions, "time": times}
+        dates = {"time": times} if self.dates else {}
+        return {"name": name, "dist-tags": self.tags.get(name, {}), "versions": versions, **dates}
 
 
 class _Handler(BaseHTTPRequestHandler):

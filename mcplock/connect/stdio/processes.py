@@ -5,6 +5,7 @@ import os
 import subprocess
 import threading
 import time
+from collections.abc import Callable, Iterator
 
 from mcplock.core.errors import ServerError, cause_of
 from mcplock.core.launch import Target
@@ -17,6 +18,7 @@ _TERM_GRACE = 1.0
 
 _registry_lock = threading.Lock()
 _running: set["ProcessTree"] = set()
+_spared: set[int] = set()
 _shutting_down = threading.Event()
 
 
@@ -26,7 +28,7 @@ class ProcessTree:
             if _shutting_down.is_set():
                 raise ServerError("was not started: mcplock is stopping")
             native.adopt_orphans()
-            self.process = _spawn(target, None if share_stderr else subprocess.PIPE)
+            self.process = spawn(target, None if share_stderr else subprocess.PIPE)
             self.exited = threading.Event()
             self.strays: set[int] = set()
             _running.add(self)
@@ -48,16 +50,29 @@ class ProcessTree:
         with _registry_lock:
             _running.discard(self)
             if not _running:
-                native.end_orphans()
+                native.end_orphans(_spared)
 
     def _wait(self) -> None:
         self.process.wait()
         self.exited.set()
 
 
+@contextlib.contextmanager
+def spared(start: Callable[[], subprocess.Popen[bytes]]) -> Iterator[subprocess.Popen[bytes]]:
+    """Starts a process in a session of its own, which is not taken for something that a server left behind."""
+    with _registry_lock:
+        process = start()
+        _spared.add(process.pid)
+    try:
+        yield process
+    finally:
+        with _registry_lock:
+            _spared.discard(process.pid)
+
+
 def reap() -> None:
     with _registry_lock:
-        native.reap_orphans({tree.process.pid for tree in _running})
+        native.reap_orphans({*_spared, *(tree.process.pid for tree in _running)})
 
 
 def end_everything() -> None:
@@ -73,10 +88,10 @@ def end_everything() -> None:
         for tree in _running:
             tree.exited.wait(max(0.0, deadline - time.monotonic()))
             tree.stop(force=True)
-        native.end_orphans()
+        native.end_orphans(_spared)
 
 
-def _spawn(target: Target, stderr: int | None) -> subprocess.Popen[bytes]:
+def spawn(target: Target, stderr: int | None) -> subprocess.Popen[bytes]:
     program = masked_words(target.argv[:1])[0]
     cwd = target.cwd and for_system(target.cwd)
     if cwd and not os.path.isdir(cwd):

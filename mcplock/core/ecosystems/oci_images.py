@@ -140,15 +140,6 @@ def stored_image(image: Image, inspected: str) -> StoredImage | None:
         return None
 
 
-def json_object(text: str) -> dict[str, object]:
-    """Empty if the text is none."""
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
 def failure_of(image: Image, last_line: str) -> Failure | None:
     text = re.sub(rf"\b{re.escape(name_of(image.repository))}[:@/,]", "", last_line).lower()
     return next((failure for failure, words in _FAILURES.items() if re.search(words, text)), None)

@@ -1,14 +1,14 @@
 """Why uv or pip failed. Neither has error codes, so this is the one place that reads their words.
 
-Nothing that is read here allows anything: a failure that is not recognised is still a failure.
+A failure that is not recognised is still a failure.
 """
 
 import re
 from collections.abc import Collection
 
-from mcplock.core.ecosystems.pypi_lock import normalised, numbers
+from mcplock.core.ecosystems.pypi_lock import numbers
 from mcplock.core.errors import SERVER_ID
-from mcplock.core.release import BuildNeededError, ReleaseError
+from mcplock.core.release import NO_DATES, BuildNeededError, ReleaseError, normalised
 
 _NAME = r"([A-Za-z0-9][\w.-]*)"
 _SETTINGS = "check the index settings of uv or pip"
@@ -48,8 +48,7 @@ CAUSES = {
     ),
     "no times": (
         r"is missing an upload date.* was filtered by `exclude-newer`",
-        "its registry gives no upload times, so the age of a release cannot be told",
-        'set `min-age = "0"` for this server, and give no date to resolve by',
+        *NO_DATES,
     ),
     "young": (
         rf"`{_NAME}` was filtered by `exclude-newer`",
@@ -83,6 +82,7 @@ CAUSES = {
     ),
 }
 _NO_WHEEL = rf"Wheels are required for `{_NAME}`"
+_NO_DATE = r"([A-Za-z0-9][\w.-]*?)-\d\S* is missing an upload date"
 # These are about the packages, so another request may succeed.
 _OF_PACKAGES = ("no times", "young", "platform", "old python", "missing", "no file", "conflict")
 
@@ -112,6 +112,10 @@ class Failure(Exception):
     @property
     def too_young(self) -> frozenset[str]:
         return self._names(CAUSES["young"][0]) if self.cause == "young" else frozenset()
+
+    @property
+    def undated(self) -> frozenset[str]:
+        return self._names(_NO_DATE) if self.cause == "no times" else frozenset()
 
     @property
     def python_needed(self) -> tuple[int, ...] | None:

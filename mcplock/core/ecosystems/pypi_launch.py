@@ -10,7 +10,6 @@ from mcplock.core.ecosystems.pypi_lock import (
     Request,
     is_met,
     is_option,
-    normalised,
     numbers,
     read_asked,
     read_locked,
@@ -18,7 +17,7 @@ from mcplock.core.ecosystems.pypi_lock import (
 )
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.packages import Package
-from mcplock.core.release import NotLockableError, Tree
+from mcplock.core.release import NotLockableError, Tree, normalised
 
 # The effect of a flag: its flags, for uv and for pipx. Any other flag is not understood.
 FLAGS: Mapping[str, tuple[str, str]] = {

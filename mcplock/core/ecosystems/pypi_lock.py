@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from mcplock.core.release import NATIVE_FILES, LockedPackage, Release, TreeError, with_lf
+from mcplock.core.release import NATIVE_FILES, LockedPackage, Release, TreeError, normalised, with_lf
 
 ASKED, LOCKED = NATIVE_FILES["pypi"]
 
@@ -162,10 +162,6 @@ def is_met(request: Request, pins: Iterable[Pin | LockedPackage]) -> bool:
     """A range is not looked at: the resolver has met it."""
     versions, exact = [pin.version for pin in pins if pin.name == request.name], request.exact
     return bool(versions) and (exact is None or all(_is_version(exact, version) for version in versions))
-
-
-def normalised(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def numbers(version: str) -> tuple[int, ...]:

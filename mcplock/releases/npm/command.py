@@ -1,7 +1,6 @@
 """Runs the user's npm with the launcher's registry settings, in a folder of ours, and names its failures."""
 
 import contextlib
-import json
 import os
 import shutil
 import tempfile
@@ -13,6 +12,7 @@ from typing import Any
 
 from mcplock.core.ecosystems.npm_launch import NpmLaunch
 from mcplock.core.errors import SERVER_ID, cause_of
+from mcplock.core.jsontext import object_in
 from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
@@ -90,7 +90,7 @@ class Npm:
     def settings(self) -> dict[str, Any]:
         """As the launcher has them. npm leaves out the secret ones."""
         # The command refuses to run in a workspace.
-        return as_object(self._run(["config", "list"], cwd=self._workspace_root).out)
+        return object_in(self._run(["config", "list"], cwd=self._workspace_root).out)
 
     @cached_property
     def global_prefix(self) -> Path:
@@ -116,7 +116,7 @@ class Npm:
         if name not in self._times:
             with scratch() as folder:
                 cache = [] if self.settings.get("offline") else [f"--cache={folder}"]
-                listed = as_object(self._run(["view", name, "time", *cache]).out)
+                listed = object_in(self._run(["view", name, "time", *cache]).out)
             self._times[name] = {version: time for version, text in listed.items() if (time := _time(text))}
         return self._times[name]
 
@@ -174,21 +174,13 @@ class Npm:
         env |= {name: value for name, value in ours.items() if value is not None}
         finished = running.run([self._program, words[0], *self._flags, *_FIXED, *words[1:]], str(cwd or self.cwd), env)
         if finished.status != 0:
-            error = as_object(finished.out).get("error")
+            error = object_in(finished.out).get("error")
             raise NpmError(str(error.get("code")) if isinstance(error, dict) else "", finished.last_words)
         return finished
 
 
-def as_object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
 def manifest_in(folder: Path) -> dict[str, Any]:
-    return as_object(text_of(folder / "package.json"))
+    return object_in(text_of(folder / "package.json"))
 
 
 def text_of(file: Path) -> str:
@@ -218,18 +210,25 @@ def scratch(inside: Path | None = None) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _linked(source: Path, link: Path) -> Iterator[None]:
-    """A link, so that a kill leaves no copy of a token. Windows may allow only a copy."""
-    try:
+    """A kill must leave no copy of a token. Windows may refuse a link, but can delete a copy when its writer ends."""
+    with contextlib.ExitStack() as undo:
         if os.path.isfile(source):
+            undo.callback(_unlink, link)
             with _own_files():
                 try:
                     link.symlink_to(source)
                 except OSError:
-                    shutil.copyfile(source, link)
+                    flags = getattr(os, "O_TEMPORARY", 0)
+                    copy = undo.enter_context(
+                        open(link, "xb", 0, opener=lambda *how: os.open(link, how[1] | flags, 0o600))
+                    )
+                    copy.write(source.read_bytes())
         yield
-    finally:
-        with contextlib.suppress(OSError):
-            link.unlink()
+
+
+def _unlink(path: Path) -> None:
+    with _own_files():
+        path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -8,8 +8,9 @@ from pathlib import Path
 from mcplock.core.ecosystems import npm_edits as edits
 from mcplock.core.ecosystems.npm_lock import Entries, edges, entries_in, name_at
 from mcplock.core.errors import SERVER_ID
+from mcplock.core.jsontext import object_in
 from mcplock.core.release import ReleaseError, Tree
-from mcplock.releases.npm.command import Npm, NpmError, as_object, scratch, text_of, write
+from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
 
 # A file that cannot be unpacked is only a warning, with tar's code and then the system's.
 _UNPACK_FAILED = r"(?m)^\S+ (?:warn|WARN) tar TAR_ENTRY_ERROR (\w+)"
@@ -38,7 +39,7 @@ def _clean_install(npm: Npm, folder: Path, *flags: str) -> None:
 
 def _checked(entries: Entries, folder: Path) -> list[str]:
     """The locations that npm fetched. By its own record, each had the locked hash."""
-    record: Entries = as_object(text_of(folder / "node_modules/.package-lock.json")).get("packages", {})
+    record: Entries = object_in(text_of(folder / "node_modules/.package-lock.json")).get("packages", {})
     # An archive with a bundle may hold more folders than anything needs.
     bundles = tuple(f"{at}/" for at, entry in entries.items() if "bundleDependencies" in entry)
     packed = {at for at in record if at.startswith(bundles) and "integrity" not in entries.get(at, ())}

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 from dataclasses import replace
 from functools import cached_property
@@ -11,21 +10,17 @@ from typing import TYPE_CHECKING
 
 from mcplock.core.ecosystems.npm_launch import npm_launch
 from mcplock.core.ecosystems.npm_lock import Entries, entries_in, top
-from mcplock.core.errors import cause_of
+from mcplock.core.errors import ServerError
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import ReleaseError, Tree
+from mcplock.releases import running
 from mcplock.releases.manager import Resolution
-from mcplock.system import native
-from mcplock.system.files import for_system
 
 if TYPE_CHECKING:
     from datetime import datetime
 
     from mcplock.releases.npm.command import Npm
-
-_NODE_PATIENCE = 30
-_NODE_TRIES = 3
 
 
 class NpmManager:
@@ -44,14 +39,20 @@ class NpmManager:
 
         return resolve(self._npm, self._launch, resolution)
 
+    def newest_version(self, resolution: Resolution) -> str:
+        return self.resolve(resolution).release.version
+
     def published(self, version: str) -> "datetime | None":
         return self._npm.times(self._launch.name).get(version)
 
     def runtime(self, tree: Tree) -> str:
-        # A server that ends meanwhile takes every child of ours that is no server with it, so ask again.
-        for _ in range(_NODE_TRIES):
-            if major := re.match(rb"v(\d+)\.", self._node_version()):
-                return f"node{int(major[1])}"
+        """A version manager chooses by the server's folder and environment."""
+        try:
+            version = running.ask(("node", "--version"), self._target)
+        except ServerError as fault:
+            raise ReleaseError(fault.message, "it needs Node.js on its PATH, and its working folder") from None
+        if major := re.match(r"v(\d+)\.", version):
+            return f"node{int(major[1])}"
         raise ReleaseError("`node --version` gave no version", "check the `node` on the server's PATH")
 
     def install(self, tree: Tree, folder: Path) -> None:
@@ -97,29 +98,6 @@ class NpmManager:
         if name is None or not any(name in bins for bins in brought):
             return None
         return str(_bins(folder) / (f"{name}.cmd" if sys.platform == "win32" else name))
-
-    def _node_version(self) -> bytes:
-        """In the server's folder and environment, by which a version manager chooses."""
-        cwd = self._target.cwd and for_system(self._target.cwd)
-        if cwd and not os.path.isdir(cwd):
-            raise ReleaseError("its working folder does not exist", "correct `cwd` in the config")
-        env = {for_system(name): for_system(value) for name, value in self._target.env.items()}
-        try:
-            process = native.spawn(("node", "--version"), cwd, env, subprocess.DEVNULL)
-        except FileNotFoundError:
-            raise ReleaseError("Node.js was not found on its PATH", "install Node.js, which comes with npm") from None
-        except OSError as fault:
-            raise ReleaseError(f"`node` could not be started: {cause_of(fault)}", "check Node.js") from None
-        except ValueError:
-            raise ReleaseError("a variable holds a NUL", "correct the config") from None
-        with process:
-            try:
-                return process.communicate(timeout=_NODE_PATIENCE)[0]
-            except subprocess.TimeoutExpired:
-                return b""
-            finally:
-                if process.returncode is None or sys.platform == "win32":
-                    native.stop_tree(process.pid, (), force=True)
 
 
 def no_executable() -> ReleaseError:

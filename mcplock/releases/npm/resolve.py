@@ -20,9 +20,10 @@ from mcplock.core.ecosystems.npm_lock import (
     name_at,
     top,
 )
-from mcplock.core.release import NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
+from mcplock.core.jsontext import object_in
+from mcplock.core.release import NO_DATES, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.releases.manager import Resolution
-from mcplock.releases.npm.command import Npm, NpmError, as_object, scratch, text_of, write
+from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
 from mcplock.releases.npm.manager import no_executable
 from mcplock.releases.npm.sources import check_source
 
@@ -35,7 +36,7 @@ _PUBLISHING = timedelta(hours=1)
 
 def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
     check_source(npm, launch)
-    npm.times(launch.name)  # Fails if the registry cannot be reached, where resolving would use stale answers.
+    times = npm.times(launch.name)  # Fails if the registry cannot be reached, where resolving would use stale answers.
     requests = {name: request or ANY for name, request in launch.written.items()}
     seed: Entries = {}
     if resolution.keep and resolution.keep.release.ecosystem == "npm":
@@ -44,7 +45,12 @@ def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
         requests |= kept
         # npm keeps a locked version that a range allows. It cannot tell whether a tag does.
         seed = edits.without(seed, [top(name) for name, request in requests.items() if edits.is_tag(request)])
-    return _tree(launch, _old_enough(npm, requests, seed, resolution.before))
+    tree = _tree(launch, _old_enough(npm, requests, seed, resolution.before))
+    # npm takes a version without a date for old enough.
+    undated = resolution.before is not None and tree.release.version not in times
+    if undated and not resolution.takes_undated:
+        raise ReleaseError(*NO_DATES)
+    return tree._replace(undated=undated)
 
 
 def _old_enough(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
@@ -157,7 +163,7 @@ def _run_once(npm: Npm, files: Mapping[str, str], before: datetime | None) -> En
             if error.code in _NOT_FROM_REGISTRY:
                 raise NotLockableError(_OUTSIDE) from None
             raise
-        entries: Entries = as_object(text_of(folder / LOCK)).get("packages", {})
+        entries: Entries = object_in(text_of(folder / LOCK)).get("packages", {})
     for entry in entries.values():
         for name, request in (pair for key in EDGE_KEYS for pair in entry.get(key, {}).items()):
             if not (is_name(name) and is_from_registry(request)):

@@ -3,8 +3,9 @@
 import re
 
 from mcplock.core.digests import DIGEST, digest_bytes
-from mcplock.core.ecosystems.oci_images import Container, Failure, StoredImage, failure_of, json_object, stored_image
+from mcplock.core.ecosystems.oci_images import Container, Failure, StoredImage, failure_of, stored_image
 from mcplock.core.errors import ServerError
+from mcplock.core.jsontext import object_in
 from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, ReleaseError
 from mcplock.releases.running import Finished, run
@@ -53,7 +54,7 @@ class Engine:
         if self._program != "docker":
             return None
         done = self._run("buildx", "imagetools", "inspect", "--raw", reference)
-        is_manifest = not done.status and json_object(done.out).get("schemaVersion") == 2
+        is_manifest = not done.status and object_in(done.out).get("schemaVersion") == 2
         return digest_bytes(done.out.encode()) if is_manifest else None
 
     def _require_from_registry(self, stored: StoredImage) -> None:
@@ -113,7 +114,7 @@ class Engine:
 
     def _index(self, reference: str) -> dict[str, object] | None:
         done = self._run("manifest", "inspect", *self._container.lookup_flags or (), reference)
-        index = json_object(done.out)
+        index = object_in(done.out)
         return index if not done.status and index.get("manifests") else None
 
     def _pull(self, reference: str) -> Finished:

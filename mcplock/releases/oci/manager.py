@@ -1,6 +1,5 @@
 """Locks the image of `docker run` or `podman run` by its digest, with the user's own engine."""
 
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,14 +9,11 @@ from mcplock.core.errors import ServerError
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import Tree, single_tree
+from mcplock.releases import running
 from mcplock.releases.manager import Resolution
-from mcplock.system import native
-from mcplock.system.files import for_system
 
 if TYPE_CHECKING:
     from mcplock.releases.oci.engine import Engine
-
-_PATIENCE = 30
 
 
 class ContainerManager:
@@ -36,6 +32,9 @@ class ContainerManager:
             return resolution.keep
         return single_tree(self.package, self._image.version, self._image.digest or self._engine().newest())
 
+    def newest_version(self, resolution: Resolution) -> str:
+        return self.resolve(resolution).release.version
+
     def published(self, version: str) -> None:
         """An image's own date is whatever its builder wrote."""
         return
@@ -49,20 +48,10 @@ class ContainerManager:
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
         argv = (*self._container.engine, "image", "inspect", "--format={{.Id}}", self._image.at(tree.release.tree))
-        cwd = self._target.cwd and for_system(self._target.cwd)
-        env = {for_system(name): for_system(value) for name, value in self._target.env.items()}
         try:
-            process = native.spawn(tuple(map(for_system, argv)), cwd, env, subprocess.DEVNULL)
-        except (OSError, ValueError, ServerError):
+            return bool(running.ask(argv, self._target))
+        except ServerError:
             return False  # `install` then says why.
-        with process:
-            try:
-                image_id, _ = process.communicate(timeout=_PATIENCE)
-            except subprocess.TimeoutExpired:
-                return False
-            finally:
-                native.stop_tree(process.pid, (), force=True)
-        return process.returncode == 0 and bool(image_id)
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         argv = by_digest(self._launch, self._target.argv, self._image.at(tree.release.tree))

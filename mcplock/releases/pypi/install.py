@@ -9,8 +9,8 @@ from importlib.metadata import PathDistribution, distributions
 from pathlib import Path
 
 from mcplock.core.ecosystems.pypi_failures import Failure, build_needed
-from mcplock.core.ecosystems.pypi_lock import LOCKED, normalised, read_locked
-from mcplock.core.release import ReleaseError, Tree
+from mcplock.core.ecosystems.pypi_lock import LOCKED, read_locked
+from mcplock.core.release import ReleaseError, Tree, normalised
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in, variable
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags

@@ -15,7 +15,10 @@ from mcplock.releases.pypi.layout import RECORD, executable_in, python_in, scrip
 from mcplock.system import native
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
     from datetime import datetime
+
+    from mcplock.releases.pypi.tools import Found, Tools
 
 _PYTHON_FLAGS = ("--managed-python", "--no-managed-python", "--python-preference")
 _PYTHON_VARIABLES = ("UV_MANAGED_PYTHON", "UV_NO_MANAGED_PYTHON", "UV_PYTHON_PREFERENCE")
@@ -40,6 +43,7 @@ class PythonManager:
                 target, argv=(program, *target.argv[1:]), cwd=os.path.join(target.cwd or "", folder), env=env
             )
         self._target = target
+        self._found: Found = {}
         default = "PIPX_DEFAULT_PYTHON" if self._launch.is_pipx else "UV_PYTHON"
         self._python = self._launch.value("--python") or variable(target.env, default) or None
         if self._python and os.path.dirname(self._python):
@@ -50,16 +54,20 @@ class PythonManager:
 
     def resolve(self, resolution: Resolution) -> Tree:
         from mcplock.releases.pypi.resolve import resolve
-        from mcplock.releases.pypi.tools import tools_for
 
-        with tools_for(self._launch, self._target, self._python) as tools:
+        with self._tools() as tools:
             return resolve(tools, resolution)
+
+    def newest_version(self, resolution: Resolution) -> str:
+        from mcplock.releases.pypi.resolve import newest_version
+
+        with self._tools() as tools:
+            return newest_version(tools, resolution)
 
     def published(self, version: str) -> "datetime | None":
         from mcplock.releases.pypi.resolve import published
-        from mcplock.releases.pypi.tools import tools_for
 
-        with tools_for(self._launch, self._target, self._python) as tools:
+        with self._tools() as tools:
             return published(tools, self._launch.asked.requests[0].name, version)
 
     def runtime(self, tree: Tree) -> str:
@@ -73,9 +81,8 @@ class PythonManager:
 
     def install(self, tree: Tree, folder: Path) -> None:
         from mcplock.releases.pypi.install import install
-        from mcplock.releases.pypi.tools import tools_for
 
-        with tools_for(self._launch, self._target, self._python, inside=folder) as tools:
+        with self._tools(inside=folder) as tools:
             install(tools, tree, folder)
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
@@ -94,6 +101,11 @@ class PythonManager:
         path = os.pathsep.join([str(scripts_in(folder)), variable(env, "PATH") or os.defpath])
         env = native.variables([*env.items(), ("PATH", path)])
         return replace(self._target, argv=(*self._command(folder), *self._args), env=env)
+
+    def _tools(self, inside: Path | None = None) -> "AbstractContextManager[Tools]":
+        from mcplock.releases.pypi.tools import tools_for
+
+        return tools_for(self._launch, self._target, self._python, self._found, inside)
 
     def _command(self, folder: Path) -> tuple[str, ...]:
         name, record = self._launch.executable, _record(folder)

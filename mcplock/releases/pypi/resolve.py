@@ -19,7 +19,7 @@ from mcplock.core.ecosystems.pypi_lock import (
     pins_in,
     read_locked,
 )
-from mcplock.core.release import Release, ReleaseError, Tree, TreeError, tree_digest
+from mcplock.core.release import Release, ReleaseError, Tree, TreeError, normalised, tree_digest
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.tools import Tools, build_flags
@@ -40,15 +40,23 @@ def resolve(tools: Tools, resolution: Resolution) -> Tree:
     asked = tools.launch.asked
     name = asked.requests[0].name
     try:
-        locked = _Resolver(tools, resolution).locked()
+        resolver = _Resolver(tools, resolution)
+        locked = resolver.locked()
         files = {ASKED: str(asked), LOCKED: str(locked)}
         release = Release(f"pypi:{name}", _version_of(name, locked.pins), tree_digest(files))
-        return Tree(release, files, locked_packages(release, files))
+        return Tree(release, files, locked_packages(release, files), bool(resolver.undated))
     except TreeError as error:
         raise ReleaseError(
             f"what uv resolved cannot be locked: it {error.cause}",
             "every package must come from an index, with a SHA-256 hash",
         ) from None
+
+
+def newest_version(tools: Tools, resolution: Resolution) -> str:
+    try:
+        return _Resolver(tools, resolution).newest_version()
+    except TreeError:
+        raise ReleaseError("uv did not say which version is the newest", "check the index settings of uv") from None
 
 
 def published(tools: Tools, name: str, version: str) -> datetime | None:
@@ -74,7 +82,7 @@ class _Resolver:
     def __init__(self, tools: Tools, resolution: Resolution) -> None:
         self._tools, self._requests = tools, tools.launch.asked.requests
         self._python = tools.interpreter()
-        self._allowed = resolution.scripts if tools.may_build else frozenset()
+        self._allowed = frozenset(map(normalised, resolution.scripts)) if tools.may_build else frozenset()
         keep = resolution.keep if resolution.keep and resolution.keep.release.ecosystem == "pypi" else None
         self._kept = read_locked(keep.files).pins if keep else ()
         # An allowed package is built only once it is seen to need that.
@@ -87,6 +95,13 @@ class _Resolver:
         self._exempt: dict[str, datetime | None] = {request.name: None for request in self._exact}
         # These are exempt for as long as they do not move.
         self._staying = {pin.name for pin in self._kept}
+        self._takes_undated = resolution.takes_undated
+        self.undated: set[str] = set()
+
+    def newest_version(self) -> str:
+        """Without dependencies uv needs no metadata, so it sees source distributions and builds none."""
+        server = self._requests[0]
+        return _version_of(server.name, self._compile([server], self._kept, "--no-deps"))
 
     def locked(self) -> Locked:
         here = self._for_this_machine()
@@ -113,8 +128,7 @@ class _Resolver:
         server = self._requests[0]
         if server.exact:
             return self._solve(self._requests, self._kept)
-        # Without dependencies uv needs no metadata, so it sees source distributions and builds none.
-        newest = _version_of(server.name, self._compile([server], self._kept, "--no-deps"))
+        newest = self.newest_version()
         if pins := self._with_server(f"=={newest}"):
             return pins
         # That release cannot be had at all, so the launcher would go back too.
@@ -201,7 +215,13 @@ class _Resolver:
         while True:
             output = self._tools.write("resolved.txt", seed)
             words = [*options, *self._age_flags(), *flags, f"--python={self._python.path}", f"--output-file={output}"]
-            self._tools.uv_pip("compile", source, *_PLAIN, *words)
+            try:
+                self._tools.uv_pip("compile", source, *_PLAIN, *words)
+            except Failure as failure:
+                if not self._takes_undated or failure.undated <= self.undated:
+                    raise
+                self.undated |= failure.undated
+                continue
             # A user's settings can add comments, and options that name an index.
             lines = Path(output).read_text("utf-8", "replace").splitlines()
             pins = pins_in(
@@ -216,7 +236,7 @@ class _Resolver:
     def _age_flags(self) -> list[str]:
         if self._cutoff is None:
             return []
-        limits: dict[str, datetime | None] = {**self._exempt, **dict.fromkeys(self._staying)}
+        limits: dict[str, datetime | None] = {**self._exempt, **dict.fromkeys(self._staying | self.undated)}
         flags = [f"--exclude-newer={_stamp(self._cutoff)}"]
         for name, limit in sorted(limits.items()):
             # The user's own limit has no exceptions.

@@ -38,8 +38,13 @@ class Interpreter(NamedTuple):
     version: tuple[int, ...]
 
 
+# By request. Finding one takes a new environment, so a manager keeps these for all its work.
+Found = dict[str | None, Interpreter]
+
+
 class Tools:
-    def __init__(self, launch: PythonLaunch, target: Target, python: str | None, scratch: Path) -> None:
+    def __init__(self, launch: PythonLaunch, target: Target, python: str | None, found: Found, scratch: Path) -> None:
+        self._found = found
         self.launch, self.target, self.scratch = launch, target, scratch
         # The Python that the launch asks for.
         self.python = python
@@ -110,8 +115,11 @@ class Tools:
 
     def _find(self, request: str | None) -> Interpreter:
         """uvx is asked itself: `uv python find` and `uv venv` also obey a `.python-version`."""
-        wish = [f"--python={request}"] if request else []
-        return _described(self.uv("tool run", "--isolated", *wish, "python", "-I", "-S", "-c", _DESCRIBE))
+        if request not in self._found:
+            wish = [f"--python={request}"] if request else []
+            said = self.uv("tool run", "--isolated", *wish, "python", "-I", "-S", "-c", _DESCRIBE)
+            self._found[request] = _described(said)
+        return self._found[request]
 
     def _find_without_uv(self, request: str | None, lowest: tuple[int, ...]) -> Interpreter:
         names = [request, f"python{request}"] if request else ["python3", "python", sys.executable]
@@ -126,12 +134,14 @@ class Tools:
 
 
 @contextlib.contextmanager
-def tools_for(launch: PythonLaunch, target: Target, python: str | None, inside: Path | None = None) -> Iterator[Tools]:
+def tools_for(
+    launch: PythonLaunch, target: Target, python: str | None, found: Found, inside: Path | None
+) -> Iterator[Tools]:
     """Whatever fails in the block leaves it as a `ReleaseError`."""
     try:
         with tempfile.TemporaryDirectory(prefix="mcplock-", dir=inside, ignore_cleanup_errors=True) as scratch:
             Path(scratch, "uv.toml").touch()
-            yield Tools(launch, target, python, Path(scratch).absolute())
+            yield Tools(launch, target, python, found, Path(scratch).absolute())
     except Failure as failure:
         raise failure.error from None
     except OSError as fault:

@@ -1,0 +1,31 @@
+"""What a review says of two trees with the same versions."""
+
+import pytest
+
+from mcplock.core.release import LockedPackage, Release, Tree
+from mcplock.core.release_changes import release_change
+from mcplock.report.release_text import release_lines
+
+
+def tree(digest, hashed="a"):
+    package = LockedPackage("dep", "1.0.0", frozenset({hashed}), has_script=True)
+    return Tree(Release("npm:srv", "1.0.0", digest, frozenset({"dep"})), {}, frozenset({package}))
+
+
+@pytest.mark.parametrize(
+    ("new", "alarms"),
+    [
+        (tree("1"), []),
+        (tree("2"), ["its packages are the same, and its native files are not: compare those too"]),
+        (
+            tree("2", "b"),
+            [
+                "dep 1.0.0 keeps its version, and has other bytes",
+                "dep has a new install script, which is allowed to run",
+            ],
+        ),
+    ],
+)
+def test_no_difference_goes_unmentioned(new, alarms):
+    _, *lines = release_lines(release_change(tree("1"), new), 80, stat=True)
+    assert [line[-1] for line in lines] == alarms
