@@ -45,6 +45,8 @@ def main() -> NoReturn:
         processes.end_everything()
     if forwarding := sys.modules.get("mcplock.audit.forwarding"):
         forwarding.finish()
+    if temporary := sys.modules.get("mcplock.system.temporary"):
+        temporary.remove_temporaries()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError, ValueError):
             stream.flush()

@@ -42,7 +42,7 @@ from mcplock.guard.replies import Refusals, Refuse, after_sending, invalid_reply
 from mcplock.guard.server_text import ACKNOWLEDGED
 from mcplock.guard.session import Session
 from mcplock.guard.settings import GuardSettings
-from mcplock.guard.state import GateEvent, GateState, HandshakeEvent, States
+from mcplock.guard.state import GateEvent, GateState, Handshake, HandshakeEvent, States
 from mcplock.guard.surface import JudgedSurface
 
 _LISTEN = "subscriptions/listen"
@@ -105,7 +105,9 @@ class Gate:
         replaced = self.states.running and settings.release != context.settings.release
         self._now, context.settings = now, settings
         if replaced:  # What the old code listed must not be held against the new release's pin.
-            self._stop_server(self._refusals.no_reply())
+            # A client does not send `initialize` twice, and it may have waited for the old release's install.
+            greeting = self.states.handshake is Handshake.GREETING and not settings.fault
+            self._stop_server(self._refusals.no_reply(), resend="initialize" if greeting else None)
             self.states.on_gate(GateEvent.ERROR)
         self._schedule.recheck, self._reader.settle = settings.recheck, settings.settle
         fault = settings.fault
@@ -551,11 +553,12 @@ class Gate:
         self._reader.note_server_start()
         self._server_started = self._now
         self._out.add(StartServer())
-        subscriptions, self._requests.forwarded = self._requests.forwarded, {}
-        for request in subscriptions.values():
+        still_open, self._requests.forwarded = self._requests.forwarded, {}
+        for request in still_open.values():
             self._forward(request, Forward())
 
-    def _stop_server(self, refusal: Refuse) -> None:
+    def _stop_server(self, refusal: Refuse, resend: str | None = None) -> None:
+        """Open requests with the method `resend` go to the next start."""
         if self.states.on_handshake(HandshakeEvent.STOPPED):
             self._reader.current = None
             self._out.add(StopServer())
@@ -563,5 +566,5 @@ class Gate:
         denied = self.states.gate is GateState.DENIED
         for request in list(self._requests.forwarded.values()):
             # A subscription stays open, so that the client can be told when the gate reopens.
-            if not (denied and request.method == _LISTEN):
+            if not (denied and request.method == _LISTEN) and request.method != resend:
                 self._delivery.refuse(request, after_sending(refusal))

@@ -17,6 +17,7 @@ from mcplock.connect.stdio import processes
 from mcplock.connect.stdio.pipes import Outbox, chunks, lines
 from mcplock.core.errors import MalformedError, McplockError, ServerError, SessionExpiredError
 from mcplock.core.jsontext import Json
+from mcplock.core.release import ReleaseError
 from mcplock.core.verdict import EXIT_CODES
 from mcplock.guard.actions import (
     Action,
@@ -118,7 +119,8 @@ class Relay:
         if channel and channel.exit_status is not None:
             return channel.exit_status
         if self._server_end and not self._client_left:
-            raise McplockError(f"the server {self._server_end.message}", self._server_end.hint)
+            opening = "the server could not be started:" if isinstance(self._server_end, ReleaseError) else "the server"
+            raise McplockError(f"{opening} {self._server_end.message}", self._server_end.hint)
         return 0
 
     def _write(self) -> None:

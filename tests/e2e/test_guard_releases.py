@@ -11,11 +11,21 @@ from support.releases import versions, whoami
 from support.world import eventually, is_running
 
 
+@pytest.fixture(scope="module")
+def pinned_files():
+    """Each test's registry serves the same bytes, so one `pin` does for all."""
+    return {}
+
+
 @pytest.fixture
-def locked(world, npm_project):
+def locked(world, npm_project, pinned_files):
     """Locked and wrapped elsewhere. Newer releases have come out since."""
     npm_project.configure("srv", "--flag", "a b")
-    world.pin("--release")
+    if not pinned_files:
+        world.pin("--release")
+        pinned_files |= npm_project.committed
+    for name, data in pinned_files.items():
+        world.write(name, data)
     world.run("wrap", expect=0)
     npm_project.publish("1.1.0", tools=[{**WHOAMI, "description": "New."}])
     npm_project.registry.publish("dep", "1.1.0")
@@ -108,6 +118,34 @@ def test_a_server_revoked_during_its_install_is_not_started(world, locked):
     locked.registry.release()
     eventually(lambda: "installed npm:srv" in client.stderr)
     assert client.close() == 3 and not locked.starts
+
+
+def test_the_lock_may_get_another_release_while_the_client_waits_for_an_install(world, locked):
+    old = locked.committed
+    world.pin("--upgrade")
+    new = locked.committed
+    for name, data in old.items():
+        world.write(name, data)
+    locked.registry.requests.clear()
+    client = stalled(locked)
+    for name, data in reversed(new.items()):  # The lock comes last.
+        world.write(name, data)
+    assert "result" in eventually(lambda: client.replies(1))[0]
+    locked.registry.release()
+    eventually(lambda: "installed npm:srv 1.0.0" in client.stderr)
+    assert whoami(client)["version"] == "1.1.0" and {start["version"] for start in locked.starts} == {"1.1.0"}
+
+
+def test_an_interrupted_install_does_not_keep_the_projects_npmrc(world, locked):
+    world.write(".npmrc", "//example.test/:_authToken=s3cret\n")
+    locked.registry.stall()
+    process = world.start("install")
+    eventually(lambda: locked.registry.downloads)
+    assert list(locked.installs.rglob(".npmrc"))
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    assert process.returncode == 130
+    assert not list(locked.installs.rglob(".npmrc"))
 
 
 def test_a_running_guard_follows_the_lock_and_never_falls_back_to_the_launcher(world, locked):

@@ -43,7 +43,7 @@ class NpmProject:
         self._starts.unlink(missing_ok=True)
 
     def on_fresh_machine(self):
-        shutil.rmtree(self.world.state)
+        shutil.rmtree(self.world.state, ignore_errors=True)
         self.registry.clear_cache()
         self.registry.requests.clear()
         self.forget_starts()

@@ -16,6 +16,7 @@ from mcplock.core.jsontext import object_in
 from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
+from mcplock.system.temporary import temporary
 
 # Whatever the user has set. Every npm since 9 knows these.
 _FIXED = (
@@ -202,10 +203,8 @@ def write(folder: Path, files: Mapping[str, str]) -> None:
 def scratch(inside: Path | None = None) -> Iterator[Path]:
     with _own_files():
         folder = tempfile.mkdtemp(prefix="mcplock-npm-", dir=inside)
-    try:
-        yield Path(os.path.realpath(folder))
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with temporary(Path(os.path.realpath(folder))) as path:
+        yield path
 
 
 @contextlib.contextmanager
@@ -213,7 +212,7 @@ def _linked(source: Path, link: Path) -> Iterator[None]:
     """A kill must leave no copy of a token. Windows may refuse a link, but can delete a copy when its writer ends."""
     with contextlib.ExitStack() as undo:
         if os.path.isfile(source):
-            undo.callback(_unlink, link)
+            undo.enter_context(temporary(link))
             with _own_files():
                 try:
                     link.symlink_to(source)
@@ -224,11 +223,6 @@ def _linked(source: Path, link: Path) -> Iterator[None]:
                     )
                     copy.write(source.read_bytes())
         yield
-
-
-def _unlink(path: Path) -> None:
-    with _own_files():
-        path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

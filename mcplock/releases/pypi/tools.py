@@ -20,6 +20,7 @@ from mcplock.core.release import ReleaseError
 from mcplock.releases import running
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.layout import on_path, uv_for
+from mcplock.system.temporary import temporary
 
 # These would undo a flag of ours, or clash with one.
 _OVERRULED = (
@@ -139,9 +140,9 @@ def tools_for(
 ) -> Iterator[Tools]:
     """Whatever fails in the block leaves it as a `ReleaseError`."""
     try:
-        with tempfile.TemporaryDirectory(prefix="mcplock-", dir=inside, ignore_cleanup_errors=True) as scratch:
-            Path(scratch, "uv.toml").touch()
-            yield Tools(launch, target, python, found, Path(scratch).absolute())
+        with temporary(Path(tempfile.mkdtemp(prefix="mcplock-", dir=inside)).absolute()) as scratch:
+            (scratch / "uv.toml").touch()
+            yield Tools(launch, target, python, found, scratch)
     except Failure as failure:
         raise failure.error from None
     except OSError as fault:
