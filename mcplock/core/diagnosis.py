@@ -96,7 +96,7 @@ class Facts(NamedTuple):
     @property
     def enforced(self) -> bool:
         """Whether the client starts the locked release or nothing."""
-        fits = self.result.expectation.release_fit != "other" and not self.bypassed
+        fits = self.result.expectation.release_fit not in ("other", "remote") and not self.bypassed
         return self.release is not None and self.starts and self.declaration.guarded and fits
 
     @property

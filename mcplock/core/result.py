@@ -53,6 +53,11 @@ class Result(NamedTuple):
         return self.expectation.pin.release if self.expectation.pin and not dropped else None
 
     @property
+    def own_release(self) -> Release | None:
+        """None also if this launch is something else than the server's release."""
+        return None if self.expectation.release_fit in ("other", "remote") else self.release
+
+    @property
     def unmet(self) -> tuple[Unmet, ...]:
         """Nothing is required of a server that is not in use, or that is denied."""
         unmet = self.expectation.unmet
@@ -80,7 +85,7 @@ class Result(NamedTuple):
     def facts(self) -> JsonObject:
         """The keys that the JSON report and the audit log share. No server text but names."""
         surface = self.surface
-        release = None if self.expectation.release_fit == "other" else self.release
+        release = self.own_release
         return {
             "server": self.server,
             "surfaceDigest": surface.digest if surface else None,

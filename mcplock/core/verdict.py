@@ -49,8 +49,9 @@ Unread = Literal[
     "unreadable",
 ]
 # How a launch stands to the locked release. `unenforced`: a client starts it without the guard. `other`: it names
-# something else. `moved`: a review or `pin` has resolved another release for it.
-ReleaseFit = Literal["fits", "unenforced", "other", "moved"]
+# something else. `moved`: a review or `pin` has resolved another release for it. `remote`: the release is that of
+# the server's other launches.
+ReleaseFit = Literal["fits", "unenforced", "other", "moved", "remote"]
 
 EXIT_CODES: Mapping[Outcome, int] = {"pass": 0, "warn": 0, "fail": 1, "error": 2, "block": 3}
 

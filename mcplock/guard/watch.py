@@ -120,12 +120,10 @@ class Watch:
             expectation = expectation._replace(baseline=self._known_pin, baseline_is_tools_only=False)
         self._known_pin = expectation.pin or self._known_pin
         self.policy, own = project.policy, project.policy.for_server(server)
-        if (
-            expectation.pin
-            and (release := expectation.pin.release)
-            and setup.target.argv
-            and not expectation.bars_start
-        ):
+        release = expectation.pin.release if expectation.pin else None
+        if release and not setup.target.argv:
+            expectation = expectation._replace(release_fit="remote")
+        elif release and not expectation.bars_start:
             expectation = expectation._replace(release_fit="fits" if self._take(release) else "other")
         expectation = self._held_to_rules(expectation)
         self._pinned_at = max(self._pinned_at, self._state.last_pin())

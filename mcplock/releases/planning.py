@@ -189,7 +189,9 @@ def _settled(project: Project, item: Planned, use: ReleaseUse | McplockError, op
         return _failed(result, use)
     fit: ReleaseFit = "fits"
     launch = result.declarations[0].launch
-    if use.chosen and launch and not launch.remote:
+    if use.chosen and launch and launch.remote:
+        fit = "remote"
+    elif use.chosen and launch:
         if not _is_admitted(project, item, use.chosen):
             fit, use = "other", use._replace(chosen=None)
         elif use.moved:

@@ -41,7 +41,7 @@ def pin_lines(
     trees = {
         server: use.chosen
         for server in pinned
-        if (use := by_server[server][0].release_use) and use.moved and use.chosen
+        if (use := _with_release(by_server[server]).release_use) and use.moved and use.chosen
     }
     for server, tree in trees.items():
         if tree.scripts_off:
@@ -116,7 +116,7 @@ def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterat
     elif action in ("added", "updated"):
         old, new = rows[0].expectation.pin, outcome.lock[server]
         yield _pinned_line(server, action, rows[0], new)
-        yield from _release_lines(rows[0])
+        yield from _release_lines(_with_release(rows))
         yield from change_lines(list(dict.fromkeys(change for row in rows for change in row.verdict.changes)))
         if any(row.verdict.new_launch for row in rows):
             yield ["  its launch is new: the command, arguments, URL or variable names changed"]
@@ -124,11 +124,16 @@ def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterat
             yield ["  it has lost its signature"]
         for variant in outcome.dropped_variants.get(server, ()):
             yield [f"  dropped variant {variant}, which was not read again"]
-    if (use := rows[0].release_use) and use.why_none:
+    if (use := _with_release(rows).release_use) and use.why_none:
         yield labelled("note", "cyan", f"{server} has no release to lock: {rows[0].secrets.mask(use.why_none)}")
     for row in rows:
         if row.verdict.outcome != "pass":
             yield from finding_lines(row, outcome.report)
+
+
+def _with_release(rows: Sequence[Result]) -> Result:
+    """A launch that is switched off has none."""
+    return next((row for row in rows if row.release_use), rows[0])
 
 
 def _release_lines(result: Result) -> Iterator[Line]:

@@ -188,7 +188,7 @@ def summary(report: Report, lock_name: str) -> str:
     elif read:
         tools = sum({row.server: len(row.surface.tools) for row in read if row.surface}.values())
         servers = count(len({row.server for row in read}), "server")
-        releases = len({row.server for row in read if row.release})
+        releases = len({row.server for row in read if row.own_release})
         size = count(tools, "tool") + (f", {count(releases, 'release')}" if releases else "")
         opening = f"Verified {servers} ({size}) against {lock_name}"
     else:

@@ -43,6 +43,17 @@ def test_a_guard_without_a_lock_enforces_the_one_that_it_would_find(world, words
     assert row["reason"] == ("not-read" if enforced else "unenforced")
 
 
+def test_a_remote_launch_of_the_same_server_is_not_said_to_have_the_release(world):
+    shutil.copytree(PROJECT, world.root, dirs_exist_ok=True)
+    (world.root / "wrapped.json").rename(world.root / ".mcp.json")
+    world.write(".cursor/mcp.json", {"mcpServers": {"notes": {"url": "http://127.0.0.1:9/mcp"}}})
+    rows = world.report("verify", "notes", "--offline").json["servers"]
+    assert {row["sources"][0].partition(":")[0]: bool(row["release"]) for row in rows} == {
+        ".mcp.json": True,
+        ".cursor/mcp.json": False,
+    }
+
+
 def test_it_is_written_again_byte_for_byte():
     text = (PROJECT / "mcp-tools.lock").read_text()
     assert render_lock(parse_lock(text, "lock")) == text
