@@ -276,7 +276,7 @@ def with_releases(
 
 
 def _startable(plans: list[Planned], request: SurveyOptions) -> list[Planned]:
-    return [Planned(item.result) if request.enforces and item.result.expectation.bars_start else item for item in plans]
+    return [Planned(item.result) if request.enforces and item.result.is_barred else item for item in plans]
 
 
 def read_planned(project: Project, plans: Sequence[Planned], request: SurveyOptions) -> list[Result]:

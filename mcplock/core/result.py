@@ -58,6 +58,10 @@ class Result(NamedTuple):
         return None if self.expectation.release_fit in ("other", "remote") else self.release
 
     @property
+    def is_barred(self) -> bool:
+        return self.expectation.bars_start(self.launch_digest)
+
+    @property
     def unmet(self) -> tuple[Unmet, ...]:
         """Nothing is required of a server that is not in use, or that is denied."""
         unmet = self.expectation.unmet
@@ -167,8 +171,12 @@ class Report:
 
 
 def _tree(result: Result) -> list[str]:
-    chosen = result.release_use and result.release_use.chosen
-    return [chosen.release.tree, *sorted(chosen.release.scripts)] if chosen else []
+    """With the scripts that the lock allows. One that a flag or an answer allows is a person's own decision."""
+    use = result.release_use
+    if use is None or use.chosen is None:
+        return []
+    scripts = use.chosen.release.scripts & use.locked.release.scripts if use.locked else ()
+    return [use.chosen.release.tree, *sorted(scripts)]
 
 
 def _compared(surface: Surface, ignore: Collection[str]) -> JsonObject:

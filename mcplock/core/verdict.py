@@ -114,11 +114,14 @@ class Expectation(NamedTuple):
     needs_signature: bool = False
     unmet: tuple[Unmet, ...] = ()
 
-    @property
-    def bars_start(self) -> bool:
+    def bars_start(self, launch_digest: str | None) -> bool:
         """Code that cannot pass, whatever it offers, is not run."""
         unapproved = any(each.reason != "unwrapped" for each in self.unmet)
+        unapproved |= self.needs_signature and self.is_new(launch_digest)
         return self.denial is not None or unapproved or (self.strict and self.release_fit == "other")
+
+    def is_new(self, launch_digest: str | None) -> bool:
+        return self.pin is not None and launch_digest is not None and launch_digest not in self.pin.launches
 
     @property
     def is_unsigned(self) -> bool:
@@ -165,8 +168,7 @@ def judge(
 ) -> Verdict:
     """Judge what was found. In a live session, `session` holds each tool as it was last accepted."""
     pin = expectation.pin
-    new_launch = pin is not None and launch_digest is not None and launch_digest not in pin.launches
-    new_launch |= expectation.release_fit == "other"
+    new_launch = expectation.is_new(launch_digest) or expectation.release_fit == "other"
     about_launch: Reason | None = "new-launch" if new_launch else _OF_RELEASE.get(expectation.release_fit)
 
     def verdict(

@@ -83,7 +83,7 @@ class JudgedSurface:
             )
             tools = self.reading.surface.tools
             self._accepted |= {name: tools[name] for name in tools if self._accepted.get(name) == before[name]}
-        if expectation.bars_start:
+        if expectation.bars_start(self.launch_digest):
             self._states.on_gate(GateEvent.DENIED)
             return self._if_new(Record(expectation, judge(expectation, "not-read")))
         self._states.on_gate(GateEvent.DECIDED if decided else GateEvent.ALLOWED)

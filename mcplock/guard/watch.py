@@ -123,7 +123,7 @@ class Watch:
         release = expectation.pin.release if expectation.pin else None
         if release and not setup.target.argv:
             expectation = expectation._replace(release_fit="remote")
-        elif release and not expectation.bars_start:
+        elif release and not expectation.bars_start(setup.launch_digest):
             expectation = expectation._replace(release_fit="fits" if self._take(release) else "other")
         expectation = self._held_to_rules(expectation)
         self._pinned_at = max(self._pinned_at, self._state.last_pin())
@@ -143,9 +143,10 @@ class Watch:
     def _held_to_rules(self, expectation: Expectation) -> Expectation:
         policy, target = self.policy, self._setup.target
         is_locked = bool(expectation.pin and expectation.pin.release) and expectation.release_fit == "fits"
+        is_barred = expectation.bars_start(self._setup.launch_digest)
         tree = self.locked_start.tree if self.locked_start else None
         return expectation._replace(
-            denial=expectation.denial or target_denial(policy, target, tree, certain=expectation.bars_start),
+            denial=expectation.denial or target_denial(policy, target, tree, certain=is_barred),
             unmet=(*expectation.unmet, *lacking_release(policy, target.argv, is_locked=is_locked)),
         )
 

@@ -28,7 +28,7 @@ def begin(setup: GuardSetup, *, observe: bool) -> Begun:
         writer.write([], setup.audit_log, setup.project.folder)  # Fail before the server starts, if it is unwritable.
     origin.enter_guard(setup.project.folder)
     watch = Watch(setup)
-    now = not (setup.target.url or observe or watch.settings.expectation.bars_start)
+    now = not (setup.target.url or observe or watch.settings.expectation.bars_start(setup.launch_digest))
     return Begun(setup, watch, observe, Upstream(setup.target, watch) if now else None)
 
 

@@ -66,8 +66,11 @@ def _locked_server(project: Project, release: Release, rows: Sequence[Result]) -
     secrets = Secrets(frozenset(secret for each in local for secret in each.find_secrets().likely))
     targets = {each.target.identity: each.target for each in local}.values()
     launches = [(manager, target) for target in targets if (manager := admitting_manager(target, project.root, tree))]
+    hint = f"review with `mcplock diff {SERVER_ID}`"
+    # A launch also says which package manager runs, and with which variables.
+    if any(row.expectation.needs_signature and row.verdict.new_launch for row in rows):
+        return found._replace(error=ReleaseError("it is started in a way that the lock does not list", hint))
     if not launches or len(launches) < len(targets):
-        hint = f"review with `mcplock diff {SERVER_ID}`"
         return found._replace(error=ReleaseError("its config names another package or version than the lock", hint))
     denials = (target_denial(project.policy, target, tree) for target in targets)
     barred = next(filter(None, (*denials, *rows[0].expectation.unmet)), None)

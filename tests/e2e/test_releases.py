@@ -187,7 +187,10 @@ def test_install_scripts_run_only_with_consent(world, npm_project):
     assert "`nonesuch`" in world.run("pin", "--allow-scripts", "nonesuch", expect=2).err
     assert not any(mark.exists() for mark in marks.values())
     token = world.report("diff").json["token"]
-    assert "not what the token approves" in world.run("pin", "--allow-scripts", "dep", "--expect", token, expect=1).out
+    lock = world.lock.read_text()
+    world.lock.write_text(re.sub(r'(tree = ".*"\n)', r'\1scripts = ["dep"]\n', lock))
+    assert "not what the token approves" in world.run("pin", "--expect", token, expect=1).out
+    world.lock.write_text(lock)
     world.run(*hinted(world.run("diff", "--allow-scripts", "dep")), expect=0)
     assert npm_project.release["scripts"] == ["dep"] and marks["dep"].exists() and not marks["srv"].exists()
 

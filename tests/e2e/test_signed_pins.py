@@ -123,7 +123,10 @@ def test_the_guard_starts_only_a_signed_entry_and_notices_each_change(world, ali
     eventually(lambda: "result" in client.call())
 
     server.entry = server.entry | {"args": ["-B", *server.entry["args"]]}  # No `--config` says what it should be.
-    assert code_of(Client.guarding(world, server).greet().call()) == GATE_SHUT
+    started = server.pids
+    assert code_of(Client.guarding(world, server).ask("initialize", **HELLO)) == GATE_SHUT
+    world.configure("notes", server.entry)
+    assert reasons(world, expect=1) == {"notes": "new-launch"} and server.pids == started
 
 
 def test_the_library_needs_the_signature_too(world, alice):
