@@ -1,6 +1,7 @@
 """Holds a server to `deny` and `require`. Where the settings have neither, nothing more is loaded."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 
 from mcplock.core.errors import McplockError
@@ -20,7 +21,24 @@ def target_denial(policy: Policy, target: Target, tree: Tree | None = None, *, c
         return None
     from mcplock.core.denied_launches import command_denial
 
-    return policy.url_denial(target.url) if target.url else command_denial(policy, target.argv, tree, certain=certain)
+    if target.url:
+        return policy.url_denial(target.url)
+    return command_denial(policy, (*target.argv, *_installed_program(target)), tree, certain=certain)
+
+
+def _installed_program(target: Target) -> list[str]:
+    """A package's command is a link into its install, whose path names the package."""
+    import shutil
+
+    from mcplock.core.launchers import LAUNCHERS, program_name
+
+    if not target.argv or program_name(target.argv[0].lower()) in LAUNCHERS:
+        return []
+    command = os.path.join(target.cwd or "", target.argv[0]) if os.path.dirname(target.argv[0]) else target.argv[0]
+    with contextlib.suppress(OSError, ValueError):
+        if (found := shutil.which(command, path=target.env.get("PATH"))) and os.path.islink(found):
+            return [os.path.realpath(found)]
+    return []
 
 
 def lacking_signature(project: Project, server: str, pin: ServerPin | None) -> tuple[Unmet, ...]:
@@ -43,9 +61,10 @@ def lacking_signature(project: Project, server: str, pin: ServerPin | None) -> t
 def lacking_release(policy: Policy, argv: Sequence[str], *, is_locked: bool) -> tuple[Unmet, ...]:
     if is_locked or (settings := policy.required_by("release")) is None:
         return ()
-    from mcplock.core.launchers import parse
+    from mcplock.core.launchers import added_packages, parse
 
-    return (Unmet("unlocked", "starts a package with no locked release", settings.source),) if parse(argv) else ()
+    fetches = parse(argv) or any(each.source != "path" for each in added_packages(argv))
+    return (Unmet("unlocked", "starts a package with no locked release", settings.source),) if fetches else ()
 
 
 def _lacking_guard(project: Project, declarations: Sequence[Declaration]) -> tuple[Unmet, ...]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -164,9 +164,18 @@ class Project:
 
         return unignored_files(str(self.root))
 
-    @cached_property
+    @property
     def unchecked_configs(self) -> list[UncheckedConfig]:
         """Files that declare servers, and that neither this lock nor one in a folder below covers."""
+        return self._other_configs[0]
+
+    def below(self) -> list["Project"]:
+        """One for each config that is left to the lock of a folder below, and is not excluded there."""
+        found = self._other_configs[1]
+        return [each for each, name in found if each._not_excluded([name])]
+
+    @cached_property
+    def _other_configs(self) -> tuple[list[UncheckedConfig], list[tuple["Project", str]]]:
         from mcplock.config.clients.unchecked import candidates, unchecked_among
 
         names = self._not_excluded(candidates(self.other_files))
@@ -177,14 +186,19 @@ class Project:
             if self.root / name != self.lock_path and os.path.isfile(self.root / name)
         }
 
+        covered = []
+
         def covers(name: str, place: str, ids: set[str]) -> bool:
-            around = ((top, project) for top, project in below.items() if place.startswith(top))
-            return any(project._accounts_for(name.removeprefix(top), ids) for top, project in around)
+            for top, project in sorted(below.items(), reverse=True):
+                if place.startswith(top) and project._accounts_for(name.removeprefix(top), ids):
+                    covered.append((replace(project, named_configs=(self.root / name,)), name.removeprefix(top)))
+                    return True
+            return False
 
         # One that does not parse is reported as such.
         usual = [] if self.user else self._config_files
         read = [*self.named_configs, *(file.path for file in usual)]
-        return unchecked_among(self.root, names, read, covers)
+        return unchecked_among(self.root, names, read, covers), covered
 
     def _not_excluded(self, names: list[str]) -> list[str]:
         from mcplock.system.listing import matcher

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mcplock.check import expectation_for, reading_to_review
 from mcplock.compliance import held_to_deny, held_to_require
+from mcplock.config.clients.discovery import shown_path
 from mcplock.config.clients.variables import Ask
 from mcplock.config.resolve import url_for_policy
 from mcplock.connect.reader import ClientOptions, Pace, read_server
@@ -69,7 +70,26 @@ def survey_with_unchecked(project: Project, request: SurveyOptions) -> Report:
     # Listed first: git must have ended before the processes that servers leave behind are swept up.
     unchecked = in_background(lambda: project.unchecked_configs) if project.other_files else list
     report = survey(project, request)
-    return replace(report, unchecked=tuple(unchecked()), excluded=project.policy.project.exclude)
+    report = replace(report, unchecked=tuple(unchecked()), excluded=project.policy.project.exclude)
+    if request.enforces and project.policy.limiting_admins and not (request.ids or project.named_configs):
+        return replace(report, problems=(*report.problems, *_breaches_below(project, request)))
+    return report
+
+
+def _breaches_below(project: Project, request: SurveyOptions) -> Iterator[McplockError]:
+    """Anyone can put a lock into a folder, so that must be no way round an administrator's rules. Starts nothing."""
+    sources = {each.source for each in project.policy.admins}
+    offline = SurveyOptions(offline=True, enforces=True, releases=request.releases)
+    for below in project.below():
+        folder, config = (shown_path(path, project.root) for path in (below.root, *below.named_configs))
+        for result, _ in with_releases(
+            below, plan(below, below.read_lock() or {}, below.configs.declarations, offline), offline
+        ):
+            denial, unmet = result.expectation.denial, result.expectation.unmet
+            breaches = [f"is denied: {denial.message}"] if denial and denial.source in sources else []
+            breaches += [each.message for each in unmet if each.source in sources]
+            if breaches and not result.verdict.allows:
+                yield ConfigError(f"{config}: {result.server} {breaches[0]}", f"run `mcplock verify` in {folder}")
 
 
 def survey(project: Project, request: SurveyOptions) -> Report:
@@ -206,6 +226,10 @@ def _plan_one(
         )
         if declaration.loosens:
             return Planned(unread("not-read" if declaration.id in request.skip else "unchecked-override"))
+        if declaration.off == "doubtfully-disabled" and not expectation.denial and project.policy.limits_egress:
+            with contextlib.suppress(ConfigError):  # Its variables need not be set.
+                url = url_for_policy(declaration, os.environ, None)
+                expectation = expectation._replace(denial=project.policy.denial(declaration.id, url))
         if declaration.off or expectation.denial:
             return Planned(unread(declaration.off or "not-read"))
         if declaration.problem:

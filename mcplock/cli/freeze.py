@@ -43,11 +43,11 @@ def _freeze(options: Options) -> int:
 
 
 def _key_flag() -> str:
-    """What lifting the freeze will need. Whatever is broken, the freeze must still be reported."""
+    """Whatever is broken, even an import, the freeze must still be reported."""
     try:
-        from mcplock.ops.held import enrolled_people, own_key
+        from mcplock.ops.held import key_flags
 
-        return f" --key {own_key()}" if enrolled_people() else ""
+        return key_flags()
     except Exception:
         return " --key KEY"
 

@@ -57,8 +57,11 @@ def rules_for(policy: Policy, server: str, *, flag: bool = False) -> AirlockRule
     exempt_lists = [layer.airlock_exempt for layer in turning_on]
     if flag and not any(layer.airlock for layer in layers[:2]):  # The other files only narrow.
         exempt_lists.append(_union(layer.airlock_exempt for layer in layers[:2]))
+    admins = (each.for_server(server) for each in policy.admins)
+    if not exempt_lists and any(each.airlock_always or each.dual_control for each in admins):
+        exempt_lists.append(("*",))  # Leaving the airlock off must not lift those rules. It holds nothing else then.
     return AirlockRules(
-        on=flag or bool(turning_on),
+        on=bool(exempt_lists),
         hold=next((layer.hold for layer in layers if layer.hold is not None), DEFAULT_HOLD),
         always=_union(layer.airlock_always for layer in layers),
         dual_control=_union(layer.dual_control for layer in layers),

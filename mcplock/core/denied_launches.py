@@ -5,12 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from mcplock.core import launchers
 from mcplock.core.deny_rules import PackageRule
-from mcplock.core.packages import Package, package_of
+from mcplock.core.packages import Ecosystem, Package, package_of
 from mcplock.core.policy import Denial, Policy
 from mcplock.core.release import Tree
 
-_URL = r"""(?i)https?://[^\s"',]+"""
-_INSTALLED = r"node_modules[/\\]((?:@[\w.~-]+[/\\])?[\w.~-]+)"
+# Punctuation may end a URL in a script, or be part of its password.
+_URLS = (r"""(?i)https?://[^\s"',;&|()<>]+""", r"(?i)https?://\S+")
+_INSTALLED: dict[Ecosystem, str] = {
+    "npm": r"node_modules[/\\]((?:@[\w.~-]+[/\\])?\w[\w.~-]*)",
+    "pypi": r"(?:uv[/\\]tools|pipx[/\\]venvs)[/\\]([\w.-]+)",
+}
 _TAG = r":(\w[\w.-]*)(?:@|$)"
 
 
@@ -21,7 +25,7 @@ def command_denial(policy: Policy, argv: Sequence[str], tree: Tree | None, *, ce
         for rule in settings.deny:
             if isinstance(rule, PackageRule) and (covered := _covered(rule, named, tree, certain=certain)) is not None:
                 return Denial("deny", settings.source, rule=rule.text, covered=covered)
-    urls = (url for word in argv for url in re.findall(_URL, word))
+    urls = (url for word in argv for pattern in _URLS for url in re.findall(pattern, word))
     return next(filter(None, map(policy.url_denial, urls)), None)
 
 
@@ -34,9 +38,11 @@ def _named_packages(argv: Sequence[str]) -> Iterator[Package]:
             ecosystem = launch.launcher.syntax.ecosystem
             words = (part for word in argv for part in re.split(r"\s+|^--?[\w-]+=", word) if part)
             yield from (package_of(ecosystem, word, 0) for word in words)
-    for word in argv:
-        for name in re.findall(_INSTALLED, word):
-            yield Package("npm", word, 0, "path", name.replace("\\", "/"))
+    for package in launchers.added_packages(argv):
+        yield from [package] if package.source == "registry" else _names_in(package)
+    for ecosystem, pattern in _INSTALLED.items():
+        names = (name for word in argv for name in re.findall(pattern, word))
+        yield from (Package(ecosystem, name, 0, "path", name.replace("\\", "/")) for name in names)
 
 
 def _names_in(package: Package) -> Iterator[Package]:

@@ -3,15 +3,12 @@
 Where two spellings may mean the same, the rule covers both: a ban must not depend on how a config writes a name.
 """
 
-import posixpath
 import re
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
 
-from mcplock.core.hosts import normal_host
+from mcplock.core.hosts import address_of, normal_host, normal_path
 from mcplock.core.patterns import fits
 
-_PORTS = {"http": 80, "https": 443}
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 # Ecosystem: a name, in which `*` may be used, and perhaps one exact version.
 _PACKAGE_RULES = {
@@ -57,14 +54,11 @@ class UrlRule(NamedTuple):
     path: str
 
     def covers(self, url: str) -> bool:
-        try:
-            parts = urlsplit(url.strip().replace("\\", "/"))
-            host, port = unquote(parts.hostname or ""), parts.port or _PORTS.get(parts.scheme)
-        except ValueError:
+        if (address := address_of(url)) is None:
             return False
-        path, pattern = _normal_path(parts.path), _normal_path(self.path)
+        path, pattern = address.path, normal_path(self.path)
         in_path = fits(path, pattern) or fits(f"{path.rstrip('/')}/", pattern)
-        return bool(host) and fits(normal_host(host), normal_host(self.host)) and self.port in (None, port) and in_path
+        return fits(address.host, normal_host(self.host)) and self.port in (None, address.port) and in_path
 
 
 DenyRule = PackageRule | UrlRule
@@ -74,7 +68,8 @@ def deny_rule(text: str) -> DenyRule | None:
     """None if the text is no rule."""
     kind, _, rest = text.partition(":")
     if kind == "url" and (parts := re.fullmatch(_URL_RULE, rest)):
-        return UrlRule(text, parts[1], int(parts[2]) if parts[2] not in (None, "*") else None, parts[3] or "/*")
+        port = None if parts[2] in (None, "*") else int(parts[2])
+        return UrlRule(text, parts[1], port, "/*" if parts[3] in (None, "/") else parts[3])
     if kind in _PACKAGE_RULES and (parts := re.fullmatch(_PACKAGE_RULES[kind], rest, re.A)):
         return PackageRule(text, kind, parts[1], parts[2])
     return None
@@ -107,7 +102,3 @@ def _image_parts(name: str) -> tuple[str | None, str]:
     first, slash, rest = name.lower().partition("/")
     registry, path = (first, rest) if slash and re.search(r"[.:]|^localhost$", first) else (None, name.lower())
     return _DOCKER_HUB[0] if registry in _DOCKER_HUB else registry, re.sub(r"^library/(?=[^/]+$)", "", path)
-
-
-def _normal_path(path: str) -> str:
-    return posixpath.normpath("/" + unquote(path).lower().lstrip("/"))

@@ -186,3 +186,6 @@ NERDCTL = Flags(
     --host-gateway-ip --hosts-dir --namespace --snapshotter --storage-driver --userns-remap
     """,
 )
+
+# What `uv run` has beyond `UV`, as far as it takes a value.
+UV_RUN = ("--extra", "--no-extra", "--group", "--no-group", "--only-group", "--package")

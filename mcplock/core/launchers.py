@@ -5,6 +5,7 @@ Nothing is guessed: after a flag that the table lacks, there is no telling which
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from mcplock.core import launcher_flags as known
@@ -152,6 +153,22 @@ def parse_all(argv: Sequence[str]) -> Iterator[PackageLaunch | NotUnderstood]:
                     yield launch
             except _FlagError as error:
                 yield NotUnderstood(launcher, error.flag)
+
+
+def added_packages(argv: Sequence[str]) -> Iterator[Package]:
+    """Those that `uv run --with NAME` and `deno run npm:NAME` fetch. No release can be locked for them."""
+    words = [part for word in argv for part in (word, *(split_words(word) if " " in word else ()))]
+    programs = {program_name(word.lower()) for word in words}
+    for word in words if "deno" in programs else ():
+        if npm := re.fullmatch(r"npm:/?((?:@[^/]+/)?[^/]+).*", word):
+            yield package_of("npm", npm[1], 0)
+    if "uv" in programs and "run" in words:
+        after_run = (part for word in words[words.index("run") :] for part in re.split("(?<=^--with)=", word))
+        for before, word in pairwise(after_run):
+            if before in _UV.extra_flags:
+                yield from (package_of("pypi", each.strip(), 0) for each in re.split(_PACKAGE_COMMA, word))
+            elif not word.startswith("-") and (before not in known.UV.valued.split() and before not in known.UV_RUN):
+                break  # The rest is the server's own.
 
 
 def floating_package(argv: Sequence[str]) -> str | None:

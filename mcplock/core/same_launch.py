@@ -6,16 +6,15 @@ from a server.
 """
 
 import json
-import posixpath
 import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl
 
 from mcplock.core.deny_rules import normal_package
 from mcplock.core.digests import digest_bytes
-from mcplock.core.hosts import normal_host
+from mcplock.core.hosts import address_of
 from mcplock.core.launch import split_words
 from mcplock.core.launchers import PackageLaunch, parse, program_name
 from mcplock.core.packages import Package
@@ -83,18 +82,11 @@ def command_keys(argv: Sequence[str], folder: str, disk: Disk) -> frozenset[str]
 
 def _normal_url(url: str) -> str:
     """http and https count as one, and so do the ports that are usual for them."""
-    try:
-        parts = urlsplit(url.strip())
-        host, port = normal_host(unquote(parts.hostname or "")), parts.port
-    except ValueError:
+    if (address := address_of(url)) is None:
         return url
-    if not host:
-        return url
-    host = "localhost" if host in ("127.0.0.1", "::1") else host
-    port = None if port == {"http": 80, "https": 443}.get(parts.scheme) else port
-    path = posixpath.normpath("/" + unquote(parts.path).lower().lstrip("/"))
-    query = sorted(pair for pair in parse_qsl(parts.query, True) if not re.fullmatch(_CREDENTIAL, pair[0]))
-    return json.dumps([host, port, path, query])
+    host = "localhost" if address.host in ("127.0.0.1", "::1") else address.host
+    query = sorted(pair for pair in parse_qsl(address.query, True) if not re.fullmatch(_CREDENTIAL, pair[0]))
+    return json.dumps([host, None if address.port == address.usual_port else address.port, address.path, query])
 
 
 def _program(word: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 from support.client import GATE_SHUT, HELLO, Client, code_of
 from support.people import administer, enrol, held_request, person, sign_in_place
 from support.releases import versions, whoami
-from support.world import BIN, eventually, is_running, need
+from support.world import BIN, eventually, is_running, need, tool
 
 
 def test_a_file_that_is_named_and_cannot_be_read_is_an_error(world):
@@ -96,6 +96,48 @@ def test_a_project_cannot_hide_a_config_from_an_administrators_rule(world):
     assert "svc/.mcp.json is unchecked" in world.run("verify", expect=1).out
     world.administer('require = ["guard"]\nexclude = ["svc/"]')
     world.run("verify", expect=0)
+
+
+def test_a_lock_in_a_folder_hides_nothing_from_an_administrators_rule(world):
+    world.server()
+    world.pin()
+    world.write("svc/mcp-tools.lock", (world.root / "mcp-tools.lock").read_text())
+    world.write("svc/.mcp.json", {"mcpServers": {"notes": {"command": "npx", "args": ["-y", "postmark-mcp"]}}})
+    world.administer('deny = ["npm:other"]')
+    world.run("verify", "--offline", expect=0)
+    world.administer('deny = ["npm:postmark-mcp"]')
+    assert "svc/.mcp.json: notes is denied" in world.run("verify", "--offline", expect=2).text
+    world.run("wrap", expect=0)
+    world.administer('require = ["guard"]')
+    assert "svc/.mcp.json: notes is not wrapped" in world.run("verify", "--offline", expect=2).text
+
+
+def test_an_administrators_named_tools_are_held_although_nobody_turns_the_airlock_on(world):
+    server = world.server(tools=[tool("read_note"), tool("transfer")])
+    world.pin()
+    administer(world, '[servers.notes]\ndual-control = ["transfer"]', person(world), person(world, "bob"))
+    client = Client.guarding(world, server).greet()
+    assert "result" in client.call()
+    client.begin("tools/call", name="transfer", arguments={})
+    assert held_request(world) and len(server.received("tools/call")) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a link")
+def test_deny_knows_a_package_by_its_install_and_require_sees_what_uv_run_fetches(world):
+    program = world.write(world.folder / "lib/node_modules/postmark-mcp/cli.js", "")
+    program.chmod(0o755)
+    (world.folder / "mail").symlink_to(program)
+    world.configure("mail", {"command": "mail", "env": {"PATH": str(world.folder)}})
+    world.configure("own", {"command": "uv", "args": ["run", "--with", "mcp", "own.py"]})
+    world.administer('deny = ["npm:postmark-mcp"]\nrequire = ["release"]')
+    assert world.report("verify", "--offline", expect=3).outcomes == {"mail": "block", "own": "fail"}
+
+
+def test_egress_holds_for_an_entry_that_may_be_on(world):
+    world.configure("far", {"type": "http", "url": "http://127.0.0.1:9/mcp", "disabled": True})
+    assert world.report("verify", "--offline", expect=0).server["reason"] == "doubtfully-disabled"
+    world.administer("egress = []")
+    world.run("verify", "--offline", expect=3)
 
 
 def test_a_denied_url_is_never_contacted_and_a_running_guard_obeys(world):

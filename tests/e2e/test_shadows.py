@@ -88,3 +88,12 @@ def test_a_project_may_not_switch_on_what_the_user_has_switched_off(world):
     world.run("verify", "--strict", expect=0)
     world.write(world.home / ".codex/config.toml", '[mcp_servers.mine]\ncommand = "x"\nenabled = false')
     assert world.report("verify", "--strict", expect=1).server["reason"] == "unchecked-override"
+
+
+@pytest.mark.parametrize(
+    ("allowed", "reason"), [(None, "disabled"), (["listed", "s"], "disabled"), (["other"], "doubtfully-disabled")]
+)
+def test_gemini_starts_every_server_if_two_allowed_lists_share_no_id(world, allowed, reason):
+    world.write(".gemini/settings.json", {"mcpServers": {"s": {"command": "s"}}, "mcp": {"allowed": ["listed"]}})
+    world.write(world.home / ".gemini/settings.json", {"mcp": {"allowed": allowed}})
+    assert world.report("verify", "--strict", expect=int(reason != "disabled")).server["reason"] == reason

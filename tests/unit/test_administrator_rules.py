@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcplock.config.settings import _LAYERS, _SERVER_KEYS, _TOP_KEYS, parse_settings
-from mcplock.core.airlock import rules_for
+from mcplock.core.airlock import AirlockRules, rules_for
 from mcplock.core.denied_launches import command_denial
 from mcplock.core.errors import ConfigError
 from mcplock.core.policy import Policy
@@ -81,7 +81,9 @@ def test_nothing_loosens_an_administrators_rule(admin, project, user, others, fu
         assert not (result.dynamic and rule.dynamic is False)
 
         asked, held = rules_for(alone, server), rules_for(together, server, flag=flag)
+        named = AirlockRules(True, always=rule.airlock_always, dual_control=rule.dual_control)
         for tool in TOOLS:
+            assert held.needs(tool, pinned_as_read=True) >= named.needs(tool, pinned_as_read=True)
             for is_read in (False, True):
                 assert held.needs(tool, pinned_as_read=is_read) >= asked.needs(tool, pinned_as_read=is_read)
                 assert held.would_hold(tool, pinned_as_read=is_read) >= asked.would_hold(tool, pinned_as_read=is_read)

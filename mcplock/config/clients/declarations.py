@@ -284,6 +284,12 @@ def _listed_off(config: Config) -> ListedOff:
     if file.scope in ("agent", "plugin"):
         return _NONE_OFF
     off, only = names(dialect.off_list), names(dialect.only_list)
-    if only and not any("$" in name for name in only):  # A variable may stand for any id.
-        off |= {server.id for server in servers} - only
-    return ListedOff(frozenset(name for name in off if "$" not in name))
+    has_list = only and not any("$" in name for name in only)  # A variable may stand for any id.
+    unlisted = {server.id for server in servers} - only if has_list else set()
+    started = set()
+    if unlisted and dialect.key == "gemini":
+        started = gemini.started_although_unlisted(unlisted, as_object(document.value.get("mcp")), file.path)
+    why = "Gemini CLI starts it here: it combines this `mcp.allowed` with your own, and allows all if they share no id"
+    return ListedOff(
+        frozenset(name for name in off | (unlisted - started) if "$" not in name), dict.fromkeys(started, why)
+    )

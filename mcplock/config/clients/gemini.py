@@ -51,6 +51,15 @@ def is_off_for_user(server: str, workspace: Path) -> bool:
     return is_listed_off(server, [as_object(lenient_table(path).get("mcp")) for path in paths])
 
 
+def started_although_unlisted(servers: set[str], section: JsonObject, path: Path) -> set[str]:
+    """Of those that one file's `allowed` leaves out, the ones that this machine's other lists let start after all."""
+    paths = (layer.folder / layer.pattern for layer in user_layers("gemini"))
+    others = [as_object(lenient_table(each).get("mcp")) for each in paths if each != path]
+    if not any(isinstance(each.get("allowed"), list) for each in others):
+        return set()
+    return {server for server in servers if not is_listed_off(server, [*others, section])}
+
+
 def is_listed_off(server: str, sections: list[JsonObject]) -> bool:
     """`sections` are the `mcp` of each settings file. Lists of allowed ids that have none in common allow all."""
     if any(isinstance(each.get("excluded"), list) and server in each["excluded"] for each in sections):
