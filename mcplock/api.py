@@ -107,7 +107,8 @@ def _configured_denial(project: Project, lock: Lock, server: str) -> Denial | No
     """The caller has started the server, so `deny` can only be held against what the configs say of it."""
     if not project.policy.denies:
         return None
-    from mcplock.survey import SurveyOptions, plan, with_releases
+    from mcplock.survey.options import SurveyOptions
+    from mcplock.survey.planning import plan, with_releases
 
     request = SurveyOptions(ids=[server], offline=True)
     plans = with_releases(project, plan(project, lock, project.configs.declarations, request), request)

@@ -19,7 +19,7 @@ from mcplock.report.progress import LiveProgress, progress_of
 from mcplock.report.terminal import Line, stderr
 from mcplock.report.text import diagnostic_lines, hint
 from mcplock.report.wording import SIGN_FLAGS, Invocation
-from mcplock.survey import DEFAULT_JOBS, SurveyOptions
+from mcplock.survey.options import DEFAULT_JOBS, SurveyOptions
 from mcplock.system import native
 
 

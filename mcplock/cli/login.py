@@ -15,7 +15,7 @@ from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import done, labelled
 from mcplock.store.known_launches import note_launch
 from mcplock.store.revocations import read_revocations
-from mcplock.survey import check_ids
+from mcplock.survey.ids import check_ids
 
 
 @options

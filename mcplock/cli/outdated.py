@@ -7,7 +7,7 @@ from mcplock.ops.outdated import outdated
 from mcplock.report.locked_servers import exit_code_of, fault_lines, outdated_keys, outdated_lines, servers_json
 from mcplock.report.progress import progress_of
 from mcplock.report.terminal import stderr, stdout
-from mcplock.survey import DEFAULT_JOBS
+from mcplock.survey.options import DEFAULT_JOBS
 
 
 @options

@@ -17,7 +17,8 @@ from mcplock.report.pin_text import mismatch_lines, pin_lines
 from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import change_lines, labelled, unchecked_lines
 from mcplock.report.wording import headline, subject
-from mcplock.survey import survey_seen, survey_with_unchecked
+from mcplock.survey.live import survey_with_unchecked
+from mcplock.survey.seen import survey_seen
 
 
 @options

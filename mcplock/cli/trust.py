@@ -26,7 +26,7 @@ from mcplock.report.text import problem_lines, unchecked_lines
 from mcplock.report.trust_rows import TrustRow, launch_words, trust_rows
 from mcplock.report.trust_text import detail_lines, model_text, shown_launch, table_lines, text_lines, tool_lines
 from mcplock.report.wording import count
-from mcplock.survey import survey_with_unchecked
+from mcplock.survey.live import survey_with_unchecked
 
 
 @options

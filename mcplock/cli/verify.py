@@ -13,7 +13,7 @@ from mcplock.project import Project
 from mcplock.report.terminal import plain, stderr, stdout
 from mcplock.report.text import verify_lines
 from mcplock.store.lockfile import LOCK_NAME
-from mcplock.survey import survey_with_unchecked
+from mcplock.survey.live import survey_with_unchecked
 from mcplock.system.files import is_present, write_output
 
 

@@ -17,7 +17,7 @@ from mcplock.project import Project
 from mcplock.report.terminal import Line, stdout
 from mcplock.report.text import done, error_lines, hint, labelled
 from mcplock.report.wrap_text import edit_lines
-from mcplock.survey import check_ids
+from mcplock.survey.ids import check_ids
 from mcplock.system.files import is_present
 
 

@@ -22,7 +22,11 @@ from mcplock.releases.options import ReleaseOptions
 from mcplock.store.git import Revision
 from mcplock.store.lockfile import parse_lock
 from mcplock.store.textcache import TextCache
-from mcplock.survey import SurveyOptions, plan, read_planned, survey, survey_seen, with_releases
+from mcplock.survey.live import survey
+from mcplock.survey.options import SurveyOptions
+from mcplock.survey.planning import plan, with_releases
+from mcplock.survey.reading import read_planned
+from mcplock.survey.seen import survey_seen
 from mcplock.system.files import decode_text
 
 

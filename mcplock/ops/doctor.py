@@ -33,7 +33,8 @@ from mcplock.store import failed_starts, guards
 from mcplock.store.freeze import is_frozen
 from mcplock.store.lockfile import read_lock
 from mcplock.store.state import ServerState
-from mcplock.survey import SurveyOptions, plan, with_releases
+from mcplock.survey.options import SurveyOptions
+from mcplock.survey.planning import plan, with_releases
 
 if TYPE_CHECKING:
     from mcplock.airlock.queue import OpenRequest

@@ -15,7 +15,9 @@ from mcplock.launch.start import target_to_inspect
 from mcplock.project import Project
 from mcplock.releases.locked import admitting_manager, locked_tree
 from mcplock.releases.manager import Manager
-from mcplock.survey import SurveyOptions, check_ids, plan
+from mcplock.survey.ids import check_ids
+from mcplock.survey.options import SurveyOptions
+from mcplock.survey.planning import plan
 
 
 class LockedServer(NamedTuple):

@@ -18,7 +18,10 @@ from mcplock.observe.observation import Observation
 from mcplock.observe.observer import Backend, Observer
 from mcplock.project import Project
 from mcplock.store.revocations import read_revocations
-from mcplock.survey import SurveyOptions, check_ids, plan, read_planned, with_releases
+from mcplock.survey.ids import check_ids
+from mcplock.survey.options import SurveyOptions
+from mcplock.survey.planning import plan, with_releases
+from mcplock.survey.reading import read_planned
 
 
 class ObserveReport(NamedTuple):

@@ -1,0 +1,1 @@
+"""From the configured servers to a report."""

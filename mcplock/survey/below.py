@@ -1,0 +1,25 @@
+"""Holds the projects in sub-folders to an administrator's rules."""
+
+from collections.abc import Iterator
+
+from mcplock.config.clients.discovery import shown_path
+from mcplock.core.errors import ConfigError, McplockError
+from mcplock.project import Project
+from mcplock.survey.options import SurveyOptions
+from mcplock.survey.planning import plan, with_releases
+
+
+def breaches_below(project: Project, request: SurveyOptions) -> Iterator[McplockError]:
+    """Anyone can put a lock into a folder, so that must be no way round an administrator's rules. Starts nothing."""
+    sources = {each.source for each in project.policy.admins}
+    offline = SurveyOptions(offline=True, enforces=True, releases=request.releases)
+    for below in project.below():
+        folder, config = (shown_path(path, project.root) for path in (below.root, *below.named_configs))
+        for result, _ in with_releases(
+            below, plan(below, below.read_lock() or {}, below.configs.declarations, offline), offline
+        ):
+            denial, unmet = result.expectation.denial, result.expectation.unmet
+            breaches = [f"is denied: {denial.message}"] if denial and denial.source in sources else []
+            breaches += [each.message for each in unmet if each.source in sources]
+            if breaches and not result.verdict.allows:
+                yield ConfigError(f"{config}: {result.server} {breaches[0]}", f"run `mcplock verify` in {folder}")

@@ -1,0 +1,102 @@
+"""Reads the planned servers, each distinct one once and all at the same time, and judges them."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import partial
+
+from mcplock.connect.reader import Pace, read_server
+from mcplock.core.allowances import in_survey
+from mcplock.core.errors import MalformedError, NoAnswerError, ServerError
+from mcplock.core.launch import Target
+from mcplock.core.masking import Secrets
+from mcplock.core.result import Planned, Result
+from mcplock.core.surface import Reading
+from mcplock.core.verdict import judge
+from mcplock.launch.start import start
+from mcplock.project import Project
+from mcplock.store.textcache import TextCache
+from mcplock.survey.options import SurveyOptions
+from mcplock.system.threads import Progress, run_all
+
+# Once second tries have failed for this many seconds, the servers are broken and not in each other's way.
+_RETRY_SECONDS = 10
+SETTLE_HINT = "set its `settle` in mcplock.toml to the seconds that it needs after the handshake"
+
+
+def read_planned(project: Project, plans: Sequence[Planned], request: SurveyOptions) -> list[Result]:
+    cache = TextCache()
+    sharing: dict[Hashable, tuple[Target, list[Result]]] = {}
+    for result, target in plans:
+        if target:
+            sharing.setdefault(target.identity, (target, []))[1].append(result)
+
+    def read(target: Target, rows: list[Result]) -> Reading | ServerError:
+        settings = [project.policy.for_server(row.server) for row in rows]
+        timeout = request.timeout or max(each.timeout or 0 for each in settings)
+        pace = Pace(timeout, max(each.settle or 0 for each in settings), request.stay)
+        ignore = frozenset.intersection(*(frozenset(each.ignore) for each in settings))
+        workspace = rows[0].declarations[0].workspace
+        try:
+            with request.steps(target, workspace) if request.steps else contextlib.nullcontext(()) as steps:
+                begin = partial(start, target, egress=project.policy.egress_denial, steps=steps)
+                reading = read_server(begin, request.client, workspace, pace, ignore)
+        except ServerError as error:
+            return error.with_traceback(None)
+        except MemoryError:
+            return ServerError("sent more than fits in memory")
+        # At once, so that the texts of many servers need not be held together.
+        cache.put(reading.texts, Secrets(frozenset(secret for row in rows for secret in row.secrets.likely)))
+        # A baseline may hold this machine's time zone, which only the texts can show.
+        needed = request.keep_texts or any(row.expectation.baseline for row in rows)
+        return reading if needed else reading._replace(texts={})
+
+    jobs = [(rows[0].server, partial(read, target, rows)) for target, rows in sharing.values()]
+    outcomes = dict(zip(sharing, run_all(jobs, request.jobs, request.progress), strict=True))
+    local = {key: job for key, job in zip(sharing, jobs, strict=True) if sharing[key][0].argv}
+    if len(local) > 1 and request.jobs > 1:
+        outcomes |= _read_again_alone(local, outcomes, request.progress)
+    if jobs:
+        cache.tidy(project.lock_path)
+    return [judged(result, outcomes[target.identity]) if target else result for result, target in plans]
+
+
+def _read_again_alone(
+    jobs: Mapping[Hashable, tuple[str, Callable[[], Reading | ServerError]]],
+    outcomes: Mapping[Hashable, Reading | ServerError],
+    progress: Progress | None,
+) -> dict[Hashable, Reading | ServerError]:
+    """Two servers may need one port or file. One that hung or was malformed gets no second try."""
+    again: dict[Hashable, Reading | ServerError] = {}
+    wasted = 0.0
+    for key, job in jobs.items():
+        first = outcomes[key]
+        if wasted > _RETRY_SECONDS or isinstance(first, Reading | NoAnswerError | MalformedError):
+            continue
+        began = time.monotonic()
+        (second,) = run_all([job], 1, progress)
+        if isinstance(second, Reading):
+            note = "it failed while other servers ran, and was read alone; they may need the same port or file"
+            again[key] = second._replace(notes=(*second.notes, note))
+        else:
+            wasted += time.monotonic() - began
+    return again
+
+
+def judged(result: Result, outcome: Reading | ServerError) -> Result:
+    if isinstance(outcome, ServerError):
+        expectation = result.expectation.after(outcome)
+        return result._replace(expectation=expectation, verdict=judge(expectation, "unreadable"), error=outcome)
+    expectation = result.expectation
+    variants = expectation.variants_for(result.launch_digest)
+    unchecked = outcome.withdrawn - {name for variant in variants for name in variant.surface.tools}
+    allowed = in_survey(outcome, expectation, result.launch_digest)
+    verdict = judge(expectation, allowed.surface, result.launch_digest)
+    if unchecked and expectation.strict and verdict.allows:
+        return judged(result, MalformedError(withdrew(unchecked), f"try again; if it starts so, {SETTLE_HINT}"))
+    reading = allowed if expectation.pin else outcome  # A first pin must not take the time zone from a baseline.
+    return result._replace(verdict=verdict, reading=reading, notes=(*result.notes, *outcome.notes))
+
+
+def withdrew(names: Collection[str]) -> str:
+    return f"listed `{min(names)}` and then withdrew it, so some clients have a tool that was not checked"
