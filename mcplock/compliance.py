@@ -47,10 +47,14 @@ def lacking_signature(project: Project, server: str, pin: ServerPin | None) -> t
         return ()
     if pin is None:
         return (Unmet("unsigned", "is not pinned and signed", settings.source),)
-    from mcplock.airlock.enrolled import enrolled_signers, refuse_signers_inside
-    from mcplock.airlock.signed_pins import NotSignedError, signer_of_pin
+    from mcplock.airlock.enrolled import enrolled_signers, existing_lists, refuse_signers_inside
 
     refuse_signers_inside(project)
+    if pin.signature is None:  # With nothing to verify, `cryptography` is not loaded.
+        existing_lists()
+        return (Unmet("unsigned", "has no signature", settings.source),)
+    from mcplock.airlock.signed_pins import NotSignedError, signer_of_pin
+
     try:
         signer_of_pin(server, pin, enrolled_signers())
     except NotSignedError as fault:
@@ -67,7 +71,7 @@ def lacking_release(policy: Policy, argv: Sequence[str], *, is_locked: bool) -> 
     return (Unmet("unlocked", "starts a package with no locked release", settings.source),) if fetches else ()
 
 
-def _lacking_guard(project: Project, declarations: Sequence[Declaration]) -> tuple[Unmet, ...]:
+def lacking_guard(project: Project, declarations: Sequence[Declaration]) -> tuple[Unmet, ...]:
     if (settings := project.policy.required_by("guard")) is None:
         return ()
     for each in declarations:
@@ -102,7 +106,7 @@ def held_to_require(project: Project, item: Planned) -> Planned:
     unmet = (
         *result.expectation.unmet,
         *lacking_release(project.policy, target.argv, is_locked=is_locked),
-        *_lacking_guard(project, result.declarations),
+        *lacking_guard(project, result.declarations),
     )
     expectation = result.expectation._replace(unmet=unmet)
     found: Unread = result.declarations[0].off or "not-read"

@@ -22,12 +22,24 @@ def signers_files() -> list[Path]:
     return administrator_lists() or [signers_file()]
 
 
-def enrolled_signers() -> list["Signer"]:
-    """A further administrator's list only narrows the first. Without any file, `cryptography` is not loaded."""
+def administrators_way() -> str | None:
+    """How a person is enrolled, where `signers add` cannot do it."""
+    lists = " and ".join(map(str, administrator_lists()))
+    return f"ask your administrator to add a public key to {lists}" if lists else None
+
+
+def existing_lists() -> list[Path]:
+    """The administrator's. Raises if one is missing."""
     lists = administrator_lists()
     if missing := [path for path in lists if not is_present(path)]:
         hint = f"have your administrator restore {missing[0]}"
         raise AirlockError("the file that `signers` names in an administrator's settings does not exist", hint)
+    return lists
+
+
+def enrolled_signers() -> list["Signer"]:
+    """A further administrator's list only narrows the first. Without any file, `cryptography` is not loaded."""
+    lists = existing_lists()
     if not lists and not is_present(signers_file()):
         return []
     from mcplock.airlock.signers import narrowed, read_signers

@@ -37,7 +37,8 @@ def separate(project: Project, server: str, *, remote: bool) -> dict[str, str | 
         own = {name.upper() for name in os.environ}
         _set({name: client[name] for name in NETWORK_VARIABLES if name in client and name.upper() not in own})
     wanted = ("MCPLOCK_HOME", POLICY_VARIABLE, *XDG_VARIABLES)
-    hidden = {name: client[name] for name in wanted if same_user and client.get(name)}
+    # The policy holds even so, or a declaration could shed it by setting HOME.
+    hidden = {name: client[name] for name in wanted if (same_user or name == POLICY_VARIABLE) and client.get(name)}
     declared = {name: value for name, value in servers.items() if value and name in FOLDER_VARIABLES}
     look_as_guard(
         GuardView(
