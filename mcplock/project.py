@@ -53,6 +53,8 @@ class Project:
     named_configs: tuple[Path, ...] = ()
     user: bool = False
     strict: bool = False
+    # What a declaration's MCPLOCK_POLICY would add for its guard.
+    declared_policy: Path | None = None
 
     @classmethod
     def find(
@@ -87,14 +89,15 @@ class Project:
         return [] if self.user else list(dict.fromkeys((self.lock_path.parent, self.root)))
 
     @cached_property
-    def _settings(self) -> tuple[Settings, Path]:
+    def own_settings(self) -> tuple[Settings, Path]:
+        """With the folder that holds them."""
         found = ((project_settings(folder), folder) for folder in self._settings_folders)
         return next(((settings, folder) for settings, folder in found if settings), (Settings(), self.root))
 
     @cached_property
     def policy(self) -> Policy:
         user, others = user_settings()
-        return Policy(self._settings[0], user, self.strict, others, administrator_settings())
+        return Policy(self.own_settings[0], user, self.strict, others, administrator_settings(self.declared_policy))
 
     def is_guarding(self, declaration: Declaration) -> bool:
         """Whether the client starts it through a guard that enforces this lock."""
@@ -118,11 +121,11 @@ class Project:
     @cached_property
     def chooses_configs(self) -> bool:
         """Whether `configs` takes the place of the usual files. Under an administrator's rules, it only adds."""
-        return self._settings[0].configs is not None and not self.policy.limiting_admins
+        return self.own_settings[0].configs is not None and not self.policy.limiting_admins
 
     @cached_property
     def _config_files(self) -> list[ConfigFile]:
-        settings, folder = self._settings
+        settings, folder = self.own_settings
         files = config_files(settings, folder)
         if settings.configs is None or self.chooses_configs:
             return files
@@ -203,7 +206,7 @@ class Project:
     def _not_excluded(self, names: list[str]) -> list[str]:
         from mcplock.system.listing import matcher
 
-        settings, folder = self._settings
+        settings, folder = self.own_settings
         if not settings.exclude or not names:
             return names
         lists = [each.exclude for each in (settings, *self.policy.limiting_admins)]

@@ -24,11 +24,15 @@ from mcplock.system.folders import freeze_files
 Sign = Callable[[bytes, str], Signature]
 
 
-def add_signer(name: str, key: bytes, sign: Sign, log: Path | None = None, *, comment: str = "") -> Signer:
-    """The first needs no signature."""
+def line_for(name: str, key: bytes, comment: str) -> str:
     if not NAME.fullmatch(name) or name.casefold() == GUARD:
         raise AirlockError("that cannot be a signer's name", "use up to 64 letters, digits and `_.@+-`")
-    line, new, text = signer_line(name, key, comment=comment), Signer(name, key), _own_signers_text()
+    return signer_line(name, key, comment=comment)
+
+
+def add_signer(name: str, key: bytes, sign: Sign, log: Path | None = None, *, comment: str = "") -> Signer:
+    """The first needs no signature."""
+    line, new, text = line_for(name, key, comment), Signer(name, key), _own_signers_text()
     if sshsig.key_identity(key) == sshsig.key_identity(_guards_public_key()):
         raise AirlockError("that is the guard's own key, which is no person's")
     if any((each.name, each.key) == (name, key) for each in _parsed(text)):

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
 from mcplock.airlock import events
-from mcplock.airlock.enrolled import enrolled_signers
+from mcplock.airlock.enrolled import administrator_lists, enrolled_signers
 from mcplock.airlock.folders import closed_folder, receipts_folder, requests_folder, using
 from mcplock.airlock.receipts import Outcome, guard_key, write_receipt
 from mcplock.airlock.request import ID, LIFETIME, ApprovalRequest, HeldCall, Subject
@@ -361,5 +361,7 @@ def _refuse_if_unsatisfiable(needs: int) -> None:
             if enrolled
             else "nobody is enrolled to approve it"
         )
+        if administrator_lists():
+            raise AirlockError(f"{lack}. Only an administrator can enrol a person; `mcplock signers list` says where")
         way = "`mcplock signers add NAME KEY.pub`, or with a passkey in `mcplock station`"
         raise AirlockError(f"{lack}. A person can enrol with {way}")

@@ -7,7 +7,7 @@ import base64
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.airlock.enrolled import enrolled_signers
+from mcplock.airlock.enrolled import administrator_lists, administrators_way, enrolled_signers, signers_files
 from mcplock.airlock.exports import read_file
 from mcplock.airlock.own_keys import first_enrolment
 from mcplock.cli.options import FormatOptions, KeyOptions, argument, options, switch
@@ -76,13 +76,21 @@ def list_signers(options: ListOptions) -> int:
         return 0
     signers = _signers()
     rows = [(each.name, sshsig.key_type(each.key), each.fingerprint) for each in signers]
+    files, by_administrator = [str(path) for path in signers_files()], bool(administrator_lists())
+    whose = f"An administrator's list, in place of your own: {' and '.join(files)}"
+    source: list[Line] = [[whose if by_administrator else f"Your own list: {files[0]}"]]
     if options.format == "json":
         listed = [dict(zip(("name", "type", "fingerprint"), row, strict=True)) for row in rows]
-        stdout().write(json_text({"version": 1, "signers": listed, "people": len(approvers(signers))}, indent=2) + "\n")
+        document = {"version": 1, "signers": listed, "people": len(approvers(signers))}
+        document |= {"layer": "administrator" if by_administrator else "user", "files": files}
+        stdout().write(json_text(document, indent=2) + "\n")
     elif signers:
-        stdout().show([*table(("name", "type", "key"), rows), [f"{people(len(approvers(signers)))} may approve"]])
+        stdout().show(
+            [*table(("name", "type", "key"), rows), [f"{people(len(approvers(signers)))} may approve"], *source]
+        )
     else:
-        stdout().show([["Nobody is enrolled"], hint(f"to enrol yourself, run `{first_enrolment()}`")])
+        way = administrators_way() or f"to enrol yourself, run `{first_enrolment()}`"
+        stdout().show([["Nobody is enrolled"], *(source if by_administrator else []), hint(way)])
     return 0
 
 

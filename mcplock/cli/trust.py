@@ -11,9 +11,10 @@ from mcplock.cli.common import (
     show_diagnostics,
 )
 from mcplock.cli.options import FormatOptions, ReadOptions, options, switch
-from mcplock.core.errors import StoreError
+from mcplock.core.errors import McplockError, StoreError
 from mcplock.core.launch import Declaration
 from mcplock.core.masking import Secrets
+from mcplock.core.result import Result
 from mcplock.observe import store
 from mcplock.ops.held import open_requests
 from mcplock.project import Project
@@ -23,7 +24,7 @@ from mcplock.report.observe_text import egress_cell, egress_summary
 from mcplock.report.prose import Layout
 from mcplock.report.terminal import Line, stderr, stdout
 from mcplock.report.text import problem_lines, unchecked_lines
-from mcplock.report.trust_rows import TrustRow, launch_words, trust_rows
+from mcplock.report.trust_rows import PinSignature, TrustRow, launch_words, trust_rows
 from mcplock.report.trust_text import detail_lines, model_text, shown_launch, table_lines, text_lines, tool_lines
 from mcplock.report.wording import count
 from mcplock.survey.live import survey_with_unchecked
@@ -58,6 +59,7 @@ def run(options: Options) -> int:
     stderr().show(unchecked_lines(report))
     code = report.error_code
     known = [_with_observation(project, _with_history(project, row)) for row in trust_rows(report, project.policy)]
+    known = [row._replace(signature=_signature(row.result)) for row in known]
     requests, faults = open_requests(project.lock_path)
     stderr().show(fault_lines(faults))
     known = [
@@ -100,6 +102,25 @@ def _may_start(declaration: Declaration) -> bool:
         )
     )
     return confirm("Start it?")
+
+
+def _signature(result: Result) -> PinSignature | None:
+    if (pin := result.expectation.pin) is None or pin.signature is None:
+        return None
+    if result.renamed_from:
+        return PinSignature(fault=f"its entry in the lock has another id, {result.renamed_from}")
+    from mcplock.airlock.enrolled import enrolled_signers
+    from mcplock.airlock.signed_pins import NotSignedError, signature_of, signer_of_pin
+    from mcplock.airlock.signers import Signer
+
+    key = None
+    try:
+        key = Signer("", signature_of(result.server, pin).key).fingerprint
+        return PinSignature(signer_of_pin(result.server, pin, enrolled_signers()).name, key)
+    except NotSignedError as fault:
+        return PinSignature(key=key, fault=f"it {fault.lack}")
+    except McplockError as fault:
+        return PinSignature(key=key, fault=fault.message)
 
 
 def _with_observation(project: Project, row: TrustRow) -> TrustRow:

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 
+from mcplock.airlock.enrolled import administrators_way
 from mcplock.airlock.own_keys import first_enrolment
 from mcplock.audit import writer
 from mcplock.cli.common import invocation_of, project_of
@@ -95,6 +96,8 @@ def _airlock_advice() -> list[str]:
     try:
         if enrolled_people():
             return [f"when a call is held, run `mcplock airlock approve --key {own_key()}`, or `mcplock station`"]
+        if way := administrators_way():
+            return [f"nobody may approve a held call yet; {way}"]
     except McplockError as error:
         return [f"held calls will be refused: {error.message}"]
     return [

@@ -22,10 +22,10 @@ def administrator_files() -> list[Path]:
     return list(dict.fromkeys([system_folder() / SETTINGS_NAME, *named_policies(), *declared_policy()]))
 
 
-def administrator_settings() -> tuple[Settings, ...]:
+def administrator_settings(declared: Path | None = None) -> tuple[Settings, ...]:
     """The system's first. One that is named or present, and cannot be read, is an error."""
     found, (system, *named) = [], administrator_files()
-    for path in (system, *named):
+    for path in dict.fromkeys((system, *named, declared or system)):
         if path != system and not is_present(path):
             raise ConfigError(f"{POLICY_VARIABLE} names {path}, which does not exist", "correct that variable")
         if settings := read_settings(path, str(path), "administrator"):

@@ -10,7 +10,7 @@ from mcplock.core.launch import Declaration
 from mcplock.core.policy import Denial, undo_command
 from mcplock.core.release import Release, Tree
 from mcplock.core.result import Result
-from mcplock.core.verdict import Verdict, only_missing_tools
+from mcplock.core.verdict import Unmet, Verdict, only_missing_tools
 
 Kind = Literal[
     "unreadable",
@@ -26,6 +26,9 @@ Kind = Literal[
     "damaged-release",
     "no-package-manager",
     "cannot-start",
+    "unsigned",
+    "unlocked",
+    "unwrapped",
     "unlisted-guard",
     "no-mcplock",
     "blocked",
@@ -85,8 +88,16 @@ class Facts(NamedTuple):
     damage: McplockError | None = None
     # The project's lock holds this, and the lock that its guard is given does not.
     bypassed: Release | None = None
-    # What lifting its revocation must be given.
+    # What signing its pin, or lifting its revocation, must be given.
     key_flags: str = ""
+    # `deny` covers its release, or a version that it may be, and not the launch itself.
+    release_is_denied: bool = False
+
+    @property
+    def unmet(self) -> dict[str, Unmet]:
+        """By reason."""
+        expectation = self.result.expectation
+        return {each.reason: each for each in expectation.unmet if self.starts and not expectation.denial}
 
     @property
     def release(self) -> Release | None:
@@ -109,14 +120,20 @@ class Facts(NamedTuple):
 
     @property
     def blocking_guard(self) -> GuardReport | None:
-        """A denial is not among these: it is known without a guard."""
-        shut = (each for each in self.guards if each.outcome in ("fail", "block", "error") and each.reason != "denied")
+        """A denial or an unmet requirement is not among these: it is known without a guard."""
+        known = ("denied", *self.unmet)
+        shut = (each for each in self.guards if each.outcome in ("fail", "block", "error") and each.reason not in known)
         return next(shut, None) if self.starts and self.declaration.guarded else None
 
     def command(self, name: str, *flags: str) -> str:
         server = self.declaration.id
-        words = [*self.flags, *flags, "--", server] if server.startswith("-") else [server, *self.flags, *flags]
-        return shlex.join(["mcplock", name, *words])
+        if name == "pin":  # Its entry must meet every requirement at once.
+            flags += ("--release",) if "unlocked" in self.unmet and not (flags or self.release) else ()
+            flags += ("--sign",) if self.result.expectation.needs_signature else ()
+        key = (self.key_flags or " --key KEY") if "--sign" in flags else ""
+        if server.startswith("-"):
+            return f"{shlex.join(['mcplock', name, *self.flags, *flags])}{key} -- {shlex.quote(server)}"
+        return shlex.join(["mcplock", name, server, *self.flags, *flags]) + key
 
 
 def problems_of(facts: Facts) -> list[Problem]:
@@ -129,7 +146,8 @@ def problems_of(facts: Facts) -> list[Problem]:
         return [Problem("unreadable", f"cannot be checked: {cause}", facts.command("verify", "--offline"), hint)]
     if denial := facts.result.expectation.denial:
         return list(_of_denied(facts, denial))
-    return [*_of_guards(facts), *_of_pin(facts), *_of_release(facts), *_of_wrapping(facts), *_of_settings(facts)]
+    checks = (_of_guards, _of_pin, _of_required_entry, _of_release, _of_required_guard, _of_settings)
+    return [problem for check in checks for problem in check(facts)]
 
 
 def _of_shadowed(facts: Facts, winner: Declaration) -> Iterator[Problem]:
@@ -149,6 +167,10 @@ def _of_denied(facts: Facts, denial: Denial) -> Iterator[Problem]:
         undo = undo_command(denial.revoked_ids, facts.key_flags)
         message = f"is revoked{denial.under_other_ids}{still_runs}"
         yield Problem("revoked", message, undo, "lift it only if the cause is gone")
+    elif facts.release_is_denied:
+        command = facts.command("pin", "--upgrade" if facts.release else "--release")
+        hint = "if every release is denied, remove it from the config, or have the policy changed"
+        yield Problem("denied", f"is denied: {denial.message}{still_runs}", command, hint)
     else:
         hint = "remove it from the config, or have the policy changed"
         yield Problem("denied", f"is denied: {denial.message}{still_runs}", facts.command("verify", "--offline"), hint)
@@ -176,13 +198,36 @@ def _of_pin(facts: Facts) -> Iterator[Problem]:
         message = "is switched off in a way that its client may not obey"
         yield Problem("doubtfully-disabled", message, facts.command("verify", "--offline"), "remove it, or that key")
     elif facts.result.expectation.pin is None:
-        yield Problem("unpinned", "is not pinned", facts.command("pin"), review_first)
+        if "unsigned" not in facts.unmet:
+            yield Problem("unpinned", "is not pinned", facts.command("pin"), review_first)
     elif facts.release and facts.result.expectation.release_fit == "other":
         message = f"names another package or version than its locked release, {facts.release.label}"
         yield Problem("new-launch", message, facts.command("pin"), f"review it first with `{facts.command('diff')}`")
     elif facts.result.verdict.new_launch:
         yield Problem(
             "new-launch", "is started in a way that the lock does not list", facts.command("pin"), review_first
+        )
+
+
+def _of_required_entry(facts: Facts) -> Iterator[Problem]:
+    if unsigned := facts.unmet.get("unsigned"):
+        hint = f"only an enrolled signer can, after a review with `{facts.command('diff')}`"
+        yield Problem("unsigned", unsigned.message, facts.command("pin"), hint)
+    if unlocked := facts.unmet.get("unlocked"):
+        yield Problem("unlocked", unlocked.message, facts.command("pin"))
+
+
+def _of_required_guard(facts: Facts) -> Iterator[Problem]:
+    """Where a guard is required, that is said in place of the lesser problem."""
+    problems, unwrapped = list(_of_wrapping(facts)), facts.unmet.get("unwrapped")
+    if unwrapped is None:
+        yield from problems
+    elif facts.declaration.guarded:
+        hint = f"or have it listed in {unwrapped.source}" if facts.result.declarations[0].unlisted_guard else None
+        yield Problem("unwrapped", unwrapped.message, f"{facts.command('unwrap')} && {facts.command('wrap')}", hint)
+    else:
+        yield problems[-1]._replace(
+            kind="unwrapped", message=f"{problems[-1].message} (`require` in {unwrapped.source})"
         )
 
 

@@ -9,12 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcplock.airlock.enrolled import administrators_way, enrolled_signers
 from mcplock.airlock.own_keys import first_enrolment
+from mcplock.compliance import lacking_guard
 from mcplock.config.clients import claude_settings, gemini
 from mcplock.config.clients.locations import LOOK_ABOVE, claude_folder, project_layers, repository_of, user_layers
 from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
-from mcplock.config.clients.variables import LenientExpander
+from mcplock.config.clients.variables import REFERENCE, LenientExpander
 from mcplock.connect.identities import IDENTITIES
 from mcplock.core.diagnosis import Facts, GuardReport, Problem, Readiness, problems_of
 from mcplock.core.errors import McplockError
@@ -27,14 +29,17 @@ from mcplock.core.result import Planned, Result, UncheckedConfig
 from mcplock.core.verdict import Expectation, Verdict, judge
 from mcplock.launch.start import target_to_inspect
 from mcplock.ops.held import enrolled_people, key_flags, open_requests, own_key
+from mcplock.ops.settings_in_force import SettingsFile, settings_in_force
 from mcplock.ops.wrap import Guarding, plan_rewrite
 from mcplock.project import Project, lock_of_guard
+from mcplock.releases.options import ReleaseOptions
 from mcplock.store import failed_starts, guards
 from mcplock.store.freeze import is_frozen
 from mcplock.store.lockfile import read_lock
 from mcplock.store.state import ServerState
 from mcplock.survey.options import SurveyOptions
 from mcplock.survey.planning import plan, with_releases
+from mcplock.system.folders import POLICY_VARIABLE
 
 if TYPE_CHECKING:
     from mcplock.airlock.queue import OpenRequest
@@ -52,13 +57,14 @@ class Diagnosis(NamedTuple):
     unchecked: list[UncheckedConfig]
     # Those that are about no one server.
     problems: list[Problem]
-    # Places from which a client loads servers, and which cannot be looked into from here.
+    # Places with servers that cannot be looked into from here, and an administrator's rules that are hollow.
     warnings: list[str]
     # Where `mcplock` is on this PATH.
     program: str | None
     frozen: bool = False
     # Of all this user's guards. One that waits is no problem.
     requests: Sequence["OpenRequest"] = ()
+    settings: Sequence[SettingsFile] = ()
 
     @property
     def problem_count(self) -> int:
@@ -72,12 +78,14 @@ def diagnose() -> Diagnosis:
     unchecked: list[UncheckedConfig] = []
     warnings: list[str] = []
     from_variable: list[Declaration] = []
+    projects: list[Project] = []
     folder = Path.cwd()
     for user in (False, True):
         recheck = "mcplock verify --offline" + " --user" * user
         try:
             project = Project.find(user=user)
             folder = folder if user else project.root
+            projects.append(project)
             for owner in (project, *project.above()):
                 problems += [Problem("unreadable", each.message, recheck, each.hint) for each in owner.configs.problems]
                 for each in owner.configs.declarations:
@@ -104,19 +112,26 @@ def diagnose() -> Diagnosis:
         flags = ["--user"] * owner.user + ["--config", str(written.path)] * bool(owner.named_configs)
         lock = lock_of(project.lock_path, project.lock_name)
         bypassed = _bypassed(each.id, lock_of(owner.lock_path, owner.lock_name), lock)
-        if owner.named_configs or (project.lock_path != owner.lock_path and not bypassed):
-            flags += ["--lock", str((owner if bypassed else project).lock_path)]
+        projects.append(project)
+        facts = _with_owners_rule(_facts(found, project, lock), owner)
+        rewraps = bypassed or "unwrapped" in facts.unmet
+        if owner.named_configs or (project.lock_path != owner.lock_path and not rewraps):
+            flags += ["--lock", str((owner if rewraps else project).lock_path)]
         obstacle = None if each.guarded else obstacles_in(owner, written.path).get((written.line, each.id))
-        facts = _facts(found, project, lock)
         facts = facts._replace(flags=flags, wrap_obstacle=obstacle, bypassed=bypassed)
-        facts = facts._replace(key_flags=key_flags()) if facts.result.expectation.revoked else facts
+        if facts.result.expectation.revoked or facts.result.expectation.needs_signature:
+            facts = facts._replace(key_flags=key_flags())
         rows.append(Row(facts, problems_of(facts)))
     frozen, (requests, faults) = is_frozen(), open_requests()
     problems += [Problem("unreadable", each.message, "mcplock airlock list", each.hint) for each in faults]
-    problems += _airlock_problems(rows, frozen=frozen)
-    return Diagnosis(
-        rows, unchecked, list(dict.fromkeys(problems)), warnings, shutil.which("mcplock"), frozen, requests
-    )
+    settings = settings_in_force(dict.fromkeys(projects), folder)
+    problems += [Problem("unreadable", each.message, "mcplock verify --offline", each.hint) for each in settings.faults]
+    problems += _signer_problems(rows, frozen=frozen, needs_signers=settings.needs_signers)
+    # Several steps may have met one fault.
+    first = {each.message: each for each in reversed(problems)}
+    problems = [first[message] for message in dict.fromkeys(each.message for each in problems)]
+    warnings += settings.warnings
+    return Diagnosis(rows, unchecked, problems, warnings, shutil.which("mcplock"), frozen, requests, settings.files)
 
 
 def _as_loaded(declarations: list[Declaration], folder: Path) -> list[Declaration]:
@@ -141,23 +156,33 @@ def _as_loaded(declarations: list[Declaration], folder: Path) -> list[Declaratio
     ]
 
 
-def _airlock_problems(rows: Sequence[Row], *, frozen: bool) -> Iterator[Problem]:
+def _signer_problems(rows: Sequence[Row], *, frozen: bool, needs_signers: bool) -> Iterator[Problem]:
     needs = max((number for row in rows if row.facts.starts for number in row.facts.held.needs.values()), default=0)
     enrolled: int | None = None
     try:
-        enrolled = enrolled_people() if needs or frozen else None
+        enrolled = enrolled_people() if needs or frozen or needs_signers else None
     except McplockError as error:
         yield Problem("unreadable", error.message, "mcplock signers list", error.hint)
     key = f" --key {own_key()}" if enrolled else ""
     if frozen:
         message = "calls are frozen, so guards refuse each one that may change something"
         yield Problem("frozen", message, f"mcplock freeze --undo{key}", "lift it only if the cause is gone")
-    if needs and enrolled == 0:
+    if enrolled is None:
+        return
+    hint: str | None
+    if needs and not enrolled:
         message = "held calls are refused, since nobody is enrolled to approve them"
-        yield Problem("too-few-signers", message, first_enrolment(), "or enrol a passkey in `mcplock station`")
-    elif enrolled and enrolled < needs:
+        command, hint = first_enrolment(), "or enrol a passkey in `mcplock station`"
+    elif enrolled < needs:
         message = "calls under `dual-control` are refused, since only one person is enrolled"
-        yield Problem("too-few-signers", message, f"mcplock signers add NAME KEY.pub{key}", "with another person's key")
+        command, hint = f"mcplock signers add NAME KEY.pub{key}", "with another person's key"
+    elif any("unsigned" in row.facts.unmet for row in rows) and not enrolled_signers():
+        message, command, hint = "no signature on a pin counts, since nobody is enrolled", first_enrolment(), None
+    else:
+        return
+    if way := administrators_way():
+        command, hint = "mcplock signers list", way
+    yield Problem("too-few-signers", message, command, hint)
 
 
 def _read_lock(path: Path, shown: str) -> Lock | McplockError:
@@ -180,7 +205,28 @@ def _held_to(declaration: Declaration, owner: Project) -> Project:
     """The lock and the posture that count are those that its guard is given."""
     lock = lock_of_guard(declaration) if declaration.guarded else owner.lock_path
     strict = "--strict" in declaration.guard_options
-    return owner if (lock, strict) == (owner.lock_path, False) else replace(owner, lock_path=lock, strict=strict)
+    policy = _declared_policy(declaration)
+    if (lock, strict, policy) == (owner.lock_path, False, None):
+        return owner
+    return replace(owner, lock_path=lock, strict=strict, declared_policy=policy)
+
+
+def _declared_policy(declaration: Declaration) -> Path | None:
+    written = declaration.launch.env.get(POLICY_VARIABLE) if declaration.launch and declaration.guarded else None
+    named = written and LenientExpander(declaration, os.environ).expand(written, "env")
+    if not named or REFERENCE.search(named):
+        return None
+    return Path(os.path.normpath(declaration.workspace / os.path.expanduser(named)))
+
+
+def _with_owners_rule(facts: Facts, owner: Project) -> Facts:
+    """A guard that is given another lock is not the guard that its own project requires."""
+    result = facts.result
+    with contextlib.suppress(McplockError):
+        if "unwrapped" not in facts.unmet and (unmet := lacking_guard(owner, result.declarations)):
+            expectation = result.expectation._replace(unmet=(*result.expectation.unmet, *unmet))
+            return facts._replace(result=result._replace(expectation=expectation))
+    return facts
 
 
 def _facts(found: Effective, project: Project, lock: Lock | McplockError) -> Facts:
@@ -203,18 +249,21 @@ def _facts(found: Effective, project: Project, lock: Lock | McplockError) -> Fac
     if not declaration.guarded or found.shadowed_by or declaration.off == "disabled":
         held = held._replace(needs={})
     facts = Facts(declaration, result, (), found.shadowed_by, _guard_is_found(declaration), running, last_reading, held)
-    return _with_release(facts, project, state) if facts.release and facts.starts else facts
+    return _with_release(facts, project, state) if facts.starts else facts
 
 
 def _with_release(facts: Facts, project: Project, state: ServerState) -> Facts:
-    from mcplock.releases.readiness import readiness
-
-    ((result, _),) = with_releases(project, [Planned(facts.result)], SurveyOptions(offline=True))
-    if result.error is not facts.result.error:
+    """With the rules that depend on whether it has one."""
+    request = SurveyOptions(offline=True, releases=ReleaseOptions(checks_enforcement=True))
+    ((result, _),) = with_releases(project, [Planned(facts.result)], request)
+    if result.error and result.error is not facts.result.error:
         return facts._replace(damage=result.error)
-    facts = facts._replace(result=result)
+    newly_denied = result.expectation.denial != facts.result.expectation.denial
+    facts = facts._replace(result=result, release_is_denied=newly_denied)
     if not (tree := result.release_use and result.release_use.chosen):
         return facts
+    from mcplock.releases.readiness import readiness
+
     try:
         failure = failed_starts.last(state)
         failure = failure if failure and failure.time > state.last_pin() else None

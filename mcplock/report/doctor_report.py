@@ -1,5 +1,7 @@
 """`doctor`: a line for each server under its client, then each problem with its command."""
 
+import json
+import re
 from collections.abc import Iterator
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
@@ -7,6 +9,7 @@ from mcplock.core.diagnosis import Facts, Problem
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.result import UncheckedConfig
+from mcplock.core.rules_in_force import Rule
 from mcplock.ops.doctor import Diagnosis, Row
 from mcplock.report import wording
 from mcplock.report.airlock_text import held_json, held_summaries, request_json, request_summary
@@ -34,6 +37,12 @@ def doctor_lines(diagnosis: Diagnosis) -> Iterator[Line]:
             yield ["  ", name, "  ", Styled(place, "dim"), "  ", Styled(", ".join(_states(facts)), style)]
             yield from _release_lines(facts, has_problem=bool(problems))
             yield from _airlock_lines(facts)
+        yield []
+    if diagnosis.settings:
+        yield [Styled("Settings", "bold")]
+        for layer, shown, rules in diagnosis.settings:
+            yield [f"  {layer}  ", Styled(shown, "dim")]
+            yield from (line for rule in rules for line in _rule_lines(rule))
         yield []
     if diagnosis.requests:
         yield [Styled("Open requests", "bold")]
@@ -77,12 +86,35 @@ def doctor_json(diagnosis: Diagnosis, exit_code: int) -> str:
         "unchecked": [
             {"file": each.shown, "client": each.client, "servers": each.servers} for each in diagnosis.unchecked
         ],
+        "settings": [
+            {"layer": layer, "file": shown, "rules": list(map(_rule_json, rules))}
+            for layer, shown, rules in diagnosis.settings
+        ],
         "frozen": diagnosis.frozen,
         "requests": list(map(request_json, diagnosis.requests)),
         "warnings": diagnosis.warnings,
         "problems": problems,
     }
     return json_text(document, indent=2) + "\n"
+
+
+def _rule_lines(rule: Rule) -> Iterator[Line]:
+    server = rule.server if re.fullmatch(r"[\w-]+", rule.server or "") else json.dumps(rule.server)
+    key = rule.key if rule.server is None else f"servers.{server}.{rule.key}"
+    value = json.dumps(_as_age(int(rule.value)) if rule.key == "min-age" else rule.value, ensure_ascii=False)
+    yield [f"    {key} = {value}"]
+    if rule.overruled_by:
+        yield ["      ", Styled(f"overruled by {rule.overruled_by}: {rule.effect}", "yellow")]
+
+
+def _as_age(seconds: int) -> str:
+    units = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+    return next(f"{seconds // size}{unit}" for unit, size in units if seconds % size == 0)
+
+
+def _rule_json(rule: Rule) -> JsonObject:
+    overruled = rule.overruled_by and {"by": rule.overruled_by, "effect": rule.effect}
+    return {"key": rule.key, "value": rule.value, "server": rule.server, "overruled": overruled}
 
 
 def _release_lines(facts: Facts, *, has_problem: bool) -> Iterator[Line]:
@@ -126,6 +158,7 @@ def _states(facts: Facts) -> list[str]:
     return [
         *(stopped or (["blocked now"] if facts.blocking_guard else [])),
         "pinned" if facts.pinned else "new launch" if result.expectation.pin else "not pinned",
+        *(reason for reason in ("unsigned", "unlocked") if reason in facts.unmet),
         "guarded" if facts.declaration.guarded else "not guarded",
     ]
 
@@ -157,6 +190,7 @@ def _server(row: Row) -> JsonObject:
         "revoked": expectation.revoked,
         "denied": expectation.denial is not None,
         "blocked": facts.blocking_guard is not None,
+        "unmet": list(facts.unmet),
         "release": _release_json(facts),
         "airlock": held_json(facts.held),
         "problems": [problem.kind for problem in row.problems],

@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.airlock import rules_for
+from mcplock.core.deny_rules import UrlRule
+from mcplock.core.errors import McplockError
 from mcplock.core.held_tools import HeldTools, held_tools
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Declaration, Launch, Target, split_words
@@ -14,6 +17,7 @@ from mcplock.core.masking import Secrets, masked_package, masked_url, masked_wor
 from mcplock.core.policy import Policy
 from mcplock.core.release import NotLockableError, Release, Tree
 from mcplock.core.result import Report, Result
+from mcplock.launch.start import target_to_inspect
 from mcplock.releases.managers import manager_for
 from mcplock.report.airlock_text import held_json, request_json
 from mcplock.report.release_text import tree_json
@@ -22,6 +26,15 @@ if TYPE_CHECKING:
     from mcplock.airlock.queue import OpenRequest
 
 _MOST_NAMES = 6
+
+
+class PinSignature(NamedTuple):
+    """Who signed a pin, or why its signature does not count."""
+
+    signer: str | None = None
+    # The key's fingerprint, if the signature fits the entry.
+    key: str | None = None
+    fault: str | None = None
 
 
 class TrustRow(NamedTuple):
@@ -40,6 +53,7 @@ class TrustRow(NamedTuple):
     requests: Sequence["OpenRequest"] = ()
     # What `pin --release` would keep from moving, for a server that has no release.
     unlocked: str | None = None
+    signature: PinSignature | None = None
 
     @property
     def locked(self) -> Release | None:
@@ -119,6 +133,7 @@ class TrustRow(NamedTuple):
             "variables": self.variable_names,
             "policy": self.permission,
             "egress": self.egress,
+            "signature": self.signature and self.signature._asdict(),
             "tiers": {tier: self.tiers[tier] for tier in ("read", "execute")},
             "tools": [
                 {
@@ -177,14 +192,18 @@ def _with_airlock(row: TrustRow, policy: Policy) -> TrustRow:
 def _row(result: Result, policy: Policy, owners: Mapping[str, set[str]]) -> TrustRow:
     launch = result.declarations[0].launch if result.declarations else None
     denial = result.expectation.denial
+    denies_urls = any(isinstance(rule, UrlRule) for settings in policy.layers for rule in settings.deny)
+    unknown_url = denies_urls and not result.surface and _has_unset_variable(result, policy)
     if launch is None:
         egress = "-"
     elif not launch.remote:
         egress = "local"
-    elif not policy.limits_egress:
-        egress = "any host"
-    elif denial and denial.kind == "egress":
+    elif denial and denial.kind in ("egress", "deny"):
         egress = "denied"
+    elif not (policy.limits_egress or denies_urls):
+        egress = "any host"
+    elif unknown_url:
+        egress = "-"
     else:
         egress = "-" if denial or result.verdict.reason in ("unreadable", "disabled") else "allowed"
     shared: dict[str, list[str]] = {}
@@ -197,11 +216,22 @@ def _row(result: Result, policy: Policy, owners: Mapping[str, set[str]]) -> Trus
     unknown = next((found for found in parse_all(words) if isinstance(found, NotUnderstood)), None)
     if unknown and unknown.flag:
         unknown = unknown._replace(flag=result.secrets.mask(masked_words(["", unknown.flag])[1]))
-    permission = "revoked" if result.expectation.revoked else "denied" if denial else "allowed"
+    not_compared = policy.denies and (launch is None or result.declarations[0].off == "disabled" or unknown_url)
+    permission = "revoked" if result.expectation.revoked else "denied" if denial else "-" if not_compared else "allowed"
     row = TrustRow(result, permission, egress, package, shared, unknown)
     if row.enforced:
         return row._replace(floating=None)
     return row if row.locked or result.release_use or denial else row._replace(unlocked=_what_can_move(words))
+
+
+def _has_unset_variable(result: Result, policy: Policy) -> bool:
+    """In its URL, which `deny` then cannot have been compared with."""
+    if not (result.declarations and (launch := result.declarations[0].launch) and REFERENCE.search(launch.url)):
+        return False
+    try:
+        return REFERENCE.search(target_to_inspect(result.declarations[0], policy).target.url) is not None
+    except McplockError:
+        return True
 
 
 def _what_can_move(words: Sequence[str]) -> str | None:

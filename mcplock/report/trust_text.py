@@ -97,9 +97,16 @@ def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
     elif pin := result.expectation.pin:
         pinned = pin.variants_for(result.launch_digest)[0].surface
         yield from fact("pinned", f"{_by_tier(pinned)}; {pinned.digest[:19]}")
+    if (signature := row.signature) and signature.signer:
+        yield from fact("signed", f"by {signature.signer}, with the key {signature.key}")
+    elif signature:
+        key = f" ({signature.key})" if signature.key else ""
+        yield from fact("signed", f"does not count: {signature.fault}{key}", "yellow")
     reminder = f"; {wording.STRICT_REMINDER}" if verdict.outcome == "warn" else ""
     variant = f" (variant {verdict.variant.name})" if verdict.variant and verdict.variant.name else ""
     yield from fact("state", wording.headline(result) + variant + reminder, COLOURS[verdict.outcome])
+    for unmet in result.unmet:
+        yield from fact("also", unmet.message if unmet.reason != verdict.reason else "", "red")
     for line in change_lines(verdict.changes):
         yield ["  ", *line]
     yield from fact("ignore", ", ".join(sorted(result.expectation.ignore)), "yellow")
@@ -113,6 +120,8 @@ def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
         yield from fact("note", remark, "yellow")
     if result.expectation.release_fit == "unenforced":
         yield from wrapped(hint("run `mcplock wrap`, so that the guard starts the locked code"), layout.width, ["  "])
+    elif any(each.reason == "unwrapped" for each in result.unmet):
+        yield from wrapped(hint("`mcplock doctor` gives the command that guards it"), layout.width, ["  "])
     if result.error and (advice := result.error.hint_for(result.server)):
         yield from wrapped(hint(advice), layout.width, ["  "])
 

@@ -5,7 +5,7 @@ import hashlib
 
 from mcplock.airlock import control, sshsig
 from mcplock.airlock.archive import past_receipts, stored_receipt
-from mcplock.airlock.enrolled import enrolled_signers
+from mcplock.airlock.enrolled import administrator_lists, enrolled_signers
 from mcplock.airlock.folders import receipts_folder, using
 from mcplock.airlock.own_keys import enrolled_key, path_word
 from mcplock.airlock.queue import OpenRequest, Queue
@@ -35,9 +35,10 @@ class Actions:
         try:
             requests, faults = self._queue.open_requests()
             signers = [_signer(each) for each in enrolled_signers() if each.name != GUARD]
+            lists = [visible(str(path)) for path in administrator_lists()]
         except McplockError as fault:
             return {"frozen": is_frozen(), "faults": [explained(fault)]}
-        listed = {"requests": list(map(_summary, requests)), "signers": signers}
+        listed = {"requests": list(map(_summary, requests)), "signers": signers, "administratorLists": lists}
         return {"frozen": is_frozen(), "faults": list(map(explained, faults)), **listed}
 
     def request(self, given: JsonObject) -> JsonObject:
@@ -89,6 +90,8 @@ class Actions:
     def enrol(self, given: JsonObject) -> JsonObject:
         name, key = _text(given, "name"), passkeys.ssh_key(_bytes(given, "publicKey"))
         comment = passkeys.comment_for(_bytes(given, "credential"))
+        if administrator_lists():  # Only a browser can make a passkey, so its line is handed over.
+            return {"line": control.line_for(name, key, comment).strip(), "fingerprint": Signer(name, key).fingerprint}
         question = self._changes.begin(lambda sign: control.add_signer(name, key, sign, comment=comment))
         return _asked(question) | (_for_the_terminal(name, key, comment) if question else {})
 

@@ -7,7 +7,7 @@ import subprocess
 
 from playwright.sync_api import expect
 from support.browser import Tab
-from support.people import enrol, person, request_folders, sign_in_place
+from support.people import administer, enrol, person, request_folders, sign_in_place
 from support.station import Bank, Station
 from support.world import eventually, tool
 
@@ -247,3 +247,17 @@ def test_a_hundred_requests_and_the_largest_payloads(world, tab, monkeypatch):
     expect(tab["#list .finished"]).to_have_count(3)
     tab["#clear"].click()
     expect(tab["#list li"]).to_have_count(98)
+
+
+def test_under_an_administrators_list_a_passkey_is_handed_over(world, browser):
+    administer(world, "")
+    with browser.new_context() as context:
+        tab = Tab(context, Station(world).link)
+        tab["#start"].click()
+        expect(tab["#enrol-rule"]).to_contain_text("An administrator says who")
+        tab.page.keyboard.type("alice\n")
+        expect(tab["#by-administrator"]).to_be_visible()
+        expect(tab["#by-signer"]).to_be_hidden()
+        world.write(world.folder / "admin/allowed_signers", tab["#public-key"].text_content())
+        expect(tab["#notice"]).to_contain_text("alice can now approve")
+        assert tab.errors == [] and not (world.state / "allowed_signers").exists()

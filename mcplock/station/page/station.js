@@ -41,7 +41,7 @@ async function load() {
     faults = state.faults;
     $("frozen").hidden = !state.frozen;
     $("freeze").setAttribute("aria-disabled", state.frozen);
-    if (state.signers) drawSigners(state.signers);
+    if (state.signers) drawSigners(state.signers, state.administratorLists);
     await requests.update(state);
     if (!$("receipts").hidden) faults = [...faults, ...(await drawReceipts())];
   } catch (error) {
@@ -79,11 +79,13 @@ async function drawReceipts() {
   return faults;
 }
 
-function drawSigners(now) {
+function drawSigners(now, lists) {
   signers = now;
   const row = ({ name, passkey, fingerprint }) => [name, passkey ? "Passkey" : "SSH key", element("code", "", fingerprint)];
   fill($("signer-list"), signers, () => (signers.length ? [table(["Name", "Key", "Fingerprint"], signers.map(row))] : []));
-  setText($("enrol-rule"), signers.length
+  setText($("enrol-rule"), lists.length
+    ? `An administrator says who the signers are. You get a line for them to add to ${lists.join(" and ")}.`
+    : signers.length
     ? "A present signer must confirm it. Use one name for all of a person's keys: two names count as two people."
     : "The first signer needs nobody's consent, so enrol now. Later changes need a present signer.");
   if (pending && signers.some((signer) => signer.fingerprint === pending.fingerprint)) enrolled(pending.name);
@@ -99,12 +101,14 @@ function enrolled(name) {
 
 async function enrol() {
   const made = await create($("name").value);
-  const { ticket, command, publicKey, fingerprint } = await post("enrol", made);
-  if (!ticket) return enrolled(made.name);
+  const { ticket, command, publicKey, fingerprint, line } = await post("enrol", made);
+  if (!ticket && !line) return enrolled(made.name);
   pending = { ...made, fingerprint };
-  setText($("pending-title"), `The passkey of ${made.name} waits for a present signer`);
-  setText($("command"), command);
-  setText($("public-key"), publicKey);
+  setText($("pending-title"), `The passkey of ${made.name} waits for ${line ? "an administrator" : "a present signer"}`);
+  setText($("command"), command ?? "");
+  setText($("public-key"), line ?? publicKey);
+  $("by-signer").hidden = Boolean(line);
+  $("by-administrator").hidden = !line;
   $("pending").hidden = false;
   $("pending").focus();
 }
