@@ -288,7 +288,7 @@ def test_the_status_tool_is_never_held_and_a_block_answers_a_waiting_call(world)
     assert code_of(client.reply(call)) == GATE_SHUT
     assert [each["name"] for each in client.tools()] == ["mcplock_blocked"]
     bank.approve(request)
-    world.run("revoke", "--undo", "notes", expect=0)
+    world.run("revoke", "--undo", "notes", "--key", bank.people["alice"].key, expect=0)
     assert "usable again" in client.call("mcplock_blocked")["result"]["content"][0]["text"]
     assert bank.requests == {request} and not bank.ran
 

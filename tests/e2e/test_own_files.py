@@ -201,6 +201,7 @@ def test_a_folder_that_cannot_be_read_shuts_the_gate(world, spoil, folder):
     world.pin()
     client = started(world, by_hand(server))
     assert "result" in client.call()
+    shutil.rmtree(world.home / folder, ignore_errors=True)
     SPOILERS[spoil](world.home / folder)
     assert "cannot read" in world.run("verify", expect=2).text
     assert code_of(client.call()) == GATE_SHUT

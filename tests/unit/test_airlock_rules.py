@@ -15,9 +15,18 @@ from mcplock.core.verdict import Expectation
 CALLS = [(name, is_read) for name in ("a", "ab", "b") for is_read in (False, True)]
 patterns = st.lists(st.sampled_from(["a", "ab", "b", "a*", "*b", "*"]), max_size=2).map(tuple)
 switch = st.sampled_from([None, True, False])
-own = st.builds(ServerSettings, airlock=switch, airlock_always=patterns, airlock_exempt=patterns, dual_control=patterns)
+# Given the class itself, `builds` would make up every other field too.
+own = st.builds(
+    lambda **keys: ServerSettings(**keys),
+    airlock=switch,
+    airlock_always=patterns,
+    airlock_exempt=patterns,
+    dual_control=patterns,
+)
 files = st.builds(lambda top, s: Settings(defaults=ServerSettings(airlock=top), servers={"s": s}), switch, own)
-policies = st.builds(Policy, files, files, others=st.lists(files, max_size=2).map(tuple))
+policies = st.builds(
+    lambda project, user, others: Policy(project, user, others=tuple(others)), files, files, st.lists(files, max_size=2)
+)
 all_rules = st.builds(lambda policy, flag: rules_for(policy, "s", flag=flag), policies, st.booleans())
 
 
