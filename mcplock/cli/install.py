@@ -33,7 +33,9 @@ def run(options: Options) -> int:
     stderr().show(fault_lines(servers, problems))
     if options.format == "json":
         stdout().write(
-            servers_json([(row.server, {"installed": row.is_new}) for row in rows], unlocked, problems, code)
+            servers_json(
+                [(row.server, {"ready": row.is_ready, "fetched": row.is_new}) for row in rows], unlocked, problems, code
+            )
         )
     elif rows or not problems:
         stdout().show(install_lines(rows, unlocked, invocation_of(options, project)))

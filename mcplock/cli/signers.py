@@ -1,4 +1,4 @@
-"""Say who may approve held calls.
+"""Say who may approve held calls and sign pins.
 
 Example: mcplock signers add alice ~/.ssh/id_ed25519.pub
 """

@@ -17,6 +17,10 @@ class Installed(NamedTuple):
     # False if it was there already, or failed.
     is_new: bool
 
+    @property
+    def is_ready(self) -> bool:
+        return self.server.tree is not None and self.server.error is None
+
 
 def install(servers: Sequence[LockedServer], jobs: int, progress: Progress, *, afresh: bool) -> list[Installed]:
     servers = [_unless_barred(each) for each in servers]

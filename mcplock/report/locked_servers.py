@@ -104,7 +104,7 @@ def _cells(row: Outdated, new: Release, now: datetime) -> tuple[str, ...]:
 
 
 def install_lines(rows: Sequence[Installed], unlocked: Sequence[str], invocation: Invocation) -> Iterator[Line]:
-    ready = [row for row in rows if row.server.tree and not row.server.error]
+    ready = [row for row in rows if row.is_ready]
     for server, is_new in ready:
         if is_new and server.tree:
             yield [*done(f"Installed {server.server}"), " ", Styled(f"({tree_summary(server.tree)})", "dim")]

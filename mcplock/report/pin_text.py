@@ -11,7 +11,7 @@ from mcplock.report import wording
 from mcplock.report.release_text import release_lines
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines
-from mcplock.report.wording import SIGN_FLAGS, Invocation, count
+from mcplock.report.wording import Invocation, count
 
 
 def pin_lines(
@@ -55,8 +55,10 @@ def pin_lines(
 
     unsigned = [server for server in pinned if _still_needs_signature(by_server[server][0], outcome.lock[server])]
     if unsigned and not signing:
-        sign = invocation.command("pin", unsigned, *SIGN_FLAGS)
-        yield hint(f"{', '.join(unsigned)} cannot start until an enrolled signer runs `{sign}`")
+        review = invocation.command("diff", unsigned)
+        yield hint(
+            f"{', '.join(unsigned)} cannot start until a signer runs `{review}`, and the command that it ends with"
+        )
 
     refused = [server for server, rows in by_server.items() if any(_is_refused(row) for row in rows)]
     if refused:

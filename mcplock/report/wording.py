@@ -196,6 +196,11 @@ def summary(report: Report, lock_name: str) -> str:
     return "; ".join([opening, *unchecked, *left_out(report)])
 
 
+def _another_release_may_do(result: Result) -> bool:
+    denial = result.expectation.denial
+    return result.verdict.reason == "denied" and denial is not None and bool(denial.covered)
+
+
 def next_steps(report: Report, invocation: Invocation) -> list[str]:
     def ids(*reasons: str) -> list[str]:
         return list(dict.fromkeys(row.server for row in report.results if row.verdict.reason in reasons))
@@ -235,6 +240,9 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
         denials = (row.expectation.denial for row in report.results if row.server in revoked)
         named = list(dict.fromkeys(server for denial in denials if denial for server in denial.revoked_ids))
         steps.append(f"to lift a revocation, run `{undo_command(named, invocation.key_flags())}`")
+    if movable := list(dict.fromkeys(row.server for row in report.results if _another_release_may_do(row))):
+        review = invocation.command("diff", movable, "--release", "--upgrade")
+        steps.append(f"`{review}` shows whether the newest release is denied too")
     if set(ids("denied")) - set(revoked):
         steps.append("remove a denied server from the config, or have the policy changed")
     return [*steps, UNCHECKED_REMEDY] if report.unchecked else steps

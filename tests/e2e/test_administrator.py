@@ -189,7 +189,8 @@ def test_deny_reaches_into_a_locked_tree_and_an_upgrade_leads_out(world, npm_pro
     world.administer('deny = ["npm:dep@1.0.0"]')
     eventually(lambda: code_of(client.call("whoami")) == GATE_SHUT and not is_running(first["pid"]))
     npm_project.forget_starts()
-    assert "its release holds dep 1.0.0" in world.run("verify", "--offline", expect=3).out
+    blocked = world.run("verify", "--offline", expect=3).out
+    assert "its release holds dep 1.0.0" in blocked and "`mcplock diff notes --release --upgrade`" in blocked
     for command in (["install"], ["pin", "--upgrade"]):
         world.run(*command, expect=3)
     assert not npm_project.starts

@@ -260,15 +260,16 @@ def test_install_needs_no_secret_starts_nothing_and_prunes(world, npm_project):
     assert "Installed notes (npm:srv 1.0.0, 2 packages)" in world.run("install", expect=0).out
     assert not unused.exists() and not npm_project.starts
     assert [event["release"]["package"] for event in world.events("mcp_release_install")] == ["npm:srv"]
-    assert not world.report("install", expect=0).server["installed"]
+    again = world.report("install", expect=0).server
+    assert again["ready"] and not again["fetched"]
 
     (edited,) = npm_project.installs.glob("*/*/node_modules/dep/index.js")
     edited.write_text("edited")
-    assert world.report("install", "--reinstall", expect=0).server["installed"]
+    assert world.report("install", "--reinstall", expect=0).server["fetched"]
     (restored,) = npm_project.installs.glob("*/*/node_modules/dep/index.js")
     assert restored.read_text() == ""
     shutil.rmtree(restored.parents[1])
-    assert world.report("install", expect=0).server["installed"]
+    assert world.report("install", expect=0).server["fetched"]
 
     world.run("revoke", "notes", expect=0)
     assert "notes is denied" in world.run("install", expect=3).err

@@ -35,7 +35,7 @@ def reasons(world, **options):
 def test_an_unchanged_entry_keeps_its_signature_and_a_changed_one_loses_it(world, alice):
     notes = world.server()
     world.server("mail")
-    assert "cannot start until an enrolled signer runs `mcplock pin mail notes --sign" in world.pin().out
+    assert "cannot start until a signer runs `mcplock diff mail notes`" in world.pin().out
     plain = world.lock.read_text()
     notes.forget()
     assert "notes has no signature (`require` in " in world.run("verify", expect=1).out
