@@ -82,10 +82,14 @@ def login_keys(url: str) -> Keys:
 def target_keys(target: Target) -> Keys:
     if target.url:
         return frozenset([url_key(target.url)])
-    import shutil  # Slow to import, and `verify` comes here only while something is revoked.
+
+    def which(name: str) -> str | None:
+        import shutil  # Slow to import, and no launcher or interpreter is looked up.
+
+        return shutil.which(name, path=target.env.get("PATH"))
 
     python_path = [each for each in target.env.get("PYTHONPATH", "").split(os.pathsep) if each]
-    disk = Disk(_locate, os.path.exists, lambda name: shutil.which(name, path=target.env.get("PATH")), python_path)
+    disk = Disk(_locate, os.path.exists, which, python_path)
     return command_keys(target.argv, target.cwd or ".", disk)
 
 

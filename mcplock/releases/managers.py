@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcplock.core import launchers
 from mcplock.core.launch import Target
-from mcplock.core.release import LockedPackage, NotLockableError, Release, Tree
+from mcplock.core.release import NotLockableError, Release, Tree, single_tree
 from mcplock.releases.manager import Manager
 
 _ASSIGNMENT = r"[A-Za-z_]\w*="
@@ -67,9 +67,7 @@ def tree_of(release: Release, files: Mapping[str, str]) -> Tree:
     elif release.ecosystem == "pypi":
         from mcplock.core.ecosystems.pypi_lock import locked_packages
     else:
-        return Tree(
-            release, files, frozenset({LockedPackage(release.name, release.version, frozenset({release.tree}))})
-        )
+        return single_tree(release.package, release.version, release.tree)._replace(release=release)
     return Tree(release, files, locked_packages(release, files))
 
 

@@ -96,10 +96,11 @@ def _unsettled(results: Sequence[Result]) -> list[str]:
 
 
 def _not_upgraded(results: Sequence[Result], request: SurveyOptions) -> list[str]:
+    """Among servers that have a release, one without is worth a word only if it was named."""
+    if not request.releases.upgrade or (not request.ids and any(row.release for row in results)):
+        return []
     lacking = {row.server for row in results if row.reading and row.release_use is None}
-    nothing_moves = request.releases.upgrade and not any(row.release for row in results)
-    named = lacking if nothing_moves else lacking & set(request.ids) if request.releases.upgrade else ()
-    return [f"{server} has no locked release to upgrade; add --release" for server in sorted(named)]
+    return [f"{server} has no locked release to upgrade; add --release" for server in sorted(lacking)]
 
 
 def _stray_settings(project: Project, lock: Lock) -> tuple[str, ...]:
