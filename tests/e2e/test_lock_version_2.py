@@ -9,11 +9,23 @@ import pytest
 from mcplock.store.lockfile import parse_lock, render_lock
 
 PROJECT = Path(__file__).parents[1] / "fixtures/version-2/project"
+SIGNED = PROJECT.with_name("signed")
 
 
-def test_its_releases_agree_with_their_files_and_launches(world):
+@pytest.fixture
+def laid_out(world):
     shutil.copytree(PROJECT, world.root, dirs_exist_ok=True)
     (world.root / "wrapped.json").rename(world.root / ".mcp.json")
+
+
+def test_its_signatures_count(world, laid_out):
+    world.administer(f"require = ['guard', 'release', 'signature']\nsigners = '{SIGNED / 'allowed_signers'}'")
+    world.run("verify", "--offline", expect=1)
+    shutil.copy(SIGNED / "mcp-tools.lock", world.lock)
+    world.run("verify", "--offline", expect=0)
+
+
+def test_its_releases_agree_with_their_files_and_launches(world, laid_out):
     rows = world.report("verify", "--strict", "--offline", expect=0).json["servers"]
     releases = [(row["release"]["package"], row["release"]["version"], row["release"]["scripts"]) for row in rows]
     assert releases == [("npm:srv", "1.0.0", ["dep"]), ("pypi:srv", "1.0", ["dep"])]
@@ -54,6 +66,7 @@ def test_a_remote_launch_of_the_same_server_is_not_said_to_have_the_release(worl
     }
 
 
-def test_it_is_written_again_byte_for_byte():
-    text = (PROJECT / "mcp-tools.lock").read_text()
+@pytest.mark.parametrize("folder", [PROJECT, SIGNED], ids=lambda folder: folder.name)
+def test_it_is_written_again_byte_for_byte(folder):
+    text = (folder / "mcp-tools.lock").read_text()
     assert render_lock(parse_lock(text, "lock")) == text
