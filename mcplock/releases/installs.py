@@ -67,9 +67,6 @@ class Install:
             raise ReleaseError("its install vanished", "run `mcplock install`")
         return target
 
-    def is_under_way(self) -> bool:
-        return is_under_way(self.home)
-
     def note_use(self) -> None:
         with contextlib.suppress(OSError):
             if time.time() - (self.home / _READY).stat().st_mtime > DAY:
@@ -127,9 +124,8 @@ def _tree_key(tree: Tree) -> str:
     return digest([release.package, release.tree, sorted(release.scripts), _platform()])
 
 
-def prune(top: Path) -> int:
-    """Remove the installs that have long been unused. Returns how many."""
-    pruned = 0
+def prune(top: Path) -> None:
+    """Remove the installs that have long been unused."""
     with contextlib.suppress(OSError):
         for home in top.iterdir():
             if re.fullmatch(r"[0-9a-f]{12}", home.name) and _is_unused(home):
@@ -137,8 +133,6 @@ def prune(top: Path) -> int:
                     if free and _is_unused(home):
                         (home / _READY).unlink(missing_ok=True)
                         _remove(home)
-                        pruned += 1
-    return pruned
 
 
 def _is_unused(home: Path) -> bool:

@@ -61,8 +61,6 @@ class PythonLaunch(NamedTuple):
     is_pipx: bool
     asked: Asked
     executable: str
-    # Whether the launch names the executable apart from the package.
-    names_executable: bool
     flags: Mapping[str, tuple[Flag, ...]]
 
     def words(self, effect: str) -> list[str]:
@@ -111,7 +109,7 @@ def python_launch(launch: PackageLaunch, env: Mapping[str, str]) -> PythonLaunch
     if not re.fullmatch(r"\w[\w.+-]*", executable):
         raise NotLockableError(f"{program} is given a path or a version where an executable's name belongs")
     asked = Asked((server, *sorted(others, key=str)), tuple(sorted(options.values())))
-    found = PythonLaunch(is_pipx, asked, executable, launch.executable is not None, flags)
+    found = PythonLaunch(is_pipx, asked, executable, flags)
     if not is_pipx and env.get("UV_ENV_FILE") and not found.values("--no-env-file"):
         raise NotLockableError(f"mcplock does not reproduce `UV_ENV_FILE` of {program}")
     return found
