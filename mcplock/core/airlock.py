@@ -30,8 +30,10 @@ class AirlockRules(NamedTuple):
             return 0
         if _matches(tool, self.dual_control):
             return 2
-        is_exempt = bool(self.exempt_lists) and all(_matches(tool, names) for names in self.exempt_lists)
-        return int(_matches(tool, self.always) or not (pinned_as_read or is_exempt))
+        return int(_matches(tool, self.always) or not (pinned_as_read or self._exempts(tool)))
+
+    def _exempts(self, tool: str) -> bool:
+        return bool(self.exempt_lists) and all(_matches(tool, names) for names in self.exempt_lists)
 
     def tightened(self, new: "AirlockRules") -> "AirlockRules":
         """What a running guard goes by once the settings have changed. It takes up no loosening."""
@@ -102,4 +104,5 @@ def _union(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
 
 
 def _matches(tool: str, patterns: Sequence[str]) -> bool:
-    return any(fits(tool, pattern) for pattern in patterns)
+    """Every call asks, and most lists are empty."""
+    return bool(patterns) and any(fits(tool, pattern) for pattern in patterns)
