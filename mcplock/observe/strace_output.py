@@ -76,7 +76,7 @@ class Trace:
             if call.startswith("connect("):  # It may never return.
                 self._dispatch(pid, self._unfinished[pid])
         else:
-            self._dispatch(pid, call)
+            self._dispatch(pid, call, resumed=parts[2] is not None)
 
     def finish(self) -> None:
         while self._waiting:
@@ -89,7 +89,7 @@ class Trace:
         elif other in self._unfinished:
             self._unfinished[pid] = self._unfinished.pop(other)
 
-    def _dispatch(self, pid: int, call: str) -> None:
+    def _dispatch(self, pid: int, call: str, *, resumed: bool = False) -> None:
         process = self._processes.get(pid)
         if process is None:
             waiting = self._waiting.setdefault(pid, [])
@@ -102,7 +102,8 @@ class Trace:
         else:
             name, _, rest = call.partition("(")
             arguments, _, result = rest.rpartition(" = ") if " = " in rest else (rest, "", "")
-            if folder := _WORKING_FOLDER.search(arguments):
+            # A resumed call names the folder in which it began. Another thread may have left that since.
+            if not resumed and (folder := _WORKING_FOLDER.search(arguments)):
                 process.folder = _decoded(folder[1])
             self._take(process, name, arguments, result)
 

@@ -34,3 +34,18 @@ def test_a_trace_with_interleaved_processes_and_an_outside_address():
     ]
     observation = Observation("strace", "", 1, False, None, Places("/h"), Claims(1, 0, 1), tuple(touches))
     assert [(each.id, each.evidence) for each in findings(observation)] == [("connects-out", ["tcp 192.0.2.1:443"])]
+
+
+def test_a_call_that_began_before_another_threads_chdir_does_not_undo_it():
+    touches = []
+    trace = Trace("/project", Launchers.named_in(["x"]), touches.append)
+    for line in (
+        "1 clone3({flags=CLONE_VM|CLONE_THREAD}, 88) = 2",
+        "1 clone3({flags=CLONE_VM|CLONE_THREAD}, 88) = 3",
+        f'3 openat(AT_FDCWD<{hexed("/project")}>, "{hexed("/a")}", O_RDONLY <unfinished ...>',
+        f'2 chdir("{hexed("/home")}") = 0',
+        f"3 <... openat resumed>) = 4<{hexed('/a')}>",
+        f'1 mkdir("{hexed("d")}", 0777) = 0',
+    ):
+        trace.feed(line)
+    assert touches == [Touch("read", "/a"), Touch("wrote", "/home/d")]
