@@ -74,6 +74,20 @@ def python_index():
 
 
 @pytest.fixture
+def index(python_index):
+    python_index.publish("dep", "1.0")
+    python_index.publish_server("srv", "1.0", dependencies=["dep"])
+    return python_index
+
+
+@pytest.fixture
+def machine(tmp_path, index):
+    from support.python_machine import Machine
+
+    return Machine(tmp_path, index)
+
+
+@pytest.fixture
 def npm_project(world, npm_registry):
     from support.releases import NpmProject
 

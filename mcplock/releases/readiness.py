@@ -11,6 +11,7 @@ from mcplock.core.release import Tree
 from mcplock.releases.installs import finished_in, homes_of, is_under_way
 from mcplock.releases.locked import admitting_manager
 from mcplock.releases.managers import without_prefix
+from mcplock.releases.running import path_folders
 from mcplock.store.failed_starts import FailedStart
 
 
@@ -41,8 +42,7 @@ def readiness(target: Target, root: Path, tree: Tree, failure: FailedStart | Non
 
 def _missing_program(target: Target, ecosystem: str, *, installed: bool) -> str | None:
     """A Python environment needs no launcher, and pip can install it where uv is missing."""
-    path = next((value for name, value in target.env.items() if name.upper() == "PATH"), os.defpath)
-    folders = [os.path.join(target.cwd or "", folder) for folder in path.split(os.pathsep) if folder]
+    folders = [os.path.join(target.cwd or "", folder) for folder in path_folders(target.env)]
 
     def lacks(program: str, *more: str) -> bool:
         program = os.path.join(target.cwd or "", program) if os.path.dirname(program) else program

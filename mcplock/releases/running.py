@@ -1,5 +1,6 @@
 """Runs a package manager as a server is run, so that none of its processes outlives us."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,11 @@ class Finished(NamedTuple):
     @property
     def last_words(self) -> list[str]:
         return [line for line in self.err.splitlines() if line.strip()][-_QUOTED_LINES:]
+
+
+def path_folders(env: Mapping[str, str]) -> list[str]:
+    path = next((value for name, value in env.items() if name.upper() == "PATH"), os.defpath)
+    return [folder for folder in path.split(os.pathsep) if folder]
 
 
 def run(argv: Sequence[str], cwd: str | None, env: Mapping[str, str]) -> Finished:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from support.client import Client
-from support.python_machine import PYTHON, Machine, refusal, versions, whoami
+from support.python_machine import PYTHON, refusal, versions, whoami
 from support.world import need
 
 from mcplock.core.ecosystems.pypi_lock import read_locked
@@ -21,18 +21,6 @@ from mcplock.releases.manager import Resolution
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 NEXT_PYTHON = f"3.{sys.version_info.minor + 1}"
-
-
-@pytest.fixture
-def index(python_index):
-    python_index.publish("dep", "1.0")
-    python_index.publish_server("srv", "1.0", dependencies=["dep"])
-    return python_index
-
-
-@pytest.fixture
-def machine(tmp_path, index):
-    return Machine(tmp_path, index)
 
 
 def test_the_locked_tree_runs_as_uvx_ran_it(machine, index):

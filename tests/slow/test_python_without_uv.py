@@ -1,21 +1,9 @@
 """The real pip, against an index on loopback. Each run of it takes seconds."""
 
 import pytest
-from support.python_machine import Machine, refusal
+from support.python_machine import refusal
 
 pytestmark = pytest.mark.registry
-
-
-@pytest.fixture
-def index(python_index):
-    python_index.publish("dep", "1.0")
-    python_index.publish_server("srv", "1.0", dependencies=["dep"])
-    return python_index
-
-
-@pytest.fixture
-def machine(tmp_path, index):
-    return Machine(tmp_path, index)
 
 
 def test_pip_installs_where_there_is_no_uv(machine, index):

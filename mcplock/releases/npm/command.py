@@ -83,8 +83,7 @@ class Npm:
 
     def which(self, program: str) -> str | None:
         """On the server's PATH."""
-        path = next((value for name, value in self.env.items() if name.upper() == "PATH"), os.defpath)
-        places = (self.cwd / place for place in path.split(os.pathsep) if place)
+        places = (self.cwd / place for place in running.path_folders(self.env))
         return next(filter(None, (_program_in(place, program) for place in places)), None)
 
     @cached_property
