@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from mcplock.core.hosts import address_of, normal_host, normal_path
+from mcplock.core.packages import image_parts, normalised
 from mcplock.core.patterns import fits
 
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
@@ -84,7 +85,7 @@ def normal_package(ecosystem: str, name: str) -> str:
 
 
 def _normal_name(ecosystem: str, name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name.lower()) if ecosystem == "pypi" else name.lower()
+    return normalised(name) if ecosystem == "pypi" else name.lower()
 
 
 def _normal_version(ecosystem: str, version: str) -> str:
@@ -99,6 +100,5 @@ def _normal_version(ecosystem: str, version: str) -> str:
 
 
 def _image_parts(name: str) -> tuple[str | None, str]:
-    first, slash, rest = name.lower().partition("/")
-    registry, path = (first, rest) if slash and re.search(r"[.:]|^localhost$", first) else (None, name.lower())
-    return _DOCKER_HUB[0] if registry in _DOCKER_HUB else registry, re.sub(r"^library/(?=[^/]+$)", "", path)
+    registry, path = image_parts(name.lower())
+    return _DOCKER_HUB[0] if registry in _DOCKER_HUB else registry, path

@@ -63,3 +63,15 @@ def package_of(ecosystem: Ecosystem, text: str, position: int, version: str | No
         return Package(ecosystem, text, position, "other", text, exact=re.search(_COMMIT, text) is not None)
     version = parts[2] or version
     return Package(ecosystem, text, position, "registry", parts[1], version, bool(re.fullmatch(exact, version or "")))
+
+
+def image_parts(repository: str) -> tuple[str | None, str]:
+    """The registry and the name. A registry has a dot, a port or a capital, or is `localhost`."""
+    first, slash, rest = repository.partition("/")
+    registry, name = (first, rest) if slash and re.search(r"[.:A-Z]|^localhost$", first) else (None, repository)
+    return registry, re.sub(r"^library/(?=[^/]+$)", "", name)
+
+
+def normalised(name: str) -> str:
+    """Of a Python package."""
+    return re.sub(r"[-_.]+", "-", name).lower()

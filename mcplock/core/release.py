@@ -1,12 +1,12 @@
 """The code behind a launch: its entry in the lock (`Release`), and all that the native files say of it (`Tree`)."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from mcplock.core.digests import digest
 from mcplock.core.errors import ServerError
 from mcplock.core.jsontext import JsonObject
+from mcplock.core.packages import normalised
 
 # The prefix of a release's `package`: the files that are committed for it.
 NATIVE_FILES: Mapping[str, tuple[str, ...]] = {
@@ -143,11 +143,6 @@ def single_tree(package: str, version: str, content: str) -> Tree:
     """Of an image or a file, whose digest is `content`."""
     release = Release(package, version, content)
     return Tree(release, {}, frozenset({LockedPackage(release.name, version, frozenset({content}))}))
-
-
-def normalised(name: str) -> str:
-    """Of a Python package."""
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def with_lf(text: str) -> str:

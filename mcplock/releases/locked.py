@@ -38,4 +38,4 @@ def admitting_manager(target: Target, root: Path, tree: Tree) -> Manager | None:
         manager = manager_for(target, root)
     except NotLockableError:
         return None
-    return manager if manager.package == tree.release.package and manager.admits(tree) else None
+    return manager if manager.admits(tree) else None

@@ -28,7 +28,7 @@ class Manager(Protocol):
     package: str
 
     def admits(self, tree: Tree) -> bool:
-        """Whether the tree has all that the launch names, in versions that the launch allows. No I/O."""
+        """Whether the tree is of this package and has all that the launch names, in versions that it allows. No I/O."""
 
     def resolve(self, resolution: Resolution) -> Tree:
         """Its release allows no scripts yet. Raises `NotLockableError` if the launcher would not use a registry."""

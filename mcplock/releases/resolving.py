@@ -22,7 +22,7 @@ def is_young(published: datetime | None, resolution: Resolution) -> bool:
 
 
 def is_admitted(tree: Tree, managers: Sequence[Manager]) -> bool:
-    return all(manager.package == tree.release.package and manager.admits(tree) for manager in managers)
+    return all(manager.admits(tree) for manager in managers)
 
 
 def resolved(managers: Sequence[Manager], resolution: Resolution) -> Tree:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.core.diagnosis import Facts, Problem
+from mcplock.core.durations import as_written
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.result import UncheckedConfig
@@ -101,15 +102,10 @@ def doctor_json(diagnosis: Diagnosis, exit_code: int) -> str:
 def _rule_lines(rule: Rule) -> Iterator[Line]:
     server = rule.server if re.fullmatch(r"[\w-]+", rule.server or "") else json.dumps(rule.server)
     key = rule.key if rule.server is None else f"servers.{server}.{rule.key}"
-    value = json.dumps(_as_age(int(rule.value)) if rule.key == "min-age" else rule.value, ensure_ascii=False)
+    value = json.dumps(as_written(int(rule.value)) if rule.key == "min-age" else rule.value, ensure_ascii=False)
     yield [f"    {key} = {value}"]
     if rule.overruled_by:
         yield ["      ", Styled(f"overruled by {rule.overruled_by}: {rule.effect}", "yellow")]
-
-
-def _as_age(seconds: int) -> str:
-    units = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
-    return next(f"{seconds // size}{unit}" for unit, size in units if seconds % size == 0)
 
 
 def _rule_json(rule: Rule) -> JsonObject:

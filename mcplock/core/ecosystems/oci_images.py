@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from mcplock.core.digests import DIGEST, bare
 from mcplock.core.launchers import PackageLaunch
+from mcplock.core.packages import image_parts
 from mcplock.core.release import NotLockableError, Release
 
 # The flags of `run` that `pull` takes too.
@@ -79,10 +80,7 @@ class StoredImage(NamedTuple):
 
 
 def name_of(repository: str) -> str:
-    """Without the registry, which is the first part if that has a dot, a port or a capital, or is `localhost`."""
-    first, slash, rest = repository.partition("/")
-    has_registry = slash and (first == "localhost" or re.search(r"[.:A-Z]", first))
-    return re.sub(r"^library/(?=[^/]+$)", "", rest if has_registry else repository)
+    return image_parts(repository)[1]
 
 
 def container_of(launch: PackageLaunch, argv: Sequence[str]) -> Container:

@@ -8,7 +8,8 @@ from collections.abc import Collection
 
 from mcplock.core.ecosystems.pypi_lock import numbers
 from mcplock.core.errors import SERVER_ID
-from mcplock.core.release import NO_DATES, BuildNeededError, ReleaseError, normalised
+from mcplock.core.packages import normalised
+from mcplock.core.release import NO_DATES, BuildNeededError, ReleaseError
 
 _NAME = r"([A-Za-z0-9][\w.-]*)"
 _SETTINGS = "check the index settings of uv or pip"

@@ -16,8 +16,8 @@ from mcplock.core.ecosystems.pypi_lock import (
     request_in,
 )
 from mcplock.core.launchers import PackageLaunch
-from mcplock.core.packages import Package
-from mcplock.core.release import NotLockableError, Tree, normalised
+from mcplock.core.packages import Package, normalised
+from mcplock.core.release import NotLockableError, Tree
 
 # The effect of a flag: its flags, for uv and for pipx. Any other flag is not understood.
 FLAGS: Mapping[str, tuple[str, str]] = {

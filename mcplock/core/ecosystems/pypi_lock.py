@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from mcplock.core.release import NATIVE_FILES, LockedPackage, Release, TreeError, normalised, with_lf
+from mcplock.core.release import NATIVE_FILES, LockedPackage, Release, TreeError, with_lf
 
 ASKED, LOCKED = NATIVE_FILES["pypi"]
 
@@ -191,18 +191,7 @@ def _is_marker(text: str) -> bool:
 def _is_version(asked: str, locked: str) -> bool:
     if asked == locked:
         return True
+    from packaging.utils import canonicalize_version
+
     # `==1.2` admits `1.2+cpu`.
-    return _canonical(asked) == _canonical(locked if "+" in asked else locked.partition("+")[0])
-
-
-def _canonical(version: str) -> tuple[str, ...]:
-    """Equal for the spellings of one version in PEP 440, such as `1.2.0-RC.1` and `1.2rc1`."""
-    spellings = {"alpha": "a", "beta": "b", "c": "rc", "pre": "rc", "preview": "rc", "rev": "post", "r": "post"}
-    public, _, local = version.removeprefix("v").partition("+")
-    public = re.sub(r"(?<=[0-9])-(?=[0-9])", "post", public)
-    public = re.sub(r"(?<![0-9])0+(?=[0-9])", "", public).removeprefix("0!")
-    release, *rest = re.split(r"[._-]?([a-z]+)[._-]?", public)
-    parts = release.split(".")
-    while len(parts) > 1 and parts[-1] == "0":
-        parts.pop()
-    return (".".join(parts), *(spellings.get(part, part or "0") for part in rest), normalised(local))
+    return canonicalize_version(asked) == canonicalize_version(locked if "+" in asked else locked.partition("+")[0])

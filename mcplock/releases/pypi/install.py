@@ -10,7 +10,8 @@ from pathlib import Path
 
 from mcplock.core.ecosystems.pypi_failures import Failure, build_needed
 from mcplock.core.ecosystems.pypi_lock import LOCKED, read_locked
-from mcplock.core.release import ReleaseError, Tree, normalised
+from mcplock.core.packages import normalised
+from mcplock.core.release import ReleaseError, Tree
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in, variable
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags

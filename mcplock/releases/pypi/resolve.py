@@ -19,7 +19,8 @@ from mcplock.core.ecosystems.pypi_lock import (
     pins_in,
     read_locked,
 )
-from mcplock.core.release import Release, ReleaseError, Tree, TreeError, normalised, tree_digest
+from mcplock.core.packages import normalised
+from mcplock.core.release import Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.tools import Tools, build_flags

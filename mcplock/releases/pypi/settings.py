@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
+from mcplock.core.durations import UNITS
 from mcplock.core.ecosystems.pypi_launch import PythonLaunch
 from mcplock.core.errors import cause_of
 from mcplock.core.launch import Target
@@ -25,7 +26,6 @@ _PIP_ALIASES = {"pypi-url": "index-url", "default-timeout": "timeout"}
 _UV_INDEXES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 # No flag undoes these. They would build without consent, install elsewhere or leave packages out of the lock.
 _UV_PIP_OBSTACLES = ("no-binary", "target", "prefix", "no-emit-package", "python-platform", "output-file")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def is_on(value: str | None) -> bool:
@@ -157,7 +157,7 @@ def cutoff(text: str, now: datetime) -> datetime:
             return datetime.fromisoformat(text).astimezone(UTC)
         part = r"(\d+) ?(w(?:eeks?|ks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)"
         if re.fullmatch(rf"(?:{part},? ?)+(?:ago)?|p(?:\d+[wd])*(?:t(?:\d+[hms])+)?", text.lower()):
-            seconds = sum(int(count) * _SECONDS[unit[0]] for count, unit in re.findall(part, text.lower()))
+            seconds = sum(int(count) * UNITS[unit[0]] for count, unit in re.findall(part, text.lower()))
             return now - timedelta(seconds=seconds)
     except (ValueError, OverflowError, OSError):
         pass
