@@ -1,7 +1,6 @@
 """Holds a server to `deny` and `require`. Where the settings have neither, nothing more is loaded."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 
 from mcplock.core.errors import McplockError
@@ -20,25 +19,12 @@ def target_denial(policy: Policy, target: Target, tree: Tree | None = None, *, c
     if not policy.denies:
         return None
     from mcplock.core.denied_launches import command_denial
+    from mcplock.launch.installed import linked_program, python_packages
 
     if target.url:
         return policy.url_denial(target.url)
-    return command_denial(policy, (*target.argv, *_installed_program(target)), tree, certain=certain)
-
-
-def _installed_program(target: Target) -> list[str]:
-    """A package's command is a link into its install, whose path names the package."""
-    import shutil
-
-    from mcplock.core.launchers import LAUNCHERS, program_name
-
-    if not target.argv or program_name(target.argv[0].lower()) in LAUNCHERS:
-        return []
-    command = os.path.join(target.cwd or "", target.argv[0]) if os.path.dirname(target.argv[0]) else target.argv[0]
-    with contextlib.suppress(OSError, ValueError):
-        if (found := shutil.which(command, path=target.env.get("PATH"))) and os.path.islink(found):
-            return [os.path.realpath(found)]
-    return []
+    argv = (*target.argv, *linked_program(target))
+    return command_denial(policy, argv, tree, python_packages(target), certain=certain)
 
 
 def lacking_signature(project: Project, server: str, pin: ServerPin | None) -> tuple[Unmet, ...]:

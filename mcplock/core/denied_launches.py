@@ -18,9 +18,11 @@ _INSTALLED: dict[Ecosystem, str] = {
 _TAG = r":(\w[\w.-]*)(?:@|$)"
 
 
-def command_denial(policy: Policy, argv: Sequence[str], tree: Tree | None, *, certain: bool = False) -> Denial | None:
+def command_denial(
+    policy: Policy, argv: Sequence[str], tree: Tree | None, installed: Sequence[Package] = (), *, certain: bool = False
+) -> Denial | None:
     """With `certain`, a release may yet be locked, so a launch that could be any version is not denied for one."""
-    named = list(_named_packages(argv))
+    named = [*_named_packages(argv), *installed]
     for settings in policy.layers:
         for rule in settings.deny:
             if isinstance(rule, PackageRule) and (covered := _covered(rule, named, tree, certain=certain)) is not None:

@@ -133,6 +133,29 @@ def test_deny_knows_a_package_by_its_install_and_require_sees_what_uv_run_fetche
     assert world.report("verify", "--offline", expect=3).outcomes == {"mail": "block", "own": "fail"}
 
 
+@pytest.mark.parametrize(
+    ("rule", "command", "denied"),
+    [
+        ("mcp-server-time", "{bin}/mcp-server-time", True),
+        ("mcp-server-time", "python3.12 -u -X utf8 -m mcp_server_time --local-timezone UTC", True),
+        ("mcp-server-time==1.0", "py.exe -Immcp_server_time", True),
+        ("mcp-server-time", "uv run python -m mcp_server_time.server", True),
+        ("awslabs.some-server", "python -m awslabs.some_server.cli", True),
+        ("mcp-server-time", "{bin}/mcp-server-git", False),
+        ("mcp-server-time", "python own.py -m mcp_server_time", False),
+        ("*", "python -m own", False),
+        ("*", "python -m http.server", False),
+        ("*", "{bin}/python own.py", False),
+    ],
+)
+def test_deny_knows_a_package_that_pip_installed_by_its_module(world, rule, command, denied):
+    program, *args = (word.format(bin=BIN) for word in command.split())
+    world.write("own.py", "")
+    world.configure("time", {"command": program, "args": args})
+    world.administer(f'deny = ["pypi:{rule}"]')
+    world.run("verify", "--offline", expect=3 if denied else 0)
+
+
 def test_egress_holds_for_an_entry_that_may_be_on(world):
     world.configure("far", {"type": "http", "url": "http://127.0.0.1:9/mcp", "disabled": True})
     assert world.report("verify", "--offline", expect=0).server["reason"] == "doubtfully-disabled"
