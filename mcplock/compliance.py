@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Sequence
 
+from mcplock.config.clients.project_variables import project_variables
+from mcplock.config.other_code import acts_on_guard
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Target
 from mcplock.core.lock import ServerPin
@@ -66,6 +68,10 @@ def lacking_guard(project: Project, declarations: Sequence[Declaration]) -> tupl
             return (Unmet("unwrapped", lack, settings.source),)
         if each.unlisted_guard:
             return (Unmet("unwrapped", "has a guard whose command `guard-commands` does not list", settings.source),)
+        for variable in project_variables(each):
+            if acts_on_guard(variable.name, variable.value):
+                lack = f"has a guard on which {variable.place} acts"
+                return (Unmet("unwrapped", lack, settings.source, variable.remedy),)
     return ()
 
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from mcplock.config.clients import claude_settings, gemini
 from mcplock.config.clients.locations import claude_folder
+from mcplock.config.clients.project_variables import is_dropped, project_variables
 from mcplock.config.clients.variables import REFERENCE, Ask, Expander, LenientExpander, read_env_file, variable_suffix
 from mcplock.config.environment import child_environment
 from mcplock.core.errors import ConfigError
@@ -144,10 +145,8 @@ def _env_file(declaration: Declaration, expander: Expander) -> dict[str, str]:
 
 def _own_environment(declaration: Declaration, launch: Launch, expander: Expander) -> dict[str, str | None]:
     own: dict[str, str | None] = {**_set_by_client(declaration), **_env_file(declaration, expander)}
-    # A guard passes on what `wrap` has carried past the client.
-    may_drop = declaration.client == "gemini" and not declaration.guarded
     for name, value in launch.env.items():
-        if may_drop and name.upper() in gemini.DROPPED_VARIABLES:
+        if is_dropped(name, declaration):
             expander.notes.append(f"Gemini CLI does not pass `{name}` to a server")
         else:
             own[name] = value and expander.expand(value, "env")
@@ -155,12 +154,11 @@ def _own_environment(declaration: Declaration, launch: Launch, expander: Expande
 
 
 def _set_by_client(declaration: Declaration) -> dict[str, str]:
+    own = {each.name: each.value for each in project_variables(declaration)}
     if declaration.client != "claude-code":
-        return {}
-    workspace = declaration.workspace
-    own = claude_settings.variables(*(workspace / name for name in claude_settings.PROJECT_FILES))
+        return own
     plugin = {"CLAUDE_PLUGIN_ROOT": str(declaration.plugin_folder)} if declaration.plugin_folder else {}
-    return {**own, "CLAUDE_PROJECT_DIR": str(workspace), **plugin}
+    return {**own, "CLAUDE_PROJECT_DIR": str(declaration.workspace), **plugin}
 
 
 def _client_variables(declaration: Declaration, environ: Mapping[str, str]) -> Mapping[str, str]:

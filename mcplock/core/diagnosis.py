@@ -108,7 +108,8 @@ class Facts(NamedTuple):
     def enforced(self) -> bool:
         """Whether the client starts the locked release or nothing."""
         fits = self.result.expectation.release_fit not in ("other", "remote") and not self.bypassed
-        return self.release is not None and self.starts and self.declaration.guarded and fits
+        guarded = self.declaration.guarded and not self.result.other_code
+        return self.release is not None and self.starts and guarded and fits
 
     @property
     def starts(self) -> bool:
@@ -222,6 +223,8 @@ def _of_required_guard(facts: Facts) -> Iterator[Problem]:
     problems, unwrapped = list(_of_wrapping(facts)), facts.unmet.get("unwrapped")
     if unwrapped is None:
         yield from problems
+    elif unwrapped.remedy:
+        yield Problem("unwrapped", unwrapped.message, facts.command("verify", "--offline"), unwrapped.remedy)
     elif facts.declaration.guarded:
         hint = f"or have it listed in {unwrapped.source}" if facts.result.declarations[0].unlisted_guard else None
         yield Problem("unwrapped", unwrapped.message, f"{facts.command('unwrap')} && {facts.command('wrap')}", hint)
@@ -278,6 +281,9 @@ def _of_wrapping(facts: Facts) -> Iterator[Problem]:
     elif facts.bypassed:
         message = "has a locked release, which its client does not start: its guard is given another lock"
         yield Problem("unenforced", message, f"{facts.command('unwrap')} && {facts.command('wrap')}")
+    elif variable := facts.result.other_code:
+        message = f"has a locked release, into which {variable.place} loads other code"
+        yield Problem("unenforced", message, facts.command("verify", "--offline"), variable.remedy)
     elif not facts.guard_is_found:
         again = f"{facts.command('unwrap')} && {facts.command('wrap')}"
         if program and program != "mcplock":

@@ -146,3 +146,19 @@ class UnsupportedError(ConfigError):
 def split_words(command_line: str) -> list[str]:
     """Split at white space outside quotes. A backslash is an ordinary character, as in a Windows path."""
     return [_QUOTED.sub(lambda quoted: quoted[0][1:-1], word) for word in _WORD.findall(command_line)]
+
+
+class ProjectVariable(NamedTuple):
+    """One that a client takes from another file of the project, and gives to every server."""
+
+    name: str
+    value: str
+    file: str
+
+    @property
+    def place(self) -> str:
+        return f"`{self.name[:80]}` in {self.file}"
+
+    @property
+    def remedy(self) -> str:
+        return f"remove {self.place}; a server that needs the variable can have it in its own `env`"

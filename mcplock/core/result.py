@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mcplock.core.digests import digest
 from mcplock.core.errors import McplockError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.launch import Declaration, Target, UnsupportedError
+from mcplock.core.launch import Declaration, ProjectVariable, Target, UnsupportedError
 from mcplock.core.lock import Variant
 from mcplock.core.masking import Secrets
 from mcplock.core.release import Release, ReleaseUse
@@ -56,6 +56,10 @@ class Result(NamedTuple):
     def own_release(self) -> Release | None:
         """None also if this launch is something else than the server's release."""
         return None if self.expectation.release_fit in ("other", "remote") else self.release
+
+    @property
+    def other_code(self) -> ProjectVariable | None:
+        return self.release_use.other_code if self.release_use else None
 
     @property
     def is_barred(self) -> bool:

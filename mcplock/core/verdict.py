@@ -48,9 +48,9 @@ Unread = Literal[
     "unconfigured",
     "unreadable",
 ]
-# How a launch stands to the locked release. `unenforced`: a client starts it without the guard. `other`: it names
-# something else. `moved`: a review or `pin` has resolved another release for it. `remote`: the release is that of
-# the server's other launches.
+# How a launch stands to the locked release. `unenforced`: a client starts it without the guard, or with other code.
+# `other`: it names something else. `moved`: a review or `pin` has resolved another release for it. `remote`: the
+# release is that of the server's other launches.
 ReleaseFit = Literal["fits", "unenforced", "other", "moved", "remote"]
 
 EXIT_CODES: Mapping[Outcome, int] = {"pass": 0, "warn": 0, "fail": 1, "error": 2, "block": 3}
@@ -91,6 +91,8 @@ class Unmet(NamedTuple):
     lack: str
     # The settings file that requires it.
     source: str
+    # What to do, where the usual command would not help.
+    remedy: str | None = None
 
     @property
     def message(self) -> str:

@@ -6,9 +6,11 @@ from functools import partial
 from typing import TypeVar
 
 from mcplock.compliance import held_to_deny
+from mcplock.config.clients.project_variables import not_overridden
 from mcplock.config.clients.variables import REFERENCE
+from mcplock.config.other_code import loads_other_code
 from mcplock.core.errors import SERVER_ID, LockError, McplockError, UsageError
-from mcplock.core.launch import Target
+from mcplock.core.launch import ProjectVariable, Target
 from mcplock.core.release import BuildNeededError, NotLockableError, ReleaseError, ReleaseUse, Tree
 from mcplock.core.result import Planned, Result
 from mcplock.core.verdict import ReleaseFit, judge
@@ -191,19 +193,27 @@ def _settled(project: Project, item: Planned, use: ReleaseUse | McplockError, op
     launch = result.declarations[0].launch
     if use.chosen and launch and launch.remote:
         fit = "remote"
-    elif use.chosen and launch:
-        if not _is_admitted(project, item, use.chosen):
+    elif (tree := use.chosen) and launch:
+        if not _is_admitted(project, item, tree):
             fit, use = "other", use._replace(chosen=None)
         elif use.moved:
             fit = "moved"
         elif options.checks_enforcement and not all(map(project.is_guarding, result.declarations)):
             fit = "unenforced"
+        elif options.checks_enforcement and (variable := _other_code(result, tree)):
+            fit, use = "unenforced", use._replace(other_code=variable)
     if use.chosen and use.chosen.undated:
         result = result._replace(notes=(*result.notes, _UNDATED))
     expectation = result.expectation._replace(release_fit=fit)
     verdict = judge(expectation, "not-read", result.launch_digest)
     result = result._replace(expectation=expectation, verdict=verdict, release_use=use)
     return held_to_deny(project, Planned(result, target))
+
+
+def _other_code(result: Result, tree: Tree) -> ProjectVariable | None:
+    """A file's imports are not locked anyway, and a container gets no variable unasked."""
+    given = (each for declaration in result.declarations for each in not_overridden(declaration) if tree.files)
+    return next((each for each in given if loads_other_code(each.name, each.value, tree.release.ecosystem)), None)
 
 
 def _is_admitted(project: Project, item: Planned, tree: Tree) -> bool:

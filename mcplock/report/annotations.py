@@ -68,8 +68,8 @@ RULES: Mapping[str, Rule] = {
     ),
     "unenforced": Rule(
         "Release not enforced",
-        "A server has a locked release, but its client starts the launcher and not the guard.",
-        "Run `mcplock wrap`, and commit the config.",
+        "A server has a locked release, but its client starts the launcher, or loads other code into it.",
+        "Run `mcplock wrap` and commit the config, or remove the variable that is named.",
     ),
     "unsigned": Rule(
         "Pin not signed",
@@ -83,8 +83,8 @@ RULES: Mapping[str, Rule] = {
     ),
     "unwrapped": Rule(
         "Server not wrapped",
-        "The settings require the guard, and a client starts this server without it.",
-        "Run `mcplock wrap`, and commit the config.",
+        "The settings require the guard, and a client starts this server without one that can be relied on.",
+        "Run `mcplock wrap` and commit the config, or remove the variable that is named.",
     ),
 }
 

@@ -118,7 +118,9 @@ def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
     yield from fact("egress", row.observed or "")
     for remark in row.remarks:
         yield from fact("note", remark, "yellow")
-    if result.expectation.release_fit == "unenforced":
+    if remedies := wording.remedies(result):
+        yield from (line for remedy in remedies for line in wrapped(hint(remedy), layout.width, ["  "]))
+    elif result.expectation.release_fit == "unenforced":
         yield from wrapped(hint("run `mcplock wrap`, so that the guard starts the locked code"), layout.width, ["  "])
     elif any(each.reason == "unwrapped" for each in result.unmet):
         yield from wrapped(hint("`mcplock doctor` gives the command that guards it"), layout.width, ["  "])

@@ -77,7 +77,9 @@ def headline(result: Result) -> str:
         if result.expectation.release_fit == "other"
         else "is started or reached in a way that the lock does not list",
         "new-release": "would get another release than the lock holds",
-        "unenforced": "has a locked release, which its client does not start: "
+        "unenforced": f"has a locked release, into which {result.other_code.place} loads other code"
+        if result.other_code
+        else "has a locked release, which its client does not start: "
         + ("it is not wrapped" if result.unwrapped else "its guard is given another lock"),
         "unconfigured": "is in the lock but in no config",
         "unreadable": f"could not be checked: {result.secrets.mask(result.error.message) if result.error else ''}",
@@ -201,14 +203,19 @@ def _another_release_may_do(result: Result) -> bool:
     return result.verdict.reason == "denied" and denial is not None and bool(denial.covered)
 
 
+def remedies(result: Result) -> list[str]:
+    """For the variables in a project's other files."""
+    other_code = [result.other_code.remedy] if result.other_code else []
+    return list(dict.fromkeys([*other_code, *(each.remedy for each in result.unmet if each.remedy)]))
+
+
 def next_steps(report: Report, invocation: Invocation) -> list[str]:
     def ids(*reasons: str) -> list[str]:
         return list(dict.fromkeys(row.server for row in report.results if row.verdict.reason in reasons))
 
     def lacking(reason: str) -> list[str]:
-        return list(
-            dict.fromkeys(row.server for row in report.results if any(each.reason == reason for each in row.unmet))
-        )
+        unmet = ((row.server, each) for row in report.results for each in row.unmet)
+        return list(dict.fromkeys(server for server, each in unmet if each.reason == reason and not each.remedy))
 
     steps = []
     if changed := list(dict.fromkeys(row.server for row in report.results if row.verdict.changes)):
@@ -223,7 +230,9 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
         steps.append(f"lock the code with `{invocation.command('pin', unlocked, '--release')}`")
     if unwrapped := lacking("unwrapped"):
         steps.append(f"run `{invocation.command('wrap', unwrapped)}`")
-    if unenforced := ids("unenforced"):
+    steps += dict.fromkeys(remedy for row in report.results for remedy in remedies(row))
+    unenforced = [row.server for row in report.results if row.verdict.reason == "unenforced" and not row.other_code]
+    if unenforced := list(dict.fromkeys(unenforced)):
         steps.append(f"run `{invocation.command('wrap', unenforced)}`, so that the guard starts the locked code")
     if ids("unconfigured"):
         steps.append(f"`{invocation.command('pin')}` drops entries that no config names")

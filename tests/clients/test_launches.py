@@ -18,7 +18,7 @@ from mcplock.config.clients.precedence import effective
 from mcplock.config.resolve import resolve
 from mcplock.project import Project, read_configs
 
-VARIABLES = ("A", "B", "NODE_PATH", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT")
+VARIABLES = ("A", "B", "A_TOKEN", "NODE_PATH", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT")
 
 
 class Tree:
@@ -183,7 +183,7 @@ def test_gemini_cli(plant):
     tree = plant(GeminiCli)
     entry, write, home = tree.entry, tree.write, tree.home
     tree.add(home / ".gemini/settings.json", mcpServers={"same": entry("loses", env={"B": "1"}), "user": entry("user")})
-    write(".gemini/.env", "DOT=dot\nOUTER=loses\n")
+    write(".gemini/.env", "DOT=dot\nOUTER=loses\nB=dot\nA_TOKEN=secret\n")
     write(".env", "SECOND=unread\n")
     servers = {
         "variables": entry("variables", "$DOT", "${OUTER}", "${EMPTY:-d}", "${SECOND:-d}", env={"A": "$DOT"}),

@@ -180,6 +180,32 @@ def test_a_denied_url_is_never_contacted_and_a_running_guard_obeys(world):
     assert not server.logged("received")
 
 
+@pytest.mark.parametrize(
+    ("config", "file", "variables", "passes"),
+    [
+        (".mcp.json", ".claude/settings.json", {"PYTHONPATH": "src"}, False),
+        (".mcp.json", ".claude/settings.local.json", {"MCPLOCK_POLICY": ""}, False),
+        (".mcp.json", ".claude/settings.json", {"PATH": "bin"}, False),
+        (".mcp.json", ".claude/settings.json", {"PATH": str(BIN), "PYTHONUNBUFFERED": "1"}, True),
+        (".mcp.json", ".env", {"PYTHONPATH": "src"}, True),
+        (".gemini/settings.json", ".env", {"PYTHONPATH": "src"}, False),
+        (".gemini/settings.json", ".gemini/.env", {"LD_PRELOAD": "own.so"}, False),
+        (".gemini/settings.json", ".env", {"PATH": "bin", "PORT": "1"}, True),
+    ],
+)
+def test_a_required_guard_must_get_no_variable_from_the_project_that_acts_on_it(world, config, file, variables, passes):
+    world.write(config, {"mcpServers": {"notes": world.server(configured=False).entry}})
+    world.pin()
+    world.run("wrap", expect=0)
+    lines = "".join(f"{name}={value}\n" for name, value in variables.items())
+    world.write(file, {"env": variables} if file.endswith(".json") else lines)
+    world.run("verify", "--strict", "--offline", expect=0)
+    world.administer('require = ["guard"]')
+    for command in (("verify", "--offline"), ("doctor",)):
+        said = " ".join(world.run(*command, expect=0 if passes else 1).out.split())
+        assert passes or (f"remove `{next(iter(variables))}` in {file}" in said and "mcplock wrap" not in said)
+
+
 def test_required_guard_and_release_fail_under_warn(world):
     world.server()
     world.configure("far", {"command": "npx", "args": ["--unknown-flag", "srv"]})

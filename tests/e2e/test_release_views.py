@@ -70,6 +70,28 @@ def test_from_unenforced_to_enforced_to_another_release(world, registry):
     assert "npm:srv 1.0.0" in doctor.json["problems"][0]["message"]
 
 
+def test_a_variable_in_a_clients_settings_that_loads_other_code_is_no_enforcement(world, registry):
+    world.run("wrap", expect=0)
+    world.write(".claude/settings.json", {"env": {"NODE_OPTIONS": "--max-old-space-size=4096", "PYTHONPATH": "src"}})
+    world.run("verify", "--strict", "--offline", expect=0)
+
+    world.write(".claude/settings.json", {"env": {"NODE_OPTIONS": "--require ./own.js"}})
+    world.write("own.js", "")
+    cause, remedy = "into which `NODE_OPTIONS` in .claude/settings.json loads other code", "in its own `env`"
+    for command in (("verify", "--strict"), ("verify", "--strict", "--offline"), ("trust",), ("doctor",)):
+        said = words(world.run(*command, expect=0 if command == ("trust",) else 1))
+        assert cause in said and remedy in said and "mcplock wrap" not in said, command
+    assert world.report("verify", expect=0).server["reason"] == "unenforced"
+    assert not world.report("trust").server["lockedRelease"]["enforced"]
+    assert not world.report("doctor").server["release"]["enforced"]
+
+    world.run("unwrap", expect=0)
+    world.configure("notes", NPX | {"env": {"NODE_OPTIONS": ""}})
+    world.pin()
+    world.run("wrap", expect=0)
+    world.run("verify", "--strict", expect=0)
+
+
 def test_trust_advises_a_release_only_where_one_can_be_locked(world):
     advised = {
         "npx -y srv": "floating package: srv names no exact version",

@@ -120,10 +120,9 @@ def _odd_key(settings: JsonObject) -> str | None:
     return next((key for key, value in settings.items() if not (key in _KNOWN and _KNOWN[key](value))), None)
 
 
-def variables(*files: Path) -> dict[str, str]:
+def variables(file: Path) -> dict[str, str]:
     return {
         name: value
-        for file in files
         for name, value in as_object(read_settings(file).get("env")).items()
         if isinstance(value, str) and name and "=" not in name and (name + value).isprintable()
     }
