@@ -28,7 +28,7 @@ test-slow: $(VENV)/.installed-dev test-servers
 	$(BIN)/pytest -n 3 --dist worksteal -m "not registry" tests/slow $(PYTEST_ARGS)
 
 # Locked releases, with real package managers and container engines.
-test-releases: $(VENV)/.installed-dev test-servers $(CONTAINER_TOOLS)
+test-releases: $(VENV)/.installed-dev test-servers $(TOOLS)/launchers/.installed $(CONTAINER_TOOLS)
 	$(BIN)/pytest -n 2 --dist worksteal -m registry tests/slow tests/e2e $(PYTEST_ARGS)
 
 # The station, in the Chromium or Chrome that is installed. Without one it fails.
@@ -87,7 +87,7 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 test-servers: $(TOOLS)/sdk1/.installed $(if $(shell command -v npm),$(TOOLS)/node/.installed)
 
 # What the other suites install, so that CI can fetch it while the first tests run.
-tools: $(CONTAINER_TOOLS) $(TOOLS)/clients/.installed $(TOOLS)/conformance/.installed $(TOOLS)/windows/.installed $(ACTIONLINT)
+tools: $(CONTAINER_TOOLS) $(addprefix $(TOOLS)/,$(addsuffix /.installed,launchers clients conformance windows)) $(ACTIONLINT)
 
 $(TOOLS)/sdk1/.installed: tests/third_party/sdk1.txt
 	$(PYTHON) -m venv $(@D)
@@ -114,8 +114,10 @@ $(TOOLS)/releases/.installed: benchmarks/releases.py | $(VENV)/.installed-dev
 	touch $@
 
 $(TOOLS)/node/.installed: tests/third_party/package.json
+$(TOOLS)/launchers/.installed: tests/third_party/launchers/package.json
+$(TOOLS)/node/.installed $(TOOLS)/launchers/.installed:
 	mkdir -p $(@D)
-	cp $< $(@D)/
+	cp $^ $(@D)/
 	cd $(@D) && npm install --no-audit --no-fund --no-package-lock --ignore-scripts --no-update-notifier --loglevel=error
 	touch $@
 
