@@ -169,7 +169,6 @@ def test_a_held_call_runs_only_with_a_signers_approval(world, client, alice, age
     assert len(server.received("tools/call")) == 1
 
 
-@pytest.mark.parametrize("client", [ClaudeCode], indirect=True)
 def test_an_unapproved_release_is_not_started(world, client, registry, agent):  # noqa: F811
     starts = world.folder / "starts.jsonl"
     lock_then_publish(world, client, registry, env={"STARTS_FILE": str(starts)})
