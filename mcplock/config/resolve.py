@@ -164,8 +164,7 @@ def _set_by_client(declaration: Declaration) -> dict[str, str]:
 def _client_variables(declaration: Declaration, environ: Mapping[str, str]) -> Mapping[str, str]:
     """What the client expands from. mcplock's own settings, such as client credentials, never come from these files."""
     if declaration.client == "gemini" and (path := gemini.env_file(declaration.workspace)):
-        with contextlib.suppress(ConfigError):  # The client passes over it too.
-            return {**read_env_file(path, str(path)), **environ}
+        return {**gemini.env_file_variables(path), **environ}
     if declaration.client == "claude-code":
         return {**environ, **claude_settings.variables(claude_folder() / "settings.json")}
     return environ

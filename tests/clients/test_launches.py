@@ -117,7 +117,10 @@ def test_claude_code(plant):
     write(".mcp.json", {"disabledMcpjsonServers": ["in-file"], "mcpServers": servers})
     write(tree.top / ".mcp.json", {"mcpServers": {"top": entry("top"), "same": entry("farther")}})
     write(tree.top / ".claude/settings.json", {"disabledMcpjsonServers": ["off-above"]})
-    write(".claude/settings.json", {"disabledMcpjsonServers": ["off"], "env": {"B": "settings"}})
+    write(
+        ".claude/settings.json",
+        {"disabledMcpjsonServers": ["off"], "env": {"B": ["a\tb", 1, None, True], "NODE_PATH": "x\0y"}},
+    )
     write(".claude/settings.local.json", '{"disabledMcpjsonServers": ["comma"],}')
     agent = f"---\nname: x\ndescription: a: b\nmcpServers:\n  - user\n  - own: {json.dumps(entry('agent', '${OUTER}'))}"
     write(".claude/agents/deep/x.md", f"{agent}\n---\nText\n")
@@ -183,7 +186,7 @@ def test_gemini_cli(plant):
     tree = plant(GeminiCli)
     entry, write, home = tree.entry, tree.write, tree.home
     tree.add(home / ".gemini/settings.json", mcpServers={"same": entry("loses", env={"B": "1"}), "user": entry("user")})
-    write(".gemini/.env", "DOT=dot\nOUTER=loses\nB=dot\nA_TOKEN=secret\n")
+    write(".gemini/.env", b"DOT=dot\nOUTER=loses\n# \xff\nexport B: `a #b` # c\nA_TOKEN=secret\nNODE_PATH=p\0q\n")
     write(".env", "SECOND=unread\n")
     servers = {
         "variables": entry("variables", "$DOT", "${OUTER}", "${EMPTY:-d}", "${SECOND:-d}", env={"A": "$DOT"}),

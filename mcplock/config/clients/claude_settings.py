@@ -69,7 +69,7 @@ _KNOWN: Mapping[str, Shape] = {
         }
     ),
     "cleanupPeriodDays": _is_positive,
-    "env": _map(_TEXT),
+    "env": _is(dict),
     "enabledPlugins": _map(_SWITCH),
     "attribution": _table({"commit": _TEXT, "pr": _TEXT}),
     "statusLine": _table({**_COMMAND, "padding": _is(int)}, *_COMMAND),
@@ -121,11 +121,16 @@ def _odd_key(settings: JsonObject) -> str | None:
 
 
 def variables(file: Path) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in as_object(read_settings(file).get("env")).items()
-        if isinstance(value, str) and name and "=" not in name and (name + value).isprintable()
-    }
+    pairs = ((_as_text(name), _as_text(value)) for name, value in as_object(read_settings(file).get("env")).items())
+    return {name: value for name, value in pairs if name and "=" not in name and "\0" not in name + value}
+
+
+def _as_text(value: Json) -> str:
+    """Claude Code takes any value, as JavaScript spells it."""
+    if isinstance(value, list):
+        value = ",".join("" if each is None else _as_text(each) for each in value)
+    text = value if isinstance(value, str) else "[object Object]" if isinstance(value, dict) else json.dumps(value)
+    return text.encode(errors="replace").decode()
 
 
 def read_settings(path: Path) -> JsonObject:

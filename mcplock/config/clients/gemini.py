@@ -8,7 +8,9 @@ from pathlib import Path
 from mcplock.config.clients.launch_keys import DeclarationFault
 from mcplock.config.clients.locations import gemini_home, user_layers
 from mcplock.config.clients.side_files import lenient_table
+from mcplock.config.syntax.node_dotenv import parse_dotenv
 from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.limits import MAX_BYTES
 
 # The id that the server of `mcp.serverCommand` gets.
 COMMAND_ID = "mcp"
@@ -40,6 +42,16 @@ def env_file(workspace: Path) -> Path | None:
     """The one file from which it fills in the variables that its environment lacks."""
     folders = (workspace, *workspace.parents, gemini_home())
     return next(filter(os.path.isfile, (each / name for each in folders for name in (".gemini/.env", ".env"))), None)
+
+
+def env_file_variables(path: Path) -> dict[str, str]:
+    """The client passes over a file that it cannot read. A variable ends at a NUL."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES).decode(errors="replace")
+    except OSError:
+        return {}
+    return {name: value.partition("\0")[0] for name, value in parse_dotenv(text).items()}
 
 
 def is_off_for_user(server: str, workspace: Path) -> bool:

@@ -1,14 +1,11 @@
 """Variables that a client takes from a project's other files and gives to every server. No pin covers them."""
 
 import os
-import re
 from pathlib import Path
 
 from mcplock.config.clients import claude_settings, gemini
 from mcplock.config.clients.locations import up_to_top
-from mcplock.config.clients.variables import read_env_file
 from mcplock.config.server_variables import carried_name
-from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Declaration, ProjectVariable
 from mcplock.core.masking import is_secret_name
 
@@ -43,13 +40,8 @@ def _of_gemini(workspace: Path) -> list[ProjectVariable]:
         return []
     # It replaces none of its own variables, and keeps secrets from a server.
     left_out = ("PATH", "HOME", *(() if path.parent.name == ".gemini" else ("DEBUG", "DEBUG_MODE")))
-    try:
-        values = read_env_file(path, str(path))
-    except ConfigError:  # The client passes over it too.
-        return []
     file = Path(os.path.relpath(path, workspace)).as_posix()
+    values = gemini.env_file_variables(path).items()
     return [
-        ProjectVariable(name, value, file)
-        for name, value in values.items()
-        if re.fullmatch(r"[\w.-]+", name) and "\0" not in value and name not in left_out and not is_secret_name(name)
+        ProjectVariable(name, value, file) for name, value in values if not (name in left_out or is_secret_name(name))
     ]
