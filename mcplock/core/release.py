@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from mcplock.core.digests import digest
-from mcplock.core.errors import ServerError
+from mcplock.core.errors import SERVER_ID, ServerError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import ProjectVariable
 from mcplock.core.packages import normalised
@@ -22,6 +22,10 @@ NATIVE_FILES: Mapping[str, tuple[str, ...]] = {
 NO_DATES = (
     "its registry gives no upload times, so the age of a release cannot be told",
     'set `min-age = "0"` for this server, and give no date to resolve by',
+)
+WITHDRAWN = (
+    "its registry does not have a version that is locked",
+    f"check the registry settings; if it was withdrawn, review another with `mcplock diff {SERVER_ID} --upgrade`",
 )
 
 
@@ -63,6 +67,7 @@ class LockedPackage(NamedTuple):
     # As the registry knows it, never an alias. A Python name is normalised.
     name: str
     version: str
+    # Empty for one that comes inside another's archive.
     hashes: frozenset[str] = frozenset()
     has_script: bool = False
 
@@ -132,6 +137,10 @@ class TreeError(Exception):
 
 class ReleaseError(ServerError):
     """A release could not be resolved, installed or checked. As for any server, `message` follows the server's id."""
+
+
+class OtherBytesError(ReleaseError):
+    """A registry has replaced a version that is locked."""
 
 
 class BuildNeededError(ReleaseError):

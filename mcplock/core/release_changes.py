@@ -1,5 +1,6 @@
 """What differs between two trees."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -75,6 +76,25 @@ def release_change(old: Tree | None, new: Tree | None) -> ReleaseChange:
     )
 
 
+def replaced_packages(old: Tree, new: Tree) -> list[str]:
+    """`name version` of each that has lost one file and gained another. A Python version may honestly gain wheels."""
+    before, after = _hashes(old.packages), _hashes(new.packages)
+    return sorted(key for key in before.keys() & after.keys() if before[key] - after[key] and after[key] - before[key])
+
+
+def lowered_packages(old: Tree, new: Tree) -> list[tuple[str, str]]:
+    """The name and the old version of each of which the new tree has only earlier versions."""
+
+    def order(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"[0-9]{1,20}", version)]
+
+    highest: dict[str, list[int]] = {}
+    for each in new.packages:
+        highest[each.name] = max(highest.get(each.name, []), order(each.version))
+    kept = (each for each in old.packages if each.hashes and each.name in highest)
+    return sorted((each.name, each.version) for each in kept if highest[each.name] < order(each.version))
+
+
 def _versions(tree: Tree | None) -> dict[str, set[str]]:
     versions: dict[str, set[str]] = {}
     for package in tree.packages if tree else ():
@@ -85,7 +105,7 @@ def _versions(tree: Tree | None) -> dict[str, set[str]]:
 
 def _hashes(packages: Iterable[LockedPackage]) -> dict[str, frozenset[str]]:
     hashes: dict[str, frozenset[str]] = {}
-    for package in packages:
+    for package in (each for each in packages if each.hashes):
         key = f"{package.name} {package.version}"
         hashes[key] = hashes.get(key, frozenset()) | package.hashes
     return hashes

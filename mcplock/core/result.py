@@ -43,6 +43,8 @@ class Result(NamedTuple):
     shadows: tuple[Shadow, ...] = ()
     # None where the native files were not looked at.
     release_use: ReleaseUse | None = None
+    # For a new id: an entry that is leaving the lock, and has a release of the same package.
+    release_from: tuple[str, Release] | None = None
 
     @property
     def release(self) -> Release | None:

@@ -120,7 +120,7 @@ class Relay:
             return channel.exit_status
         if self._server_end and not self._client_left:
             opening = "the server could not be started:" if isinstance(self._server_end, ReleaseError) else "the server"
-            raise McplockError(f"{opening} {self._server_end.message}", self._server_end.hint)
+            raise McplockError(f"{opening} {self._server_end.message}", self._server_end.hint_for(self._setup.server))
         return 0
 
     def _write(self) -> None:

@@ -149,7 +149,7 @@ def _declared(project: Project, server: str) -> list[Declaration]:
             iter([declaration.problem for declaration in own if declaration.problem] + configs.problems), None
         )
         raise problem or UsageError(
-            f"{project.named_configs[0]} names no server `{server}`", "run `mcplock wrap` again"
+            f"{project.named_configs[0]} names no server `{server}`", "run `mcplock unwrap`, then `mcplock wrap`"
         )
     return own
 

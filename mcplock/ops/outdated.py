@@ -62,13 +62,13 @@ def _look_up(project: Project, server: LockedServer) -> Outdated:
         raise ReleaseError(f"it no longer has a release to lock: {obstacle.why}") from None
     if tree:
         release = tree.release
-    elif is_young(manager.published(server.release.version), resolution):
+    elif is_young(manager.published(server.release.name, server.release.version), resolution):
         release = server.release
     else:
         release = server.release._replace(version=manager.newest_version(resolution))
     published = None
     with contextlib.suppress(ReleaseError):
-        published = manager.published(release.version)
+        published = manager.published(release.name, release.version)
     latest = _latest(target, project.root, resolution)
     beyond = None if latest == release.version or is_young(published, resolution) else latest
     return Outdated(server, release, tree and release_change(server.tree, tree), published, beyond)

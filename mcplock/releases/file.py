@@ -49,7 +49,7 @@ class FileManager:
     def newest_version(self, resolution: Resolution) -> str:
         return self.resolve(resolution).release.version
 
-    def published(self, version: str) -> None:
+    def published(self, name: str, version: str) -> None:
         return None
 
     def runtime(self, tree: Tree) -> str:

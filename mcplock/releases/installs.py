@@ -83,8 +83,8 @@ class Install:
 
     def _install(self) -> None:
         make_private_folder(self.home)
-        if not (self.home / _READY).exists():
-            _remove_attempts(self.home)  # They may be what fills the disk.
+        # A server may be running from the last one, and may keep its data there.
+        _remove_attempts(self.home, but=finished_in(self.home))  # The others may be what fills the disk.
         folder = self.home / os.urandom(3).hex()
         folder.mkdir()
         try:
@@ -93,7 +93,6 @@ class Install:
         except BaseException:
             _remove(folder)
             raise
-        _remove_attempts(self.home, but=folder)
 
 
 def homes_of(tree: Tree) -> list[Path]:
@@ -154,7 +153,7 @@ def _held(home: Path, *, wait: bool) -> Iterator[bool]:
         os.close(descriptor)
 
 
-def _remove_attempts(home: Path, but: Path | None = None) -> None:
+def _remove_attempts(home: Path, but: Path | None) -> None:
     for path in home.iterdir():
         if path.is_dir() and path != but:
             _remove(path)

@@ -36,8 +36,8 @@ class Manager(Protocol):
     def newest_version(self, resolution: Resolution) -> str:
         """Of the server's package. No code runs for this, even where resolving would need a build."""
 
-    def published(self, version: str) -> "datetime | None":
-        """When that version of the server's package appeared, if the registry says."""
+    def published(self, name: str, version: str) -> "datetime | None":
+        """When that version of a package appeared, if the registry says and still has it."""
 
     def runtime(self, tree: Tree) -> str:
         """Installs are shared where this and the platform are equal. Every start asks, so it must be quick."""

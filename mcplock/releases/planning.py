@@ -83,6 +83,11 @@ def _as_locked(project: Project, lock_of: Project, result: Result, options: Rele
     pin, by_setting = result.expectation.pin, project.policy.for_server(result.server).release
     if options.lock is False and by_setting:
         raise ReleaseError("its settings say `release = true`", "remove that setting, or leave out --no-release")
+    if pin is None and result.release_from and options.lock is not False:
+        with contextlib.suppress(LockError):
+            tree = locked_tree(lock_of.lock_path, lock_of.lock_name, *result.release_from)
+            return ReleaseUse(chosen=tree.allowing(frozenset()))
+        return ReleaseUse()
     if pin is None or pin.release is None:
         return ReleaseUse() if options.resolves and (options.lock or by_setting) else None
     if options.lock is False:
@@ -150,11 +155,11 @@ def _resolve(
             scripts -= result.release.scripts - options.scripts  # There the name is somebody else's.
         resolution = resolution_for(project.policy, result.server, options.as_of)._replace(scripts=scripts)
         if options.as_of:
-            tree = resolved(managers, resolution)
+            tree = resolved(managers, resolution, use.locked)
         elif options.upgrade:
             tree = newest(managers, resolution, use.locked)
         else:
-            tree = resolved(managers, resolution._replace(keep=use.locked))
+            tree = resolved(managers, resolution._replace(keep=use.chosen), use.chosen)
     except NotLockableError as obstacle:
         if result.release is None:
             return ReleaseUse(why_none=obstacle.why)

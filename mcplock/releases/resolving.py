@@ -1,11 +1,13 @@
 """Which tree `pin` would lock for a server: the one that it has, or one that the package manager resolves now."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.policy import Policy
-from mcplock.core.release import ReleaseError, Tree
+from mcplock.core.release import OtherBytesError, ReleaseError, Tree
+from mcplock.core.release_changes import lowered_packages, replaced_packages
 from mcplock.releases.manager import Manager, Resolution
 
 
@@ -25,34 +27,53 @@ def is_admitted(tree: Tree, managers: Sequence[Manager]) -> bool:
     return all(manager.admits(tree) for manager in managers)
 
 
-def resolved(managers: Sequence[Manager], resolution: Resolution) -> Tree:
+def resolved(managers: Sequence[Manager], resolution: Resolution, locked: Tree | None) -> Tree:
     """One tree for all the launches of a server. Raises `NotLockableError` or `ServerError`."""
     for manager in managers if len({manager.package for manager in managers}) == 1 else ():
         keep = resolution.keep if resolution.keep and resolution.keep.release.package == manager.package else None
         tree = manager.resolve(resolution._replace(keep=keep))
         if is_admitted(tree, managers):
-            return tree
+            return _with_locked_bytes(tree, locked) if locked else tree
     raise ReleaseError(
         "its launches name different packages or versions, and a server has one release",
         f"make them name the same, give one another id, or run `mcplock pin {SERVER_ID} --no-release`",
     )
 
 
+def _with_locked_bytes(tree: Tree, locked: Tree) -> Tree:
+    """A version that stays keeps its hashes. An image's tag is no such version."""
+    if not tree.files or tree.release.ecosystem != locked.release.ecosystem:
+        return tree
+    if replaced := replaced_packages(locked, tree):
+        raise OtherBytesError(
+            f"its registry now has other bytes for {replaced[0]} than are locked",
+            "find out who changed them; to accept them, delete the server's folder beside the lock, "
+            f"and run `mcplock diff {SERVER_ID} --upgrade`",
+        )
+    if tree.release.ecosystem != "pypi":
+        return tree
+    from mcplock.core.ecosystems.pypi_lock import with_hashes_of
+
+    return with_hashes_of(locked, tree)
+
+
 def newest(managers: Sequence[Manager], resolution: Resolution, locked: Tree | None) -> Tree:
     """An upgrade never goes back from a locked version only because that is younger than `min-age`."""
+    if locked is None or resolution.before is None or not is_admitted(locked, managers):
+        return resolved(managers, resolution, locked)
 
-    def locked_is_young() -> bool:
-        if locked is None or resolution.before is None or not is_admitted(locked, managers):
-            return False
-        return is_young(managers[0].published(locked.release.version), resolution)
+    def any_is_young(packages: Iterable[tuple[str, str]]) -> bool:
+        return any(is_young(managers[0].published(name, version), resolution) for name, version in packages)
 
+    own = [(locked.release.name, locked.release.version)]
     try:
-        tree = resolved(managers, resolution)
-    except ReleaseError:
-        if locked and _unless_it_fails(locked_is_young):
+        tree = resolved(managers, resolution, locked)
+    except ReleaseError as error:
+        if not isinstance(error, OtherBytesError) and _unless_it_fails(partial(any_is_young, own)):
             return locked
         raise
-    return locked if locked and tree.release.version != locked.release.version and locked_is_young() else tree
+    left = own if tree.release.version != locked.release.version else []
+    return locked if any_is_young(dict.fromkeys([*left, *lowered_packages(locked, tree)])) else tree
 
 
 def _unless_it_fails(question: Callable[[], bool]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mcplock.core.digests import bare
 from mcplock.core.jsontext import JsonObject
+from mcplock.core.packages import package_of
 from mcplock.core.release import Release, Tree
 from mcplock.core.release_changes import PackageChange, ReleaseChange
 from mcplock.report.terminal import Line, Styled, wrapped
@@ -69,7 +70,7 @@ def release_lines(change: ReleaseChange, width: int, *, stat: bool) -> Iterator[
         yield from wrapped([Styled(names, "dim")], width, [_INDENT]) if names else ()
     elif not stat:
         yield from _dependency_lines(change)
-    for package in change.rehashed:
+    for package in () if change.new and _is_moving_tag(change.new) else change.rehashed:
         yield _alarm(f"{package} keeps its version, and has other bytes")
     if change.is_unexplained:
         yield _alarm("its packages are the same, and its native files are not: compare those too")
@@ -78,6 +79,11 @@ def release_lines(change: ReleaseChange, width: int, *, stat: bool) -> Iterator[
     for name in sorted({*change.new_scripts, *newly_allowed}):
         what = "a new install script" if name in change.new_scripts else "an install script"
         yield _alarm(f"{name} has {what}, which {'is allowed to run' if name in allowed else 'is not run'}")
+
+
+def _is_moving_tag(release: Release) -> bool:
+    """One such as `latest`, for which other bytes are the usual upgrade."""
+    return release.ecosystem == "oci" and package_of("oci", f"image:{release.version}", 0).floating
 
 
 def _dependency_lines(change: ReleaseChange) -> Iterator[Line]:

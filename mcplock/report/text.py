@@ -1,10 +1,11 @@
 """`verify` for people: one line when all is well; otherwise the facts, then the next command."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from mcplock.core.changes import Change
 from mcplock.core.errors import McplockError, ServerError
-from mcplock.core.masking import Secrets
+from mcplock.core.masking import Secrets, masked_url
 from mcplock.core.release import ReleaseError
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Outcome
@@ -127,6 +128,8 @@ def guard_lines(report: Report, review_command: str) -> Iterator[Line]:
 
 def quoted_lines(error: ServerError, secrets: Secrets) -> Iterator[Line]:
     for quote in error.quoted:
+        if isinstance(error, ReleaseError):  # A registry's address may hold a token, and comes from no config.
+            quote = re.sub(r"""https?://[^\s`'"()]+""", lambda url: masked_url(url[0]), quote)
         yield [Styled("  | ", "dim"), secrets.mask_all(quote)[:_LONGEST_QUOTE]]
 
 

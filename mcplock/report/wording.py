@@ -217,6 +217,13 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
         unmet = ((row.server, each) for row in report.results for each in row.unmet)
         return list(dict.fromkeys(server for server, each in unmet if each.reason == reason and not each.remedy))
 
+    def wrapping(servers: Sequence[str]) -> str:
+        """`wrap` leaves alone a guard that has another lock, id or command."""
+        rows = [row for row in report.results if row.server in servers]
+        wrong = [row.server for row in rows if not row.unwrapped or any(each.guard_program for each in row.unwrapped)]
+        first = f"{invocation.command('unwrap', list(dict.fromkeys(wrong)))} && " if wrong else ""
+        return first + invocation.command("wrap", servers)
+
     steps = []
     if changed := list(dict.fromkeys(row.server for row in report.results if row.verdict.changes)):
         steps.append(f"see what changed with `{invocation.command('diff', changed)}`")
@@ -229,11 +236,11 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
     if unlocked := lacking("unlocked"):
         steps.append(f"lock the code with `{invocation.command('pin', unlocked, '--release')}`")
     if unwrapped := lacking("unwrapped"):
-        steps.append(f"run `{invocation.command('wrap', unwrapped)}`")
+        steps.append(f"run `{wrapping(unwrapped)}`")
     steps += dict.fromkeys(remedy for row in report.results for remedy in remedies(row))
     unenforced = [row.server for row in report.results if row.verdict.reason == "unenforced" and not row.other_code]
     if unenforced := list(dict.fromkeys(unenforced)):
-        steps.append(f"run `{invocation.command('wrap', unenforced)}`, so that the guard starts the locked code")
+        steps.append(f"run `{wrapping(unenforced)}`, so that the guard starts the locked code")
     if ids("unconfigured"):
         steps.append(f"`{invocation.command('pin')}` drops entries that no config names")
     if ids("shadowed"):

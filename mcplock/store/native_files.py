@@ -6,6 +6,7 @@ lock is replaced, and then they move in. A reader that finds other files in plac
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def shown_folder(lock_name: str, server: str) -> str:
 
 def unreliable(lock_name: str, server: str, cause: str, file: str | None = None) -> LockError:
     shown = shown_folder(lock_name, server)
-    hint = f"restore {shown} from version control, or lock it afresh with `mcplock pin --upgrade`"
+    hint = f"restore {shown} from version control, or start afresh with `mcplock diff {shlex.quote(server)} --upgrade`"
     return LockError(cause, hint, at=Place(f"{shown}/{file}", 1) if file else None)
 
 

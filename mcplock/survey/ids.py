@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from mcplock.core.errors import UsageError
 from mcplock.core.lock import Lock
-from mcplock.core.result import Result
+from mcplock.core.release import NotLockableError
+from mcplock.core.result import Planned, Result
 from mcplock.project import Project
 
 
@@ -39,3 +40,19 @@ def under_old_name(result: Result, unnamed: Lock) -> Result:
             if result.launch_digest in pin.launches:
                 return result._replace(expectation=result.expectation._replace(pin=pin), renamed_from=server)
     return result
+
+
+def with_old_release(project: Project, item: Planned, unnamed: Lock) -> Planned:
+    """Nor must a server lose its release because it was renamed and given other arguments at once."""
+    result, target = item
+    releases = [(server, pin.release) for server, pin in unnamed.items() if pin.release]
+    if result.expectation.pin or not (releases and target):
+        return item
+    from mcplock.releases.managers import manager_for
+
+    try:
+        package = manager_for(target, project.root).package
+    except NotLockableError:
+        return item
+    same = next((each for each in releases if each[1].package == package), None)
+    return Planned(result._replace(release_from=same), target)

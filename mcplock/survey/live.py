@@ -13,7 +13,7 @@ from mcplock.project import Project
 from mcplock.shadowing import with_shadows
 from mcplock.store.revocations import Revocations
 from mcplock.survey.below import breaches_below
-from mcplock.survey.ids import check_ids, in_no_config, orphans_of, under_old_name, unnamed_entries
+from mcplock.survey.ids import check_ids, in_no_config, orphans_of, under_old_name, unnamed_entries, with_old_release
 from mcplock.survey.options import SurveyOptions
 from mcplock.survey.planning import plan, with_releases
 from mcplock.survey.reading import SETTLE_HINT, read_planned, withdrew
@@ -46,6 +46,7 @@ def survey(project: Project, request: SurveyOptions) -> Report:
     if request.follow_renames:
         unnamed = unnamed_entries(project, lock)
         plans = [item._replace(result=under_old_name(item.result, unnamed)) for item in plans]
+        plans = [with_old_release(project, item, unnamed) for item in plans]
     plans = with_releases(project, plans, request)
     results = read_planned(project, plans, request)
     if request.earlier_locks:

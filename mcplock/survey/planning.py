@@ -132,7 +132,7 @@ def with_releases(
     asked = options.resolves and (
         options.lock or options.scripts or any(project.policy.for_server(row.server).release for row, _ in plans)
     )
-    if asked or any(row.release for row, _ in plans):
+    if asked or any(row.release or row.release_from for row, _ in plans):
         from mcplock.releases import planning
 
         plans = planning.with_releases(project, _startable(plans, request), options, request.jobs, lock_of)

@@ -98,7 +98,7 @@ def test_the_locked_tree_runs_after_newer_releases_as_npx_would_start_it(npm, np
     npm_registry.publish_server("@a/srv", "2.0.0")
     npm_registry.clear_cache()
     manager, folder = npm.manager(command), npm.install(tree, command)
-    assert datetime.now(UTC) - manager.published("1.0.0") > timedelta(days=29)
+    assert datetime.now(UTC) - manager.published("@a/srv", "1.0.0") > timedelta(days=29)
     npm_registry.stop()
     locked = whoami(manager.locked_target(tree, folder))
     for fact in ("version", "dependencies", "argv", "cwd"):
@@ -339,7 +339,7 @@ def test_a_locked_version_outside_the_range_is_not_installed(npm, npm_registry):
     assert "does not accept" in failure(npm.install, tree_of(tree.release, files), "npx srv@^1").message
 
 
-def test_the_named_executable_or_a_program_on_path_is_started(npm, npm_registry, world):
+def test_the_named_executable_is_started_if_the_tree_has_it(npm, npm_registry, world):
     npm_registry.publish("a-rival", "1.0.0", bin={"two": "index.js"})
     bins = {"one": "tools.json", "two": "index.js"}
     npm_registry.publish_server("srv", "1.0.0", bin=bins, dependencies={"a-rival": "1"})
@@ -347,8 +347,11 @@ def test_the_named_executable_or_a_program_on_path_is_started(npm, npm_registry,
     assert "no executable" in failure(npm.resolve).message
     tree = npm.resolve("pnpm dlx --package srv --package extra two")
     folder = npm.install(tree, "npx -p srv -p extra two")
-    for command in ("two x", "env two x"):
-        assert whoami(npm.manager(f"npx -p srv -p extra {command}").locked_target(tree, folder))["argv"] == ["x"]
+    assert whoami(npm.manager("npx -p srv -p extra two x").locked_target(tree, folder))["argv"] == ["x"]
+    for other in ("env two", "node own.js", "three"):
+        assert not npm.manager(f"npx -p srv -p extra {other}").admits(tree)
+    with pytest.raises(NotLockableError, match="none of its packages"):
+        npm.resolve("npx -p srv node own.js")
 
 
 @pytest.mark.parametrize(

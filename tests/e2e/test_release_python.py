@@ -18,6 +18,7 @@ from support.world import need
 from mcplock.core.ecosystems.pypi_lock import read_locked
 from mcplock.core.release import BuildNeededError
 from mcplock.releases.manager import Resolution
+from mcplock.releases.resolving import newest
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 NEXT_PYTHON = f"3.{sys.version_info.minor + 1}"
@@ -157,9 +158,48 @@ def test_young_releases_are_passed_over(machine, index):
     assert versions(machine.resolve(age=DAY)) == "dep=1.0 srv=1.0"
     assert versions(machine.resolve("uvx srv@2", age=DAY)) == "dep=2.0 free=1.0 srv=2.0"
     assert "old enough" in (error := refusal(machine.resolve, "uvx srv>1", age=DAY)).message and "min-age" in error.hint
-    assert abs(datetime.now(UTC) - 8 * HOUR - machine.manager().published("2.0")) < HOUR
+    assert abs(datetime.now(UTC) - 8 * HOUR - machine.manager().published("srv", "2.0")) < HOUR
     machine.write(".config/uv/uv.toml", 'exclude-newer = "2 days"')
     assert versions(machine.resolve(age=timedelta(minutes=1))) == "dep=1.0 srv=1.0"
+
+
+def test_every_file_is_hashed_where_the_index_gives_no_hashes(machine, index):
+    for tag in ("py3-none-macosx_11_0_arm64", "py3-none-win_amd64", "py3-none-any"):
+        index.publish("dep", "2.0", tag=tag)
+    index.hashes = False
+    tree = machine.resolve()
+    assert machine.start(tree)["dependencies"] == {"dep": "2.0"}
+    index.hashes = True
+    assert machine.resolve() == tree and max(len(package.hashes) for package in tree.packages) == 3
+
+
+def test_an_upgrade_takes_no_other_file_for_a_version_that_stays(machine, index):
+    def upgraded():
+        return newest([machine.manager()], Resolution(datetime.now(UTC) - DAY), locked)
+
+    index.publish("dep", "1.1", age=HOUR)
+    locked = machine.resolve()
+    assert upgraded() == locked
+    index.publish("dep", "1.1", tag="py3-none-win_amd64")
+    index.publish("dep", "1.1")
+    assert machine.resolve() != locked and upgraded() == locked
+    index.tamper("srv", "1.0")
+    assert "other bytes for srv 1.0" in refusal(upgraded).message
+
+
+def test_a_projects_file_does_not_stand_in_for_a_locked_module(machine, index):
+    index.publish("app", "1.0", dependencies=["srv"], code="import srv; srv.main()")
+    (machine.project / "dep.py").write_text("VERSION, TAMPERED = 'own', True")
+    (machine.project / "own.py").write_text("import srv; srv.main()")
+    for module, version in (("app", "1.0"), ("own", "own")):
+        command = f"uvx --from app python -u -m {module} a"
+        ran = machine.start(machine.resolve(command), command)
+        assert (Path(ran["program"]).stem, ran["argv"], ran["dependencies"]) == (module, ["a"], {"dep": version})
+
+
+def test_a_package_that_only_another_platform_needs_is_named_as_such(machine, index):
+    index.publish_server("srv", "2.0", dependencies=['absent; os_name == "nt"'])
+    assert "on another platform" in refusal(machine.resolve).message
 
 
 def test_an_index_without_times_or_hashes(machine, index):
@@ -173,7 +213,7 @@ def test_an_index_without_times_or_hashes(machine, index):
     index.publish_server("app", "2.0", dependencies=["part", "dep"], age=None)
     tree = machine.manager("uvx app").resolve(Resolution(datetime.now(UTC) - DAY, takes_undated=True))
     assert tree.undated and versions(tree) == "app=2.0 dep=1.0 part=1.0"
-    assert machine.manager("uvx app").published("1.0") is None
+    assert machine.manager("uvx app").published("app", "1.0") is None
     assert machine.start(machine.resolve("uvx app"), "uvx app")["version"] == "2.0"
 
 

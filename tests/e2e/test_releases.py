@@ -64,7 +64,13 @@ def test_an_entry_without_its_guard_is_unenforced_in_every_format(world, npm_pro
     assert "Verified 1 server (1 tool, 1 release)" in world.run("verify", "--strict", expect=0).out
     config = world.root / ".mcp.json"
     config.write_text(config.read_text().replace("mcp-tools.lock", "other.lock"))
-    assert "its guard is given another lock" in world.run("verify", "--strict", "--offline", expect=1).out
+    for wrong in ("its guard is given another lock", "it is not wrapped"):
+        failed = world.run("verify", "--strict", "--offline", expect=1).out
+        assert wrong in failed and "`mcplock unwrap notes && mcplock wrap notes`" in failed
+        world.run("unwrap", "notes", expect=0)
+        world.run("wrap", "notes", expect=0)
+        world.run("verify", "--strict", "--offline", expect=0)
+        config.write_text(re.sub(r'("guard",\s*)"notes"', r'\1"old"', config.read_text()))
 
 
 def test_a_config_that_names_another_version_never_gets_the_locked_install(world, npm_project):
@@ -131,15 +137,71 @@ def test_an_upgrade_is_found_reviewed_and_approved_exactly(world, npm_project):
     assert versions(npm_project.starts[-1]) == ("1.0.0", "1.0.0")
 
 
-def test_a_review_names_other_bytes_under_the_same_version(world, npm_project):
+def test_other_bytes_under_the_same_version_run_in_no_upgrade(world, npm_project):
     world.pin("--release")
+    world.commit("main")
     npm_project.registry.tamper("dep", "1.0.0")
     npm_project.on_fresh_machine()
     for command in ("verify", "pin", "install"):
         world.run(command, expect=2)
+    npm_project.publish("1.1.0")
+    for command in ("outdated", "diff --upgrade", "pin --upgrade", "pin --as-of 2100-01-01"):
+        assert "other bytes for dep 1.0.0" in world.run(*command.split(), expect=2).text
     assert not npm_project.starts
-    change = world.report("diff", "--upgrade").server["releaseChange"]
+
+    shutil.rmtree(npm_project.folder)
+    assert "`mcplock diff notes --upgrade`" in world.run("verify", expect=2).out
+    world.run(*hinted(world.run("diff", "notes", "--upgrade")), expect=0)
+    change = world.report("diff", "--base", "main", "--offline").server["releaseChange"]
     assert change["otherBytes"] == ["dep 1.0.0"]
+
+
+def test_a_bundled_package_follows_the_archive_that_holds_it(world, npm_project):
+    def publish(version):
+        files = {
+            "node_modules/dep/package.json": '{"name": "dep", "version": "1.0.0"}',
+            "node_modules/dep/index.js": "",
+        }
+        npm_project.publish(version, bundleDependencies=["dep"], files=files)
+
+    publish("1.1.0")
+    world.pin("--release")
+    publish("1.2.0")
+    assert "other bytes" not in world.pin("--upgrade").out and npm_project.release["version"] == "1.2.0"
+
+
+def test_an_upgrade_goes_back_from_a_young_dependency_only_once_that_is_withdrawn(world, npm_project):
+    registry = npm_project.registry
+    registry.publish("dep", "1.1.0", age=HOUR)
+    world.settings('min-age = "0"')
+    world.pin("--release")
+    world.settings("")
+    world.run("outdated", "--exit-code", expect=0)
+    assert "is up to date" in world.pin("--upgrade").out
+
+    registry.withdraw("dep", "1.1.0")
+    npm_project.on_fresh_machine()
+    assert "if it was withdrawn" in world.run("install", expect=2).err
+    world.pin("--upgrade")
+    assert versions(npm_project.starts[-1]) == ("1.0.0", "1.0.0")
+
+
+def test_a_release_outlasts_a_new_id_with_other_arguments(world, npm_project):
+    world.pin("--release")
+    release = npm_project.release
+    npm_project.publish("1.1.0")
+    world.configure("notes", None)
+    npm_project.configure("srv", "--other", name="files")
+    assert "npm:srv 1.0.0 is newly locked" in world.pin().out
+    assert world.pinned["files"]["release"] == release
+    assert {start["version"] for start in npm_project.starts} == {"1.0.0"}
+
+
+def test_a_token_in_a_registrys_address_is_not_quoted(world, npm_project):
+    world.pin("--release")
+    npm_project.on_fresh_machine()
+    failed = world.run("install", expect=2, env={"npm_config_registry": f"{npm_project.registry.url}SEKRETtok123456/"})
+    assert "127.0.0.1" in failed.err and "SEKRET" not in failed.text
 
 
 def test_outdated_names_a_version_that_the_config_does_not_admit(world, npm_project):
@@ -266,8 +328,8 @@ def test_install_needs_no_secret_starts_nothing_and_prunes(world, npm_project):
     (edited,) = npm_project.installs.glob("*/*/node_modules/dep/index.js")
     edited.write_text("edited")
     assert world.report("install", "--reinstall", expect=0).server["fetched"]
-    (restored,) = npm_project.installs.glob("*/*/node_modules/dep/index.js")
-    assert restored.read_text() == ""
+    (restored,) = set(npm_project.installs.glob("*/*/node_modules/dep/index.js")) - {edited}
+    assert restored.read_text() == "" and edited.exists()  # A server may still be running from the old one.
     shutil.rmtree(restored.parents[1])
     assert world.report("install", expect=0).server["fetched"]
 

@@ -51,6 +51,10 @@ def _tarball(manifest, files):
     return gzip.compress(packed.getvalue(), mtime=0)
 
 
+def _stamp(time):
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 class NpmRegistry:
     def __init__(self, token=None):
         self.token = token
@@ -58,7 +62,7 @@ class NpmRegistry:
         self.requests = []
         # Path: the status that it is refused with.
         self.refused = {}
-        self.packages, self.tags = {}, {}
+        self.packages, self.tags, self._withdrawn = {}, {}, {}
         # Whether listings say when each version appeared.
         self.dates = True
         self._flowing = threading.Event()
@@ -113,6 +117,11 @@ class NpmRegistry:
         files = old.files | {"index.js": old.files["index.js"] + _TAMPERING}
         self.packages[name][version] = old._replace(files=files, tarball=_tarball(old.manifest, files))
 
+    def withdraw(self, name, version):
+        """As on the public registry, its time stays listed."""
+        self._withdrawn.setdefault(name, {})[version] = _stamp(self.packages[name].pop(version).time)
+        self.tags[name]["latest"] = max(self.packages[name])
+
     def clear_cache(self):
         shutil.rmtree(self.cache, ignore_errors=True)
 
@@ -151,12 +160,12 @@ class NpmRegistry:
         return 404, b"{}"
 
     def _packument(self, name):
-        versions, times = {}, {}
+        versions, times = {}, dict(self._withdrawn.get(name, {}))
         for version, each in list(self.packages[name].items()):
             dist = {"tarball": self.url + self.tarball_path(name, version)[1:], "integrity": integrity_of(each.tarball)}
             shrinkwrap = {"_hasShrinkwrap": "npm-shrinkwrap.json" in each.files}
             versions[version] = each.manifest | shrinkwrap | each.listed | {"dist": dist | each.listed.get("dist", {})}
-            times[version] = each.time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            times[version] = _stamp(each.time)
         dates = {"time": times} if self.dates else {}
         return {"name": name, "dist-tags": self.tags.get(name, {}), "versions": versions, **dates}
 

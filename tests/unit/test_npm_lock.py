@@ -51,8 +51,8 @@ def test_aliases_and_bundles_are_reported_as_what_they_are():
     assert locked_packages(RELEASE, files(entries)) == {
         LockedPackage("srv", "1.0.0", frozenset({HASH})),
         LockedPackage("@a/real", "1.0.0", frozenset({OTHER}), True),
-        LockedPackage("inner", "2.0.0", frozenset({HASH})),
-        LockedPackage("beside", "2.0.0", frozenset({HASH})),
+        LockedPackage("inner", "2.0.0"),
+        LockedPackage("beside", "2.0.0"),
     }
 
 
@@ -190,7 +190,8 @@ def test_platforms_are_read_as_npm_reads_them(listed, suits):
         *[("*", f"npx srv{each}", False) for each in ("@1.0.1", "@^1", "@next", "@1.0.0-rc.1")],
         *[("^1", f"npx srv{each}", True) for each in ("", "@^1", "@1.0.0")],
         ("next", "bunx srv@next", True),
-        ("*", "pnpm dlx --package srv bin", True),
+        ("*", "pnpm dlx --package srv srv", True),
+        ("*", "pnpm dlx --package srv other", False),
         ("*", "npx dep", False),
         ("*", "npx srv@npm:dep", False),
         ("*", "npx -p srv -p dep srv", False),
@@ -258,4 +259,3 @@ def test_the_install_comes_first_on_path(tmp_path):
     assert target.argv == (str(bins / ("srv.cmd" if WINDOWS else "srv")), "a")
     assert target.env[name].split(";" if WINDOWS else ":")[:2] == [str(bins), "mine"]
     assert (target.env["A"], target.cwd) == ("b", None)
-    assert manager("npx -p srv node a.js").locked_target(tree, tmp_path).argv == ("node", "a.js")

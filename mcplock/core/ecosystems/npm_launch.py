@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mcplock.core.ecosystems.npm_lock import Entries, exact_version, is_name, is_request, top
+from mcplock.core.ecosystems.npm_lock import Entries, exact_version, is_name, is_request, parent_of, top
 from mcplock.core.launchers import Option, PackageLaunch
 from mcplock.core.release import NotLockableError
 
@@ -79,6 +79,11 @@ class NpmLaunch(NamedTuple):
             return next(iter(bins))
         unscoped = self.name.rpartition("/")[2]
         return unscoped if unscoped in bins else None
+
+    def runs_from(self, entries: Entries) -> bool:
+        """`--package` only adds to PATH, so the launch may run any other program."""
+        name = self.executable_in(entries)
+        return any(name in entry.get("bin", ()) for at, entry in entries.items() if not parent_of(at))
 
 
 def npm_launch(launch: PackageLaunch) -> NpmLaunch:

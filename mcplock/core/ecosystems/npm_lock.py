@@ -241,7 +241,8 @@ def _package(location: str, entries: Entries, bundlers: Mapping[str, str]) -> Lo
         raise _fault(location, "without one SHA-512 `integrity`")
     # A bundled folder can call itself anything, so its scripts are never run.
     has_script = entry.get("hasInstallScript", False) and location not in bundlers
-    return LockedPackage(name_at(location, entry), entry["version"], frozenset({integrity}), has_script)
+    hashes = frozenset(() if location in bundlers else {integrity})
+    return LockedPackage(name_at(location, entry), entry["version"], hashes, has_script)
 
 
 def _fault(location: str, cause: str) -> TreeError:

@@ -54,7 +54,7 @@ CAUSES = {
     "young": (
         rf"`{_NAME}` was filtered by `exclude-newer`",
         "no release of it, or of a package that it needs, is old enough",
-        "wait, name an exact version in the config, or lower `min-age` or uv's `exclude-newer`",
+        "wait, name an exact version in the config, or change `min-age`, --as-of or uv's `exclude-newer`",
     ),
     "platform": (
         r"has no wheels with a matching|have no wheels with a matching",

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from mcplock.core.release import NATIVE_FILES, LockedPackage, Release, TreeError, with_lf
+from mcplock.core.release import NATIVE_FILES, LockedPackage, Release, Tree, TreeError, tree_digest, with_lf
 
 ASKED, LOCKED = NATIVE_FILES["pypi"]
 
@@ -89,6 +89,15 @@ def locked_packages(release: Release, files: Mapping[str, str]) -> frozenset[Loc
         if not is_met(request, locked.pins):
             raise TreeError(LOCKED, f"does not hold `{request.name}` as {ASKED} asks for it")
     return frozenset(LockedPackage(pin.name, pin.version, pin.hashes, pin.name in locked.built) for pin in locked.pins)
+
+
+def with_hashes_of(old: Tree, new: Tree) -> Tree:
+    """A file that a version has gained since it was locked would be other bytes under that version."""
+    known, locked = {each[:2]: each.hashes for each in old.packages}, read_locked(new.files)
+    pins = tuple(pin._replace(hashes=known.get(pin[:2], pin.hashes)) for pin in locked.pins)
+    files = {**new.files, LOCKED: str(locked._replace(pins=pins))}
+    release = new.release._replace(tree=tree_digest(files))
+    return new._replace(release=release, files=files, packages=locked_packages(release, files))
 
 
 def read_asked(files: Mapping[str, str]) -> Asked:

@@ -9,7 +9,7 @@ from mcplock.core.ecosystems import npm_edits as edits
 from mcplock.core.ecosystems.npm_lock import Entries, edges, entries_in, name_at
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.jsontext import object_in
-from mcplock.core.release import ReleaseError, Tree
+from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
 from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
 
 # A file that cannot be unpacked is only a warning, with tar's code and then the system's.
@@ -20,7 +20,10 @@ _NOT_FOR_HERE = ("EBADPLATFORM", "EBADENGINE")
 def install(npm: Npm, tree: Tree, folder: Path) -> None:
     folder, entries = Path(os.path.realpath(folder)), entries_in(tree.files)
     write(folder, edits.installable_files(entries))
-    _clean_install(npm, folder)
+    try:
+        _clean_install(npm, folder)
+    except NpmError as error:
+        raise ReleaseError(*WITHDRAWN, error.quoted) if error.code in ("E404", "ETARGET") else error from None
     present = _checked(entries, folder)
     _check_left_out(npm, entries, present, folder)
     allowed = [at for at in present if name_at(at, entries[at]) in tree.release.scripts]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcplock.core.ecosystems.npm_launch import npm_launch
-from mcplock.core.ecosystems.npm_lock import Entries, entries_in, top
+from mcplock.core.ecosystems.npm_lock import entries_in
 from mcplock.core.errors import ServerError
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
@@ -32,7 +32,11 @@ class NpmManager:
         if tree.release.package != self.package:
             return False
         entries, names = entries_in(tree.files), self._launch.written.keys()
-        return entries[""]["dependencies"].keys() == names and all(self._launch.allows(name, entries) for name in names)
+        return (
+            entries[""]["dependencies"].keys() == names
+            and all(self._launch.allows(name, entries) for name in names)
+            and self._launch.runs_from(entries)
+        )
 
     def resolve(self, resolution: Resolution) -> Tree:
         from mcplock.releases.npm.resolve import resolve
@@ -42,8 +46,10 @@ class NpmManager:
     def newest_version(self, resolution: Resolution) -> str:
         return self.resolve(resolution).release.version
 
-    def published(self, version: str) -> "datetime | None":
-        return self._npm.times(self._launch.name).get(version)
+    def published(self, name: str, version: str) -> "datetime | None":
+        """A registry keeps the time of a version that was withdrawn."""
+        time = self._npm.times(name).get(version)
+        return time if time and self._npm.has(f"{name}@{version}") else None
 
     def runtime(self, tree: Tree) -> str:
         """A version manager chooses by the server's folder and environment."""
@@ -65,14 +71,9 @@ class NpmManager:
             )
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
-        program = self._own_program(entries_in(tree.files), folder)
-        return os.path.isfile(program or folder / top(self._launch.name) / "package.json")
+        return os.path.isfile(self._program(tree, folder))
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
-        entries = entries_in(tree.files)
-        program = self._own_program(entries, folder) or self._launch.executable
-        if program is None:
-            raise no_executable()
         cwd = Path(os.path.realpath(self._target.cwd or "."))
         env = {**self._target.env, **self._launch.variables, "INIT_CWD": str(cwd)}
         name = "PATH"
@@ -83,7 +84,7 @@ class NpmManager:
         # npx puts the project's executables before the user's. They are not locked, so here they replace nothing.
         projects = (str(_bins(each)) for each in (cwd, *cwd.parents))
         env[name] = os.pathsep.join([str(_bins(folder)), env.get(name) or os.defpath, *projects])
-        return replace(self._target, argv=(program, *self._launch.args), env=env)
+        return replace(self._target, argv=(self._program(tree, folder), *self._launch.args), env=env)
 
     @cached_property
     def _npm(self) -> "Npm":
@@ -91,20 +92,10 @@ class NpmManager:
 
         return Npm(self._target, self._launch)
 
-    def _own_program(self, entries: Entries, folder: Path) -> str | None:
-        """None where the launch runs a program that no locked package brings, as `-p PACKAGE node FILE` does."""
-        name = self._launch.executable_in(entries)
-        brought = (entry.get("bin", ()) for at, entry in entries.items() if "/node_modules/" not in at)
-        if name is None or not any(name in bins for bins in brought):
-            return None
+    def _program(self, tree: Tree, folder: Path) -> str:
+        name = self._launch.executable_in(entries_in(tree.files))
+        assert name
         return str(_bins(folder) / (f"{name}.cmd" if sys.platform == "win32" else name))
-
-
-def no_executable() -> ReleaseError:
-    return ReleaseError(
-        "its package has no executable, or several and none with its own name",
-        "name one in the config, as in `npx --package PACKAGE EXECUTABLE`",
-    )
 
 
 def _bins(folder: Path) -> Path:

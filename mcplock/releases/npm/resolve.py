@@ -24,7 +24,6 @@ from mcplock.core.jsontext import object_in
 from mcplock.core.release import NO_DATES, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.releases.manager import Resolution
 from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
-from mcplock.releases.npm.manager import no_executable
 from mcplock.releases.npm.sources import check_source
 
 _NO_VERSION = ("ETARGET", "ENOVERSIONS")
@@ -63,8 +62,8 @@ def _old_enough(npm: Npm, requests: Mapping[str, str], seed: Entries, before: da
         return entries
     _resolved(npm, requests, seed, None)  # Fails if age is not the cause.
     raise ReleaseError(
-        "no version of it, or of a package that it needs, is as old as `min-age` asks",
-        "wait, lower `min-age`, or name an exact version in the config",
+        "no version of it, or of a package that it needs, is old enough for `min-age` or --as-of",
+        "wait, lower `min-age`, give --as-of a later day, or name an exact version in the config",
     )
 
 
@@ -185,5 +184,10 @@ def _tree(launch: NpmLaunch, entries: Entries) -> Tree:
     except TreeError as error:
         raise ReleaseError(f"the {error.file} that npm wrote {error.cause}", "try another version") from None
     if launch.executable_in(entries) is None:
-        raise no_executable()
+        raise ReleaseError(
+            "its package has no executable, or several and none with its own name",
+            "name one in the config, as in `npx --package PACKAGE EXECUTABLE`",
+        )
+    if not launch.runs_from(entries):
+        raise NotLockableError("it runs a program that none of its packages brings")
     return Tree(release, files, packages)

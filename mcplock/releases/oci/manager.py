@@ -35,7 +35,7 @@ class ContainerManager:
     def newest_version(self, resolution: Resolution) -> str:
         return self.resolve(resolution).release.version
 
-    def published(self, version: str) -> None:
+    def published(self, name: str, version: str) -> None:
         """An image's own date is whatever its builder wrote."""
         return
 

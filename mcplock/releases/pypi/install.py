@@ -11,7 +11,7 @@ from pathlib import Path
 from mcplock.core.ecosystems.pypi_failures import Failure, build_needed
 from mcplock.core.ecosystems.pypi_lock import LOCKED, read_locked
 from mcplock.core.packages import normalised
-from mcplock.core.release import ReleaseError, Tree
+from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in, variable
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
@@ -39,6 +39,8 @@ def install(tools: Tools, tree: Tree, folder: Path) -> None:
             more = ((failure.without_wheel | failure.without_file) & allowed) - built
             if needed := (failure.without_file & locked.built) - allowed:
                 raise build_needed(needed) from None
+            if failure.cause == "missing" and not more:
+                raise ReleaseError(*WITHDRAWN, failure.error.quoted) from None
             if not more:
                 raise
             built |= more

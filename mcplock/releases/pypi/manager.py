@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,11 @@ _PYTHON_VARIABLES = ("UV_MANAGED_PYTHON", "UV_NO_MANAGED_PYTHON", "UV_PYTHON_PRE
 _ENTRY_POINT = (
     "import sys; sys.path[:] = filter(None, sys.path); from importlib.metadata import EntryPoint; "
     "sys.argv[0] = {0!r}; sys.exit(EntryPoint({0!r}, {1!r}, 'pipx.run').load()())"
+)
+# `python -m` looks in the working folder first, where a project's file could stand in for a locked package.
+_MODULE = (
+    "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
+    "runpy.run_module({0!r}, run_name='__main__', alter_sys=True)"
 )
 
 
@@ -64,11 +70,11 @@ class PythonManager:
         with self._tools() as tools:
             return newest_version(tools, resolution)
 
-    def published(self, version: str) -> "datetime | None":
+    def published(self, name: str, version: str) -> "datetime | None":
         from mcplock.releases.pypi.resolve import published
 
         with self._tools() as tools:
-            return published(tools, self._launch.asked.requests[0].name, version)
+            return published(tools, name, version)
 
     def runtime(self, tree: Tree) -> str:
         """The Python that is asked for, not the one that is found.
@@ -100,12 +106,22 @@ class PythonManager:
             env["UV"] = uv
         path = os.pathsep.join([str(scripts_in(folder)), variable(env, "PATH") or os.defpath])
         env = native.variables([*env.items(), ("PATH", path)])
-        return replace(self._target, argv=(*self._command(folder), *self._args), env=env)
+        return replace(self._target, argv=(*self._command(folder), *self._arguments(folder)), env=env)
 
     def _tools(self, inside: Path | None = None) -> "AbstractContextManager[Tools]":
         from mcplock.releases.pypi.tools import tools_for
 
         return tools_for(self._launch, self._target, self._python, self._found, inside)
+
+    def _arguments(self, folder: Path) -> tuple[str, ...]:
+        args = self._args
+        at = next((at for at, word in enumerate(args) if not re.fullmatch(r"-[bBEOqsu]+", word)), len(args))
+        is_python = re.fullmatch(r"python[\d.]*", self._launch.executable)
+        if not is_python or args[at : at + 1] != ("-m",) or not args[at + 1 :]:
+            return args
+        top = (folder / _record(folder).get("metadata", "")).parent / args[at + 1].partition(".")[0]
+        is_locked = os.path.isdir(top) or os.path.isfile(f"{top}.py")
+        return (*args[:at], "-c", _MODULE.format(args[at + 1]), *args[at + 2 :]) if is_locked else args
 
     def _command(self, folder: Path) -> tuple[str, ...]:
         name, record = self._launch.executable, _record(folder)

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from mcplock.core.ecosystems.pypi_failures import Failure
 from mcplock.core.ecosystems.pypi_lock import (
@@ -32,6 +33,7 @@ _OLDEST_PYTHON = (3, 8)
 _UPLOADS_TAKE = timedelta(hours=1)
 # Each undoes a setting that a user may have in `[pip]`, which uvx ignores.
 _PLAIN = ("--no-header", "--no-annotate", "--strip-extras", "--no-upgrade", "--no-emit-marker-expression")
+_PYLOCK = ("--format=pylock.toml", "--universal", "--no-deps", "--no-emit-marker-expression")
 
 
 def resolve(tools: Tools, resolution: Resolution) -> Tree:
@@ -63,20 +65,28 @@ def newest_version(tools: Tools, resolution: Resolution) -> str:
 def published(tools: Tools, name: str, version: str) -> datetime | None:
     """The first upload of that version, even if it needs a newer Python than this one."""
     source = tools.write("published.in", [f"{name}=={version}"])
-    flags = ["--format=pylock.toml", "--universal", "--no-deps", f"--exclude-newer-package={name}=false"]
-    flags += ["--no-emit-marker-expression", f"--python={tools.interpreter().path}"]
+    flags = [*_PYLOCK, f"--exclude-newer-package={name}=false", f"--python={tools.interpreter().path}"]
     try:
         text = tools.uv_pip("compile", source, *flags)
     except Failure as failure:
+        if failure.cause == "missing":
+            return None
         if failure.python_needed is None:
             raise
         text = tools.uv_pip("compile", source, *flags, f"--python-version={dotted(failure.python_needed)}")
-    try:
-        packages = tomllib.loads(text).get("packages", [])
-    except tomllib.TOMLDecodeError:
-        return None
-    files = [file for package in packages for file in (*package.get("wheels", ()), package.get("sdist", {}))]
+    files = [file for package in _packages_in(text) for file in _files_of(package)]
     return min((time for file in files if isinstance(time := file.get("upload-time"), datetime)), default=None)
+
+
+def _packages_in(pylock: str) -> list[dict[str, Any]]:
+    try:
+        return list(tomllib.loads(pylock).get("packages", ()))
+    except tomllib.TOMLDecodeError:
+        return []
+
+
+def _files_of(package: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*package.get("wheels", ()), package.get("sdist", {})]
 
 
 class _Resolver:
@@ -111,8 +121,22 @@ class _Resolver:
         seed = [*(pin for pin in here if pin.name in moved), *(pin for pin in self._kept if pin.name not in moved)]
         name = self._requests[0].name
         lowest, pins = self._for_all([*self._requests, Request(name, versions=f"=={_version_of(name, here)}")], seed)
-        pins = tuple(pin._replace(hashes=kept.get(pin[:2], pin.hashes)) for pin in pins)
+        more = self._all_hashes([pin for pin in pins if len(pin.hashes) == 1 and pin[:2] not in kept], lowest)
+        pins = tuple(pin._replace(hashes=kept.get(pin[:2]) or pin.hashes.union(more.get(pin[:2], ()))) for pin in pins)
         return Locked(lowest, self._with_source(pins), pins)
+
+    def _all_hashes(self, pins: Sequence[Pin], lowest: tuple[int, ...]) -> dict[tuple[str, ...], set[str]]:
+        """Where an index gives no hashes, uv hashes one file of a version for requirements, and all for a pylock."""
+        if not pins:
+            return {}
+        source = self._tools.write("hashes.in", (pin._replace(hashes=frozenset()) for pin in pins))
+        flags = [*self._age_flags(), f"--python={self._python.path}", f"--python-version={dotted(lowest)}"]
+        return {
+            (package["name"], package.get("version", "")): {
+                f"sha256:{digest}" for file in _files_of(package) if (digest := file.get("hashes", {}).get("sha256"))
+            }
+            for package in _packages_in(self._tools.uv_pip("compile", source, *_PYLOCK, *flags))
+        }
 
     def _for_this_machine(self) -> tuple[Pin, ...]:
         try:
@@ -157,6 +181,9 @@ class _Resolver:
                 # An older Python is no reason to build a package, or to take a young one.
                 return lowest, self._solve(requests, seed, *flags, may_give_way=lowest[:2] == self._python.version[:2])
             except Failure as failure:
+                if is_last and failure.cause == "missing":
+                    cause = "its registry lacks a package that it needs on another platform, and a lock serves them all"
+                    raise ReleaseError(cause, "have that package added to the registry", failure.error.quoted) from None
                 if is_last or not failure.is_of_packages:
                     raise
                 needed = failure.python_needed
