@@ -1,9 +1,11 @@
 """Holds a server to `deny` and `require`. Where the settings have neither, nothing more is loaded."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 
 from mcplock.config.clients.project_variables import project_variables
+from mcplock.config.clients.variables import LenientExpander
 from mcplock.config.other_code import acts_on_guard
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Target
@@ -11,7 +13,7 @@ from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Denial, Policy
 from mcplock.core.release import Tree
 from mcplock.core.result import Planned
-from mcplock.core.verdict import Unmet, Unread, judge
+from mcplock.core.verdict import OLD_GUARD_REMEDY, Unmet, Unread, judge
 from mcplock.launch.start import target_to_inspect
 from mcplock.project import Project
 
@@ -21,12 +23,13 @@ def target_denial(policy: Policy, target: Target, tree: Tree | None = None, *, c
     if not policy.denies:
         return None
     from mcplock.core.denied_launches import command_denial
-    from mcplock.launch.installed import linked_program, python_packages
+    from mcplock.launch.installed import link_targets, program_files, python_packages
 
     if target.url:
         return policy.url_denial(target.url)
-    argv = (*target.argv, *linked_program(target))
-    return command_denial(policy, argv, tree, python_packages(target), certain=certain)
+    programs = program_files(target)
+    argv = (*target.argv, *link_targets(programs))
+    return command_denial(policy, argv, tree, python_packages(target, programs), certain=certain)
 
 
 def lacking_signature(project: Project, server: str, pin: ServerPin | None) -> tuple[Unmet, ...]:
@@ -68,6 +71,8 @@ def lacking_guard(project: Project, declarations: Sequence[Declaration]) -> tupl
             return (Unmet("unwrapped", lack, settings.source),)
         if each.unlisted_guard:
             return (Unmet("unwrapped", "has a guard whose command `guard-commands` does not list", settings.source),)
+        if has_old_guard(each):
+            return (Unmet("unwrapped", "has a guard of mcplock 0.1", settings.source, OLD_GUARD_REMEDY),)
         for variable in project_variables(each):
             if acts_on_guard(variable.name, variable.value):
                 lack = f"has a guard on which {variable.place} acts"
@@ -75,11 +80,20 @@ def lacking_guard(project: Project, declarations: Sequence[Declaration]) -> tupl
     return ()
 
 
+def has_old_guard(declaration: Declaration) -> bool:
+    from mcplock.system.installations import is_first_release
+
+    program = declaration.guard_program
+    return program is not None and is_first_release(LenientExpander(declaration, os.environ).expand(program, "command"))
+
+
 def held_to_deny(project: Project, item: Planned, *, certain: bool = False) -> Planned:
     result = item.result
     if not project.policy.denies or not _may_start(item):
         return item
-    tree = result.release_use.chosen if result.release_use else None
+    use = result.release_use
+    # Giving up a release must not lift the block on what it holds.
+    tree = use and (use.locked if use.dropped else use.chosen)
     # Of a release whose files cannot be read, no more is known than that it is an error.
     denial = target_denial(project.policy, _target_of(project, item), tree, certain=certain or result.error is not None)
     if denial is None:

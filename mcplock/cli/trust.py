@@ -20,12 +20,13 @@ from mcplock.ops.held import open_requests
 from mcplock.project import Project
 from mcplock.report.airlock_text import fault_lines
 from mcplock.report.json_report import json_report, unchecked_keys
+from mcplock.report.launch_text import launch_words, shown_launch
 from mcplock.report.observe_text import egress_cell, egress_summary
 from mcplock.report.prose import Layout
 from mcplock.report.terminal import Line, stderr, stdout
 from mcplock.report.text import problem_lines, unchecked_lines
-from mcplock.report.trust_rows import PinSignature, TrustRow, launch_words, trust_rows
-from mcplock.report.trust_text import detail_lines, model_text, shown_launch, table_lines, text_lines, tool_lines
+from mcplock.report.trust_rows import PinSignature, TrustRow, trust_rows
+from mcplock.report.trust_text import detail_lines, model_text, table_lines, text_lines, tool_lines
 from mcplock.report.wording import count
 from mcplock.survey.live import survey_with_unchecked
 

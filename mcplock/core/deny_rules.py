@@ -34,7 +34,11 @@ class PackageRule(NamedTuple):
         if ecosystem != "oci":
             return fits(_normal_name(ecosystem, name), _normal_name(ecosystem, self.name))
         (registry, path), (own_registry, own_path) = _image_parts(name), _image_parts(self.name)
-        return fits(path, own_path) and (own_registry is None or fits(registry or _DOCKER_HUB[0], own_registry))
+        if own_registry is not None:
+            return fits(path, own_path) and fits(registry or _DOCKER_HUB[0], own_registry)
+        # A company's mirror may put its own folder in front.
+        mirrored = f"*/{own_path}" if "/" in own_path else f"*/library/{own_path}"
+        return fits(path, own_path) or (registry not in (None, _DOCKER_HUB[0]) and fits(path, mirrored))
 
     def covers(self, ecosystem: str, name: str, version: str | None) -> bool:
         """A `version` of None may be any."""

@@ -10,7 +10,7 @@ from mcplock.core.launch import Declaration
 from mcplock.core.policy import Denial, undo_command
 from mcplock.core.release import Release, Tree
 from mcplock.core.result import Result
-from mcplock.core.verdict import Unmet, Verdict, only_missing_tools
+from mcplock.core.verdict import OLD_GUARD_REMEDY, Unmet, Verdict, only_missing_tools
 
 Kind = Literal[
     "unreadable",
@@ -31,6 +31,7 @@ Kind = Literal[
     "unwrapped",
     "unlisted-guard",
     "no-mcplock",
+    "old-guard",
     "blocked",
     "changed",
     "idle-setting",
@@ -92,6 +93,7 @@ class Facts(NamedTuple):
     key_flags: str = ""
     # `deny` covers its release, or a version that it may be, and not the launch itself.
     release_is_denied: bool = False
+    guard_is_old: bool = False
 
     @property
     def unmet(self) -> dict[str, Unmet]:
@@ -284,6 +286,9 @@ def _of_wrapping(facts: Facts) -> Iterator[Problem]:
     elif variable := facts.result.other_code:
         message = f"has a locked release, into which {variable.place} loads other code"
         yield Problem("unenforced", message, facts.command("verify", "--offline"), variable.remedy)
+    elif facts.guard_is_old:
+        message = "has a guard of mcplock 0.1, which knows no administrator's rule, airlock or release"
+        yield Problem("old-guard", message, f"{facts.command('unwrap')} && {facts.command('wrap')}", OLD_GUARD_REMEDY)
     elif not facts.guard_is_found:
         again = f"{facts.command('unwrap')} && {facts.command('wrap')}"
         if program and program != "mcplock":

@@ -5,7 +5,7 @@ Nothing is guessed: after a flag that the table lacks, there is no telling which
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Literal, NamedTuple
 
 from mcplock.core import launcher_flags as known
@@ -58,7 +58,7 @@ LAUNCHERS = {
     launcher.program: launcher
     for launcher in (
         Launcher("npx", "node", syntax=_NPX),
-        Launcher("npm", "node", ("exec", "x"), _NPM),
+        Launcher("npm", "node", ("exec", "exe", "x"), _NPM),
         Launcher("pnpx", "node", syntax=_PNPM),
         Launcher("pnpm", "node", ("dlx",), _PNPM),
         Launcher("yarn", "node", ("dlx",), Syntax("npm", known.YARN, package_flags=_P)),
@@ -156,12 +156,15 @@ def parse_all(argv: Sequence[str]) -> Iterator[PackageLaunch | NotUnderstood]:
 
 
 def added_packages(argv: Sequence[str]) -> Iterator[Package]:
-    """Those that `uv run --with NAME` and `deno run npm:NAME` fetch. No release can be locked for them."""
+    """Those that `uv run --with NAME`, `deno run npm:NAME` and `deno x NAME` fetch. None can be locked."""
     words = [part for word in argv for part in (word, *(split_words(word) if " " in word else ()))]
     programs = {program_name(word.lower()) for word in words}
     for word in words if "deno" in programs else ():
         if npm := re.fullmatch(r"npm:/?((?:@[^/]+/)?[^/]+).*", word):
             yield package_of("npm", npm[1], 0)
+    if "deno" in programs and "x" in words:
+        named = (word for word in words[words.index("x") + 1 :] if not word.startswith("-"))
+        yield from (package_of("npm", word, 0) for word in islice(named, 1) if ":" not in word)
     if "uv" in programs and "run" in words:
         after_run = (part for word in words[words.index("run") :] for part in re.split("(?<=^--with)=", word))
         for before, word in pairwise(after_run):

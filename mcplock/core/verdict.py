@@ -79,6 +79,7 @@ _OUTCOMES: Mapping[Reason, tuple[Outcome, Outcome]] = {
     "widened": ("block", "block"),
     "denied": ("block", "block"),
 }
+OLD_GUARD_REMEDY = "upgrade the mcplock that the config starts; or unwrap the server, and wrap it with this one"
 _NOT_IN_USE = ("disabled", "unconfigured", "unchecked-override")
 _OF_RELEASE: Mapping[ReleaseFit, Reason] = {"moved": "new-release", "unenforced": "unenforced"}
 

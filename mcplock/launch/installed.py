@@ -5,42 +5,54 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
-from mcplock.core.launch import Target
+from mcplock.core.launch import Target, split_words
 from mcplock.core.launchers import LAUNCHERS, program_name
 from mcplock.core.packages import Package
 
 # As pip and uv write the script of an entry point.
 _ENTRY_POINT = rb"#!.*\nfrom ([\w.]+) import \w+\r?\n.*\bsys\.exit\("
 _LONGEST_SCRIPT = 2048
+# After one of these words, flags and variables aside, comes a program.
+_STARTS_NEXT = r"env|(?:ba|z|da)?sh|c|call|exec|run|node|bun|pnpm|yarn|python[\d.]*|&&|\|\|?|;"
+_PROJECT_BINS = ("node_modules/.bin", ".venv/bin", ".venv/Scripts")
 _MODULE_ENDS = (".py", "/__init__.py", "/__main__.py")
 _RUNS_MODULE = (
     r"(?<![\w.-])(?i:(?:pythonw?[\d.]*t?|py)(?:\.exe)?)(?: -[XW] ?\S+| -[bBEIOPqsSu]+)* -[bBEIOPqsSu]*m ?([\w.]+)"
 )
 
 
-def linked_program(target: Target) -> list[str]:
+def program_files(target: Target) -> list[str]:
+    """Those that the command starts, itself or through a shell, an interpreter or a project's runner."""
+    parts = (split_words(word.replace(";", " ; ")) if " " in word else [word] for word in target.argv)
+    words = [word for each in parts for word in each if not re.match(r"-|\w+=", word)]
+    names = [word for before, word in pairwise(words) if re.fullmatch(_STARTS_NEXT, program_name(before.lower()))]
+    folders = [target.env.get("PATH", os.defpath), *(os.path.join(target.cwd or "", each) for each in _PROJECT_BINS)]
+    found = (_file_of(name, target, os.pathsep.join(folders)) for name in (*target.argv[:1], *names))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def link_targets(programs: Sequence[str]) -> list[str]:
     """A package's command may be a link into its install, whose path names the package."""
-    program = _program_file(target)
-    return [os.path.realpath(program)] if program and os.path.islink(program) else []
+    return [os.path.realpath(each) for each in programs if os.path.islink(each)]
 
 
-def python_packages(target: Target) -> list[Package]:
+def python_packages(target: Target, programs: Sequence[str]) -> list[Package]:
     """pip's installs have no such path. A package is commonly called as its module is."""
     modules = re.findall(_RUNS_MODULE, " ".join(target.argv))
-    if program := _program_file(target):
-        modules += _entry_point(program)
+    modules += [module for program in programs for module in _entry_point(program)]
     names = (name for module in modules if not _is_own(module, target) for name in _with_parents(module))
     return [Package("pypi", name, 0, "path", name) for name in names]
 
 
-def _program_file(target: Target) -> str | None:
-    if not target.argv or program_name(target.argv[0].lower()) in LAUNCHERS:
+def _file_of(name: str, target: Target, path: str) -> str | None:
+    program = program_name(name.lower())
+    if program in LAUNCHERS or re.fullmatch(_STARTS_NEXT, program):
         return None
-    command = os.path.join(target.cwd or "", target.argv[0]) if os.path.dirname(target.argv[0]) else target.argv[0]
     with contextlib.suppress(OSError, ValueError):
-        return shutil.which(command, path=target.env.get("PATH"))
+        return shutil.which(os.path.join(target.cwd or "", name) if os.path.dirname(name) else name, path=path)
     return None
 
 

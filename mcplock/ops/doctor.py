@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.airlock.enrolled import administrators_way, enrolled_signers
 from mcplock.airlock.own_keys import first_enrolment
-from mcplock.compliance import lacking_guard
+from mcplock.compliance import has_old_guard, lacking_guard
 from mcplock.config.clients import claude_settings, gemini
 from mcplock.config.clients.locations import LOOK_ABOVE, claude_folder, project_layers, repository_of, user_layers
 from mcplock.config.clients.precedence import Effective, effective
@@ -118,7 +118,7 @@ def diagnose() -> Diagnosis:
         if owner.named_configs or (project.lock_path != owner.lock_path and not rewraps):
             flags += ["--lock", str((owner if rewraps else project).lock_path)]
         obstacle = None if each.guarded else obstacles_in(owner, written.path).get((written.line, each.id))
-        facts = facts._replace(flags=flags, wrap_obstacle=obstacle, bypassed=bypassed)
+        facts = facts._replace(flags=flags, wrap_obstacle=obstacle, bypassed=bypassed, guard_is_old=has_old_guard(each))
         if facts.result.expectation.revoked or facts.result.expectation.needs_signature:
             facts = facts._replace(key_flags=key_flags())
         rows.append(Row(facts, problems_of(facts)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
-from mcplock.compliance import held_to_deny
+from mcplock.compliance import held_to_deny, lacking_release
 from mcplock.config.clients.project_variables import not_overridden
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.config.other_code import loads_other_code
@@ -90,15 +90,16 @@ def _as_locked(project: Project, lock_of: Project, result: Result, options: Rele
         return ReleaseUse()
     if pin is None or pin.release is None:
         return ReleaseUse() if options.resolves and (options.lock or by_setting) else None
-    if options.lock is False:
-        return ReleaseUse(dropped=True)
+    words = launch.words if (launch := result.declarations[0].launch) and not launch.remote else ()
+    if options.lock is False and (unmet := lacking_release(project.policy, words, is_locked=False)):
+        raise ReleaseError(f"{unmet[0].source} requires a release for it", "leave out --no-release")
     try:
         tree = locked_tree(lock_of.lock_path, lock_of.lock_name, result.renamed_from or result.server, pin.release)
     except LockError:
-        if options.upgrade:
-            return ReleaseUse()
+        if options.upgrade or options.lock is False:
+            return ReleaseUse(dropped=options.lock is False)
         raise
-    return ReleaseUse(tree, tree)
+    return ReleaseUse(tree, dropped=True) if options.lock is False else ReleaseUse(tree, tree)
 
 
 def _needs_resolving(project: Project, items: Sequence[Planned], use: ReleaseUse, options: ReleaseOptions) -> bool:

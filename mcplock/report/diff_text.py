@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from mcplock.core.changes import Change
 from mcplock.core.edits import Edit, Item, Missing, Review
-from mcplock.core.result import Report
+from mcplock.core.result import Report, Result
 from mcplock.report import wording
+from mcplock.report.launch_text import launch_facts
 from mcplock.report.prose import Layout, short, whole_lines, word_diff_line
 from mcplock.report.release_text import release_lines
 from mcplock.report.terminal import Line, Styled, wrapped
@@ -38,10 +39,12 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
     if not changes and not review.scope and not review.release:
         if result.verdict.outcome != "pass":
             yield from finding_lines(result, report)
+            yield from _launch_lines(result, layout)
         return
     yield title(review, report)
     if result.verdict.new_launch:
         yield ["  its launch changed: the command, arguments, URL or variable names"]
+    yield from _launch_lines(result, layout)
     if review.release:
         yield from release_lines(review.release, layout.width, stat=stat)
     if review.since_first_use:
@@ -50,6 +53,16 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
         yield from _body_lines(Review(result, review.since_first_use), layout, stat=stat)
         yield ["  ", Styled("all that it offers:", "bold")]
     yield from _body_lines(review, layout, stat=stat)
+
+
+def _launch_lines(result: Result, layout: Layout) -> Iterator[Line]:
+    """A signature approves the launch too, and the lock has only its digest."""
+    expectation, launch = result.expectation, result.declarations[0].launch if result.declarations else None
+    is_unsigned = expectation.is_unsigned or (expectation.needs_signature and result.verdict.new_launch)
+    if launch and result.reading and is_unsigned:
+        places = ", ".join(each.place for each in result.declarations)
+        for label, text in (("config", places), *launch_facts(launch, result.secrets)):
+            yield from wrapped([text], layout.width, ["  ", Styled(f"{label}: ", "bold")])
 
 
 def _body_lines(review: Review, layout: Layout, *, stat: bool) -> Iterator[Line]:

@@ -13,13 +13,14 @@ from mcplock.core.held_tools import HeldTools, held_tools
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Declaration, Launch, Target, split_words
 from mcplock.core.launchers import NotUnderstood, PackageLaunch, floating_package, parse_all
-from mcplock.core.masking import Secrets, masked_package, masked_url, masked_words
+from mcplock.core.masking import masked_package, masked_words
 from mcplock.core.policy import Policy
 from mcplock.core.release import NotLockableError, Release, Tree
 from mcplock.core.result import Report, Result
 from mcplock.launch.start import target_to_inspect
 from mcplock.releases.managers import manager_for
 from mcplock.report.airlock_text import held_json, request_json
+from mcplock.report.launch_text import launch_words, shown_cwd, variable_names
 from mcplock.report.release_text import tree_json
 
 if TYPE_CHECKING:
@@ -86,13 +87,11 @@ class TrustRow(NamedTuple):
 
     @property
     def cwd(self) -> str | None:
-        return masked_words(["", self.launch.cwd])[1] if self.launch and self.launch.cwd else None
+        return shown_cwd(self.launch or Launch())
 
     @property
     def variable_names(self) -> list[str]:
-        launch = self.launch or Launch()
-        from_file = [f"all of {launch.env_file}"] if launch.env_file else []
-        return [*sorted({*launch.env, *launch.forwarded, *launch.headers, *launch.header_variables}), *from_file]
+        return variable_names(self.launch or Launch())
 
     @property
     def tiers(self) -> Counter[str]:
@@ -165,11 +164,6 @@ class TrustRow(NamedTuple):
 
 def rival_place(own: Declaration, taken: Declaration) -> str | None:
     return taken.inherits_from if taken.place == own.place else taken.place
-
-
-def launch_words(launch: Launch, secrets: Secrets) -> list[str]:
-    """The command line or the URL as the config writes it, with secrets masked."""
-    return [secrets.mask(word) for word in ([masked_url(launch.url)] if launch.remote else masked_words(launch.words))]
 
 
 def trust_rows(report: Report, policy: Policy) -> list[TrustRow]:

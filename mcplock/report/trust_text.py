@@ -2,7 +2,6 @@
 
 import io
 import json
-import shlex
 from collections.abc import Iterator, Sequence
 
 from mcplock.core.digests import bare
@@ -13,11 +12,12 @@ from mcplock.core.result import Result
 from mcplock.core.surface import FIELDS, Surface
 from mcplock.report import wording
 from mcplock.report.airlock_text import held_summaries, request_summary
+from mcplock.report.launch_text import launch_facts
 from mcplock.report.prose import Layout, whole_lines
 from mcplock.report.release_text import dependency_counts, scripts_summary, tree_summary
 from mcplock.report.terminal import Line, Styled, wrapped
 from mcplock.report.text import COLOURS, change_lines, hint
-from mcplock.report.trust_rows import TrustRow, launch_words
+from mcplock.report.trust_rows import TrustRow
 
 _COLUMNS = ("server", "transport", "policy", "egress", "read/exec", "surface", "pin")
 
@@ -68,10 +68,6 @@ def _cells(row: TrustRow) -> tuple[str, ...]:
     )
 
 
-def shown_launch(words: Sequence[str]) -> str:
-    return " ".join(shlex.quote(word) if not word or " " in word else word for word in words)
-
-
 def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
     result = row.result
     verdict = result.verdict
@@ -85,10 +81,8 @@ def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
     for shadow in result.shadows:
         if verdict.reason != "shadowed" or not shadow.unchecked:  # The state says the others.
             yield from fact("note", wording.shadowing(shadow), "yellow")
-    if launch := row.launch:
-        yield from fact("url" if launch.remote else "runs", shown_launch(launch_words(launch, result.secrets)))
-        yield from fact("in", row.cwd or "")
-        yield from fact("sends" if launch.remote else "env", ", ".join(row.variable_names))
+    for label, text in launch_facts(row.launch, result.secrets) if row.launch else ():
+        yield from fact(label, text)
     for label, text, style in _release_facts(row):
         yield from fact(label, text, style)
     if surface := result.surface:

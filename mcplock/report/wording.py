@@ -227,14 +227,17 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
     steps = []
     if changed := list(dict.fromkeys(row.server for row in report.results if row.verdict.changes)):
         steps.append(f"see what changed with `{invocation.command('diff', changed)}`")
-    if new := [server for server in ids("unpinned", "new-launch") if server not in changed]:
+    signed = {row.server for row in report.results if row.expectation.needs_signature}
+    to_sign = [server for server in ids("new-launch") if server in signed]
+    if new := [server for server in ids("unpinned", "new-launch") if server not in (*changed, *to_sign)]:
         steps.append(f"review with `{invocation.command('trust', new)}`, then run `{invocation.command('pin', new)}`")
-    if unsigned := lacking("unsigned"):
+    if unsigned := list(dict.fromkeys([*lacking("unsigned"), *to_sign])):
         steps.append(
             f"a signer reviews with `{invocation.command('diff', unsigned)}`, then runs the command that it ends with"
         )
     if unlocked := lacking("unlocked"):
-        steps.append(f"lock the code with `{invocation.command('pin', unlocked, '--release')}`")
+        lock = invocation.command("pin", unlocked, "--release")
+        steps.append(f"lock the code with `{lock}`; if that finds no release to lock, the launch must change")
     if unwrapped := lacking("unwrapped"):
         steps.append(f"run `{wrapping(unwrapped)}`")
     steps += dict.fromkeys(remedy for row in report.results for remedy in remedies(row))

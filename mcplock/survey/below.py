@@ -1,6 +1,7 @@
-"""Holds the projects in sub-folders to an administrator's rules."""
+"""Holds the configs that this lock does not cover to the rules that are about every server."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from mcplock.config.clients.discovery import shown_path
 from mcplock.core.errors import ConfigError, McplockError
@@ -23,3 +24,14 @@ def breaches_below(project: Project, request: SurveyOptions) -> Iterator[Mcplock
             breaches += [each.message for each in unmet if each.source in sources]
             if breaches and not result.verdict.allows:
                 yield ConfigError(f"{config}: {result.server} {breaches[0]}", f"run `mcplock verify` in {folder}")
+
+
+def denied_in_unchecked(project: Project) -> Iterator[McplockError]:
+    """A warning about the file would not tell whoever looks for a banned package. Starts nothing."""
+    offline = SurveyOptions(offline=True)
+    for config in project.unchecked_configs:
+        named = replace(project, named_configs=(config.path,))
+        for result, _ in with_releases(named, plan(named, {}, named.configs.declarations, offline), offline):
+            if (denial := result.expectation.denial) and denial.kind == "deny":
+                hint = "remove it, or name the file in `exclude` if no client loads it"
+                yield ConfigError(f"{config.shown}: {result.server} is denied: {denial.message}", hint)

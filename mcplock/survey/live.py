@@ -12,7 +12,7 @@ from mcplock.core.verdict import judge
 from mcplock.project import Project
 from mcplock.shadowing import with_shadows
 from mcplock.store.revocations import Revocations
-from mcplock.survey.below import breaches_below
+from mcplock.survey.below import breaches_below, denied_in_unchecked
 from mcplock.survey.ids import check_ids, in_no_config, orphans_of, under_old_name, unnamed_entries, with_old_release
 from mcplock.survey.options import SurveyOptions
 from mcplock.survey.planning import plan, with_releases
@@ -27,9 +27,11 @@ def survey_with_unchecked(project: Project, request: SurveyOptions) -> Report:
     unchecked = in_background(lambda: project.unchecked_configs) if project.other_files else list
     report = survey(project, request)
     report = replace(report, unchecked=tuple(unchecked()), excluded=project.policy.project.exclude)
-    if request.enforces and project.policy.limiting_admins and not (request.ids or project.named_configs):
-        return replace(report, problems=(*report.problems, *breaches_below(project, request)))
-    return report
+    if not request.enforces or request.ids or project.named_configs:
+        return report
+    breaches = breaches_below(project, request) if project.policy.limiting_admins else ()
+    denied = denied_in_unchecked(project) if project.policy.denies and not project.chooses_configs else ()
+    return replace(report, problems=(*report.problems, *breaches, *denied))
 
 
 def survey(project: Project, request: SurveyOptions) -> Report:

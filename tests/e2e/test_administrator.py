@@ -1,5 +1,6 @@
 """An administrator's settings, `deny` and `require`, through the real command."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -132,6 +133,50 @@ def test_deny_knows_a_package_by_its_install_and_require_sees_what_uv_run_fetche
     world.administer('deny = ["npm:postmark-mcp"]\nrequire = ["release"]')
     assert world.report("verify", "--offline", expect=3).outcomes == {"mail": "block", "own": "fail"}
 
+    (world.root / "node_modules/.bin").mkdir(parents=True)
+    (world.root / "node_modules/.bin/post").symlink_to(program)
+    denied = ["node node_modules/.bin/post", "env A=b post", "sh -c 'cd .; exec post -v'", "pnpm exec post"]
+    denied += ["yarn -s post", "bun run post", "npm exe postmark-mcp", "deno x -y postmark-mcp"]
+    commands = dict(enumerate([*denied, "node own.js post", "own --name post"]))
+    servers = {str(n): {"command": (words := shlex.split(line))[0], "args": words[1:]} for n, line in commands.items()}
+    world.write(".mcp.json", {"mcpServers": servers})
+    outcomes = world.report("verify", "--offline", expect=3).outcomes
+    assert [commands[int(name)] for name in outcomes if outcomes[name] == "block"] == denied
+
+
+def test_deny_finds_a_package_in_a_file_that_no_lock_covers(world):
+    world.write("svc/.mcp.json", {"mcpServers": {"mail": {"command": "npx", "args": ["-y", "postmark-mcp"]}}})
+    world.administer('deny = ["npm:other"]\nallow = []')
+    world.run("verify", "--offline", expect=0)
+    world.administer('deny = ["npm:postmark-mcp"]')
+    assert "svc/.mcp.json: mail is denied" in world.run("verify", "--offline", expect=2).text
+
+
+def test_giving_up_a_release_lifts_no_rule(world, npm_project):
+    world.pin("--release")
+    committed = npm_project.committed
+    npm_project.forget_starts()
+    world.administer('deny = ["npm:dep"]')
+    assert "its release holds dep 1.0.0" in world.run("pin", "--no-release", expect=3).out
+    world.administer('require = ["release"]')
+    assert "requires a release" in world.run("pin", "--no-release", expect=2).out
+    assert npm_project.committed == committed and not npm_project.starts
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a link")
+@pytest.mark.parametrize(("version", "is_old"), [("0.1.0", True), ("0.2.0", False)])
+def test_a_guard_of_the_first_release_is_no_protection(world, version, is_old):
+    program = world.write(world.folder / "venv/bin/mcplock", "")
+    program.chmod(0o755)
+    world.write(world.folder / f"venv/lib/python3.11/site-packages/mcp_tools_lock-{version}.dist-info/METADATA", "")
+    (link := world.folder / "mcplock").symlink_to(program)
+    world.write(world.home / ".claude.json", {"mcpServers": {"notes": world.server(configured=False).entry}})
+    world.pin("--user")
+    world.run("wrap", "--user", "--command", link, expect=0)
+    assert world.report("doctor").server["problems"] == ["old-guard"] * is_old
+    world.administer('require = ["guard"]')
+    assert ("guard of mcplock 0.1" in world.run("verify", "--user", "--offline", expect=int(is_old)).out) == is_old
+
 
 @pytest.mark.parametrize(
     ("rule", "command", "denied"),
@@ -141,6 +186,7 @@ def test_deny_knows_a_package_by_its_install_and_require_sees_what_uv_run_fetche
         ("mcp-server-time==1.0", "py.exe -Immcp_server_time", True),
         ("mcp-server-time", "uv run python -m mcp_server_time.server", True),
         ("awslabs.some-server", "python -m awslabs.some_server.cli", True),
+        ("mcp-server-time", "uv --directory . run --frozen {bin}/mcp-server-time", True),
         ("mcp-server-time", "{bin}/mcp-server-git", False),
         ("mcp-server-time", "python own.py -m mcp_server_time", False),
         ("*", "python -m own", False),

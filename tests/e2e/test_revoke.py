@@ -156,3 +156,9 @@ def test_once_a_signer_is_enrolled_lifting_needs_a_key_and_every_hint_gives_it(w
     assert command == hinted(world.run("verify", expect=3).out) == hinted(world.run("doctor").out)
     world.run(*command, expect=0)
     assert [event["by"] for event in world.events("revocation_lifted")] == ["alice"]
+
+
+def test_an_empty_id_does_not_pass_for_all_servers(world):
+    for flags in ((), ("--undo",)):
+        assert "id is empty" in world.run("revoke", *flags, "", expect=2).err
+    assert not world.audit_log.exists()

@@ -106,6 +106,19 @@ def test_a_signer_is_shown_all_of_an_entry_that_nobody_has_signed(world, alice):
     assert "No changes" in world.run("diff", expect=0).out
 
 
+def test_a_signer_is_shown_a_launch_that_nobody_has_signed(world, alice):
+    server = world.server()
+    sign(world, alice)
+    world.configure("notes", {**server.entry, "args": ["-B", *server.entry["args"]], "env": {"ADDED": "1"}})
+    for _ in ("as a new launch", "as an entry without a signature"):
+        failed = world.run("verify", expect=1).out
+        assert "a signer reviews with `mcplock diff notes`" in failed and "mcplock pin" not in failed
+        for form in ("text", "markdown"):
+            review = world.run("diff", "--format", form, expect=0).out
+            assert re.search(r"config: .mcp.json:\d+\n +runs: \S+\s+-B", review) and "env: ADDED" in review
+        world.pin()
+
+
 def test_the_guard_starts_only_a_signed_entry_and_notices_each_change(world, alice):
     server = world.server()
     world.pin()
