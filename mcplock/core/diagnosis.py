@@ -110,7 +110,7 @@ class Facts(NamedTuple):
     def enforced(self) -> bool:
         """Whether the client starts the locked release or nothing."""
         fits = self.result.expectation.release_fit not in ("other", "remote") and not self.bypassed
-        guarded = self.declaration.guarded and not self.result.other_code
+        guarded = self.declaration.guarded and not (self.result.other_code or self.guard_is_old)
         return self.release is not None and self.starts and guarded and fits
 
     @property

@@ -118,7 +118,7 @@ def diagnose() -> Diagnosis:
         if owner.named_configs or (project.lock_path != owner.lock_path and not rewraps):
             flags += ["--lock", str((owner if rewraps else project).lock_path)]
         obstacle = None if each.guarded else obstacles_in(owner, written.path).get((written.line, each.id))
-        facts = facts._replace(flags=flags, wrap_obstacle=obstacle, bypassed=bypassed, guard_is_old=has_old_guard(each))
+        facts = facts._replace(flags=flags, wrap_obstacle=obstacle, bypassed=bypassed)
         if facts.result.expectation.revoked or facts.result.expectation.needs_signature:
             facts = facts._replace(key_flags=key_flags())
         rows.append(Row(facts, problems_of(facts)))
@@ -246,9 +246,11 @@ def _facts(found: Effective, project: Project, lock: Lock | McplockError) -> Fac
         unread = Result(declaration.id, Expectation(), judge(Expectation(), "unreadable"), error=error)
         return Facts(declaration, unread, shadowed_by=found.shadowed_by)
     held = held_tools(project.policy, result, flag="--airlock" in declaration.guard_options)
-    if not declaration.guarded or found.shadowed_by or declaration.off == "disabled":
+    is_old = has_old_guard(declaration)
+    if not declaration.guarded or is_old or found.shadowed_by or declaration.off == "disabled":
         held = held._replace(needs={})
     facts = Facts(declaration, result, (), found.shadowed_by, _guard_is_found(declaration), running, last_reading, held)
+    facts = facts._replace(guard_is_old=is_old)
     return _with_release(facts, project, state) if facts.starts else facts
 
 
