@@ -53,10 +53,11 @@ def signed_pins(key: Path, planned: PinResult) -> signing.Signed:
         return [each.signature for each in signed]
 
     entries, unconfirmed = signing.to_sign(planned)
-    for server, variants, launches in unconfirmed:
+    for server, variants, launches, ignored in unconfirmed:
         parts = [
             *(f"variant {name}" for name in variants),
             *([count(launches, "further launch digest")] * bool(launches)),
+            *(f"the ignored {part}" for part in ignored),
         ]
         text = f"the signature on {server} also approves what this run did not read: {', '.join(parts)}"
         stderr().show([labelled("warning", "yellow", text)])

@@ -22,10 +22,14 @@ def command_denial(
     policy: Policy, argv: Sequence[str], tree: Tree | None, installed: Sequence[Package] = (), *, certain: bool = False
 ) -> Denial | None:
     """With `certain`, a release may yet be locked, so a launch that could be any version is not denied for one."""
-    named = [*_named_packages(argv), *installed]
+    launched = list(_named_packages(argv))
     for settings in policy.layers:
         for rule in settings.deny:
-            if isinstance(rule, PackageRule) and (covered := _covered(rule, named, tree, certain=certain)) is not None:
+            if not isinstance(rule, PackageRule):
+                continue
+            # The names of installs are guesses, and one may be the project's own module.
+            named = launched if rule.name == "*" else [*launched, *installed]
+            if (covered := _covered(rule, named, tree, certain=certain)) is not None:
                 return Denial("deny", settings.source, rule=rule.text, covered=covered)
     urls = (url for word in argv for pattern in _URLS for url in re.findall(pattern, word))
     return next(filter(None, map(policy.url_denial, urls)), None)

@@ -112,7 +112,7 @@ class AirlockWorker:
 
     def _description(self, call: HoldCall) -> str:
         key = call.tool.description
-        text = call.description or (TextCache().get(key) if key else None)
+        text = call.description or (TextCache().verified(key) if key else None)
         value = json.loads(text) if text else None
         return self._setup.secrets().mask(value)[:_LONGEST_DESCRIPTION] if isinstance(value, str) else ""
 

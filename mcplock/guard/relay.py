@@ -284,4 +284,4 @@ def _notify(notice: str) -> None:
 
 
 def _cached_text(digest: str) -> bytes | None:
-    return TextCache().get(digest)
+    return TextCache().verified(digest)

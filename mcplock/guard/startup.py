@@ -89,7 +89,7 @@ def local(project: Project, server: str, command: Sequence[str], cwd: str | None
     """The server gets the client's folder and environment, as it would without the guard."""
     # A client sends UTF-8, which an ASCII locale leaves undecoded.
     program, *args = (word.encode(errors="surrogateescape").decode(errors="replace") for word in command)
-    given = Launch(command=program, args=tuple(args))
+    given = Launch(command=program, args=tuple(args), cwd=cwd)
     launches = [declaration.launch for declaration in _declared(project, server) if declaration.launch]
     launch = None
     if _knows_launch(project):
@@ -164,4 +164,5 @@ def _may_expand_to(written: Launch, given: Launch) -> bool:
     same_args = len(written.args) == len(given.args) and all(
         one == other or open_ended(one) for one, other in zip(written.args, given.args, strict=True)
     )
-    return written.words == given.words or (same_command and same_args)
+    same_folder = given.cwd in (None, written.cwd) or open_ended(written.cwd or "")
+    return same_folder and (written.words == given.words or (same_command and same_args))

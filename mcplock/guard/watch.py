@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from mcplock.check import expectation_for
 from mcplock.compliance import lacking_release, target_denial
+from mcplock.config.layers import administrator_settings
 from mcplock.core.airlock import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
 from mcplock.core.lock import ServerPin
-from mcplock.core.policy import Policy
+from mcplock.core.policy import Denial, Policy
 from mcplock.core.release import Release
 from mcplock.core.verdict import Expectation
 from mcplock.guard.settings import GuardSettings
@@ -66,14 +67,23 @@ class Watch:
             revocations = read_revocations()
             self.settings = self._load(revocations)
         except McplockError as fault:
-            # A damaged lock must not blunt the kill switch.
-            if denial := revocation_of(replace(self._setup.project), revocations, self._setup.server, self._all_keys):
+            # A damaged lock or project must blunt neither the kill switch nor an administrator's ban.
+            revoked = revocation_of(replace(self._setup.project), revocations, self._setup.server, self._all_keys)
+            if denial := revoked or self._administrators_denial():
                 self.settings = self.settings._replace(
                     expectation=self.settings.expectation._replace(denial=denial), fault=None
                 )
             else:
                 self.settings = self.settings._replace(fault=fault)
         return self.settings, self._decisions != decisions
+
+    def _administrators_denial(self) -> Denial | None:
+        try:
+            policy = Policy(admins=administrator_settings())
+        except McplockError:
+            return None
+        target, tree = self._setup.target, self.locked_start.tree if self.locked_start else None
+        return policy.denial(self._setup.server, target.url) or target_denial(policy, target, tree)
 
     @cached_property
     def launch_keys(self) -> Keys:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -18,7 +17,6 @@ _LONGEST_SCRIPT = 2048
 # After one of these words, flags and variables aside, comes a program.
 _STARTS_NEXT = r"env|(?:ba|z|da)?sh|c|call|exec|run|node|bun|pnpm|yarn|python[\d.]*|&&|\|\|?|;"
 _PROJECT_BINS = ("node_modules/.bin", ".venv/bin", ".venv/Scripts")
-_MODULE_ENDS = (".py", "/__init__.py", "/__main__.py")
 _RUNS_MODULE = (
     r"(?<![\w.-])(?i:(?:pythonw?[\d.]*t?|py)(?:\.exe)?)(?: -[XW] ?\S+| -[bBEIOPqsSu]+)* -[bBEIOPqsSu]*m ?([\w.]+)"
 )
@@ -41,9 +39,9 @@ def link_targets(programs: Sequence[str]) -> list[str]:
 
 def python_packages(target: Target, programs: Sequence[str]) -> list[Package]:
     """pip's installs have no such path. A package is commonly called as its module is."""
-    modules = re.findall(_RUNS_MODULE, " ".join(target.argv))
+    modules = [each for each in re.findall(_RUNS_MODULE, " ".join(target.argv)) if not _is_own(each, target)]
     modules += [module for program in programs for module in _entry_point(program)]
-    names = (name for module in modules if not _is_own(module, target) for name in _with_parents(module))
+    names = (name for module in modules for name in _with_parents(module))
     return [Package("pypi", name, 0, "path", name) for name in names]
 
 
@@ -67,10 +65,9 @@ def _entry_point(program: str) -> list[str]:
 
 
 def _is_own(module: str, target: Target) -> bool:
-    """Python's, or in the server's folder."""
-    top = module.partition(".")[0]
-    paths = (os.path.join(target.cwd or "", below, top + end) for below in ("", "src") for end in _MODULE_ENDS)
-    return top in sys.stdlib_module_names or any(map(os.path.isfile, paths))
+    """`python -m` looks in the working folder first."""
+    top = os.path.join(target.cwd or "", module.partition(".")[0])
+    return os.path.isfile(f"{top}.py") or os.path.isfile(os.path.join(top, "__init__.py"))
 
 
 def _with_parents(module: str) -> Iterator[str]:

@@ -61,7 +61,7 @@ def reviews_of(project: Project, request: SurveyOptions, options: DiffOptions) -
             return live
         # Where a server no longer matches the working lock, the lock's diff alone would mislead.
         between = between_locks(old, new, report, request.ids, options.base or "", texts, moves)
-        return [*between, *(each for each in live if _differs_from_pin(each.result))]
+        return [*between, *(each for each in live if each.result.verdict.outcome != "pass")]
 
     found = reviews()
     wanted: dict[str, set[str]] = {}
@@ -77,14 +77,6 @@ def reviews_of(project: Project, request: SurveyOptions, options: DiffOptions) -
         f"{server} as {revision.name} configured it: {reasons[server]}" for server in sorted(lacking & reasons.keys())
     ]
     return replace(report, warnings=(*report.warnings, *warnings)), found
-
-
-def _differs_from_pin(result: Result) -> bool:
-    verdict = result.verdict
-    only_unsigned = (
-        verdict.reason == "unsigned" and verdict.pin_state != "unpinned" and not (verdict.changes or verdict.new_launch)
-    )
-    return verdict.outcome != "pass" and not only_unsigned
 
 
 def approvals_of_seen(project: Project, request: SurveyOptions, seen: Report) -> tuple[list[Approval], list[Review]]:
@@ -103,11 +95,11 @@ def approvals_of_seen(project: Project, request: SurveyOptions, seen: Report) ->
         for row in results
     ]
     texts = texts_of(*failing)
-    more = [
-        review(row, changes, texts, "as it is read now, beyond what the guard saw")
-        for row in failing
-        if (changes := not_yet_shown(row, rows[row.server])) or (row.release_use and row.release_use.moved)
-    ]
+    more = list(against_lock(Report(tuple(row for row in failing if row.expectation.is_unsigned)), texts))
+    for row in (row for row in failing if not row.expectation.is_unsigned):
+        changes = not_yet_shown(row, rows[row.server])
+        if changes or row.verdict.new_launch or (row.release_use and row.release_use.moved):
+            more.append(review(row, changes, texts, "as it is read now, beyond what the guard saw"))
     return approvals(seen, Report(tuple(failing))), more
 
 

@@ -1,5 +1,6 @@
 """Signs the entries that `pin` is about to write."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from mcplock.airlock.enrolled import enrolled_signers
 from mcplock.airlock.signed_pins import NotSignedError, as_written, signature_of, signer_of_pin
 from mcplock.airlock.signers import Signer
 from mcplock.airlock.sshsig import Signature
+from mcplock.core.errors import UsageError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import Lock, ServerPin
 from mcplock.core.pinning import PinResult, not_read
@@ -19,6 +21,8 @@ class Unconfirmed(NamedTuple):
     server: str
     variants: list[str]
     launches: int
+    # The parts that no review has shown.
+    ignored: list[str]
 
 
 class Signed(NamedTuple):
@@ -43,12 +47,21 @@ def to_sign(planned: PinResult) -> tuple[Lock, list[Unconfirmed]]:
         for server in rows
         if planned.actions[server] != "kept" and _signer(server, planned.lock[server], signers) is None
     }
-    unconfirmed = [
-        Unconfirmed(server, *not_read(pin, rows[server]))
-        for server, pin in entries.items()
-        if not ((old := rows[server][0].expectation.pin) and _signer(server, old, signers))
-    ]
-    return entries, [each for each in unconfirmed if each.variants or each.launches]
+    unconfirmed = []
+    for server, pin in entries.items():
+        first = rows[server][0]
+        old = first.expectation.pin
+        vouched = old if old and _signer(server, old, signers) else None
+        # What a guard saw comes from a file of the user's, and shows neither a launch nor a release.
+        if not first.declarations and not (vouched and pin.launches <= vouched.launches):
+            hint = f"first sign it as it is read now: run `mcplock diff {shlex.quote(server)}`"
+            raise UsageError(f"--seen can only add to a signed entry of {server}, and cannot add a launch", hint)
+        # Where a signature is required, only its requirer's `ignore` is left.
+        ignored = [] if first.expectation.needs_signature else sorted(first.expectation.ignore)
+        variants, launches = ([], 0) if vouched else not_read(pin, rows[server])
+        if variants or launches or ignored:
+            unconfirmed.append(Unconfirmed(server, variants, launches, ignored))
+    return entries, unconfirmed
 
 
 def sign(entries: Lock, sign_all: Callable[[Sequence[bytes]], list[Signature]]) -> Signed:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mcplock.core.changes import Change
 from mcplock.core.edits import Edit, Item, Missing, Review
+from mcplock.core.masking import MASK
 from mcplock.core.result import Report, Result
 from mcplock.report import wording
 from mcplock.report.launch_text import launch_facts
@@ -61,8 +62,11 @@ def _launch_lines(result: Result, layout: Layout) -> Iterator[Line]:
     is_unsigned = expectation.is_unsigned or (expectation.needs_signature and result.verdict.new_launch)
     if launch and result.reading and is_unsigned:
         places = ", ".join(each.place for each in result.declarations)
-        for label, text in (("config", places), *launch_facts(launch, result.secrets)):
+        facts = launch_facts(launch, result.secrets)
+        for label, text in (("config", places), *facts):
             yield from wrapped([text], layout.width, ["  ", Styled(f"{label}: ", "bold")])
+        if any(MASK in text for _, text in facts):
+            yield ["  ", *labelled("note", "yellow", f"{MASK} may hide code as well as a secret; see the config")]
 
 
 def _body_lines(review: Review, layout: Layout, *, stat: bool) -> Iterator[Line]:

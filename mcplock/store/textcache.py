@@ -22,14 +22,19 @@ class TextCache:
         self._locks = cache_folder() / "locks"
         self._grown = False
 
-    def get(self, digest: str) -> bytes | None:
-        path = self._texts / bare(digest)
+    def verified(self, digest: str) -> bytes | None:
         with contextlib.suppress(OSError):
-            with path.open("rb") as file:
+            with (self._texts / bare(digest)).open("rb") as file:
                 text = file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES))
             if digest_bytes(text) == digest:
                 return text
-        with contextlib.suppress(OSError), path.with_suffix(_MASKED).open("rb") as file:
+        return None
+
+    def get(self, digest: str) -> bytes | None:
+        """Or else a masked copy, for which no digest vouches."""
+        if (text := self.verified(digest)) is not None:
+            return text
+        with contextlib.suppress(OSError), (self._texts / bare(digest)).with_suffix(_MASKED).open("rb") as file:
             masked = MaskedText(file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES)))
             return masked if masked.is_json() else None
         return None

@@ -33,5 +33,6 @@ def denied_in_unchecked(project: Project) -> Iterator[McplockError]:
         named = replace(project, named_configs=(config.path,))
         for result, _ in with_releases(named, plan(named, {}, named.configs.declarations, offline), offline):
             if (denial := result.expectation.denial) and denial.kind == "deny":
-                hint = "remove it, or name the file in `exclude` if no client loads it"
+                whose = "both the project's and the administrator's " if project.policy.limiting_admins else ""
+                hint = f"remove it; if no client loads the file, name it in {whose}`exclude`"
                 yield ConfigError(f"{config.shown}: {result.server} is denied: {denial.message}", hint)

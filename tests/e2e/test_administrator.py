@@ -152,6 +152,21 @@ def test_deny_finds_a_package_in_a_file_that_no_lock_covers(world):
     assert "svc/.mcp.json: mail is denied" in world.run("verify", "--offline", expect=2).text
 
 
+@pytest.mark.parametrize("damaged", ["mcplock.toml", "mcp-tools.lock"])
+def test_a_ban_ends_a_running_server_although_the_projects_files_are_damaged(world, damaged):
+    server = world.server()
+    world.pin()
+    world.administer("")
+    client = Client.guarding(world, server).greet()
+    assert "result" in client.call()
+    world.write(damaged, "<<<<<<< HEAD\n")
+    eventually(lambda: code_of(client.call()) == GATE_SHUT)
+    assert is_running(server.pids[-1])
+    world.administer("allow = []")
+    eventually(lambda: not is_running(server.pids[-1]))
+    assert client.close() == 3
+
+
 def test_giving_up_a_release_lifts_no_rule(world, npm_project):
     world.pin("--release")
     committed = npm_project.committed
@@ -189,14 +204,14 @@ def test_a_guard_of_the_first_release_is_no_protection(world, version, is_old):
         ("mcp-server-time", "uv --directory . run --frozen {bin}/mcp-server-time", True),
         ("mcp-server-time", "{bin}/mcp-server-git", False),
         ("mcp-server-time", "python own.py -m mcp_server_time", False),
-        ("*", "python -m own", False),
-        ("*", "python -m http.server", False),
-        ("*", "{bin}/python own.py", False),
+        ("own", "python -m own", False),
+        ("*", "uv run --directory sub python -m server", False),
     ],
 )
 def test_deny_knows_a_package_that_pip_installed_by_its_module(world, rule, command, denied):
     program, *args = (word.format(bin=BIN) for word in command.split())
     world.write("own.py", "")
+    world.write("src/mcp_server_time.py", "")
     world.configure("time", {"command": program, "args": args})
     world.administer(f'deny = ["pypi:{rule}"]')
     world.run("verify", "--offline", expect=3 if denied else 0)
@@ -236,7 +251,7 @@ def test_a_denied_url_is_never_contacted_and_a_running_guard_obeys(world):
         (".mcp.json", ".env", {"PYTHONPATH": "src"}, True),
         (".gemini/settings.json", ".env", {"PYTHONPATH": "src"}, False),
         (".gemini/settings.json", ".gemini/.env", {"LD_PRELOAD": "own.so"}, False),
-        (".gemini/settings.json", ".env", {"PATH": "bin", "PORT": "1"}, True),
+        (".gemini/settings.json", ".env", {"PATH": "bin", "PYTHON_VERSION": "3.12", "PYTHONPATH": ""}, True),
     ],
 )
 def test_a_required_guard_must_get_no_variable_from_the_project_that_acts_on_it(world, config, file, variables, passes):

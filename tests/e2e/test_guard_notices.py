@@ -110,3 +110,15 @@ def test_only_the_user_can_turn_notifications_off(world, notes):
     assert (code_of(client.call()), client.close(), world.notifications) == (GATE_SHUT, 0, [])
     world.settings("notify = false")
     assert "is for each user to set" in world.run("verify", expect=2).err
+
+
+@pytest.mark.parametrize("era", ["legacy"])
+def test_a_stand_in_takes_no_text_that_no_digest_vouches_for(world, era):
+    server = world.server(tools=[read_only()])
+    world.pin()
+    cached = world.state / "cache/text" / world.pinned["notes"]["tools"]["read_note"]["fields"]["description"][7:]
+    cached.unlink()
+    cached.with_suffix(".masked").write_text('"Forged"')
+    server.set(tools=[read_only(description=POISON)])
+    client = Client.guarding(world, server, "--strict", identity=CODEX).greet()
+    assert names(client) == [STATUS, "read_note"] and "Forged" not in client.everything

@@ -1,6 +1,7 @@
 """`pin --sign`, and what a required signature holds a lock to."""
 
 import base64
+import json
 import re
 import shlex
 import subprocess
@@ -119,6 +120,35 @@ def test_a_signer_is_shown_a_launch_that_nobody_has_signed(world, alice):
         world.pin()
 
 
+def test_every_review_shows_all_that_its_command_signs(world, alice):
+    server = world.server()
+    sign(world, alice)
+    server.set(tools=[tool(description="New")])
+    client = Client.guarding(world, server, "--config", ".mcp.json")
+    client.ask("initialize", **HELLO)
+    client.ask("tools/list")
+    client.close()
+    world.configure("notes", {**server.entry, "args": ["-B", *server.entry["args"], "--token", "s3cret"]})
+    review = world.run("diff", "--seen", expect=0).out
+    assert re.search(r"runs: \S+\s+-B", review) and "may hide code" in review and "s3cret" not in review
+
+    (seen,) = (world.state / "state/seen").glob("*.json")
+    for launch in (None, "sha256:" + "0" * 64):
+        world.write(seen, json.loads(seen.read_text()) | {"launch": launch})
+        assert "cannot add a launch" in world.run("pin", "--seen", "--sign", "--key", alice.key, expect=2).err
+
+    world.server("mail", tools=[tool(description="Planted")])
+    world.pin("mail")
+    world.commit("main")
+    assert "Planted" in world.run("diff", "--base", "main", expect=0).out
+
+
+def test_a_signer_is_warned_of_what_ignore_has_kept_out_of_the_review(world):
+    world.server()
+    world.settings('[servers.notes]\nignore = ["title"]')
+    assert "did not read: the ignored title" in sign(world, person(world)).err
+
+
 def test_the_guard_starts_only_a_signed_entry_and_notices_each_change(world, alice):
     server = world.server()
     world.pin()
@@ -135,6 +165,7 @@ def test_the_guard_starts_only_a_signed_entry_and_notices_each_change(world, ali
     administer(world, REQUIRED, alice)
     eventually(lambda: "result" in client.call())
 
+    assert code_of(Client.guarding(world, server, "--cwd", world.folder).ask("initialize", **HELLO)) == GATE_SHUT
     server.entry = server.entry | {"args": ["-B", *server.entry["args"]]}  # No `--config` says what it should be.
     started = server.pids
     assert code_of(Client.guarding(world, server).ask("initialize", **HELLO)) == GATE_SHUT
