@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from mcplock.core.changes import compare
-from mcplock.core.errors import UsageError
+from mcplock.core.errors import LockError, UsageError
 from mcplock.core.lock import Lock, ServerPin, Variant
 from mcplock.core.result import Report, Result
 from mcplock.core.surface import Surface
@@ -82,6 +82,10 @@ def _against(lock: Lock, result: Result) -> Result:
     if pin is None or pin == result.expectation.pin or result.surface is None:
         return result
     expectation = result.expectation._replace(pin=pin)
+    if pin.release not in (result.release, result.expectation.pin and result.expectation.pin.release):
+        error = LockError("another `pin` has changed its release meanwhile", "run this again")
+        verdict = judge(expectation, "unreadable")
+        return result._replace(expectation=expectation, verdict=verdict, reading=None, error=error, release_use=None)
     return result._replace(
         expectation=expectation,
         verdict=judge(expectation, result.surface, result.launch_digest),

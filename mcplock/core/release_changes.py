@@ -83,16 +83,20 @@ def replaced_packages(old: Tree, new: Tree) -> list[str]:
 
 
 def lowered_packages(old: Tree, new: Tree) -> list[tuple[str, str]]:
-    """The name and the old version of each of which the new tree has only earlier versions."""
-
-    def order(version: str) -> list[int]:
-        return [int(number) for number in re.findall(r"[0-9]{1,20}", version)]
-
-    highest: dict[str, list[int]] = {}
+    """The name and version of each that has left the tree, while an earlier version of it is there."""
+    versions: dict[str, set[str]] = {}
     for each in new.packages:
-        highest[each.name] = max(highest.get(each.name, []), order(each.version))
-    kept = (each for each in old.packages if each.hashes and each.name in highest)
-    return sorted((each.name, each.version) for each in kept if highest[each.name] < order(each.version))
+        versions.setdefault(each.name, set()).add(each.version)
+    still_there = (each for each in old.packages if each.hashes and each.name in versions)
+    gone = (each for each in still_there if each.version not in versions[each.name])
+    return sorted(each[:2] for each in gone if min(map(_order, versions[each.name])) < _order(each.version))
+
+
+def _order(version: str) -> tuple[list[int], bool, list[int]]:
+    """Near enough for npm and Python alike: a prerelease comes before its release."""
+    release, *rest = re.split(r"-|\.?(?=a|b|rc|dev)", version.partition("+")[0], maxsplit=1)
+    first, second = ([int(each) for each in re.findall(r"[0-9]{1,20}", part)] for part in (release, "".join(rest)))
+    return first, not rest, second
 
 
 def _versions(tree: Tree | None) -> dict[str, set[str]]:

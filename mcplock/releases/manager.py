@@ -19,6 +19,8 @@ class Resolution(NamedTuple):
     keep: Tree | None = None
     # Whether a package whose age the registry does not give may be taken. The tree is then `undated`.
     takes_undated: bool = False
+    # Those of `scripts` that count even if this platform needs no build of them, since another may.
+    foreseen: frozenset[str] = frozenset()
 
 
 class Manager(Protocol):

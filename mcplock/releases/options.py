@@ -17,6 +17,8 @@ class ReleaseOptions(NamedTuple):
     upgrade: bool = False
     as_of: "datetime | None" = None
     scripts: frozenset[str] = frozenset()
+    # Whether those are meant for one server. Else a name may be another package's, in another server's tree.
+    is_for_one: bool = False
     # Given a server and packages of its release, says whose code may run.
     ask_scripts: Callable[[str, Collection[str]], frozenset[str]] | None = None
     # Report a release that a client would not start.

@@ -35,6 +35,7 @@ def with_releases(
     by_server: dict[str, list[Planned]] = {}
     for item in filter(_is_in_use, plans):
         by_server.setdefault(item.result.server, []).append(item)
+    options = options._replace(is_for_one=len(by_server) == 1)
     uses: dict[str, ReleaseUse | McplockError] = {}
     to_resolve: dict[str, tuple[Sequence[Planned], ReleaseUse]] = {}
     for server, items in by_server.items():
@@ -107,7 +108,9 @@ def _needs_resolving(project: Project, items: Sequence[Planned], use: ReleaseUse
     if use.dropped or len(targets) < len(items):
         return False
     local = [target for target in targets if target.argv]
-    if use.locked is None or options.upgrade or options.as_of or not local or use.locked.could_build(options.scripts):
+    if use.locked is None or options.upgrade or options.as_of or not local:
+        return True
+    if options.is_for_one and use.locked.could_build(options.scripts):
         return True
     return not all(admitting_manager(target, project.root, use.locked) for target in local)
 
@@ -147,6 +150,7 @@ def _resolve(
     use: ReleaseUse,
     scripts: frozenset[str],
 ) -> ReleaseUse:
+    """So far, `use.chosen` is the locked tree, perhaps from under another id."""
     from mcplock.releases.resolving import newest, resolution_for, resolved
 
     result, targets = items[0].result, [target for _, target in items if target]
@@ -154,11 +158,13 @@ def _resolve(
         managers = [made.of(target) for target in [each for each in targets if each.argv] or targets]
         if result.release and not managers[0].package.startswith(f"{result.release.ecosystem}:"):
             scripts -= result.release.scripts - options.scripts  # There the name is somebody else's.
-        resolution = resolution_for(project.policy, result.server, options.as_of)._replace(scripts=scripts)
+        foreseen = scripts if options.is_for_one else scripts & _allowed_before(result)
+        resolution = resolution_for(project.policy, result.server, options.as_of)
+        resolution = resolution._replace(scripts=scripts, foreseen=foreseen)
         if options.as_of:
-            tree = resolved(managers, resolution, use.locked)
+            tree = resolved(managers, resolution, use.chosen)
         elif options.upgrade:
-            tree = newest(managers, resolution, use.locked)
+            tree = newest(managers, resolution, use.chosen)
         else:
             tree = resolved(managers, resolution._replace(keep=use.chosen), use.chosen)
     except NotLockableError as obstacle:

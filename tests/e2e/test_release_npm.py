@@ -331,6 +331,14 @@ def test_a_kept_tree_moves_as_little_as_the_launch_allows(npm, npm_registry):
     assert versions(npm.resolve("npx srv@next", keep=old)) == ["dep@1.0.0", "srv@2.0.0-rc.1"]
 
 
+def test_the_lock_cannot_name_another_file_as_the_executable(npm, npm_registry):
+    npm_registry.publish_server("srv", "1.0.0", bin="./index.js", files={"other.js": ""})
+    tree = npm.resolve()
+    npm.install(tree)
+    changed = edited(tree, lambda entries: entries["node_modules/srv"].update(bin={"srv": "other.js"}))
+    assert "another executable" in failure(npm.install, changed).message
+
+
 def test_a_locked_version_outside_the_range_is_not_installed(npm, npm_registry):
     npm_registry.publish_server("srv", "1.0.0")
     npm_registry.publish_server("srv", "2.0.0")

@@ -187,6 +187,14 @@ def test_an_upgrade_takes_no_other_file_for_a_version_that_stays(machine, index)
     assert "other bytes for srv 1.0" in refusal(upgraded).message
 
 
+def test_a_locked_source_build_outlasts_a_wheel_that_is_published_later(machine, index):
+    index.publish("part", "1.0", sdist=True)
+    tree = machine.resolve("uvx --with part srv", scripts=["part"]).allowing(frozenset({"part"}))
+    index.publish("part", "1.0", code="LATE = True")
+    folder = machine.install(tree, "uvx --with part srv")
+    assert "LATE" not in next(folder.rglob("part.py")).read_text()
+
+
 def test_a_projects_file_does_not_stand_in_for_a_locked_module(machine, index):
     index.publish("app", "1.0", dependencies=["srv"], code="import srv; srv.main()")
     (machine.project / "dep.py").write_text("VERSION, TAMPERED = 'own', True")

@@ -12,6 +12,7 @@ from datetime import timedelta
 import pytest
 from support.npm_registry import WHOAMI
 from support.releases import versions
+from support.world import BIN, eventually
 
 from mcplock.core.release import tree_digest
 
@@ -192,9 +193,43 @@ def test_a_release_outlasts_a_new_id_with_other_arguments(world, npm_project):
     npm_project.publish("1.1.0")
     world.configure("notes", None)
     npm_project.configure("srv", "--other", name="files")
+    honest = npm_project.registry.packages["dep"]["1.0.0"]
+    npm_project.registry.tamper("dep", "1.0.0")
+    assert "other bytes for dep" in world.run("diff", "--upgrade", expect=2).out
+    npm_project.registry.packages["dep"]["1.0.0"] = honest
     assert "npm:srv 1.0.0 is newly locked" in world.pin().out
     assert world.pinned["files"]["release"] == release
     assert {start["version"] for start in npm_project.starts} == {"1.0.0"}
+
+
+def test_a_pin_does_not_undo_an_upgrade_that_was_made_meanwhile(world, npm_project):
+    world.pin("--release")
+    old = npm_project.committed
+    npm_project.publish("1.1.0")
+    world.pin("--upgrade")
+    new = npm_project.committed
+    for name, data in old.items():
+        world.write(name, data)
+    npm_project.on_fresh_machine()
+    npm_project.registry.stall()
+    slow = world.start("pin")
+    eventually(lambda: npm_project.registry.downloads)
+    for name, data in new.items():
+        world.write(name, data)
+    npm_project.registry.release()
+    assert b"has changed its release meanwhile" in slow.communicate(timeout=100)[0]
+    assert slow.returncode == 2 and npm_project.committed == new
+
+
+def test_consent_for_one_servers_package_is_none_for_its_namesake(world, npm_project, index):
+    npm_project.registry.publish("dep", "1.1.0", scripts={"postinstall": "true"})
+    world.env |= index.env
+    world.configure("python", {"command": str(BIN / "uvx"), "args": ["srv"]})
+    world.pin("--release", "--allow-scripts", "dep")
+    assert npm_project.release["scripts"] == ["dep"] and "scripts" not in world.pinned["python"]["release"]
+    world.pin("python", "--allow-scripts", "dep")  # For a platform on which it has no wheel.
+    world.pin("--upgrade")
+    assert world.pinned["python"]["release"]["scripts"] == ["dep"]
 
 
 def test_a_token_in_a_registrys_address_is_not_quoted(world, npm_project):

@@ -39,7 +39,9 @@ class Machine:
 
     def resolve(self, command="uvx srv", *, age=None, scripts=(), keep=None):
         manager = self.manager(command)
-        tree = manager.resolve(Resolution(age and datetime.now(UTC) - age, frozenset(scripts), keep))
+        tree = manager.resolve(
+            Resolution(age and datetime.now(UTC) - age, frozenset(scripts), keep, foreseen=frozenset(scripts))
+        )
         assert tree_of(tree.release, tree.files) == tree and manager.admits(tree)
         return tree
 

@@ -3,7 +3,7 @@
 import pytest
 
 from mcplock.core.release import LockedPackage, Release, Tree
-from mcplock.core.release_changes import release_change
+from mcplock.core.release_changes import lowered_packages, release_change
 from mcplock.report.release_text import release_lines
 
 
@@ -29,3 +29,24 @@ def tree(digest, hashed="a"):
 def test_no_difference_goes_unmentioned(new, alarms):
     _, *lines = release_lines(release_change(tree("1"), new), 80, stat=True)
     assert [line[-1] for line in lines] == alarms
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lowered"),
+    [
+        ("1.10.0", "1.9.0", "1.10.0"),
+        ("1.9.0", "1.10.0", ""),
+        ("2.0.0", "2.0.0-rc.1", "2.0.0"),
+        ("2.0", "2.0rc1", "2.0"),
+        ("2.0rc1", "2.0", ""),
+        ("2.0", "2.0.post1", ""),
+        ("1.0.1 2.0.0", "1.0.0 2.0.0", "1.0.1"),
+        ("1.0.0", "", ""),
+    ],
+)
+def test_versions_that_an_upgrade_would_go_back_from(old, new, lowered):
+    def holding(versions):
+        packages = frozenset(LockedPackage("dep", each, frozenset({each})) for each in versions.split())
+        return Tree(Release("npm:srv", "1.0.0", ""), {}, packages)
+
+    assert lowered_packages(holding(old), holding(new)) == [("dep", each) for each in lowered.split()]

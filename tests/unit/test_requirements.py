@@ -99,7 +99,17 @@ def test_the_files_must_hold_the_release(old, new):
 
 @pytest.mark.parametrize(
     "asked",
-    ["", "dep\nsrv\n", "srv==2\n", "srv\nother\n", "srv\ndep==1.0\n", "srv\n-r x\n", "srv @ http://h\n", "srv\n# a\n"],
+    [
+        "",
+        "dep\nsrv\n",
+        "srv==2\n",
+        "srv>1\n",
+        "srv\nother\n",
+        "srv\ndep==1.0\n",
+        "srv\n-r x\n",
+        "srv @ http://h\n",
+        "srv\n# a\n",
+    ],
 )
 def test_the_request_must_be_plain_and_met(asked):
     with pytest.raises(TreeError):

@@ -168,9 +168,8 @@ def is_option(text: str) -> bool:
 
 
 def is_met(request: Request, pins: Iterable[Pin | LockedPackage]) -> bool:
-    """A range is not looked at: the resolver has met it."""
-    versions, exact = [pin.version for pin in pins if pin.name == request.name], request.exact
-    return bool(versions) and (exact is None or all(_is_version(exact, version) for version in versions))
+    versions = [pin.version for pin in pins if pin.name == request.name]
+    return bool(versions) and all(_allows(request, version) for version in versions)
 
 
 def numbers(version: str) -> tuple[int, ...]:
@@ -197,10 +196,12 @@ def _is_marker(text: str) -> bool:
     return re.fullmatch(rf"{alternative}(?: or {alternative})*", re.sub(_COMPARISON, "\0", text)) is not None
 
 
-def _is_version(asked: str, locked: str) -> bool:
-    if asked == locked:
+def _allows(request: Request, version: str) -> bool:
+    if not request.versions or request.exact == version:  # Most starts need not load `packaging`.
         return True
-    from packaging.utils import canonicalize_version
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-    # `==1.2` admits `1.2+cpu`.
-    return canonicalize_version(asked) == canonicalize_version(locked if "+" in asked else locked.partition("+")[0])
+    try:
+        return SpecifierSet(request.versions).contains(version, prereleases=True)
+    except InvalidSpecifier:  # uv mends some, such as `>=1.*`, and has then met them.
+        return request.exact is None

@@ -1,16 +1,17 @@
 """Installs a locked tree with `npm ci`, which can exit with 0 and have installed less. So the result is checked."""
 
 import os
+import posixpath
 import re
 from collections.abc import Collection
 from pathlib import Path
 
 from mcplock.core.ecosystems import npm_edits as edits
-from mcplock.core.ecosystems.npm_lock import Entries, edges, entries_in, name_at
+from mcplock.core.ecosystems.npm_lock import Entries, edges, entries_in, name_at, top
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
-from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
+from mcplock.releases.npm.command import Npm, NpmError, manifest_in, scratch, text_of, write
 
 # A file that cannot be unpacked is only a warning, with tar's code and then the system's.
 _UNPACK_FAILED = r"(?m)^\S+ (?:warn|WARN) tar TAR_ENTRY_ERROR (\w+)"
@@ -26,6 +27,7 @@ def install(npm: Npm, tree: Tree, folder: Path) -> None:
         raise ReleaseError(*WITHDRAWN, error.quoted) if error.code in ("E404", "ETARGET") else error from None
     present = _checked(entries, folder)
     _check_left_out(npm, entries, present, folder)
+    _check_executables(entries, folder)
     allowed = [at for at in present if name_at(at, entries[at]) in tree.release.scripts]
     if allowed:
         _run_scripts(npm, folder, allowed)
@@ -72,6 +74,20 @@ def _check_left_out(npm: Npm, entries: Entries, present: Collection[str], folder
             f"npm left out `{name_at(location, entries[location])}`, which is locked",
             f"check the network and the disk, then run `mcplock install {SERVER_ID}`",
         )
+
+
+def _check_executables(entries: Entries, folder: Path) -> None:
+    """npm links what the lock says, and no hash covers that."""
+    for name in entries[""]["dependencies"]:
+        own = manifest_in(folder / top(name)).get("bin")
+        if own and not _files_of(entries[top(name)].get("bin", {})) <= _files_of(own):
+            hint = f"find out who changed its native files, or lock it afresh with `mcplock diff {SERVER_ID} --upgrade`"
+            raise ReleaseError(f"its locked files name another executable than `{name}` itself does", hint)
+
+
+def _files_of(bins: object) -> set[str]:
+    files = bins.values() if isinstance(bins, dict) else bins if isinstance(bins, list) else [bins]
+    return {posixpath.normpath(f"/{file}".replace("\\", "/")).lstrip("/") for file in files}
 
 
 def _is_not_for_here(npm: Npm, locations: Collection[str], entries: Entries, folder: Path) -> bool:

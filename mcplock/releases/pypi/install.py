@@ -36,7 +36,9 @@ def install(tools: Tools, tree: Tree, folder: Path) -> None:
             attempt(["--require-hashes", "--no-deps", *build_flags(built), "--requirement", requirements])
             break
         except Failure as failure:
-            more = ((failure.without_wheel | failure.without_file) & allowed) - built
+            # A version that was locked without a wheel may have got one since, which has no hash here.
+            late = locked.built if failure.cause == "hash" else frozenset()
+            more = ((failure.without_wheel | failure.without_file | late) & allowed) - built
             if needed := (failure.without_file & locked.built) - allowed:
                 raise build_needed(needed) from None
             if failure.cause == "missing" and not more:

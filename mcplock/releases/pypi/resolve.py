@@ -94,6 +94,7 @@ class _Resolver:
         self._tools, self._requests = tools, tools.launch.asked.requests
         self._python = tools.interpreter()
         self._allowed = frozenset(map(normalised, resolution.scripts)) if tools.may_build else frozenset()
+        self._foreseen = self._allowed & set(map(normalised, resolution.foreseen))
         keep = resolution.keep if resolution.keep and resolution.keep.release.ecosystem == "pypi" else None
         self._kept = read_locked(keep.files).pins if keep else ()
         # An allowed package is built only once it is seen to need that.
@@ -280,8 +281,7 @@ class _Resolver:
         return settings.cutoff(str(value), datetime.now(UTC)) if value and value != "false" else None
 
     def _with_source(self, pins: Sequence[Pin]) -> frozenset[str]:
-        """A package that was allowed without need here may need it on another platform."""
-        return frozenset(pin.name for pin in pins if pin.name in self._built or pin.name in self._allowed)
+        return frozenset(pin.name for pin in pins if pin.name in self._built or pin.name in self._foreseen)
 
 
 def _version_of(name: str, pins: Iterable[Pin]) -> str:
