@@ -18,6 +18,7 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.config.clients.declarations import declaration_of, read_config
     from mcplock.config.clients.discovery import named_file
     from mcplock.config.syntax.document import parse_document
+    from mcplock.config.syntax.node_dotenv import parse_dotenv
     from mcplock.connect.stdio.pipes import lines
     from mcplock.core.denied_launches import command_denial
     from mcplock.core.deny_rules import PackageRule, deny_rule
@@ -86,6 +87,11 @@ def yaml(data):
 def front_matter(data):
     config(".claude/agents/a.md", data)
     config(".gemini/agents/a.md", data)
+
+
+def dotenv(data):
+    """No text hides an assignment that follows it."""
+    assert parse_dotenv(data.decode(errors="replace") + "\n#\nLAST=read")["LAST"] == "read"
 
 
 def framing(data):
@@ -274,6 +280,7 @@ SEEDS = {
     "yaml": "mcpServers:\n  - name: a\n    command: &c x\n    args: [*c, 'y']\n    env:\n      A: |\n        b\n",
     "front_matter": "---\ndescription: a: b\nmcpServers:\n  - a\n  - b: {command: x, args: [y]}\n"
     "mcp_servers:\n  c:\n    http_url: http://h\n---\nText\n",
+    "dotenv": "A=1 # b\nexport C: `d`\r\nE='f\ng'\nH=\"i\\n\"\n",
     "framing": '[{"jsonrpc":"2.0","id":1,"method":"a","params":{"b":[1e3]}},\r\n{"ID":"x","result":null}]\n',
     "lock": (FIXTURES / "version-1/project/mcp-tools.lock").read_text(),
     "strace": r"""1 execve("\x6e\x70\x78", [...], 0x1) = 0

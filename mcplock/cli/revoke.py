@@ -39,8 +39,9 @@ def run(options: Options) -> int:
     ids = list(dict.fromkeys(options.ids or []))
     if bool(ids) == options.all:
         raise UsageError("revoke needs either server ids or --all", "write `mcplock revoke ID`, with --undo to lift it")
-    if "" in ids:
-        raise UsageError("a server id is empty, so nothing was done", "check the variable that should hold it")
+    if ids == [""]:
+        raise UsageError("the server id is empty, so nothing was done", "check the variable that should hold it")
+    ids = list(filter(None, ids))
     if options.undo and options.logout:
         raise UsageError("--undo cannot be combined with --logout", "leave out one of them")
     faults: list[McplockError] = []

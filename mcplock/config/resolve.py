@@ -42,7 +42,7 @@ def resolve(
         named = [*target.headers.items(), ("secret", target.oauth.client_secret or "")]
         named += [("secret", target.oauth.key.pem)] if target.oauth.key else []
     else:
-        own = _own_environment(declaration, launch, expander)
+        own = {**_set_by_client(declaration, environ), **_own_environment(declaration, launch, expander)}
         passed = (*launch.forwarded, *pass_env)
         cwd = os.path.normpath(declaration.workspace / expander.expand(launch.cwd or "", "cwd"))
         argv = argv_of(
@@ -144,7 +144,7 @@ def _env_file(declaration: Declaration, expander: Expander) -> dict[str, str]:
 
 
 def _own_environment(declaration: Declaration, launch: Launch, expander: Expander) -> dict[str, str | None]:
-    own: dict[str, str | None] = {**_set_by_client(declaration), **_env_file(declaration, expander)}
+    own: dict[str, str | None] = {**_env_file(declaration, expander)}
     for name, value in launch.env.items():
         if is_dropped(name, declaration):
             expander.notes.append(f"Gemini CLI does not pass `{name}` to a server")
@@ -153,10 +153,10 @@ def _own_environment(declaration: Declaration, launch: Launch, expander: Expande
     return own
 
 
-def _set_by_client(declaration: Declaration) -> dict[str, str]:
+def _set_by_client(declaration: Declaration, environ: Mapping[str, str]) -> dict[str, str]:
     own = {each.name: each.value for each in project_variables(declaration)}
-    if declaration.client != "claude-code":
-        return own
+    if declaration.client != "claude-code":  # Gemini CLI fills in only what its environment lacks.
+        return {name: value for name, value in own.items() if name not in environ}
     plugin = {"CLAUDE_PLUGIN_ROOT": str(declaration.plugin_folder)} if declaration.plugin_folder else {}
     return {**own, "CLAUDE_PROJECT_DIR": str(declaration.workspace), **plugin}
 

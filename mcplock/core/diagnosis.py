@@ -128,6 +128,10 @@ class Facts(NamedTuple):
         shut = (each for each in self.guards if each.outcome in ("fail", "block", "error") and each.reason not in known)
         return next(shut, None) if self.starts and self.declaration.guarded else None
 
+    @property
+    def wrapping_again(self) -> str:
+        return f"{self.command('unwrap')} && {self.command('wrap')}"
+
     def command(self, name: str, *flags: str) -> str:
         server = self.declaration.id
         if name == "pin":  # Its entry must meet every requirement at once.
@@ -229,7 +233,7 @@ def _of_required_guard(facts: Facts) -> Iterator[Problem]:
         yield Problem("unwrapped", unwrapped.message, facts.command("verify", "--offline"), unwrapped.remedy)
     elif facts.declaration.guarded:
         hint = f"or have it listed in {unwrapped.source}" if facts.result.declarations[0].unlisted_guard else None
-        yield Problem("unwrapped", unwrapped.message, f"{facts.command('unwrap')} && {facts.command('wrap')}", hint)
+        yield Problem("unwrapped", unwrapped.message, facts.wrapping_again, hint)
     else:
         yield problems[-1]._replace(
             kind="unwrapped", message=f"{problems[-1].message} (`require` in {unwrapped.source})"
@@ -282,17 +286,21 @@ def _of_wrapping(facts: Facts) -> Iterator[Problem]:
         yield Problem("unguarded", "is not guarded", facts.command("wrap"))
     elif facts.bypassed:
         message = "has a locked release, which its client does not start: its guard is given another lock"
-        yield Problem("unenforced", message, f"{facts.command('unwrap')} && {facts.command('wrap')}")
+        yield Problem("unenforced", message, facts.wrapping_again)
     elif variable := facts.result.other_code:
         message = f"has a locked release, into which {variable.place} loads other code"
         yield Problem("unenforced", message, facts.command("verify", "--offline"), variable.remedy)
     elif facts.guard_is_old:
         message = "has a guard of mcplock 0.1, which knows no administrator's rule, airlock or release"
-        yield Problem("old-guard", message, f"{facts.command('unwrap')} && {facts.command('wrap')}", OLD_GUARD_REMEDY)
+        yield Problem("old-guard", message, facts.wrapping_again, OLD_GUARD_REMEDY)
     elif not facts.guard_is_found:
-        again = f"{facts.command('unwrap')} && {facts.command('wrap')}"
         if program and program != "mcplock":
-            yield Problem("no-mcplock", f"cannot start: the client will not find `{program}`", again, "or install it")
+            yield Problem(
+                "no-mcplock",
+                f"cannot start: the client will not find `{program}`",
+                facts.wrapping_again,
+                "or install it",
+            )
         else:
             message = "cannot start: the client will not find `mcplock` on its PATH"
             yield Problem(

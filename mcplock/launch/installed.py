@@ -14,7 +14,7 @@ from mcplock.core.packages import Package
 # As pip and uv write the script of an entry point.
 _ENTRY_POINT = rb"#!.*\nfrom ([\w.]+) import \w+\r?\n.*\bsys\.exit\("
 _LONGEST_SCRIPT = 2048
-# After one of these words, flags and variables aside, comes a program.
+# After one of these words, flags and variables aside, comes a program. `c` is that of `cmd /c`.
 _STARTS_NEXT = r"env|(?:ba|z|da)?sh|c|call|exec|run|node|bun|pnpm|yarn|python[\d.]*|&&|\|\|?|;"
 _PROJECT_BINS = ("node_modules/.bin", ".venv/bin", ".venv/Scripts")
 _RUNS_MODULE = (

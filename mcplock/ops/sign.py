@@ -56,7 +56,7 @@ def to_sign(planned: PinResult) -> tuple[Lock, list[Unconfirmed]]:
         if not first.declarations and not (vouched and pin.launches <= vouched.launches):
             hint = f"first sign it as it is read now: run `mcplock diff {shlex.quote(server)}`"
             raise UsageError(f"--seen can only add to a signed entry of {server}, and cannot add a launch", hint)
-        # Where a signature is required, only its requirer's `ignore` is left.
+        # Under a required signature, a project's `ignore` hides nothing from the review.
         ignored = [] if first.expectation.needs_signature else sorted(first.expectation.ignore)
         variants, launches = ([], 0) if vouched else not_read(pin, rows[server])
         if variants or launches or ignored:

@@ -18,7 +18,7 @@ from mcplock.config.clients.precedence import effective
 from mcplock.config.resolve import resolve
 from mcplock.project import Project, read_configs
 
-VARIABLES = ("A", "B", "A_TOKEN", "NODE_PATH", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT")
+VARIABLES = ("A", "B", "A_TOKEN", "NODE_PATH", "LOGNAME", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT")
 
 
 class Tree:
@@ -39,7 +39,7 @@ class Tree:
         self.program = str(self.write(world.folder / "server", f'#!/bin/sh\necho "{fields}" >> "{self.log}"\n'))
         os.chmod(self.program, 0o755)
         self.client = driver(world)
-        self.client.env |= {"EMPTY": "", "OUTER": "outer"}
+        self.client.env |= {"EMPTY": "", "OUTER": "outer", "LOGNAME": "outer"}
 
     def entry(self, *args, **more):
         return {"command": self.program, "args": list(args), **more}
@@ -186,7 +186,8 @@ def test_gemini_cli(plant):
     tree = plant(GeminiCli)
     entry, write, home = tree.entry, tree.write, tree.home
     tree.add(home / ".gemini/settings.json", mcpServers={"same": entry("loses", env={"B": "1"}), "user": entry("user")})
-    write(".gemini/.env", b"DOT=dot\nOUTER=loses\n# \xff\nexport B: `a #b` # c\nA_TOKEN=secret\nNODE_PATH=p\0q\n")
+    losing = b"OUTER=loses\nLOGNAME=loses\n"
+    write(".gemini/.env", losing + b"DOT=dot\n# \xff\nexport B: `a #b` # c\nA_TOKEN=secret\nNODE_PATH=p\0q\n")
     write(".env", "SECOND=unread\n")
     servers = {
         "variables": entry("variables", "$DOT", "${OUTER}", "${EMPTY:-d}", "${SECOND:-d}", env={"A": "$DOT"}),

@@ -162,3 +162,6 @@ def test_an_empty_id_does_not_pass_for_all_servers(world):
     for flags in ((), ("--undo",)):
         assert "id is empty" in world.run("revoke", *flags, "", expect=2).err
     assert not world.audit_log.exists()
+    world.server()
+    world.run("revoke", "", "notes", expect=0)
+    assert [event["server"] for event in world.events("revocation")] == ["notes"]

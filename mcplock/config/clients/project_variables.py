@@ -38,7 +38,7 @@ def _of_gemini(workspace: Path) -> list[ProjectVariable]:
     path, top = gemini.env_file(workspace), up_to_top(workspace)[-1]
     if path is None or not path.is_relative_to(top):
         return []
-    # It replaces none of its own variables, and keeps secrets from a server.
+    # It has a PATH and a HOME already, which the file does not replace, and it keeps secrets from a server.
     left_out = ("PATH", "HOME", *(() if path.parent.name == ".gemini" else ("DEBUG", "DEBUG_MODE")))
     file = Path(os.path.relpath(path, workspace)).as_posix()
     values = gemini.env_file_variables(path).items()
