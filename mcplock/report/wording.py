@@ -204,7 +204,7 @@ def _another_release_may_do(result: Result) -> bool:
 
 
 def remedies(result: Result) -> list[str]:
-    """For the variables in a project's other files."""
+    """What no mcplock command can mend: a variable in a client's settings, or an old guard."""
     other_code = [result.other_code.remedy] if result.other_code else []
     return list(dict.fromkeys([*other_code, *(each.remedy for each in result.unmet if each.remedy)]))
 

@@ -49,9 +49,10 @@ def parse_lock(text: str, shown: str) -> Lock:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as fault:
         if marker := re.search(r"^(<{7}|={7}|>{7})", text, re.M):
-            remedy = "take one side (`git checkout --ours -- {file}`), then run `mcplock diff` and `mcplock pin`"
+            remedy = "take one side (`git checkout --ours -- {file}`), "
             if re.search(r"^\[servers\..*\.release\]", text, re.M):
-                remedy = remedy.replace("), then", "), and the same for the native files beside it, then")
+                remedy += "and the same for the native files beside it, "
+            remedy += "then run `mcplock diff` and `mcplock pin`"
             raise damaged(text.count("\n", 0, marker.start()) + 1, "unresolved merge conflict", remedy) from None
         line, cause = toml_fault(fault, text)
         raise damaged(line, f"not valid TOML: {cause}") from None
