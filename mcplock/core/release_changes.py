@@ -56,14 +56,17 @@ def release_change(old: Tree | None, new: Tree | None) -> ReleaseChange:
     added: list[PackageChange] = []
     removed: list[PackageChange] = []
     moved: list[PackageChange] = []
+    packages = new.packages if new else ()
+    known, hashed = _hashes(old.packages if old else ()), _hashes(packages)
+    # One that was only bundled before is a new download, even under the same version.
+    new_downloads = hashed.keys() - known.keys()
     for name in sorted({*before, *after} if new else ()):
-        was, now = before.get(name, set()), after.get(name, set())
+        was = {version for version in before.get(name, ()) if f"{name} {version}" not in new_downloads}
+        now = after.get(name, set())
         if was != now:
             change = PackageChange(name, tuple(sorted(was - now)), tuple(sorted(now - was)))
             (added if not was else removed if not now else moved).append(change)
-    known = _hashes(old.packages if old else ())
-    packages = new.packages if new else ()
-    rehashed = [key for key, hashes in _hashes(packages).items() if not hashes <= known.get(key, hashes)]
+    rehashed = [key for key, hashes in hashed.items() if not hashes <= known.get(key, hashes)]
     scripts = {each.name for each in packages if each.has_script and not (old and each in old.packages)}
     return ReleaseChange(
         old and old.release,

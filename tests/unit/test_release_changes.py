@@ -50,3 +50,16 @@ def test_versions_that_an_upgrade_would_go_back_from(old, new, lowered):
         return Tree(Release("npm:srv", "1.0.0", ""), {}, packages)
 
     assert lowered_packages(holding(old), holding(new)) == [("dep", each) for each in lowered.split()]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "added"),
+    [([""], ["a"], True), ([""], ["", "a"], True), ([""], [""], False), (["", "a"], ["a"], False)],
+)
+def test_a_package_that_was_only_bundled_is_added_once_it_is_downloaded(old, new, added):
+    def holding(version, hashes):
+        packages = frozenset(LockedPackage("dep", "1.0.0", frozenset(each)) for each in hashes)
+        return Tree(Release("npm:srv", version, version), {}, packages)
+
+    change = release_change(holding("1", old), holding("2", new))
+    assert (change.added, change.dependency_count) == (((("dep", (), ("1.0.0",)),), 1) if added else ((), 0))
