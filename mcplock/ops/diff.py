@@ -180,11 +180,8 @@ def between_locks(
                 changes = compare(earlier.surface if earlier else NOTHING, NOTHING)
                 verdict = Verdict("warn", "unconfigured", "changed", changes, earlier)
             else:
-                verdict = judge(
-                    expectation,
-                    variant.surface,
-                    min(variant.launches - earlier.launches, default=None) if earlier else None,
-                )
+                new_launch = min(variant.launches - before.launches, default=None) if before else None
+                verdict = judge(expectation, variant.surface, new_launch)
                 verdict = verdict if earlier else verdict._replace(changes=compare(NOTHING, variant.surface))
             reading = Reading(variant.surface if variant else NOTHING, {})
             result = Result(
@@ -222,7 +219,7 @@ def _paired(old: ServerPin | None, new: ServerPin | None) -> Iterator[tuple[Vari
     """Each variant with the earlier one of its name. A new one is paired with the earlier main variant."""
     earlier = {variant.name: variant for variant in old.variants} if old else {}
     for variant in new.variants if new else ():
-        yield variant, earlier.pop(variant.name, None) or (old.main._replace(launches=frozenset()) if old else None)
+        yield variant, earlier.pop(variant.name, None) or (old.main if old else None)
     for variant in earlier.values():
         yield None, variant
 

@@ -384,6 +384,17 @@ def test_a_launch_that_joins_a_wider_variant(world):
     world.run("verify", "--strict", expect=1)
 
 
+@pytest.mark.parametrize("arguments", [[], ["--other"]])
+def test_a_new_variant_is_said_to_have_another_launch_only_if_it_has(world, arguments):
+    server = world.server(by_client={"Visual Studio Code": [tool(), tool("extra")]})
+    world.pin()
+    world.commit("main")
+    world.configure("notes", {**server.entry, "args": [*server.entry["args"], *arguments]})
+    world.pin("notes", "--as", "vscode", "--variant", "editor")
+    shown = world.run("diff", "--base", "main", "--offline").out
+    assert ("+ extra" in shown, "its launch changed" in shown) == (True, bool(arguments))
+
+
 def test_a_tool_that_only_a_variant_has_cannot_widen_and_is_approved_as_that_variant(world):
     server = world.server(by_client={"Visual Studio Code": [tool(), tool("extra")]})
     world.pin()
