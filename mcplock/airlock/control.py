@@ -15,7 +15,7 @@ from mcplock.airlock.sshsig import Signature
 from mcplock.core.errors import AirlockError
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import Json
-from mcplock.store.freeze import is_frozen, set_frozen
+from mcplock.store.freeze import is_frozen, record_thaw, set_frozen
 from mcplock.system import native
 from mcplock.system.files import exclusive, is_present, make_private_folder, read_text, replace_file
 from mcplock.system.folders import freeze_files
@@ -87,6 +87,7 @@ def thaw(sign: Sign, log: Path | None = None) -> bool:
         return False
     by = authorised(sign, THAW)
     Queue(log).void_all()  # In case the freeze was cut short.
+    record_thaw()
     events.log(log, "freeze_lifted", by=by)
     with using("the freeze file"):
         for path in freeze_files():

@@ -103,6 +103,7 @@ class Gate:
         surface, context = self._surface, self._context
         was_shut, withheld = context.is_shut, surface.withheld
         replaced = self.states.running and settings.release != context.settings.release
+        was_stopped = settings.lifted != context.settings.lifted
         self._now, context.settings = now, settings
         if replaced:  # What the old code listed must not be held against the new release's pin.
             # A client does not send `initialize` twice, and it may have waited for the old release's install.
@@ -112,7 +113,7 @@ class Gate:
         self._schedule.recheck, self._reader.settle = settings.recheck, settings.settle
         fault = settings.fault
         self._out.write(surface.judge_error(fault) if fault else surface.expect(settings.expectation, decided=decided))
-        if settings.frozen:
+        if settings.frozen or was_stopped:
             self._holds.void_spent()
         if self.states.gate is GateState.DENIED:
             self._stop_server(context.not_open())

@@ -16,6 +16,8 @@ class GuardSettings(NamedTuple):
     settle: float = 0
     airlock: AirlockRules = AirlockRules()
     frozen: bool = False
+    # Changes whenever a freeze or a revocation is lifted, which may be all that a suspended guard sees of it.
+    lifted: object = None
     # The one to run, if not the launch as written.
     release: Release | None = None
     # Set while the lock or the settings cannot be read.

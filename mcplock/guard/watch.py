@@ -22,7 +22,7 @@ from mcplock.store.freeze import is_frozen
 from mcplock.store.revocations import Revocations, read_revocations
 from mcplock.store.state import ServerState
 from mcplock.system.files import stamp
-from mcplock.system.folders import freeze_files, look_as_guard, pointer_files, revocations_files
+from mcplock.system.folders import freeze_files, look_as_guard, pointer_files, revocations_files, thaw_files
 
 if TYPE_CHECKING:
     from mcplock.guard.release import LockedStart
@@ -96,7 +96,7 @@ class Watch:
     def _find_files(self) -> None:
         project, state = self._setup.project, self._state
         self._kill_switches = [str(path) for path in revocations_files()]
-        own = (*state.files("approvals"), *state.files("baselines"), *pointer_files(), *freeze_files())
+        own = (*state.files("approvals"), *state.files("baselines"), *pointer_files(), *freeze_files(), *thaw_files())
         self._files = [
             str(path)
             for path in (project.lock_path, *own, *project.settings_files, *self._native_files, *self._signers)
@@ -147,6 +147,7 @@ class Watch:
             settle=own.settle or 0,
             airlock=self._airlock,
             frozen=is_frozen(),
+            lifted=(revocations.undo_count(server), *filter(None, map(stamp, thaw_files()))),
             release=self.locked_start.release if self.locked_start else None,
         )
 

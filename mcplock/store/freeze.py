@@ -4,7 +4,7 @@ from mcplock.core.errors import McplockError
 from mcplock.store import state
 from mcplock.store.audit import timestamp
 from mcplock.system.files import is_present
-from mcplock.system.folders import freeze_files
+from mcplock.system.folders import freeze_files, thaw_files
 
 
 def is_frozen() -> bool:
@@ -22,3 +22,10 @@ def set_frozen() -> None:
     except McplockError:
         if not any(map(is_present, freeze_files())):
             raise
+
+
+def record_thaw() -> None:
+    """So that a guard which did not look during the freeze still learns of it."""
+    for frozen, thawed in zip(freeze_files(), thaw_files(), strict=True):
+        if is_present(frozen):
+            state.save(thawed, {"time": timestamp()})

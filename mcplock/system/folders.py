@@ -155,6 +155,11 @@ def freeze_files() -> list[Path]:
     return [path.with_name("frozen.json") for path in revocations_files()]
 
 
+def thaw_files() -> list[Path]:
+    """Written when a freeze is lifted, one beside each of `freeze_files`."""
+    return [path.with_name("thawed.json") for path in revocations_files()]
+
+
 def pointer_files() -> list[Path]:
     """The file that tells guards which folders the last command used. There is none under `MCPLOCK_HOME`."""
     return [] if os.environ.get("MCPLOCK_HOME") else [home() / ".mcplock/folders.json"]

@@ -293,7 +293,9 @@ def test_the_status_tool_is_never_held_and_a_block_answers_a_waiting_call(world)
     assert bank.requests == {request} and not bank.ran
 
 
-def test_an_approval_covers_the_servers_questions_once_and_until_a_freeze(world):
+@pytest.mark.parametrize("suspended", [False, True], ids=["running", "suspended"])
+@pytest.mark.parametrize("stop", [["freeze"], ["revoke", "notes"]], ids=["freeze", "revoke"])
+def test_an_approval_covers_the_servers_questions_once_and_until_a_freeze_or_a_revocation(world, stop, suspended):
     bank = Bank(world, NO_WAIT, era="modern")
     bank.server.set(raw={"tools/call": json.dumps({"resultType": "input_required", "requestState": "s"})})
     client = bank.guard()
@@ -306,10 +308,14 @@ def test_an_approval_covers_the_servers_questions_once_and_until_a_freeze(world)
         assert client.call("pay", to="bob")["result"]["resultType"] == "input_required"
 
     asked()
-    freeze_file(world).write_text("")
-    eventually(lambda: "frozen" in refusal(client.call("pay")))
-    freeze_file(world).unlink()
-    eventually(lambda: "frozen" not in refusal(client.call("pay")))
+    guard = psutil.Process(client.process.pid)
+    if suspended:
+        guard.suspend()
+    try:
+        world.run(*stop, expect=0)
+        world.run(*stop, "--undo", "--key", bank.people["alice"].key, expect=0)
+    finally:
+        guard.resume()
     assert awaited(refusal(answer()))
     asked()
     bank.server.set(raw={})
