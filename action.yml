@@ -44,7 +44,7 @@ runs:
         INPUT_PYTHON: ${{ inputs.python }}
       run: bash "$GITHUB_ACTION_PATH/scripts/action.sh" install
 
-    - name: Name the cache of installs
+    - name: Name the cache of archives
       id: key
       shell: bash
       working-directory: ${{ inputs.working-directory }}
@@ -56,17 +56,18 @@ runs:
         INPUT_CACHE: ${{ inputs.cache }}
       run: bash "$GITHUB_ACTION_PATH/scripts/action.sh" key
 
-    - name: Restore the installs
+    # Only downloads, which npm holds to the lock's hashes whenever it unpacks one.
+    - name: Restore the archives
       id: restore
-      if: ${{ steps.key.outputs.installs != '' }}
+      if: ${{ steps.key.outputs.archives != '' }}
       uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
       with:
-        path: ${{ runner.temp }}/mcplock-home/cache/installs
-        key: mcplock-installs-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.installs }}
+        path: ${{ runner.temp }}/mcplock-npm/_cacache
+        key: mcplock-archives-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.archives }}
 
     - name: Install the locked releases
       id: releases
-      if: ${{ steps.key.outputs.installs != '' && steps.restore.outputs.cache-hit != 'true' }}
+      if: ${{ steps.key.outputs.archives != '' }}
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
@@ -76,13 +77,12 @@ runs:
         INPUT_LOCK: ${{ inputs.lock }}
       run: bash "$GITHUB_ACTION_PATH/scripts/action.sh" releases
 
-    # Before any server has run, since hashes are checked only while installing.
-    - name: Save the installs
-      if: ${{ steps.releases.outputs.complete == 'true' }}
+    - name: Save the archives
+      if: ${{ steps.releases.outputs.complete == 'true' && steps.restore.outputs.cache-hit != 'true' }}
       uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
       with:
-        path: ${{ runner.temp }}/mcplock-home/cache/installs
-        key: mcplock-installs-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.installs }}
+        path: ${{ runner.temp }}/mcplock-npm/_cacache
+        key: mcplock-archives-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.archives }}
 
     # Text is hashed again on use and never decides a verdict, so it can be saved after the servers have run.
     - name: Restore the text cache

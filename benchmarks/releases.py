@@ -61,7 +61,7 @@ def _projects(scratch):
     # Offline, npx waits for no registry. Its cache is keyed by the registry's address.
     npm = NPM | {"npm_config_offline": "true", "npm_config_registry": (PREPARED / "registry").read_text().strip()}
     plain.env |= npm
-    locked.env |= npm | {"XDG_CACHE_HOME": str(PREPARED / "cache")}
+    locked.env |= npm
     plain.configure(ENTRIES)
     shutil.copytree(PREPARED / "project", locked.root, dirs_exist_ok=True)
     locked.run(MCPLOCK, "wrap")
@@ -100,9 +100,10 @@ def install_presence(scratch):
     lock = project.root / LOCK_NAME
     tree = locked_tree(lock, LOCK_NAME, "playwright", read_lock(lock, LOCK_NAME)["playwright"].release)
     target = Target(argv=("npx", *ENTRIES["playwright"]["args"]), cwd=str(project.root), env=project.env)
-    small, large = (Install(manager_for(target, project.root), tree, Path(scratch, name)) for name in "sl")
-    modules = Path(large.started_target().argv[0]).parents[1]
+    small, large = (Install(manager_for(target, project.root), tree, top=Path(scratch, name)) for name in "sl")
     small.ensure()
+    large.ensure()
+    modules = large.installed_folder() / "node_modules"
     for number in range(100_000):
         if number % 50 == 0:
             (folder := modules / f"package{number}").mkdir()
@@ -110,7 +111,7 @@ def install_presence(scratch):
 
     def look(install):
         began = time.perf_counter()
-        assert install.target()
+        assert install.target(install.installed_folder())
         return (time.perf_counter() - began) * 1000
 
     less, more = in_turn(501, less=partial(look, small), more=partial(look, large)).values()

@@ -1,31 +1,28 @@
 """For people who write their own agent. The names are re-exported, lazily, by the package."""
 
-import contextlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
-from mcplock.check import expectation_for, record
+from mcplock.admission.recording import record
 from mcplock.config import guard_command
-from mcplock.config.resolve import resolve
 from mcplock.config.server_variables import carried
 from mcplock.core.allowances import in_session
 from mcplock.core.changes import Change
 from mcplock.core.errors import LockError, MalformedError, McplockError, UsageError
 from mcplock.core.escaping import visible
-from mcplock.core.lock import Lock
 from mcplock.core.masking import Secrets
-from mcplock.core.policy import Denial
 from mcplock.core.privilege import without_prompt_skipping
 from mcplock.core.result import Report, Result
-from mcplock.core.surface import by_name, reading_of
+from mcplock.core.surface import Reading, by_name, reading_of
 from mcplock.core.verdict import Outcome, PinState, judge, withheld_claims
 from mcplock.project import Project
 from mcplock.report.wording import headline
-from mcplock.store.revocations import read_revocations
+from mcplock.survey.options import SurveyOptions
+from mcplock.survey.seen import as_admitted
 from mcplock.system.files import is_present
 from mcplock.system.folders import FOLDER_VARIABLES
 
@@ -77,19 +74,15 @@ def check_tools(
     if isinstance(tools, str | bytes | Mapping):
         raise UsageError("`tools` is not a list", "pass the `tools` arrays of all pages, joined into one list")
     project = Project.find(lock=Path(lock) if lock else None, strict=strict)
-    pins = project.read_lock()
-    if pins is None and lock:
+    if project.lock is None and lock:
         raise LockError(f"there is no lock at {project.lock_path}", "run `mcplock pin`")
     try:
         listed = list(by_name([dict(tool) if isinstance(tool, Mapping) else tool for tool in tools], "tool").values())
         reading = reading_of(listed)
     except TypeError:
         raise MalformedError("the tool list holds something that is not JSON", "pass the raw list") from None
-    expectation = expectation_for(project, pins or {}, read_revocations(), server).for_tools_only()
-    expectation = expectation._replace(denial=expectation.denial or _configured_denial(project, pins or {}, server))
-    reading = in_session(reading, expectation)
-    verdict = judge(expectation, reading.surface)
-    result = Result(server, expectation, verdict, reading=reading, secrets=_secrets_of(project, server))
+    result = _judged(project, server, reading)
+    reading, verdict = result.reading or reading, result.verdict
     report = record(project, Report((result,)), "library", Path(audit_log) if audit_log else None)
     if report.problems:
         raise report.problems[0]
@@ -103,29 +96,21 @@ def check_tools(
     return judgement
 
 
-def _configured_denial(project: Project, lock: Lock, server: str) -> Denial | None:
-    """The caller has started the server, so `deny` can only be held against what the configs say of it."""
-    if not project.policy.denies:
-        return None
-    from mcplock.survey.options import SurveyOptions
-    from mcplock.survey.planning import plan, with_releases
-
-    request = SurveyOptions(ids=[server], offline=True)
-    plans = with_releases(project, plan(project, lock, project.configs.declarations, request), request)
-    denials = (result.expectation.denial for result, _ in plans if result.verdict.reason == "denied")
-    return next((denial for denial in denials if denial and denial.kind == "deny"), None)
-
-
-def _secrets_of(project: Project, server: str) -> Secrets:
-    """Those that a config declares for it, which must stay out of the text cache."""
-    likely: set[str] = set()
-    for declaration in project.configs.declarations:
-        if declaration.id == server and declaration.launch:
-            with contextlib.suppress(McplockError):
-                likely |= (
-                    resolve(declaration, os.environ, project.policy.for_server(server).pass_env).find_secrets().likely
-                )
-    return Secrets(frozenset(likely))
+def _judged(project: Project, server: str, reading: Reading) -> Result:
+    """The caller has started the server, so the rules are held against each launch that the configs have for it."""
+    rows = as_admitted(project, server, SurveyOptions(keep_texts=True))
+    in_use = [row for row in rows if row.expectation.denial or not row.set_aside]
+    secrets = Secrets(frozenset(secret for row in rows for secret in row.secrets.likely))
+    results = []
+    for row in in_use or rows:
+        if row.error and row.error is not row.declarations[0].problem:
+            raise row.error
+        expectation = row.expectation.for_tools_only()
+        allowed = in_session(reading, expectation)
+        # Any variant will do for a launch that the lock lists, since the caller's own is not known.
+        verdict = judge(expectation, allowed.surface, None if row.is_listed else row.launch_digest)
+        results.append(Result(server, expectation, verdict, reading=allowed, secrets=secrets))
+    return max(results, key=lambda result: get_args(Outcome).index(result.verdict.outcome))
 
 
 def guarded(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.config.clients.discovery import (
     ConfigFile,
     files_at,
+    is_projects,
     matching,
     named_file,
     project_files,
@@ -100,11 +101,23 @@ class Project:
         return Policy(self.own_settings[0], user, self.strict, others, administrator_settings(self.declared_policy))
 
     def is_guarding(self, declaration: Declaration) -> bool:
-        """Whether the client starts it through a guard that enforces this lock."""
+        """Whether the client starts it through a guard that enforces this lock, and these settings."""
+        if "--user" in declaration.guard_options and not self.user and is_projects(declaration):
+            return False
         return declaration.guarded and os.path.realpath(lock_of_guard(declaration)) == os.path.realpath(self.lock_path)
 
     def read_lock(self) -> Lock | None:
         return read_lock(self.lock_path, self.lock_name)
+
+    @cached_property
+    def lock(self) -> Lock | None:
+        """As it was when this was first asked, so that one command judges everything against one lock."""
+        return self.read_lock()
+
+    @property
+    def has_releases(self) -> bool:
+        """Whether the lock holds a release, so that a new package gets one too."""
+        return any(pin.release for pin in (self.lock or {}).values())
 
     @cached_property
     def configs(self) -> Configs:
@@ -117,6 +130,11 @@ class Project:
     def usual_configs(self) -> Configs:
         """The configs that it would be about without `--config`."""
         return read_configs(user_files() if self.user else self._config_files)
+
+    def in_no_config(self, ids: Collection[str]) -> list[str]:
+        """The ids that no config names. The usual configs are read only if those in use leave some over."""
+        left = set(ids) - self.configs.ids if ids else set()
+        return sorted(left - self.usual_configs.ids) if left else []
 
     @cached_property
     def chooses_configs(self) -> bool:

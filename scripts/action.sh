@@ -36,11 +36,11 @@ installs() {
   "$bin/python$exe" -I "$GITHUB_ACTION_PATH/scripts/action_installs.py" "$1"
 }
 
-# The key is empty where no installs are to be cached.
+# The key is empty where no archives are to be cached.
 key() {
   local key=
   if is_true cache "$INPUT_CACHE" && ! is_true offline "$INPUT_OFFLINE"; then key=$(installs key); fi
-  echo "installs=$key" >>"$GITHUB_OUTPUT"
+  echo "archives=$key" >>"$GITHUB_OUTPUT"
 }
 
 # A failure is for `verify` to report, and nothing is saved after one.
@@ -50,6 +50,10 @@ releases() {
   add_lines --lock= "${INPUT_LOCK:-}"
   arguments+=(--)
   add_lines "" "$(installs ids)"
+  unset NPM_CONFIG_CACHE
+  export npm_config_cache="$RUNNER_TEMP/mcplock-npm" npm_config_prefer_offline=true
+  # npm begins to unpack an archive before it knows that the hash is wrong, and may then fail. This drops such a one.
+  (cd "$RUNNER_TEMP" && npm cache verify >/dev/null) || rm -rf "$npm_config_cache"
   if "$bin/mcplock$exe" "${arguments[@]}"; then echo "complete=true" >>"$GITHUB_OUTPUT"; fi
 }
 

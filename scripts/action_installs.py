@@ -1,12 +1,10 @@
-"""For the action: `key` prints the cache key of the installs that this run needs, and `ids` their servers.
+"""For the action: `key` prints the cache key of the npm archives that this run needs, and `ids` their servers.
 
 Both print nothing if there are none. A damaged lock is for `verify` to report.
 """
 
 import hashlib
 import os
-import shutil
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -17,20 +15,15 @@ def lines(name):
 
 
 def installed_servers(lock):
-    """An image is kept by its engine, and a file stays where it is."""
+    """uv keeps packages unpacked, where no hash checks them. An image is kept by its engine."""
     only, skipped = lines("INPUT_SERVERS"), lines("INPUT_SKIP")
     return sorted(
         server
         for server, pin in tomllib.loads(lock.decode()).get("servers", {}).items()
-        if pin.get("release", {}).get("package", "").startswith(("npm:", "pypi:"))
+        if pin.get("release", {}).get("package", "").startswith("npm:")
         and server not in skipped
         and (not only or server in only)
     )
-
-
-def version_of(program):
-    path = shutil.which(program)
-    return path and subprocess.run([path, "--version"], capture_output=True, check=False).stdout
 
 
 def main(wanted):
@@ -42,8 +35,8 @@ def main(wanted):
     if wanted == "ids":
         sys.stdout.buffer.write("".join(f"{server}\n" for server in servers).encode())
     elif servers:
-        # The lock holds the digest of each folder of mcp-tools.d. Installs hold their own path.
-        parts = lock, servers, os.environ["MCPLOCK_HOME"], version_of("node"), version_of("python3")
+        # The lock holds the digest of each folder of mcp-tools.d.
+        parts = lock, servers
         sys.stdout.buffer.write(hashlib.sha256(repr(parts).encode()).hexdigest().encode())
 
 

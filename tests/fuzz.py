@@ -11,6 +11,7 @@ import atheris
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 with atheris.instrument_imports(include=["mcplock"]):
+    from mcplock.admission.denied_launches import command_denial
     from mcplock.airlock import sshsig, transfer
     from mcplock.airlock.request import ApprovalRequest, HeldCall, Subject
     from mcplock.airlock.signed_pins import NotSignedError, as_written, signer_of_pin
@@ -20,7 +21,6 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.config.syntax.document import parse_document
     from mcplock.config.syntax.node_dotenv import parse_dotenv
     from mcplock.connect.stdio.pipes import lines
-    from mcplock.core.denied_launches import command_denial
     from mcplock.core.deny_rules import PackageRule, deny_rule
     from mcplock.core.digests import digest_bytes
     from mcplock.core.ecosystems import pypi_lock as python_files

@@ -10,7 +10,7 @@ mcp-lock:
   cache:
     key: mcplock-text
     when: always
-    paths: # Not the installs: GitLab saves a cache after the servers have run.
+    paths: # Never the installs: no hash of the lock checks what is unpacked.
       - .mcplock-home/cache/text
       - .mcplock-home/cache/locks
   script:

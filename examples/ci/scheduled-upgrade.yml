@@ -62,8 +62,8 @@ jobs:
         run: |
           mkdir "$RUNNER_TEMP/upgrade"
           # The token comes first, so that a release which appears meanwhile is not pinned unseen.
-          mcplock diff --upgrade --format json -- "$SERVER" >"$RUNNER_TEMP/diff.json"
-          mcplock diff --upgrade --format markdown -- "$SERVER" >"$RUNNER_TEMP/upgrade/review.md"
+          mcplock diff --upgrade --yes --format json -- "$SERVER" >"$RUNNER_TEMP/diff.json"
+          mcplock diff --upgrade --yes --format markdown -- "$SERVER" >"$RUNNER_TEMP/upgrade/review.md"
           cat "$RUNNER_TEMP/upgrade/review.md" >>"$GITHUB_STEP_SUMMARY"
           mcplock pin --upgrade --expect "$(jq -r .token "$RUNNER_TEMP/diff.json")" -- "$SERVER"
           cp mcp-tools.lock "$RUNNER_TEMP/upgrade/"

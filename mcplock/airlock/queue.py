@@ -24,13 +24,15 @@ from mcplock.airlock.receipts import Outcome, guard_key, write_receipt
 from mcplock.airlock.request import ID, LIFETIME, ApprovalRequest, HeldCall, Subject
 from mcplock.airlock.signers import APPROVAL, Signer, approvers, people_among, signer_of
 from mcplock.airlock.sshsig import Signature
+from mcplock.audit.warnings import warn_once
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import AirlockError, McplockError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.payload import MAX_PAYLOAD, payload_file, repeat_key
 from mcplock.store.freeze import is_frozen
+from mcplock.store.reserve import make_empty_file
 from mcplock.system import native
-from mcplock.system.files import exclusive, make_private_folder, replace_file
+from mcplock.system.files import exclusive, is_present, make_private_folder, replace_file
 
 MOST_OPEN = 100
 DENIAL_LASTS = 15 * 60
@@ -119,18 +121,24 @@ class Queue:
             return signer, self._status(request, signers)
 
     def deny(self, request_id: str) -> ApprovalRequest:
-        """Needs no key, and no readable signers file: saying no must always work."""
+        """Refuses a request. That needs no key, no readable signers file and no room: saying no must always work."""
         with self._locked():
             call = self._call(request_id)
             self._close(request_id, "denied")
             approvals: dict[str, bytes] = {}
             with contextlib.suppress(McplockError):
                 approvals = self._status(call.request, enrolled_signers()).approvals
-            self._leave_receipt(call, approvals, "denied", "mcp_call_denied", time.time())
+            try:
+                with using("the receipt's folder"):
+                    self._leave_receipt(call, approvals, "denied", "mcp_call_denied", time.time())
+            except AirlockError as fault:
+                warn_once(request_id, f"request {request_id} is denied, but has no receipt: {fault.message}")
         return call.request
 
     def void_all(self) -> int:
         """Close every open request, so that no signature made so far can be used. Returns how many there were."""
+        if not is_present(requests_folder()):
+            return 0
         with self._locked():
             voided = [request_id for request_id in self._remove_old() if self._closure(request_id) is None]
             for request_id in voided:
@@ -238,7 +246,13 @@ class Queue:
             write_receipt(folder, call, approvals, outcome, head, decided=now)
 
     def _close(self, request_id: str, closure: Closure) -> None:
-        replace_file(closed_folder() / request_id, closure.encode(), private=True)
+        path = closed_folder() / request_id
+        try:
+            replace_file(path, closure.encode(), private=True)
+        except OSError:
+            if closure == "sent":
+                raise
+            _close_without_room(request_id, closure)
         native.flush_folder(closed_folder())
         with contextlib.suppress(OSError):
             os.utime(requests_folder() / request_id)  # Waiting guards watch this folder.
@@ -248,6 +262,8 @@ class Queue:
             text = native.when_free((closed_folder() / request_id).read_bytes).decode(errors="replace")
         except FileNotFoundError:
             return "sent" if request_id in self._sent or (receipts_folder() / request_id).exists() else None
+        if not text:
+            return "denied"  # On a full disk.
         return cast(Closure, text) if text in _WHY_CLOSED else "void"
 
     def _refuse_if_closed(self, request_id: str, *, may_be_denied: bool) -> None:
@@ -339,6 +355,17 @@ def _new_folder(folder: Path) -> Iterator[Path]:
     except BaseException:
         shutil.rmtree(temporary, ignore_errors=True)
         raise
+
+
+def _close_without_room(request_id: str, closure: Closure) -> None:
+    """An empty file stands for a denial. Failing that, a file of the request's own will do: other text voids it."""
+    path = closed_folder() / request_id
+    if closure == "denied":
+        with contextlib.suppress(OSError):
+            make_empty_file(path, is_vital=False)
+            return
+    native.replace(requests_folder() / request_id / REQUEST_FILE, path)
+    os.utime(path)
 
 
 def _arrival(request_id: str) -> int:

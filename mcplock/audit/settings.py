@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mcplock.audit.warnings import warn_once
-from mcplock.config.layers import administrator_files, user_settings_files
+from mcplock.config.layers import administrator_files, read_administrator_file, user_settings_files
 from mcplock.config.settings import read_settings
 from mcplock.core.errors import McplockError
 from mcplock.core.policy import Layer, Settings
@@ -34,7 +34,7 @@ def _read(path: Path, layer: Layer) -> Settings | None:
     try:
         if now is None and is_named:
             raise McplockError("it does not exist")
-        settings = read_settings(path, str(path), layer)
+        settings = read_administrator_file(path) if layer == "administrator" else read_settings(path, str(path), layer)
     except McplockError:
         if settings is None:
             warn_once(path, f"{path} cannot be used, so audit records are not forwarded as it may ask")

@@ -8,7 +8,7 @@ from mcplock.audit.settings import audit_layers
 from mcplock.core.errors import StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.policy import Settings
-from mcplock.store import audit
+from mcplock.store import audit, reserve
 
 
 def write(events: Sequence[JsonObject], log: Path | None, project: Path | None = None) -> audit.Link:
@@ -16,6 +16,7 @@ def write(events: Sequence[JsonObject], log: Path | None, project: Path | None =
 
     Without events, it finds out whether the log can be written.
     """
+    reserve.fill_once()  # Whatever guards or pins a server comes by here, before anyone has to stop it.
     layers, origin = audit_layers(), origin_keys(project)
     max_size = next((each.audit_max_size for each in layers if each.audit_max_size), audit.DEFAULT_MAX_SIZE)
     try:

@@ -2,23 +2,20 @@
 
 import functools
 import sys
-from collections.abc import Sequence
 
 from mcplock.cli.options import ProjectOptions, ReadOptions, timeout_of
 from mcplock.connect.identities import IDENTITIES
 from mcplock.connect.reader import ClientOptions
-from mcplock.core.approvals import Approval
 from mcplock.core.errors import UsageError
 from mcplock.core.escaping import visible
-from mcplock.core.pinning import variant_to_pin
 from mcplock.core.protocol import VERSIONS
-from mcplock.core.result import Report, Result
+from mcplock.core.result import Report
 from mcplock.project import Project
 from mcplock.releases.options import ReleaseOptions
 from mcplock.report.progress import LiveProgress, progress_of
-from mcplock.report.terminal import Line, stderr
-from mcplock.report.text import diagnostic_lines, hint
-from mcplock.report.wording import SIGN_FLAGS, Invocation
+from mcplock.report.terminal import stderr
+from mcplock.report.text import diagnostic_lines
+from mcplock.report.wording import Invocation
 from mcplock.survey.options import DEFAULT_JOBS, SurveyOptions
 from mcplock.system import native
 
@@ -67,38 +64,6 @@ def key_flags() -> str:
 
 def show_diagnostics(report: Report) -> None:
     stderr().show(diagnostic_lines(report))
-
-
-def pin_hint_lines(report: Report, invocation: Invocation, *, named: bool) -> list[Line]:
-    """The command that pins what was shown and nothing else. None if there is nothing to approve."""
-    readable = report.fully_read()
-    nothing_to_pin = ("matched", "unenforced", "unlisted-guard", "unwrapped")
-    if all(row.verdict.reason in nothing_to_pin and _is_as_pinned(row) for rows in readable.values() for row in rows):
-        return []
-    partial = named or any(row.declarations and not (row.reading or row.set_aside) for row in report.results)
-    variant = variant_to_pin(report) if len(readable) == 1 else None
-    widens = any(row.verdict.reason == "widened" for rows in readable.values() for row in rows)
-    return approval_lines([Approval(report, False, variant, widens)], invocation, named=partial or bool(variant))
-
-
-def _is_as_pinned(result: Result) -> bool:
-    """A reason about a requirement stands in place of those about the pin."""
-    verdict, use = result.verdict, result.release_use
-    return verdict.pin_state == "matched" and not (verdict.new_launch or (use and use.moved))
-
-
-def approval_lines(approvals: Sequence[Approval], invocation: Invocation, *, named: bool = True) -> list[Line]:
-    lines: list[Line] = [hint("to approve exactly this, run")] if approvals else []
-    for report, seen, variant, widens in approvals:
-        flags = [
-            *(["--seen"] if seen else []),
-            *(["--variant", variant] if variant else []),
-            *(["--allow-widening"] if widens else []),
-            *(SIGN_FLAGS if any(row.expectation.needs_signature for row in report.results) else ()),
-        ]
-        ids = list(report.fully_read()) if named else []
-        lines.append(["  ", invocation.command("pin", ids, *flags, "--expect", report.token)])
-    return lines
 
 
 def at_terminal() -> bool:

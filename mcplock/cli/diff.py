@@ -1,10 +1,13 @@
 from dataclasses import replace
 from typing import Literal
 
-from mcplock.cli.common import approval_lines, invocation_of, pin_hint_lines, project_of, request_of, show_diagnostics
+from mcplock.cli.common import invocation_of, project_of, request_of, show_diagnostics
+from mcplock.cli.consent import ConsentOptions, consent_of
 from mcplock.cli.options import option, options, switch
+from mcplock.cli.pin_hints import approval_lines, pin_hint_lines
 from mcplock.cli.releases import ResolveOptions, release_flags, releases_of
 from mcplock.core.errors import UsageError
+from mcplock.core.result import Report
 from mcplock.ops.diff import DiffOptions, approvals_of_seen, reviews_of
 from mcplock.report.diff_text import diff_lines
 from mcplock.report.json_report import json_report, review_keys
@@ -12,12 +15,13 @@ from mcplock.report.markdown import fenced
 from mcplock.report.prose import Layout
 from mcplock.report.terminal import stdout
 from mcplock.report.text import hint
+from mcplock.report.wording import ways_to_read
 
 _MARKDOWN_WIDTH = 100
 
 
 @options
-class Options(ResolveOptions):
+class Options(ResolveOptions, ConsentOptions):
     stat: bool = switch("--stat", "Name what changed, without the text.")
     all: bool = switch("--all", "Fold nothing and cut nothing.")
     exit_code: bool = switch("--exit-code", "Exit 1 if anything changed.")
@@ -43,6 +47,7 @@ def run(options: Options) -> int:
     project, request = project_of(options), request_of(options)
     releases = releases_of(options, request.releases)
     request = replace(request, offline=options.offline, keep_texts=True, follow_renames=True, releases=releases)
+    request = replace(request, consent=consent_of(options), for_review=True)
     report, reviews = reviews_of(
         project, request, DiffOptions(options.base, options.run_base, options.seen, options.audit_log)
     )
@@ -74,7 +79,8 @@ def run(options: Options) -> int:
     lines = list(diff_lines(reviews, report, layout, stat=options.stat, nothing=nothing))
     if any(review.wanted for review in reviews) and not (options.run_base or options.stat):
         lines.append(hint("`--base REF --run-base` gets the old text by starting the server as REF configured it"))
-    lines += approve
+    unread = Report(tuple(review.result for review in reviews))
+    lines += [*map(hint, ways_to_read(unread, invocation, "diff", *["--seen"] * options.seen)), *approve]
     if options.format == "markdown":
         stdout().write(fenced("mcplock diff", lines))
     else:

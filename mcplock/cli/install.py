@@ -1,10 +1,10 @@
-from mcplock.check import with_log_fault, write_events
+from mcplock.admission.recording import with_log_fault, write_events
 from mcplock.cli.common import invocation_of, project_of, show_diagnostics
 from mcplock.cli.options import AuditedOptions, FormatOptions, ProjectOptions, argument, options, switch
 from mcplock.core.result import Report
 from mcplock.ops.install import install
 from mcplock.ops.locked_servers import locked_servers
-from mcplock.releases.background import install_event
+from mcplock.releases.installs import install_event
 from mcplock.report.locked_servers import exit_code_of, fault_lines, install_lines, servers_json
 from mcplock.report.progress import progress_of
 from mcplock.report.terminal import stderr, stdout
@@ -14,7 +14,7 @@ from mcplock.survey.options import DEFAULT_JOBS
 @options
 class Options(AuditedOptions, ProjectOptions, FormatOptions):
     ids: list[str] | None = argument("ID", "Only these servers.")
-    reinstall: bool = switch("--reinstall", "Install again, which checks every hash again.")
+    reinstall: bool = switch("--reinstall", "Install again, and keep the servers' data.")
 
 
 def run(options: Options) -> int:
@@ -24,7 +24,7 @@ def run(options: Options) -> int:
     """
     project = project_of(options)
     servers, unlocked = locked_servers(project, options.ids or ())
-    rows = install(servers, DEFAULT_JOBS, progress_of("Installing"), afresh=options.reinstall)
+    rows = install(project.lock_path, servers, DEFAULT_JOBS, progress_of("Installing"), afresh=options.reinstall)
     events = [install_event(row.server.server, row.server.release, "install") for row in rows if row.is_new]
     logged = with_log_fault(Report(), write_events(events, options.audit_log, project), options.audit_log)
     show_diagnostics(logged)

@@ -1,5 +1,8 @@
-from mcplock.check import record
+from dataclasses import replace
+
+from mcplock.admission.recording import record
 from mcplock.cli.common import project_of, request_of, show_diagnostics
+from mcplock.cli.consent import ConsentOptions, consent_of
 from mcplock.cli.options import FormatOptions, ReadOptions, option, options, switch
 from mcplock.core.errors import UsageError
 from mcplock.core.limits import MAX_TIMEOUT
@@ -14,7 +17,7 @@ from mcplock.report.terminal import stdout
 
 
 @options
-class Options(ReadOptions, FormatOptions):
+class Options(ReadOptions, FormatOptions, ConsentOptions):
     seconds: float = option("--for", "Keep watching this long after the listing (default 1).", "SECONDS", 1.0)
     everything: bool = switch("--all", "Also list the runtime's and the launcher's files.")
     seen: bool = switch("--seen", "Start nothing: show what `guard --observe` last recorded.")
@@ -30,6 +33,7 @@ def run(options: Options) -> int:
     if not 0 <= options.seconds <= MAX_TIMEOUT:
         raise UsageError("--for must be between 0 and a day", "give it in seconds, such as --for 30")
     project, request, why_sampled = project_of(options, strict=options.strict), request_of(options), ""
+    request = replace(request, consent=consent_of(options), for_review=True)
     if options.seen:
         observed = observed_by_guards(project, request)
     else:

@@ -2,8 +2,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from mcplock.admission.recording import record, with_log_fault, write_events
 from mcplock.audit import writer
-from mcplock.check import record, with_log_fault, write_events
 from mcplock.cli.common import at_terminal, confirm, invocation_of, project_of, request_of, show_diagnostics
 from mcplock.cli.options import FormatOptions, option, options, switch
 from mcplock.cli.releases import ResolveOptions, ask_scripts, release_flags, releases_of
@@ -12,12 +12,14 @@ from mcplock.core.errors import UsageError
 from mcplock.core.pinning import PinOptions, refusal
 from mcplock.core.result import Report
 from mcplock.ops.pin import configured_launches, pin
+from mcplock.project import Project
 from mcplock.report.json_report import json_report, unchecked_keys
 from mcplock.report.pin_text import mismatch_lines, pin_lines
-from mcplock.report.terminal import stderr, stdout
-from mcplock.report.text import change_lines, labelled, unchecked_lines
-from mcplock.report.wording import headline, subject
+from mcplock.report.terminal import Line, stderr, stdout
+from mcplock.report.text import change_lines, hint, labelled, unchecked_lines
+from mcplock.report.wording import Invocation, headline, subject
 from mcplock.survey.live import survey_with_unchecked
+from mcplock.survey.options import Consent
 from mcplock.survey.seen import survey_seen
 
 
@@ -41,12 +43,19 @@ def run(options: Options) -> int:
     _check_usage(options)
     project = project_of(options)
     request = request_of(options)
-    releases = releases_of(options, request.releases)
+    releases = releases_of(options, request.releases)._replace(approves=True, for_new_launches=project.has_releases)
     if options.no_release:
         releases = releases._replace(lock=False)
+        if not options.dry_run:
+            from mcplock.ops.server_data import require_data_at_launchers
+
+            require_data_at_launchers(project, options.ids or project.configs.ids - set(request.skip))
     elif at_terminal() and not options.dry_run and options.expect is None:
         releases = releases._replace(ask_scripts=ask_scripts)
-    request = replace(request, follow_renames=True, releases=releases)
+    request = replace(request, follow_renames=True, releases=releases, for_review=True)
+    request = replace(
+        request, consent=Consent(unconfined=not options.dry_run, rehearses=options.dry_run), expect=options.expect
+    )
     report = (survey_seen if options.seen else survey_with_unchecked)(project, request)
     show_diagnostics(report)
     stderr().show(unchecked_lines(report))
@@ -54,7 +63,7 @@ def run(options: Options) -> int:
     if options.audit_log and report.results:
         writer.write([], options.audit_log, project.folder)  # An approval that cannot be logged as asked is not made.
 
-    as_expected = options.expect is None or bare(options.expect) == bare(report.token)
+    as_expected = options.expect is None or report.matches(options.expect)
     all_configs = not (options.config or options.seen or report.problems)
     pin_options = PinOptions(
         may_widen=_may_widen(report, options, ask=as_expected),
@@ -62,6 +71,7 @@ def run(options: Options) -> int:
         drop_unconfigured=all_configs and not options.ids,
         launches=configured_launches(project),
         all_configs=all_configs,
+        signing=options.sign,
     )
     signed = None
     if options.key and as_expected and not options.dry_run:  # Before the lock is held: a person may take long.
@@ -95,8 +105,24 @@ def run(options: Options) -> int:
     elif as_expected:
         stdout().show(pin_lines(outcome, invocation, again, dry_run=options.dry_run, signing=options.sign))
     else:
-        stdout().show(mismatch_lines(report, invocation, again, options.ids or ()))
+        invocation = invocation._replace(flags=[*invocation.flags, *again])
+        stdout().show(_mismatch_lines(project, report, options, invocation))
     return code
+
+
+def _mismatch_lines(project: Project, report: Report, options: Options, invocation: Invocation) -> list[Line]:
+    """Where the review was of a trial, the difference is shown, and can then be approved."""
+    from mcplock.cli.pin_hints import pin_hint_lines
+    from mcplock.ops.diff import since_trial
+    from mcplock.report.diff_text import review_lines
+    from mcplock.report.prose import Layout
+
+    reviews = since_trial(project, report, options.expect or "")
+    lines = [line for each in reviews for line in review_lines(each, report, Layout(stdout().width, False))]
+    lines += mismatch_lines(report, invocation.lock_name)
+    if reviews:
+        return [*lines, *pin_hint_lines(report, invocation, named=bool(options.ids))]
+    return [*lines, hint(f"review again with `{invocation.command('diff', options.ids or ())}`")]
 
 
 def _check_usage(options: Options) -> None:

@@ -3,18 +3,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.check import write_events
+from mcplock.admission.recording import write_events
+from mcplock.admission.revocations import Revocations, read_revocations, update_revocations
 from mcplock.cli.common import key_flags, project_of
 from mcplock.cli.options import ProjectOptions, argument, option, options, switch
-from mcplock.core.errors import McplockError, UsageError
+from mcplock.core.errors import McplockError, StoreError, UsageError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.policy import undo_command
 from mcplock.report.terminal import Line, stderr, stdout
 from mcplock.report.text import done, hint, labelled
-from mcplock.store.revocations import Revocations, read_revocations, update_revocations
 
 if TYPE_CHECKING:
-    from mcplock.ops.revoke import Known, Logout
+    from mcplock.ops.logout import Logout
+    from mcplock.ops.revoke import Known
 
 _warning = partial(labelled, "warning", "yellow")
 
@@ -51,6 +52,7 @@ def run(options: Options) -> int:
         faults.extend(filter(None, [write_events(events, options.audit_log)]))
 
     code = 0
+    unstored: list[McplockError] = []
     if options.undo:
         by, left = _lift(ids, options)
         log("revocation_lifted", ids, by=by)
@@ -60,9 +62,13 @@ def run(options: Options) -> int:
         update_revocations(lambda old: old.adding(ids))
         log("revocation", ids)
         stdout().show([done(f"Revoked {', '.join(ids) or 'all servers'}; this stops only guarded sessions", "red")])
-        for logout in _follow(ids, options):
+        for logout in _follow(ids, options, unstored):
             log("login_revocation", logout.servers, outcome="failed" if logout.fault else "revoked")
             code = 2 if logout.fault else code
+        for fault in unstored:
+            message = f"the ids are revoked, but their launches may still run under other ids: {fault.message}"
+            stderr().show([labelled("error", "red", message), hint("free some space, and run this again")])
+            code = 2
         stdout().show([hint(f"to lift it, run `{undo_command(ids, key_flags())}`")])
     if faults and options.audit_log:
         raise faults[0]
@@ -70,18 +76,26 @@ def run(options: Options) -> int:
     return code
 
 
-def _follow(ids: list[str], options: Options) -> Iterator["Logout"]:
-    from mcplock.ops.revoke import credentials_elsewhere, log_out, look_around
+def _follow(ids: list[str], options: Options, unstored: list[McplockError]) -> Iterator["Logout"]:
+    """Extends the revocation to the launches and, if asked, the logins. A list that cannot be stored stops neither."""
+    from mcplock.ops.revoke import credentials_elsewhere, look_around
 
     find_project = partial(project_of, options)
     known = look_around(find_project)
-    now = update_revocations(lambda old: old.following({server: known.keys_of(server) for server in ids}))
+    launches = {server: known.keys_of(server) for server in ids}
+    try:
+        now = update_revocations(lambda old: old.following(launches))
+    except StoreError as fault:
+        unstored.append(fault)
+        now = read_revocations().following(launches)
     keys = frozenset[str]().union(*(now.launches.get(server, ()) for server in ids))
     stdout().show(_reach_lines(ids, now, known, keys))
     if not options.logout:
         return
+    from mcplock.ops.logout import log_out_revoked
+
     found = False
-    for logout in log_out(find_project, known, keys if ids else None):
+    for logout in log_out_revoked(find_project, known, ids, keys):
         found = True
         _show_logout(logout)
         yield logout
@@ -107,17 +121,12 @@ def _reach_lines(ids: list[str], now: Revocations, known: "Known", keys: frozens
 
 
 def _show_logout(logout: "Logout") -> None:
-    name = ", ".join(logout.servers) or logout.host or "an unknown server"
-    if logout.fault is None:
-        stdout().show([done(f"Signed out of {name}; its authorization server has revoked the tokens")])
-        return
-    remedy = logout.fault.hint or "revoke them in your account at the provider"
-    stderr().show(
-        [
-            labelled("error", "red", f"the tokens of {name} may still be valid: {logout.fault.message}"),
-            hint(f"{remedy}; they are kept in {logout.folder}, so that you can run this again"),
-        ]
-    )
+    from mcplock.cli.logout import name_of, show_failure
+
+    if logout.fault:
+        show_failure(logout)
+    else:
+        stdout().show([done(f"Signed out of {name_of(logout)}; its authorization server has revoked the tokens")])
 
 
 def _lift(ids: list[str], options: Options) -> tuple[str | None, Revocations]:

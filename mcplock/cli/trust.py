@@ -1,41 +1,37 @@
 from dataclasses import replace
 
-from mcplock.check import reading_to_review, record
+from mcplock.admission.recording import reading_to_review, record
 from mcplock.cli.common import (
-    at_terminal,
-    confirm,
     invocation_of,
-    pin_hint_lines,
     project_of,
     request_of,
     show_diagnostics,
 )
+from mcplock.cli.consent import ConsentOptions, consent_of
 from mcplock.cli.options import FormatOptions, ReadOptions, options, switch
+from mcplock.cli.pin_hints import pin_hint_lines
 from mcplock.core.errors import McplockError, StoreError
-from mcplock.core.launch import Declaration
-from mcplock.core.masking import Secrets
 from mcplock.core.result import Result
 from mcplock.observe import store
 from mcplock.ops.held import open_requests
 from mcplock.project import Project
 from mcplock.report.airlock_text import fault_lines
 from mcplock.report.json_report import json_report, unchecked_keys
-from mcplock.report.launch_text import launch_words, shown_launch
 from mcplock.report.observe_text import egress_cell, egress_summary
 from mcplock.report.prose import Layout
 from mcplock.report.terminal import Line, stderr, stdout
-from mcplock.report.text import problem_lines, unchecked_lines
+from mcplock.report.text import hint, problem_lines, unchecked_lines
 from mcplock.report.trust_rows import PinSignature, TrustRow, trust_rows
 from mcplock.report.trust_text import detail_lines, model_text, table_lines, text_lines, tool_lines
-from mcplock.report.wording import count
+from mcplock.report.wording import count, ways_to_read
 from mcplock.survey.live import survey_with_unchecked
+from mcplock.survey.trials import keep_trials
 
 
 @options
-class Options(ReadOptions, FormatOptions):
+class Options(ReadOptions, FormatOptions, ConsentOptions):
     text: bool = switch("--text", "Print everything that the model would read.")
     offline: bool = switch("--offline", "Start nothing: show only what the configs, lock and policy say.")
-    yes: bool = switch("--yes", "Start commands that you have not started before without asking.")
 
 
 def run(options: Options) -> int:
@@ -44,18 +40,17 @@ def run(options: Options) -> int:
     Example: mcplock trust github --text
     """
     project = project_of(options)
-    may_start = _may_start if at_terminal() and not options.yes else None
     request = request_of(options)
     request = replace(
         request,
-        releases=request.releases._replace(resolves=True, checks_enforcement=True),
+        releases=request.releases._replace(resolves=True),
         offline=options.offline,
         keep_texts=options.text,
-        may_start=may_start,
+        consent=consent_of(options)._replace(asks_about_listed=True),
         follow_renames=True,
-        shadows=True,
     )
     report = record(project, survey_with_unchecked(project, request), "trust", options.audit_log)
+    keep_trials(project, report)
     show_diagnostics(report)
     stderr().show(unchecked_lines(report))
     code = report.error_code
@@ -82,31 +77,18 @@ def run(options: Options) -> int:
             lines += text_lines(row.result, layout)
     if not known and not report.problems:
         lines.append(["No MCP servers are configured here"])
+    invocation = invocation_of(options, project)
     closing = [
         *problem_lines(report),
-        *pin_hint_lines(report, invocation_of(options, project), named=bool(options.ids)),
+        *map(hint, ways_to_read(report, invocation, "trust", *["--text"] * options.text)),
+        *pin_hint_lines(report, invocation, named=bool(options.ids)),
     ]
     stdout().show([*lines, *([[]] if lines and closing else []), *closing])
     return code
 
 
-def _may_start(declaration: Declaration) -> bool:
-    assert declaration.launch
-    variables = [f"  with {', '.join(declaration.launch.env)} set"] if declaration.launch.env else []
-    command = shown_launch(launch_words(declaration.launch, Secrets()))
-    stderr().show(
-        [text]
-        for text in (
-            f"{declaration.id} ({declaration.place}) runs a command that you have not started before:",
-            f"  {command}",
-            *variables,
-        )
-    )
-    return confirm("Start it?")
-
-
 def _signature(result: Result) -> PinSignature | None:
-    if (pin := result.expectation.pin) is None or pin.signature is None:
+    if (pin := result.expectation.entry) is None or pin.signature is None:
         return None
     if result.renamed_from:
         return PinSignature(fault=f"its entry in the lock has another id, {result.renamed_from}")
@@ -128,7 +110,7 @@ def _with_observation(project: Project, row: TrustRow) -> TrustRow:
     if not row.launch or row.launch.remote:
         return row
     try:
-        observation = store.latest(project.lock_path, row.result.server, row.result.launch_digest)
+        observation = store.latest(project.lock_path, row.result.server, row.launch.digests)
     except StoreError as error:
         return row._replace(observed=error.message)
     if observation is None:

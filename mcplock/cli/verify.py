@@ -4,8 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from mcplock.check import record
+from mcplock.admission.recording import record
 from mcplock.cli.common import invocation_of, project_of, request_of, show_diagnostics
+from mcplock.cli.consent import YesOptions, consent_of
 from mcplock.cli.options import ReadOptions, option, options, switch
 from mcplock.core.errors import McplockError, UsageError, cause_of
 from mcplock.core.result import Report
@@ -18,7 +19,7 @@ from mcplock.system.files import is_present, write_output
 
 
 @options
-class Options(ReadOptions):
+class Options(ReadOptions, YesOptions):
     strict: bool = switch("--strict", "Fail on any change and on any unpinned server. Use this in CI.")
     offline: bool = switch("--offline", "Start nothing: check the lock against the configs and policy.")
     format: Literal["text", "json", "github", "markdown", "sarif"] = option(
@@ -40,11 +41,7 @@ def run(options: Options) -> int:
     try:
         project = project_of(options, strict=options.strict)
         _check_output(options.output, project)
-        request = request_of(options)
-        releases = request.releases._replace(checks_enforcement=True)
-        request = replace(
-            request, offline=options.offline, earlier_locks=True, shadows=True, enforces=True, releases=releases
-        )
+        request = replace(request_of(options), offline=options.offline, consent=consent_of(options), enforces=True)
         report = record(project, survey_with_unchecked(project, request), "verify", options.audit_log)
         # Whoever names the configs or the servers has chosen what is checked.
         chosen = options.ids or options.config or project.chooses_configs

@@ -1,5 +1,4 @@
 import contextlib
-import json
 import os
 import shutil
 
@@ -9,7 +8,10 @@ from mcplock.audit import writer
 from mcplock.cli.common import invocation_of, project_of
 from mcplock.cli.options import ProjectOptions, argument, option, options, switch
 from mcplock.config import guard_command
+from mcplock.config.clients.discovery import shown_path
 from mcplock.config.guard_command import OptionValues
+from mcplock.config.guard_listing import list_guard_command
+from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME
 from mcplock.core.errors import ConfigError, McplockError, UsageError
 from mcplock.core.launch import Declaration, UnsupportedError, split_words
 from mcplock.ops.held import enrolled_people, own_key
@@ -20,6 +22,7 @@ from mcplock.report.text import done, error_lines, hint, labelled
 from mcplock.report.wrap_text import edit_lines
 from mcplock.survey.ids import check_ids
 from mcplock.system.files import is_present
+from mcplock.system.folders import home, settings_folder
 
 
 @options
@@ -67,8 +70,8 @@ def run(options: Options) -> int:
         advice.append(f"clients will look for `{program}` on their PATH, and it is not on this one")
     if changed and not project.user and any(os.path.isabs(word) or "file://" in word for word in guarding.program):
         advice.append("--command names a path of this machine, which your teammates may not have")
-    if options.command and (changed or code == 0):
-        advice += _listing_advice(project, options.command)
+    if options.command and (changed or (code == 0 and project.configs.declarations)):
+        _list_command(project, options.command, dry_run=options.dry_run)
     if signing_in := [each.id for each in changed if _may_sign_in(each)]:
         login = invocation_of(options, project).command("login", signing_in if len(signing_in) == 1 else ["ID"])
         advice.append(f"a guard cannot use a client's login; if a remote server needs one, run `{login}`")
@@ -80,16 +83,18 @@ def run(options: Options) -> int:
     return code
 
 
-def _listing_advice(project: Project, command: str) -> list[str]:
+def _list_command(project: Project, command: str, *, dry_run: bool) -> None:
+    """Add it to `guard-commands`, without which `verify --strict` would fail what was just wrapped."""
     words = split_words(command)
-    listed = (project.policy.user if project.user else project.policy.project).guard_commands
-    if words in map(split_words, listed or ()) or not guard_command.needs_listing(words, in_project=not project.user):
-        return []
-    setting = f"guard-commands = {json.dumps([*(listed or ()), command], ensure_ascii=False)}"
-    where = "your own mcplock.toml" if project.user else "mcplock.toml"
-    if listed is None:
-        return [f"to have `verify --strict` fail any other command, put `{setting}` at the top of {where}"]
-    return [f"`verify --strict` fails this command until the top of {where} has `{setting}`"]
+    settings, folder = (project.policy.user, settings_folder()) if project.user else project.own_settings
+    is_listed = words in map(split_words, settings.guard_commands or ())
+    if is_listed or not guard_command.needs_listing(words, in_project=not project.user):
+        return
+    path = folder / (PYPROJECT_NAME if settings.source == PYPROJECT_NAME else SETTINGS_NAME)
+    shown = shown_path(path, home() if project.user else project.root)
+    if not dry_run:
+        list_guard_command(path, shown, command)
+    stdout().show([done(f"{'Would list' if dry_run else 'Listed'} the command in `guard-commands` in {shown}")])
 
 
 def _airlock_advice() -> list[str]:
@@ -143,8 +148,7 @@ def _check(project: Project, options: Options, guarding: Guarding) -> int:
             continue
         off = {each.place + each.id for each in configs.declarations if each.off == "disabled"}
         for each in (each for each in rewrite.changed if each.place + each.id not in off):
-            state = "has a wrapper that is out of date" if each.guarded else "is not wrapped"
-            lines.append(labelled("fail", "red", f"{each.id} {state}: {each.place}"))
+            lines.append(labelled("fail", "red", f"{each.id} is not wrapped: {each.place}"))
             fixable = True
         for each, reason in (pair for pair in rewrite.left if pair[0].place + pair[0].id not in off):
             if each.problem and not isinstance(reason, UnsupportedError):
@@ -165,6 +169,15 @@ def _guard_options(options: Options) -> OptionValues:
     return {fields[name].metadata["cli"].flag: getattr(options, name) for name in Options.__annotations__}
 
 
+def _carry_data(project: Project, changed: list[Declaration], *, to_releases: bool) -> dict[str, McplockError]:
+    """Takes along what the servers keep beside their code. Returns why not, for each whose data cannot go."""
+    if not is_present(project.lock_path):
+        return {}
+    from mcplock.ops.server_data import carry_to_launchers, carry_to_releases
+
+    return (carry_to_releases if to_releases else carry_to_launchers)(project, {each.id for each in changed})
+
+
 def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding | None) -> tuple[int, list[Declaration]]:
     """Returns the exit code, and the declarations that changed."""
     verb, configs = "wrap" if guarding else "unwrap", project.configs
@@ -176,6 +189,15 @@ def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding |
         try:
             rewrite = plan_rewrite(project, file, options.ids or (), guarding)
             if rewrite.changed and not options.dry_run:
+                stopped = _carry_data(project, rewrite.changed, to_releases=guarding is not None)
+                problems += [
+                    ConfigError(f"{server} was not {verb}ped: {fault.message}", fault.hint_for(server))
+                    for server, fault in stopped.items()
+                ]
+                if stopped:
+                    if not (others := {each.id for each in rewrite.changed} - stopped.keys()):
+                        continue
+                    rewrite = plan_rewrite(project, file, others, guarding)._replace(left=rewrite.left)
                 write_rewrite(rewrite)
         except ConfigError as problem:
             problems.append(problem)

@@ -75,11 +75,11 @@ def parse(words: Sequence[Json]) -> GuardCommand | None:
         if OPTIONS.get(flag):
             at += not equals
             options[flag] = value if equals else "".join(map(str, words[at : at + 1]))
-        elif word in OPTIONS:
+        elif word.startswith("-"):  # Also one that the guard would refuse, so that `doctor` can say so.
             options[word] = ""
-        elif not word.startswith("-"):
-            if server is not None:
-                return None
+        elif server is not None:
+            return None
+        else:
             server = word
         at += 1
     server_command = list(words[at + 1 :])

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from mcplock.config.clients.discovery import shown_path
-from mcplock.config.settings import SETTINGS_NAME, read_settings
+from mcplock.config.settings import SETTINGS_NAME, parse_settings, read_settings
 from mcplock.core.errors import ConfigError
 from mcplock.core.policy import Settings
-from mcplock.system.files import is_present
+from mcplock.system.files import is_present, read_text
 from mcplock.system.folders import (
     POLICY_VARIABLE,
     declared_policy,
@@ -28,12 +28,25 @@ def administrator_settings(declared: Path | None = None) -> tuple[Settings, ...]
     for path in dict.fromkeys((system, *named, declared or system)):
         if path != system and not is_present(path):
             raise ConfigError(f"{POLICY_VARIABLE} names {path}, which does not exist", "correct that variable")
-        if settings := read_settings(path, str(path), "administrator"):
+        if settings := read_administrator_file(path):
             # A project can write a declaration, so a file that only one of those names enrols nobody.
             enrols = path == system or path in named_policies()
             signers = os.path.normpath(path.parent / settings.signers) if settings.signers and enrols else None
             found.append(settings._replace(signers=signers))
     return tuple(found)
+
+
+def read_administrator_file(path: Path) -> Settings | None:
+    """Reads one, if it is there. An empty one is an error, since a download or a crash leaves such a file."""
+    if not is_present(path):
+        return None
+    text = read_text(path, str(path), ConfigError).text
+    if not text.replace("\0", "").replace("\ufeff", "").strip():
+        raise ConfigError(
+            f"{path} is empty, so your administrator's rules are not known",
+            "if it is being written, try again; otherwise have it restored, or given a comment that it has no rules",
+        )
+    return parse_settings(text, str(path), "administrator")
 
 
 def user_settings_files() -> list[Path]:

@@ -16,8 +16,8 @@ from mcplock.config.clients.project_variables import is_dropped, project_variabl
 from mcplock.config.clients.variables import REFERENCE, Ask, Expander, LenientExpander, read_env_file, variable_suffix
 from mcplock.config.environment import child_environment
 from mcplock.core.errors import ConfigError
-from mcplock.core.launch import Declaration, Launch, OAuthClient, SigningKey, Target, split_words
-from mcplock.core.masking import Secrets, secrets_in
+from mcplock.core.launch import Declaration, Launch, OAuthClient, Owner, SigningKey, Target, split_words
+from mcplock.core.masking import Secrets, logins_in, secrets_in
 from mcplock.system.files import for_system
 
 
@@ -49,18 +49,45 @@ def resolve(
             expander.expand(launch.command, "command"), [expander.expand(arg, "args") for arg in launch.args], cwd
         )
         target = Target(argv=argv, cwd=cwd, env=child_environment(environ, passed, own))
-        named = [(name, target.env[name]) for name in (*own, *passed) if name in target.env]
+        named = [(name, target.env[name]) for name in (*own, *passed) if name in target.env] + logins_in(target.env)
     secrets = cache(partial(secrets_in, [*named, *expander.used], [*target.argv, target.url]))
     return Resolved(target, secrets, tuple(dict.fromkeys(expander.notes)))
 
 
-def resolve_what_is_set(declaration: Declaration, environ: Mapping[str, str], pass_env: Sequence[str]) -> Resolved:
-    """For work that starts no server, and so needs none of its secrets. What has no value stays as written."""
+def resolve_what_is_set(
+    declaration: Declaration,
+    environ: Mapping[str, str],
+    pass_env: Sequence[str],
+    expander_type: type[Expander] = LenientExpander,
+) -> Resolved:
+    """Resolve for work that needs none of the server's secrets. What has no value stays as written."""
     assert declaration.launch
     with contextlib.suppress(ConfigError):
-        return resolve(declaration, environ, pass_env)
+        return resolve(declaration, environ, pass_env, expander_type=expander_type)
     declaration = replace(declaration, launch=replace(declaration.launch, env_file=None))
-    return resolve(declaration, environ, pass_env, expander_type=LenientExpander)
+    return resolve(declaration, environ, pass_env, expander_type=expander_type)
+
+
+def variables_sent(declaration: Declaration, target: Target, environ: Mapping[str, str]) -> list[str]:
+    """The variables and files of the user's whose values a remote server would be sent, or have used for it."""
+    launch = declaration.launch
+    assert launch
+    expander = LenientExpander(declaration, _client_variables(declaration, environ))
+    texts = [("url", launch.url), *(("headers", value) for value in launch.headers.values())]
+    texts += [("headers", value) for value in (launch.oauth.client_id, launch.oauth.client_secret) if value]
+    names = []
+    for place, text in texts:
+        for reference in REFERENCE.finditer(text):
+            known = len(expander.used)
+            expander.expand(reference[0], place)
+            if len(expander.used) > known or reference["scope"] == "input":
+                names.append(re.sub(r"(?s):-.*\}", "}", reference[0]))
+    names += [f"${{{each.variable}}}" for name, each in launch.header_variables.items() if name in target.headers]
+    if target.oauth.issuer:
+        names.append(
+            f"${{{credential_variables(declaration.id)['PRIVATE_KEY' if target.oauth.key else 'CLIENT_SECRET']}}}"
+        )
+    return list(dict.fromkeys(names))
 
 
 def url_for_policy(declaration: Declaration, environ: Mapping[str, str], ask: Ask | None = None) -> str | None:
@@ -185,4 +212,6 @@ def _remote(declaration: Declaration, launch: Launch, expander: Expander, enviro
         client_secret=launch.oauth.client_secret and expander.expand(launch.oauth.client_secret, "headers"),
     )
     url = checked_url(expander.expand(launch.url, "url"), declaration.place)
-    return Target(launch.transport, url=url, headers=headers, oauth=oauth_client(declaration.id, client, environ))
+    client = oauth_client(declaration.id, client, environ)
+    owner = Owner(declaration.workspace, declaration.id)
+    return Target(launch.transport, url=url, headers=headers, oauth=client, owner=owner)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from mcplock.config import guard_command
@@ -13,12 +12,14 @@ from mcplock.config.clients.wrapped import (
     MOVES_CWD,
     REMOTE_KEYS,
     REMOTE_VARIABLE,
+    added_remote_keys,
     command_words,
     forwarded_variables,
+    name_behind_guard,
     saved_remote,
 )
 from mcplock.config.resolve import credential_variables
-from mcplock.config.server_variables import NETWORK_VARIABLES, carried, carried_name, own_name
+from mcplock.config.server_variables import NETWORK_VARIABLES, own_name, restored
 from mcplock.config.syntax.document import Fragment, parse_fragment
 from mcplock.config.syntax.editing import Editor, Splice, spliced
 from mcplock.config.syntax.spans import Span
@@ -32,9 +33,6 @@ EDIT_BY_HAND = (
     "write the entry in one piece, with a plain `command` and `args`, or edit it by hand: "
     "a guarded one runs `mcplock guard ID -- COMMAND` or `mcplock guard ID --url URL`"
 )
-
-# These do not replace their own PATH with a declaration's, so the guard must not do so for them.
-_KEEPS_PATH = ("vscode", "devcontainer", "amazonq", "goose")
 
 
 class DeclarationEditor:
@@ -55,8 +53,8 @@ class DeclarationEditor:
         """`guard_words` come from `guard_command.build`."""
         if launch.remote:
             original = self._fragment_text()
-            wrapped = self._wrapped_remote(original, original, guard_words, self._remote_variables(original))
-            return [self._replace_all(wrapped)]
+            variables = self._remote_variables(original, guard_words[0])
+            return [self._replace_all(self._wrapped_remote(original, original, guard_words, variables))]
         editor, command = self._editor, self._child(self._command_key)
         program, *own = map(editor.written, guard_words)
         own[-1:-1], carrying = self._moved_cwd(guard_words)
@@ -71,20 +69,6 @@ class DeclarationEditor:
         else:
             raise DeclarationFault("args", "has an `args` that is not a list", "remove it")
         return [Splice(command.start, command.end, program), args, *carrying]
-
-    def update(self) -> list[Splice]:
-        """Add to a wrapped declaration what an earlier release did not carry over, or what was added since."""
-        assert self.guard
-        if not self.guard.server_command:
-            return self._updated_forwarding()
-        splices = self._carried_variables(self.guard.program[0])
-        own = self._words[: self.guard.own_word_count]
-        words, moving = self._moved_cwd(own) if own[-1] == "--" and "--cwd" not in own else ([], [])
-        if words:
-            items = self._word_list()
-            from_dashes = replace(items, children={0: self._word_span(len(own) - 1)})
-            splices += [self._editor.prepend(from_dashes, words), *moving]
-        return splices
 
     def _word_list(self) -> Span:
         return self._child(self._command_key if isinstance(self._table[self._command_key], list) else "args")
@@ -113,13 +97,10 @@ class DeclarationEditor:
 
     def _carried_variables(self, program: str) -> list[Splice]:
         """Rename the variables that would act on the guard."""
-        launcher, keeps_path = guard_command.is_launcher(program), self._dialect.key in _KEEPS_PATH
-        return self._renamed(
-            lambda name: name if keeps_path and name.upper() == "PATH" else carried_name(name, launcher=launcher)
-        )
+        return self._renamed(lambda name: name_behind_guard(name, self._dialect, program))
 
     def _renamed(self, rename: Callable[[str], str]) -> list[Splice]:
-        """A variable that a YAML alias brings in has no place here, and is left to the guard."""
+        """Renames the variables that the text itself holds, which one from a YAML alias is not."""
         key = self._dialect.env_key if self._dialect.env_key in self._table else "env"
         env, table = as_object(self._table.get(key)), self._span.children.get(key)
         splices = []
@@ -196,11 +177,13 @@ class DeclarationEditor:
             *(["env_vars"] if dialect.forward_key == "env_vars" else []),
         ]
 
-    def _remote_variables(self, original: str) -> JsonObject:
+    def _remote_variables(self, original: str, program: str) -> JsonObject:
         """The members that give a remote server's guard its variables."""
         dialect, table = self._dialect, parse_fragment(original, self._syntax).table
-        env = {**carried(as_object(table.get(dialect.env_key))), **forwarded_variables(table, dialect)}
-        members: JsonObject = {dialect.env_key: env}
+        own = as_object(table.get(dialect.env_key))
+        # A null, which unsets a variable, cannot be carried.
+        env = {name if own[name] is None else name_behind_guard(name, dialect, program): own[name] for name in own}
+        members: JsonObject = {dialect.env_key: env | forwarded_variables(table, dialect)}
         named = [table.get("bearer_token_env_var"), *as_object(table.get("env_http_headers")).values()]
         if names := list(dict.fromkeys((*filter(None, named), *self._hidden_variables()))):
             members["env_vars"] = names
@@ -211,16 +194,6 @@ class DeclarationEditor:
         if self._dialect.forward_key != "env_vars":
             return []
         return [*NETWORK_VARIABLES, "MCPLOCK_HOME", *XDG_VARIABLES, *credential_variables(self._id).values()]
-
-    def _updated_forwarding(self) -> list[Splice]:
-        named, env = self._table.get("env_vars") or [], self._span.children.get("env")
-        if not isinstance(named, list) or not env or not env.bracketed or REMOTE_VARIABLE not in env.children:
-            return []
-        if not (lacking := [name for name in self._hidden_variables() if name not in named]):
-            return []
-        if "env_vars" in self._table:
-            return [self._editor.replace(self._span, "env_vars", {"env_vars": [*named, *lacking]})]
-        return [self._editor.replace(self._span, "env", {"env": self._table["env"], "env_vars": lacking})]
 
     def _wrapped_remote(self, original: str, saved: str, words: Sequence[str], variables: JsonObject) -> str:
         dialect, table = self._dialect, parse_fragment(original, self._syntax).table
@@ -242,17 +215,42 @@ class DeclarationEditor:
             if REMOTE_VARIABLE in env
             else {dialect.url_keys[0]: self.guard.options["--url"]}
         )
-        if saved := env.get(REMOTE_VARIABLE):
-            # As they stand, since another release may have written other ones.
-            variables = {key: self._table[key] for key in (dialect.env_key, "env_vars") if key in self._table}
+        saved = env.get(REMOTE_VARIABLE)
+        added = added_remote_keys(self._table, original) if saved else {}
+        variables = self._added_variables(original)
+        if saved and not added and not variables:
+            # As they stand, since they hold the names that the guard needed when it was put in.
+            present = {key: self._table[key] for key in (dialect.env_key, "env_vars") if key in self._table}
             for text in (saved, saved.replace("\r\n", "\n").replace("\n", self._newline)):
                 # What `wrap` wrote may end in blank lines or a comment, which a span leaves out.
-                written = self._replace_all(self._wrapped_remote(text, saved, self._words, variables))
+                written = self._replace_all(self._wrapped_remote(text, saved, self._words, present))
                 end = written.start + len(written.text)
                 if end >= written.end and self._editor.text.startswith(written.text, written.start):
                     return self._replace_all(text)._replace(end=end)
         # Edited or reformatted since: keep that, and put back only what `wrap` took.
-        members = {key: value for key, value in original.items() if key in (*REMOTE_KEYS, *self._launch_keys())}
+        taken = {key: value for key, value in original.items() if key in (*REMOTE_KEYS, *self._launch_keys())}
+        members = _laid_over(taken, added | ({dialect.env_key: variables} if variables else {}))
         kind = next((original[key] for key in TYPE_KEYS if original.get(key)), None)
         kind = kind or self.guard.options.get("--transport", "auto").replace("auto", "http")
-        return self._replace_all(self._rewritten(current, dialect.command_key, members, self._launch_keys(), kind))
+        drop = (*self._launch_keys(), *members)
+        return self._replace_all(self._rewritten(current, dialect.command_key, members, drop, kind))
+
+    def _added_variables(self, original: JsonObject) -> JsonObject:
+        """Those of a wrapped remote declaration that `wrap` did not put there, under their own names."""
+        dialect = self._dialect
+        written = {**as_object(original.get(dialect.env_key)), **forwarded_variables(original, dialect)}
+        env = restored(as_object(self._table.get(dialect.env_key)))
+        added = {name: value for name, value in env.items() if name != REMOTE_VARIABLE and written.get(name) != value}
+        if added and dialect.key == "codex":
+            cause = f"sets `{next(iter(added))}` in `env`, which Codex refuses for a remote server"
+            raise DeclarationFault("env", cause, "remove it, and set it where you start Codex")
+        return added
+
+
+def _laid_over(original: Json, added: Json) -> Json:
+    """Merges tables member by member. What was added wins, also over a header that is spelled in another case."""
+    if not isinstance(original, dict) or not isinstance(added, dict):
+        return added
+    respelled = {str(name).lower() for name in added if name not in original}
+    kept = {name: value for name, value in original.items() if str(name).lower() not in respelled}
+    return kept | {name: _laid_over(original.get(name), value) for name, value in added.items()}

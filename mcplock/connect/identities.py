@@ -23,24 +23,14 @@ class Identity(NamedTuple):
     # The revision that its `initialize` asks for, and whether it tries `server/discover` before that.
     version: str = LEGACY_VERSIONS[-1]
     probes: bool = False
-    # What 0.1.0 declared under this name, if it was read in another way. Locks that it wrote hold that reading.
-    earlier_capabilities: JsonObject | None = None
 
     @property
     def info(self) -> JsonObject:
         return {"name": self.name, "version": __version__, **self.details}
 
-    @property
-    def earlier(self) -> "Identity | None":
-        return None if self.earlier_capabilities is None else Identity(self.name, self.earlier_capabilities)
-
 
 IDENTITIES = {
-    "mcplock": Identity(
-        "mcplock",
-        {**_ROOTS, "sampling": {}, **_ELICITATION},
-        earlier_capabilities={**_ROOTS, "sampling": {}, "elicitation": {}},
-    ),
+    "mcplock": Identity("mcplock", {**_ROOTS, "sampling": {}, **_ELICITATION}),
     "amazonq": Identity("Q DEV CLI", {}),
     "claude-code": Identity(
         "claude-code",
@@ -52,7 +42,6 @@ IDENTITIES = {
             "websiteUrl": "https://claude.com/claude-code",
         },
         probes=True,
-        earlier_capabilities={**_ROOTS, "elicitation": {}},
     ),
     "claude-desktop": Identity("claude-ai", {}),
     "cline": Identity("Cline", {}),
@@ -62,14 +51,13 @@ IDENTITIES = {
         {"title": "Codex", "version": "0.177.3"},
         version="2025-06-18",
         probes=True,
-        earlier_capabilities={"elicitation": {}},
     ),
     "continue": Identity("continue-client", {}),
     "copilot": Identity("github-copilot-developer", {"sampling": {}, "elicitation": {}}),
     "cursor": Identity("cursor-vscode", {**_ROOTS, "elicitation": {}, **_APPS}),
-    "gemini": Identity("gemini-cli-mcp-client", {**_ROOTS}, {"version": "0.72.0"}, earlier_capabilities={**_ROOTS}),
+    "gemini": Identity("gemini-cli-mcp-client", {**_ROOTS}, {"version": "0.72.0"}),
     "goose": Identity("goose", {}),
-    "opencode": Identity("opencode", {"roots": {}}, {"version": "1.19.5"}, earlier_capabilities={}),
+    "opencode": Identity("opencode", {"roots": {}}, {"version": "1.19.5"}),
     "roo": Identity("Roo Code", {}),
     "vscode": Identity("Visual Studio Code", {**_ROOTS, "sampling": {}, **_ELICITATION, **_TASKS, **_APPS}),
     "windsurf": Identity("Windsurf", {}),

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from mcplock.core.changes import compare_tool
 from mcplock.core.patterns import fits
-from mcplock.core.policy import Policy, ServerSettings
+from mcplock.core.policy import OtherIds, Policy
 from mcplock.core.surface import ToolPin
 from mcplock.core.verdict import Expectation
 
 DEFAULT_HOLD = 45.0
+_NO_OTHERS = OtherIds()
 
 
 class AirlockRules(NamedTuple):
@@ -30,9 +31,9 @@ class AirlockRules(NamedTuple):
             return 0
         if _matches(tool, self.dual_control):
             return 2
-        return int(_matches(tool, self.always) or not (pinned_as_read or self._exempts(tool)))
+        return int(_matches(tool, self.always) or not (pinned_as_read or self.exempts(tool)))
 
-    def _exempts(self, tool: str) -> bool:
+    def exempts(self, tool: str) -> bool:
         return bool(self.exempt_lists) and all(_matches(tool, names) for names in self.exempt_lists)
 
     def tightened(self, new: "AirlockRules") -> "AirlockRules":
@@ -50,23 +51,24 @@ class AirlockRules(NamedTuple):
         )
 
 
-def rules_for(policy: Policy, server: str, *, flag: bool = False) -> AirlockRules:
-    """`flag` is the guard's `--airlock`. With that alone, an exemption of the user's or the project's counts."""
-    layers: list[ServerSettings] = [
-        each.for_server(server) for each in (policy.user, policy.project, *policy.narrowing)
-    ]
-    turning_on = [layer for layer in layers if layer.airlock]
-    exempt_lists = [layer.airlock_exempt for layer in turning_on]
-    if flag and not any(layer.airlock for layer in layers[:2]):  # The other files only narrow.
-        exempt_lists.append(_union(layer.airlock_exempt for layer in layers[:2]))
-    admins = (each.for_server(server) for each in policy.admins)
-    if not exempt_lists and any(each.airlock_always or each.dual_control for each in admins):
-        exempt_lists.append(("*",))  # Leaving the airlock off must not lift those rules. It holds nothing else then.
+def rules_for(policy: Policy, server: str, other_ids: OtherIds = _NO_OTHERS, *, flag: bool = False) -> AirlockRules:
+    """Combine the layers' rules for a server. `flag` is the guard's `--airlock`."""
+    files = (policy.user, policy.project, *policy.narrowing)
+    layers = [each.for_server(server) for each in files]
+    layers += [each.for_server(other) for each in files for other in other_ids.same if other in each.servers]
+    naming_tools = [*layers, *map(policy.project.for_server, other_ids.stray)]
+    always = _union(layer.airlock_always for layer in naming_tools)
+    dual_control = _union(layer.dual_control for layer in naming_tools)
+    exempt_lists = [layer.airlock_exempt for layer in layers if layer.airlock]
+    if flag:  # It is the choice of whoever wrapped the server, which a project's settings cannot undo.
+        exempt_lists.append(layers[0].airlock_exempt)
+    if not exempt_lists and (always or dual_control):
+        exempt_lists.append(("*",))  # Naming a tool is enough to hold it, and holds nothing else.
     return AirlockRules(
         on=bool(exempt_lists),
         hold=next((layer.hold for layer in layers if layer.hold is not None), DEFAULT_HOLD),
-        always=_union(layer.airlock_always for layer in layers),
-        dual_control=_union(layer.dual_control for layer in layers),
+        always=always,
+        dual_control=dual_control,
         exempt_lists=tuple(exempt_lists),
     )
 

@@ -77,7 +77,7 @@ def _as_guarded(seen: Result, expectation: Expectation) -> Reading:
 
 
 def _passes_guard(seen: Result, pin: ServerPin) -> bool:
-    expectation = seen.expectation._replace(pin=pin, strict=True, unmet=())
+    expectation = seen.expectation.as_pinned()._replace(pin=pin, strict=True)
     return judge(expectation, _as_guarded(seen, expectation).surface, seen.launch_digest, session={}).allows
 
 

@@ -61,15 +61,14 @@ def compare_tool(name: str, old: ToolPin | None, new: ToolPin | None, ignore: Co
     if old is None or new is None:
         return Change("tool", name, "removed" if new is None else "added", before=before, after=after)
     same_claims = all(old.fields.get(field) == new.fields.get(field) for field in ("annotations", "_meta"))
-    pinned = new.privilege if same_claims and old.privilege == new.overlooked else old.privilege
-    widened = widenings(pinned, new.privilege)
+    widened = widenings(old.privilege, new.privilege)
     never_ignored = {rule.field for rule in widened}
     fields = tuple(
         field
         for field in FIELDS
         if field in never_ignored or (field not in ignore and old.fields.get(field) != new.fields.get(field))
     )
-    if same_claims and pinned != new.privilege and not widened:
+    if same_claims and old.privilege != new.privilege and not widened:
         fields = (*fields, "annotations")  # An edited `tier` or `hints` in the lock would disarm the widening rules.
     return Change("tool", name, "modified", fields, widened, before, after) if fields else None
 

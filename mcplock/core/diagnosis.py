@@ -10,7 +10,7 @@ from mcplock.core.launch import Declaration
 from mcplock.core.policy import Denial, undo_command
 from mcplock.core.release import Release, Tree
 from mcplock.core.result import Result
-from mcplock.core.verdict import OLD_GUARD_REMEDY, Unmet, Verdict, only_missing_tools
+from mcplock.core.verdict import Unmet, Verdict, only_missing_tools
 
 Kind = Literal[
     "unreadable",
@@ -31,7 +31,10 @@ Kind = Literal[
     "unwrapped",
     "unlisted-guard",
     "no-mcplock",
-    "old-guard",
+    "unchecked-override",
+    "unconfigured",
+    "reconnect",
+    "unusable-state",
     "blocked",
     "changed",
     "idle-setting",
@@ -91,15 +94,21 @@ class Facts(NamedTuple):
     bypassed: Release | None = None
     # What signing its pin, or lifting its revocation, must be given.
     key_flags: str = ""
-    # `deny` covers its release, or a version that it may be, and not the launch itself.
-    release_is_denied: bool = False
-    guard_is_old: bool = False
+    # Its own project requires a guard, and the one that it has enforces another lock.
+    unmet_for_owner: Sequence[Unmet] = ()
+    # What would keep its guard, or the server behind that, from starting.
+    start_faults: Sequence[McplockError] = ()
+    # The last guard, if it never got a list from the server.
+    failed_guard: GuardReport | None = None
+    # A guard is running it under a launch that no config has any more.
+    has_stale_guard: bool = False
 
     @property
     def unmet(self) -> dict[str, Unmet]:
         """By reason."""
         expectation = self.result.expectation
-        return {each.reason: each for each in expectation.unmet if self.starts and not expectation.denial}
+        unmet = (*self.unmet_for_owner, *expectation.unmet) if self.starts and not expectation.denial else ()
+        return {each.reason: each for each in sorted(unmet, key=lambda each: each.reason == "unwrapped")}
 
     @property
     def release(self) -> Release | None:
@@ -110,7 +119,7 @@ class Facts(NamedTuple):
     def enforced(self) -> bool:
         """Whether the client starts the locked release or nothing."""
         fits = self.result.expectation.release_fit not in ("other", "remote") and not self.bypassed
-        guarded = self.declaration.guarded and not (self.result.other_code or self.guard_is_old)
+        guarded = self.declaration.guarded and all(gap.protection != "release" for gap in self.result.expectation.gaps)
         return self.release is not None and self.starts and guarded and fits
 
     @property
@@ -153,7 +162,7 @@ def problems_of(facts: Facts) -> list[Problem]:
         return [Problem("unreadable", f"cannot be checked: {cause}", facts.command("verify", "--offline"), hint)]
     if denial := facts.result.expectation.denial:
         return list(_of_denied(facts, denial))
-    checks = (_of_guards, _of_pin, _of_required_entry, _of_release, _of_required_guard, _of_settings)
+    checks = (_of_guards, _of_pin, _of_required_entry, _of_release, _of_start, _of_required_guard, _of_settings)
     return [problem for check in checks for problem in check(facts)]
 
 
@@ -174,7 +183,7 @@ def _of_denied(facts: Facts, denial: Denial) -> Iterator[Problem]:
         undo = undo_command(denial.revoked_ids, facts.key_flags)
         message = f"is revoked{denial.under_other_ids}{still_runs}"
         yield Problem("revoked", message, undo, "lift it only if the cause is gone")
-    elif facts.release_is_denied:
+    elif denial.covered or facts.result.expectation.tree:
         command = facts.command("pin", "--upgrade" if facts.release else "--release")
         hint = "if every release is denied, remove it from the config, or have the policy changed"
         yield Problem("denied", f"is denied: {denial.message}{still_runs}", command, hint)
@@ -186,7 +195,10 @@ def _of_denied(facts: Facts, denial: Denial) -> Iterator[Problem]:
 
 def _of_guards(facts: Facts) -> Iterator[Problem]:
     review = facts.command("diff", "--seen")
-    if (guard := facts.blocking_guard) and guard.outcome == "error":
+    if facts.has_stale_guard:
+        message = "is running under a launch that its config no longer has; reconnect it in the client"
+        yield Problem("reconnect", message, "mcplock doctor", "run that once you have reconnected it")
+    elif (guard := facts.blocking_guard) and guard.outcome == "error":
         yield Problem(
             "blocked", f"is blocked by a guard now, which could not check it: {guard.cause}", facts.command("verify")
         )
@@ -232,7 +244,7 @@ def _of_required_guard(facts: Facts) -> Iterator[Problem]:
     elif unwrapped.remedy:
         yield Problem("unwrapped", unwrapped.message, facts.command("verify", "--offline"), unwrapped.remedy)
     elif facts.declaration.guarded:
-        hint = f"or have it listed in {unwrapped.source}" if facts.result.declarations[0].unlisted_guard else None
+        hint = f"or have it listed in {unwrapped.source}" if facts.declaration.unlisted_guard else None
         yield Problem("unwrapped", unwrapped.message, facts.wrapping_again, hint)
     else:
         yield problems[-1]._replace(
@@ -263,36 +275,42 @@ def _of_release(facts: Facts) -> Iterator[Problem]:
             yield Problem("cannot-start", f"cannot start: {cause}", facts.command("verify"), advice)
 
 
+def _of_start(facts: Facts) -> Iterator[Problem]:
+    for fault in facts.start_faults:
+        yield Problem("cannot-start", f"cannot start: {fault.message}", facts.command("verify"), fault.hint)
+    is_explained = facts.start_faults or facts.blocking_guard or (facts.readiness and facts.readiness.fault)
+    if (guard := facts.failed_guard) and not is_explained:
+        message = f"could not be reached by a guard at {guard.time}: {guard.cause}"
+        yield Problem("cannot-start", message, facts.command("verify"), "then connect to it again in the client")
+
+
 def _of_settings(facts: Facts) -> Iterator[Problem]:
-    hint = "correct the name in mcplock.toml" if facts.held.on else "set `airlock = true` in mcplock.toml"
     for idle in facts.held.idle_settings:
         if idle.weakens:
-            yield Problem("idle-setting", f"has a setting with no effect: {idle.message}", facts.command("trust"), hint)
+            message = f"has a setting with no effect: {idle.message}"
+            yield Problem("idle-setting", message, facts.command("trust"), "correct the name in mcplock.toml")
 
 
 def _of_wrapping(facts: Facts) -> Iterator[Problem]:
-    program = facts.declaration.guard_program
-    if any(each.unlisted_guard for each in facts.result.declarations):
-        message = "has a guard that is started by a command which `guard-commands` does not list"
-        hint = "if you trust the code that it runs, add it there in mcplock.toml"
-        yield Problem("unlisted-guard", message, facts.command("verify", "--offline"), hint)
+    program, gaps = facts.declaration.guard_program, facts.result.expectation.gaps
+    for each in gaps:
+        if each.remedy and each.protection != "settings":
+            yield Problem(each.reason, each.lack, facts.command("verify", "--offline"), each.remedy)
     if obstacle := facts.wrap_obstacle:
         message = f"is not guarded, and cannot be wrapped as it is: {facts.result.secrets.mask(obstacle.message)}"
         yield Problem("unguarded", message, facts.command("verify"), obstacle.hint_for(facts.declaration.id))
     elif facts.release and not facts.declaration.guarded:
         message = "is not guarded, so its client does not start the locked release"
         yield Problem("unenforced", message, facts.command("wrap"))
+    elif not facts.declaration.guarded and any(gap.protection == "airlock" for gap in gaps):
+        yield Problem("unenforced", "is not guarded, so the airlock holds none of its calls", facts.command("wrap"))
     elif not facts.declaration.guarded:
         yield Problem("unguarded", "is not guarded", facts.command("wrap"))
+    elif gap := next((each for each in gaps if each.remedy is None and not facts.bypassed), None):
+        yield Problem("unenforced", gap.lack, facts.wrapping_again)
     elif facts.bypassed:
         message = "has a locked release, which its client does not start: its guard is given another lock"
         yield Problem("unenforced", message, facts.wrapping_again)
-    elif variable := facts.result.other_code:
-        message = f"has a locked release, into which {variable.place} loads other code"
-        yield Problem("unenforced", message, facts.command("verify", "--offline"), variable.remedy)
-    elif facts.guard_is_old:
-        message = "has a guard of mcplock 0.1, which knows no administrator's rule, airlock or release"
-        yield Problem("old-guard", message, facts.wrapping_again, OLD_GUARD_REMEDY)
     elif not facts.guard_is_found:
         if program and program != "mcplock":
             yield Problem(

@@ -24,8 +24,8 @@ class HeldTools(NamedTuple):
 
 def held_tools(policy: Policy, result: Result, *, flag: bool) -> HeldTools:
     """Of the tools that were read, or else of the pinned ones. `flag` is the guard's `--airlock`."""
-    rules = rules_for(policy, result.server, flag=flag)
     expectation, launch = result.expectation, result.launch_digest
+    rules = rules_for(policy, result.server, expectation.other_ids, flag=flag)
     pinned = [variant.surface for variant in expectation.pin.variants_for(launch)] if expectation.pin else []
     needs: dict[str, int] = {}
     for surface in ([result.surface] if result.surface else pinned) if rules.on else ():
@@ -41,17 +41,20 @@ def _idle_settings(policy: Policy, server: str, rules: AirlockRules, pinned: set
     layers = [each.for_server(server) for each in policy.layers]
     exempt = tuple(dict.fromkeys(pattern for layer in layers for pattern in layer.airlock_exempt))
     idle = []
+    if exempt and not rules.on:
+        idle.append(IdleSetting("`airlock-exempt` is set, but the airlock is off", weakens=False))
+        exempt = ()
+    elif outranked := [each for each in exempt if not rules.exempts(each)]:
+        message = f"`{outranked[0]}` in `airlock-exempt` has no effect: not all that turns the airlock on exempts it"
+        idle.append(IdleSetting(message, weakens=False))
     for key, patterns, weakens in (
-        ("dual-control", rules.dual_control, True),
-        ("airlock-always", rules.always, True),
+        ("dual-control", [pattern for layer in layers for pattern in layer.dual_control], True),
+        ("airlock-always", [pattern for layer in layers for pattern in layer.airlock_always], True),
         ("airlock-exempt", exempt, False),
     ):
-        if patterns and not rules.on:
-            idle.append(IdleSetting(f"`{key}` is set, but the airlock is off", weakens))
-        elif pinned is not None:
-            idle += [
-                IdleSetting(f"`{pattern}` in `{key}` names no pinned tool", weakens)
-                for pattern in patterns
-                if not any(fits(name, pattern) for name in pinned)
-            ]
+        idle += [
+            IdleSetting(f"`{pattern}` in `{key}` names no pinned tool", weakens)
+            for pattern in dict.fromkeys(patterns)
+            if pinned is not None and not any(fits(name, pattern) for name in pinned)
+        ]
     return idle

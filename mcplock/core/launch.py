@@ -1,15 +1,16 @@
 """How a server is reached: as a config writes it (`Launch`), and with variables expanded (`Target`)."""
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from mcplock.core import labelled_secrets
 from mcplock.core.digests import digest
 from mcplock.core.errors import ConfigError
-from mcplock.core.jsontext import JsonObject
+from mcplock.core.jsontext import Json, JsonObject
 
 # `auto` is Streamable HTTP, then legacy SSE if the server refuses that.
 Transport = Literal["stdio", "http", "sse", "auto"]
@@ -39,6 +40,13 @@ class OAuthClient(NamedTuple):
     key: SigningKey | None = None
     # Of a client ID metadata document.
     metadata_url: str | None = None
+
+
+class Owner(NamedTuple):
+    """A server of one project. The user's own configs have the home folder."""
+
+    folder: Path
+    server: str
 
 
 class HeaderVariable(NamedTuple):
@@ -73,14 +81,44 @@ class Launch:
 
     @cached_property
     def digest(self) -> str:
-        members: JsonObject = {"env": sorted({*self.env, *self.forwarded})}
+        """What the lock knows it by: all of it as written, but for its secrets."""
+        env = {name: f"${{{name}}}" for name in self.forwarded} | _pinned_values(self.env)
+        if not self.remote:
+            return self._digest(env, labelled_secrets.in_words(self.words))
+        named = {name: f"{each.prefix}${{{each.variable}}}" for name, each in self.header_variables.items()}
+        headers = {name.lower(): value for name, value in _pinned_values({**self.headers, **named}).items()}
+        helper = self.headers_helper and labelled_secrets.in_text(self.headers_helper)
+        return self._digest(env, (), labelled_secrets.in_text(self.url), headers, helper)
+
+    @cached_property
+    def names_only_digest(self) -> str:
+        """What older locks and state know it by. It covers no value of a variable or a header."""
+        headers = sorted({name.lower() for name in (*self.headers, *self.header_variables)})
+        return self._digest(sorted({*self.env, *self.forwarded}), self.words, self.url, headers, self.headers_helper)
+
+    @property
+    def digests(self) -> tuple[str, str]:
+        """Those under which something may be stored about it."""
+        return self.digest, self.names_only_digest
+
+    def _digest(
+        self, env: Json, words: Sequence[str], url: str = "", headers: Json = None, helper: str | None = None
+    ) -> str:
+        members: JsonObject = {"env": env}
         if self.remote:
-            names = {name.lower() for name in (*self.headers, *self.header_variables)}
-            members |= {"url": self.url, "headers": sorted(names), "headersHelper": self.headers_helper}
+            members |= {"url": url, "headers": headers, "headersHelper": helper}
         else:
-            command, *args = self.words
+            command, *args = words
             members |= {"command": command, "args": args, "cwd": self.cwd, "envFile": self.env_file}
         return digest({name: value for name, value in members.items() if value})
+
+
+def _pinned_values(values: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Each client spells a variable in its own way, and that alone makes no other launch."""
+    return {
+        name: value and labelled_secrets.in_value(name, re.sub(r"\$?\{env:(\w+)\}", r"${\1}", value))
+        for name, value in values.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -92,6 +130,8 @@ class Target:
     url: str = field(default="", repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     oauth: OAuthClient = field(default_factory=OAuthClient, repr=False)
+    # Whose login a remote server is given.
+    owner: Owner | None = None
 
     @property
     def identity(self) -> Hashable:
@@ -99,7 +139,8 @@ class Target:
         headers = frozenset((name.lower(), value) for name, value in self.headers.items())
         # Claude Code's name for the folder says no more than `cwd`.
         env = frozenset(self.env.items()) - {("CLAUDE_PROJECT_DIR", self.cwd)}
-        return self.argv, self.cwd, env, self.url, headers, self.oauth, self.transport == "sse"
+        remote = (self.url, headers, self.oauth, self.owner, self.transport == "sse")
+        return self.argv, self.cwd, env, remote
 
 
 @dataclass(frozen=True)
@@ -120,7 +161,7 @@ class Declaration:
     # Of a wrapped declaration, as written: the program that the client starts, and the guard's flags with their values.
     guard_program: str | None = None
     guard_options: Mapping[str, str] = field(default_factory=dict, hash=False)
-    # The words that start its guard, if they could run any code and `guard-commands` is not known to list them.
+    # The words that start its guard, if they could run any code, so that `guard-commands` must list them.
     unlisted_guard: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     scope: Scope = "project"
@@ -133,6 +174,9 @@ class Declaration:
     loosens: tuple[str, ...] = ()
     # The place of a declaration that gives a part of this one's launch.
     inherits_from: str | None = None
+    # Of one that has a problem in place of a launch: all its text values, and those that stand where a URL belongs.
+    texts: tuple[str, ...] = field(default=(), repr=False)
+    urls: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def place(self) -> str:

@@ -45,6 +45,14 @@ class ServerPin(NamedTuple):
         tools = other.main.surface.tools
         return ServerPin(tuple(each._replace(surface=replace(each.surface, tools=tools)) for each in self.variants))
 
+    def with_digests(self, renamed: Mapping[str, frozenset[str]]) -> "ServerPin":
+        """The same pin, with each launch digest that is a key of `renamed` replaced by those that it stands for."""
+        variants = (
+            each._replace(launches=frozenset().union(*(renamed.get(old, [old]) for old in each.launches)))
+            for each in self.variants
+        )
+        return self._replace(variants=tuple(variants))
+
     def variants_for(self, launch_digest: str | None) -> tuple[Variant, ...]:
         """The variants that a reading is held against. With an unknown launch, any will do."""
         if launch_digest is None:

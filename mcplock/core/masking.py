@@ -14,9 +14,8 @@ from urllib.parse import quote, unquote
 from mcplock.core.digests import canonical, digest_bytes
 from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import Json
+from mcplock.core.labelled_secrets import MASK as MASK
 from mcplock.core.launchers import PackageLaunch, parse_all
-
-MASK = "***"
 
 _MOST_GUESSES = 256
 _USER_FLAGS = ("-u", "-U", "--user", "--username", "--login", "--proxy-user")
@@ -33,6 +32,8 @@ _PACKAGE = r"@?[A-Za-z0-9][\w./-]*(:\d+/[\w./-]+)?(\[[\w,-]+\])?([@:=~<>!][\w.^~
 _DIGEST_OR_COMMIT = r"@sha256:[0-9a-f]{64}$|[@#][0-9a-f]{40}$"
 _PATH = r"[.~]{0,2}[/\\]|[A-Za-z]:\\|\$\{\w+\}[/\\]|[\w./\\-]+\.(?:py|[mc]?js|ts|sh|jar|json|toml|ya?ml|db)$"
 
+# Before the `@` of an address. That of a proxy may have no scheme.
+_LOGIN = r"(?:(?<=://)|^(?=[\w.%-]+:[^\s/]*@))([^\s/]+)@"
 # In a connection string, as in `Server=db;Uid=sa;Pwd=...`.
 _CONNECTION_PASSWORD = r"(?i)(;\s*(?:pwd|password|\w*(?:secret|token|key))\s*=\s*|^(?:pwd|password)=(?=.*;))([^;]+)"
 # A word with symbols that no name, version or pattern has there.
@@ -125,6 +126,16 @@ def secrets_in(named: Iterable[tuple[str, str]], words: Sequence[str] = ()) -> S
         else:
             masker.words(["", value])
     return Secrets(_spellings(masker.hidden, shortest=5), _spellings(possible, shortest=6))
+
+
+def logins_in(env: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The credentials inside the addresses of proxies and registries, named as `secrets_in` takes them."""
+    logins = (found[1] for value in env.values() for found in re.finditer(_LOGIN, value) if found[1] != "git")
+    return [("password", secret) for login in logins for secret in (login, login.partition(":")[2])]
+
+
+def without_logins(value: str) -> str:
+    return re.sub(_LOGIN, "", value)
 
 
 def masked_words(words: Sequence[str]) -> list[str]:

@@ -26,6 +26,7 @@ class PinOptions(NamedTuple):
     all_configs: bool = False
     # Entries that a person has just signed. A signature is used only for the very entry that it is on.
     signed: Mapping[str, ServerPin] = {}
+    signing: bool = False
 
 
 class PinResult(NamedTuple):
@@ -49,7 +50,9 @@ def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
         entry = _new_pin(server, old, rows, options)._replace(release=rows[0].release)
         same = (pin for pin in (options.signed.get(server), lock.get(server)) if pin and pin.unsigned == entry)
         new[server] = next(same, entry)
-        actions[server] = "added" if server not in lock else "unchanged" if new[server] == old else "updated"
+        if server in lock and lock[server].signature and old and old.unsigned == entry and not options.signing:
+            new[server] = lock[server]  # Today's digests of the same launches would cost it its signature.
+        actions[server] = _action(lock.get(server), new[server])
         if old and (
             gone := {variant.name for variant in old.variants} - {variant.name for variant in new[server].variants}
         ):
@@ -63,6 +66,12 @@ def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
             actions[row.server] = "dropped"
     results = tuple(_settled(row, actions[row.server]) for row in report.results)
     return PinResult(new, replace(report, results=results), actions, dropped_variants)
+
+
+def _action(old: ServerPin | None, new: ServerPin) -> Action:
+    if old is None:
+        return "added"
+    return "unchanged" if new == old else "updated"
 
 
 def refusal(report: Report, options: PinOptions) -> PinResult:
@@ -79,9 +88,9 @@ def refusal(report: Report, options: PinOptions) -> PinResult:
 def _against(lock: Lock, result: Result) -> Result:
     """Another `pin` may have written the lock since the server was read."""
     pin = lock.get(result.server)
-    if pin is None or pin == result.expectation.pin or result.surface is None:
+    if pin is None or pin == result.expectation.entry or result.surface is None:
         return result
-    expectation = result.expectation._replace(pin=pin)
+    expectation = result.expectation._replace(pin=pin, entry=pin)
     if pin.release not in (result.release, result.expectation.pin and result.expectation.pin.release):
         error = LockError("another `pin` has changed its release meanwhile", "run this again")
         verdict = judge(expectation, "unreadable")

@@ -73,6 +73,15 @@ class ServerSettings(NamedTuple):
     dual_control: tuple[str, ...] = ()
 
 
+class OtherIds(NamedTuple):
+    """Ids whose tables in the settings are about a server too."""
+
+    # It is known to have, or to have had, the launch of these.
+    same: tuple[str, ...] = ()
+    # No config names these, so it may be one of them. Only their rules that name tools count.
+    stray: tuple[str, ...] = ()
+
+
 class Settings(NamedTuple):
     """One settings file."""
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from mcplock.core.digests import digest
 from mcplock.core.errors import SERVER_ID, ServerError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.launch import ProjectVariable
 from mcplock.core.packages import normalised
 
 # The prefix of a release's `package`: the files that are committed for it.
@@ -111,8 +110,6 @@ class ReleaseUse(NamedTuple):
     why_none: str | None = None
     # By `pin --no-release`.
     dropped: bool = False
-    # Loads other code into it.
-    other_code: ProjectVariable | None = None
 
     @property
     def moved(self) -> bool:

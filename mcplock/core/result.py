@@ -1,20 +1,23 @@
 """What a run found: the one type that every renderer and the audit log read."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.core.digests import digest
+from mcplock.core.digests import PREFIX, bare, digest
 from mcplock.core.errors import McplockError
-from mcplock.core.jsontext import JsonObject
-from mcplock.core.launch import Declaration, ProjectVariable, Target, UnsupportedError
+from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.launch import Declaration, Target, UnsupportedError
 from mcplock.core.lock import Variant
 from mcplock.core.masking import Secrets
-from mcplock.core.release import Release, ReleaseUse
+from mcplock.core.release import Release, ReleaseUse, Tree
 from mcplock.core.surface import Reading, Surface
-from mcplock.core.verdict import EXIT_CODES, Expectation, Unmet, Verdict, exit_code
+from mcplock.core.verdict import EXIT_CODES, Expectation, Gap, Unmet, Verdict, exit_code, judge
+
+# Of the 64 hexadecimal digits in a token.
+_HALF = 32
 
 
 class Shadow(NamedTuple):
@@ -24,6 +27,34 @@ class Shadow(NamedTuple):
     taken: Declaration
     # Whether that is a launch which this run did not check.
     unchecked: bool
+
+
+class Withheld(NamedTuple):
+    """Why a server that nobody has approved was not read."""
+
+    why: str
+    # The flag that a review needs in order to read it.
+    flag: str | None
+    # Its last words, if it failed in a trial.
+    quoted: tuple[str, ...] = ()
+
+
+class Trial(NamedTuple):
+    """How a server that nobody has approved is started."""
+
+    target: Target
+    # Its release, with only the scripts that may run before it is approved.
+    tree: Tree | None
+    # What holds a placeholder, and the packages whose allowed scripts were not run.
+    replaced: tuple[str, ...]
+    skipped_scripts: tuple[str, ...]
+
+    @property
+    def lacks(self) -> str:
+        """How it differs from a real start, to follow "started". Empty if it does not."""
+        parts = [f"with placeholders in {', '.join(self.replaced)}"] if self.replaced else []
+        parts += [f"without the install script of {', '.join(self.skipped_scripts)}"] if self.skipped_scripts else []
+        return " and ".join(parts)
 
 
 class Result(NamedTuple):
@@ -45,6 +76,45 @@ class Result(NamedTuple):
     release_use: ReleaseUse | None = None
     # For a new id: an entry that is leaving the lock, and has a release of the same package.
     release_from: tuple[str, Release] | None = None
+    # A variable in its target has no value, which is an error unless a trial is all that it gets.
+    lacks_values: bool = False
+    withheld: Withheld | None = None
+    trial: Trial | None = None
+    # What its install needs once the server has ended. It returns notes.
+    after_reading: Callable[[], Sequence[str]] | None = None
+
+    def noting(self, *notes: str) -> "Result":
+        return self._replace(notes=tuple(dict.fromkeys((*self.notes, *notes))))
+
+    def failing(self, error: McplockError) -> "Result":
+        expectation = self.expectation.after(error)
+        return self._replace(expectation=expectation, verdict=judge(expectation, "unreadable"), error=error)
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the lock has its launch."""
+        return self.expectation.pin is not None and not self.expectation.is_new(self.launch_digest)
+
+    @property
+    def is_approved(self) -> bool:
+        return self.expectation.lists(self.launch_digest) and not self.expectation.is_unsigned
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a client would start it, and nothing is known against it."""
+        return self.launch_digest is not None and not (self.set_aside or self.error or self.expectation.denial)
+
+    @property
+    def tree_to_start(self) -> Tree | None:
+        if self.trial:
+            return self.trial.tree
+        return self.release_use.chosen if self.release_use else None
+
+    @property
+    def gains_release(self) -> bool:
+        """Whether a release has been resolved for a server that has none."""
+        pin = self.expectation.pin
+        return bool(self.release_use and self.release_use.chosen) and not (pin and pin.release)
 
     @property
     def release(self) -> Release | None:
@@ -60,18 +130,20 @@ class Result(NamedTuple):
         return None if self.expectation.release_fit in ("other", "remote") else self.release
 
     @property
-    def other_code(self) -> ProjectVariable | None:
-        return self.release_use.other_code if self.release_use else None
-
-    @property
-    def is_barred(self) -> bool:
-        return self.expectation.bars_start(self.launch_digest)
+    def is_forbidden(self) -> bool:
+        return self.expectation.forbids_start(self.launch_digest)
 
     @property
     def unmet(self) -> tuple[Unmet, ...]:
         """Nothing is required of a server that is not in use, or that is denied."""
         unmet = self.expectation.unmet
         return unmet if unmet and self.verdict.reason in (unmet[0].reason, "widened") else ()
+
+    @property
+    def gaps(self) -> tuple[Gap, ...]:
+        """Only where nothing graver is the matter."""
+        gaps = self.expectation.gaps
+        return gaps if gaps and self.verdict.reason == gaps[0].reason else ()
 
     @property
     def unwrapped(self) -> list[Declaration]:
@@ -166,14 +238,30 @@ class Report:
 
     @property
     def token(self) -> str:
-        """For `pin --expect`: a digest of each id, launch, surface, tree and allowed script that would be pinned."""
-        rows = {
-            digest([row.server, row.launch_digest, _compared(row.reading.surface, row.expectation.ignore), *_tree(row)])
-            for rows in self.fully_read().values()
-            for row in rows
-            if row.reading
-        }
-        return digest(sorted(rows))
+        """For `pin --expect`. Its first half is of what is unapproved and would start, and its second of everything."""
+        rows = [row for rows in self.fully_read().values() for row in rows]
+        return PREFIX + _starts_digest(rows) + _half([[*_start(row), _compared(row)] for row in rows])
+
+    def matches(self, token: str) -> bool:
+        """Whether the token is of exactly these ids, launches, trees, allowed scripts and surfaces."""
+        return bare(token)[_HALF:] == bare(self.token)[_HALF:]
+
+
+def may_start_for(token: str, rows: Collection[Result]) -> bool:
+    """Whether whatever is unapproved among these is what the token's review showed."""
+    return all(row.is_approved for row in rows) or bare(token)[:_HALF] == _starts_digest(rows)
+
+
+def _starts_digest(rows: Iterable[Result]) -> str:
+    return _half([_start(row) for row in rows if not row.is_approved])
+
+
+def _half(rows: Iterable[Json]) -> str:
+    return bare(digest(sorted(set(map(digest, rows)))))[:_HALF]
+
+
+def _start(result: Result) -> list[Json]:
+    return [result.server, result.launch_digest, *_tree(result)]
 
 
 def _tree(result: Result) -> list[str]:
@@ -185,7 +273,9 @@ def _tree(result: Result) -> list[str]:
     return [use.chosen.release.tree, *sorted(scripts)]
 
 
-def _compared(surface: Surface, ignore: Collection[str]) -> JsonObject:
+def _compared(result: Result) -> JsonObject:
+    surface, ignore = result.surface, result.expectation.ignore
+    assert surface
     tools = {
         name: {
             "fields": {field: value for field, value in tool.fields.items() if field not in ignore},

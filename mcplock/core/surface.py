@@ -11,7 +11,7 @@ from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.limits import MAX_ITEMS, MAX_NAME
 from mcplock.core.lookalikes import Members
-from mcplock.core.privilege import Privilege, privilege_of, respells_read_only
+from mcplock.core.privilege import Privilege, privilege_of
 
 IDENTITY_MEMBERS = ("name", "description", "inputSchema", "annotations")
 NAMED_FIELDS = ("description", "inputSchema", "annotations", "title", "outputSchema", "icons", "execution", "_meta")
@@ -30,8 +30,6 @@ class ToolPin:
     digest: str
     privilege: Privilege
     fields: Mapping[str, str]
-    # Of a tool that spells `readOnlyHint` otherwise: what 0.1.0, which overlooked that, wrote in the lock.
-    overlooked: Privilege | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -95,9 +93,7 @@ def reading_of(
         annotations = as_object(tool.get("annotations"))
         # By itself, a misspelt `readOnlyHint` counts as a loose claim. Real servers have that typo.
         (_ALL_HINTS if "readOnlyHint" in annotations else _HINTS).check(annotations)
-        spelt = {name: value for name, value in annotations.items() if not respells_read_only(name)}
-        overlooked = privilege_of({**tool, "annotations": spelt}) if len(spelt) < len(annotations) else None
-        return ToolPin(identity, privilege_of(tool), fields, overlooked)
+        return ToolPin(identity, privilege_of(tool), fields)
 
     surface = Surface(
         tools={name: pin(tool) for name, tool in by_name(tools, "tool").items()},

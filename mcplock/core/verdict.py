@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 from mcplock.core.changes import Change, compare, compare_tool
 from mcplock.core.errors import DeniedError, McplockError
 from mcplock.core.lock import ServerPin, Variant
-from mcplock.core.policy import Denial
+from mcplock.core.policy import Denial, OtherIds
+from mcplock.core.release import Tree
 from mcplock.core.surface import SERVER_PARTS, Surface, ToolPin
 
 Outcome = Literal["pass", "warn", "fail", "error", "block"]
@@ -48,10 +49,9 @@ Unread = Literal[
     "unconfigured",
     "unreadable",
 ]
-# How a launch stands to the locked release. `unenforced`: a client starts it without the guard, or with other code.
-# `other`: it names something else. `moved`: a review or `pin` has resolved another release for it. `remote`: the
-# release is that of the server's other launches.
-ReleaseFit = Literal["fits", "unenforced", "other", "moved", "remote"]
+# How a launch stands to the locked release. `other`: it names something else. `moved`: another release has been
+# resolved for it. `remote`: the release is that of the server's other launches.
+ReleaseFit = Literal["fits", "other", "moved", "remote"]
 
 EXIT_CODES: Mapping[Outcome, int] = {"pass": 0, "warn": 0, "fail": 1, "error": 2, "block": 3}
 
@@ -79,9 +79,7 @@ _OUTCOMES: Mapping[Reason, tuple[Outcome, Outcome]] = {
     "widened": ("block", "block"),
     "denied": ("block", "block"),
 }
-OLD_GUARD_REMEDY = "upgrade the mcplock that the config starts; or unwrap the server, and wrap it with this one"
 _NOT_IN_USE = ("disabled", "unconfigured", "unchecked-override")
-_OF_RELEASE: Mapping[ReleaseFit, Reason] = {"moved": "new-release", "unenforced": "unenforced"}
 
 
 class Unmet(NamedTuple):
@@ -100,8 +98,22 @@ class Unmet(NamedTuple):
         return f"{self.lack} (`require` in {self.source})"
 
 
+class Gap(NamedTuple):
+    """A protection that the lock or the settings ask for, and that is not in force in some client."""
+
+    protection: Literal["release", "airlock", "settings", "guard"]
+    # To follow the server's name.
+    lack: str
+    # What to do, where wrapping the server would not help.
+    remedy: str | None = None
+
+    @property
+    def reason(self) -> Literal["unenforced", "unlisted-guard"]:
+        return "unlisted-guard" if self.protection == "guard" else "unenforced"
+
+
 class Expectation(NamedTuple):
-    """What one server is held to."""
+    """What one launch of a server is held to. `admission.decision` makes it."""
 
     pin: ServerPin | None = None
     baseline: ServerPin | None = None
@@ -116,12 +128,26 @@ class Expectation(NamedTuple):
     release_fit: ReleaseFit = "fits"
     needs_signature: bool = False
     unmet: tuple[Unmet, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    # The entry as the lock has it, which is what a signature covers. `pin` has today's digests of its launches.
+    entry: ServerPin | None = None
+    # The locked release, once its files have been checked.
+    tree: Tree | None = None
+    other_ids: OtherIds = OtherIds()
+
+    def forbids_start(self, launch_digest: str | None) -> bool:
+        """Whether policy keeps it from running, so that no consent lets `verify` read it."""
+        unapproved = any(each.reason != "unwrapped" for each in self.unmet)
+        return self.denial is not None or unapproved or (self.needs_signature and self.is_new(launch_digest))
 
     def bars_start(self, launch_digest: str | None) -> bool:
-        """Code that cannot pass, whatever it offers, is not run."""
-        unapproved = any(each.reason != "unwrapped" for each in self.unmet)
-        unapproved |= self.needs_signature and self.is_new(launch_digest)
-        return self.denial is not None or unapproved or (self.strict and self.release_fit == "other")
+        """A guard runs no code that cannot pass whatever it offers, and no launcher in place of a locked release."""
+        cannot_pass = self.strict and self.is_new(launch_digest)
+        return self.forbids_start(launch_digest) or cannot_pass or self.release_fit == "other"
+
+    def lists(self, launch_digest: str | None) -> bool:
+        """Whether the lock has both this launch and the code that it would start."""
+        return self.pin is not None and not self.is_new(launch_digest) and self.release_fit not in ("other", "moved")
 
     def is_new(self, launch_digest: str | None) -> bool:
         return self.pin is not None and launch_digest is not None and launch_digest not in self.pin.launches
@@ -144,6 +170,14 @@ class Expectation(NamedTuple):
 
     def for_tools_only(self) -> "Expectation":
         return self._replace(ignore=self.ignore | set(SERVER_PARTS))
+
+    def as_pinned(self) -> "Expectation":
+        """To ask only how a surface stands to the pin."""
+        return self._replace(denial=None, unmet=(), gaps=())
+
+    def for_review(self) -> "Expectation":
+        """A review is about what is to be approved. What the clients enforce is no change to that."""
+        return self._replace(gaps=(), unmet=tuple(each for each in self.unmet if each.reason == "unsigned"))
 
     def variants_for(self, launch_digest: str | None) -> tuple[Variant, ...]:
         approved = self.pin or self.baseline
@@ -172,7 +206,7 @@ def judge(
     """Judge what was found. In a live session, `session` holds each tool as it was last accepted."""
     pin = expectation.pin
     new_launch = expectation.is_new(launch_digest) or expectation.release_fit == "other"
-    about_launch: Reason | None = "new-launch" if new_launch else _OF_RELEASE.get(expectation.release_fit)
+    about_launch = "new-launch" if new_launch else _about_known_launch(expectation)
 
     def verdict(
         reason: Reason, state: PinState | None = None, changes: tuple[Change, ...] = (), variant: Variant | None = None
@@ -206,6 +240,12 @@ def judge(
     else:
         reason = about_launch or ("missing-tools" if changes else "matched")
     return verdict(reason, state, changes, variant)
+
+
+def _about_known_launch(expectation: Expectation) -> Reason | None:
+    if expectation.release_fit == "moved":
+        return "new-release"
+    return expectation.gaps[0].reason if expectation.gaps else None
 
 
 def withheld_claims(verdict: Verdict, surface: Surface) -> frozenset[str]:

@@ -93,7 +93,10 @@ class Context:
         return self.states.gate in (GateState.SHUT, GateState.DENIED) or self.settings.fault is not None
 
     def not_open(self) -> Refuse:
-        return self.refusals.not_open(self.states.gate, self.surface.expectation.denial)
+        denial = self.surface.expectation.denial
+        if self.settings.is_stale and not (denial or self.settings.fault):
+            return self.refusals.stale()
+        return self.refusals.not_open(self.states.gate, denial)
 
     def notice(self) -> str | None:
         """What a person must be told. An error that the next reading may mend is not worth an interruption."""
@@ -102,6 +105,8 @@ class Context:
         verdict = self.surface.verdict
         if verdict is None or verdict.outcome == "error":
             return None if self.alerts.blocked else self.alerts.notice
+        if self.settings.is_stale:
+            return self.refusals.stale().message
         changed = verdict.new_launch or not only_missing_tools(verdict.changes)
         return self.refusals.drift() if changed and verdict.allows else None
 

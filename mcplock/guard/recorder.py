@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from mcplock.check import record, record_texts, with_log_fault, write_events
+from mcplock.admission.recording import record, record_texts, with_log_fault, write_events
+from mcplock.core.errors import ServerError
+from mcplock.core.release import ReleaseError
 from mcplock.core.result import Report, Result
 from mcplock.core.surface import Surface
 from mcplock.guard.actions import LogCall, Record
 from mcplock.guard.startup import GuardSetup
-from mcplock.store.guards import GuardStatus, StatusFile
+from mcplock.store.guards import GuardStatus, StatusFile, forget_failure, note_failure
 from mcplock.store.state import ServerState
 
 
@@ -19,7 +21,8 @@ class Recorder:
         self._setup = setup
         self._show = show
         self._warned: set[str] = set()
-        self._status = StatusFile(ServerState(setup.project.lock_path, setup.server))
+        self._state = ServerState(setup.project.lock_path, setup.server)
+        self._status = StatusFile(self._state)
         self.last_surface: Surface | None = None
 
     def record(self, judged: Record, done: Callable[[], None]) -> None:
@@ -33,6 +36,10 @@ class Recorder:
         cause = setup.secrets().mask(error.message) if error else None
         status = GuardStatus(verdict.outcome, verdict.reason, cause, setup.launch_digest, client)
         self._status.set(None if passed else status)
+        if reading:
+            forget_failure(self._state)
+        elif isinstance(error, ServerError) and self.last_surface is None and not isinstance(error, ReleaseError):
+            note_failure(self._state, status)
         done()
         if passed:
             self._conclude(record_texts(setup.project, Report((result._replace(secrets=setup.secrets()),)), "guard"))

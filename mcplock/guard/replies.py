@@ -49,6 +49,10 @@ class Refusals(NamedTuple):
             return self._refusal(GATE_SHUT, "is blocked: it does not offer what was approved", self.review)
         return self._refusal(GATE_SHUT, "could not be checked", self.check)
 
+    def stale(self) -> Refuse:
+        what = f"mcplock: the launch of the server `{self.server}` has changed since this session began."
+        return Refuse(GATE_SHUT, visible(f"{what} Ask a person to reconnect it in the client."))
+
     def not_listed(self) -> Refuse:
         return self._refusal(NOT_LISTED, "did not list that name, so the request was not sent", self.review)
 

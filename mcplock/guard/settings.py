@@ -20,5 +20,7 @@ class GuardSettings(NamedTuple):
     lifted: object = None
     # The one to run, if not the launch as written.
     release: Release | None = None
+    # The lock listed this session's launch, and has moved on to another.
+    is_stale: bool = False
     # Set while the lock or the settings cannot be read.
     fault: McplockError | None = None

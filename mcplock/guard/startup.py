@@ -1,6 +1,7 @@
 """From the guard's command line to what it must guard, and under which lock."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,17 +10,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.config import guard_command
-from mcplock.config.clients.discovery import named_file
+from mcplock.config.clients.discovery import named_file, user_files
+from mcplock.config.clients.project_variables import is_dropped
+from mcplock.config.clients.sections import meant_in
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.config.clients.wrapped import shown_url
 from mcplock.config.environment import guarded_environment
 from mcplock.config.resolve import argv_of, checked_url, oauth_client
+from mcplock.config.server_variables import restored
 from mcplock.core.errors import ConfigError, LockError, UsageError
-from mcplock.core.launch import Declaration, Launch, OAuthClient, Target, Transport, split_words
-from mcplock.core.masking import Secrets, is_secret_name, secrets_in
+from mcplock.core.launch import Declaration, Launch, OAuthClient, Owner, Target, Transport, split_words
+from mcplock.core.masking import Secrets, is_secret_name, logins_in, secrets_in
 from mcplock.launch.start import target_of
-from mcplock.project import Project, find_root
+from mcplock.project import Project, find_root, read_configs
 from mcplock.store.lockfile import LOCK_NAME
+from mcplock.system.folders import FOLDER_VARIABLES, home
+
+# A client, Python or the guard itself may have given these another value than the declaration has.
+_ADJUSTED = ("PATH", "LC_CTYPE", *FOLDER_VARIABLES)
 
 
 class GuardSetup(NamedTuple):
@@ -27,13 +35,17 @@ class GuardSetup(NamedTuple):
     project: Project
     target: Target
     # None if no config says how the server is launched.
-    launch_digest: str | None
+    launch: Launch | None
     # Worked out when first needed, which keeps it out of the start.
     secrets: Callable[[], Secrets]
     needs_lock: bool
     timeout: float | None = None
     audit_log: Path | None = None
     airlock: bool = False
+
+    @property
+    def launch_digest(self) -> str | None:
+        return self.launch.digest if self.launch else None
 
 
 def locate(
@@ -91,10 +103,7 @@ def local(project: Project, server: str, command: Sequence[str], cwd: str | None
     program, *args = (word.encode(errors="surrogateescape").decode(errors="replace") for word in command)
     given = Launch(command=program, args=tuple(args), cwd=cwd)
     launches = [declaration.launch for declaration in _declared(project, server) if declaration.launch]
-    launch = None
-    if _knows_launch(project):
-        # If the config says something else, the lock must know the command that really runs.
-        launch = next((known for known in launches if not known.remote and _may_expand_to(known, given)), given).digest
+    launch = _as_started(given, _declared(project, server), restored(os.environ)) if _knows_launch(project) else None
     secrets = cache(partial(_local_secrets, launches, command, dict(os.environ)))
     env = guarded_environment(os.environ, launches, lambda: project.policy.for_server(server).pass_env)
     if any(guard_command.is_launcher(each.guard_program or "") for each in _declared(project, server)):
@@ -102,6 +111,25 @@ def local(project: Project, server: str, command: Sequence[str], cwd: str | None
     cwd = cwd and os.path.abspath(os.path.expanduser(cwd))
     target = Target(argv=argv_of(command[0], command[1:], cwd or os.getcwd()), cwd=cwd, env=env)
     return GuardSetup(server, project, target, launch, secrets, needs_lock)
+
+
+def _as_started(given: Launch, declared: Sequence[Declaration], environ: Mapping[str, str]) -> Launch:
+    """The launch that really runs. The client may have read the config before it changed, or read another one."""
+    started = []
+    for each in declared:
+        if (launch := each.launch) and not launch.remote and _may_expand_to(launch, given):
+            fixed = (name for name, value in launch.env.items() if _arrives_as_written(name, value, each))
+            real = {name: environ[name] for name in fixed if name in environ}
+            if real.items() <= launch.env.items():
+                return launch
+            started.append(replace(launch, env={**launch.env, **real}))
+    return started[0] if started else given
+
+
+def _arrives_as_written(name: str, value: str | None, declaration: Declaration) -> bool:
+    """A client expands variables in its own way, and the locale decides how other text than ASCII arrives."""
+    is_plain = bool(value and value.isascii() and not re.search(r"[$%{~]", value))
+    return is_plain and name.upper() not in _ADJUSTED and not is_dropped(name, declaration)
 
 
 def _knows_launch(project: Project) -> bool:
@@ -115,7 +143,8 @@ def _local_secrets(launches: Sequence[Launch], command: Sequence[str], environ: 
     # An `envFile`, or the client itself, may have set more. Short values would mask ordinary words.
     has_file = any(known.env_file for known in launches)
     names |= {name for name, value in environ.items() if (has_file or len(value) >= 16) and is_secret_name(name)}
-    return secrets_in([(name, environ[name]) for name in names if name in environ], command)
+    named = [(name, environ[name]) for name in names if name in environ]
+    return secrets_in([*named, *logins_in(environ)], command)
 
 
 def _without_own_programs(path: str) -> str:
@@ -126,19 +155,31 @@ def _without_own_programs(path: str) -> str:
 
 def remote(project: Project, server: str, url: str, transport: Transport, *, needs_lock: bool) -> GuardSetup:
     """Headers are sent only to the URL that their own entry names."""
-    for declaration in _declared(project, server):
+    folder = Path(os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd())
+    declared = meant_in(folder, _declared(project, server))
+    if declared and declared[0].problem and (project.named_configs or len(declared) == 1):
+        raise declared[0].problem  # Otherwise it would go on without its headers, or with another entry's.
+    for declaration in declared:
         if declaration.launch and declaration.launch.remote:
             as_written = url in (declaration.launch.url, shown_url(declaration.launch.url))
             if as_written or REFERENCE.search(declaration.launch.url):
                 resolved = target_of(declaration, project.policy)
                 target = resolved.target
                 if as_written or target.url == url:
-                    launch = declaration.launch.digest if _knows_launch(project) else None
+                    launch = declaration.launch if _knows_launch(project) else None
                     target = target if transport == "auto" else replace(target, transport=transport)
                     return GuardSetup(server, project, target, launch, resolved.find_secrets, needs_lock)
-    target = Target(transport, url=checked_url(url, "--url"), oauth=oauth_client(server, OAuthClient(), os.environ))
-    launch = Launch(transport, url=url).digest if _knows_launch(project) else None
+    client = oauth_client(server, OAuthClient(), os.environ)
+    owner = Owner(home() if project.user or _is_users_guard(server, url) else project.root, server)
+    target = Target(transport, url=checked_url(url, "--url"), oauth=client, owner=owner)
+    launch = Launch(transport, url=url) if _knows_launch(project) else None
     return GuardSetup(server, project, target, launch, cache(partial(secrets_in, [], ["", url])), needs_lock)
+
+
+def _is_users_guard(server: str, url: str) -> bool:
+    """Whether one of the user's own configs starts this guard, without `--user`, in whatever folder its client is."""
+    own = (each for each in read_configs(user_files()).declarations if each.id == server and each.scope == "user")
+    return any(each.guarded and each.launch and each.launch.url == url for each in own)
 
 
 def _declared(project: Project, server: str) -> list[Declaration]:

@@ -85,9 +85,13 @@ class JudgedSurface:
             self._accepted |= {name: tools[name] for name in tools if self._accepted.get(name) == before[name]}
         if expectation.bars_start(self.launch_digest):
             self._states.on_gate(GateEvent.DENIED)
-            return self._if_new(Record(expectation, judge(expectation, "not-read")))
+            return self._if_new(Record(expectation, self._unstarted(expectation)))
         self._states.on_gate(GateEvent.DECIDED if decided else GateEvent.ALLOWED)
         return self._judge() if self._states.gate is GateState.OPEN else None
+
+    def _unstarted(self, expectation: Expectation) -> Verdict:
+        """What is not started has failed, under either posture."""
+        return judge(expectation._replace(strict=True), "not-read", self.launch_digest)
 
     def expects_instructions(self, instructions: Json) -> bool:
         """Whether they may reach the client before the tools have been read."""

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from mcplock.connect.channel import Channel
@@ -23,8 +22,9 @@ class Upstream:
         self._attached = threading.Event()
         self._failure: ServerError | None = None
         self.channel: Channel | None = None
-        if watch.locked_start:
-            steps = [partial(watch.locked_start.step, self, self._say), *steps]
+        self._locked = watch.locked_start.run(self, self._say, watch.policy) if watch.locked_start else None
+        if self._locked:
+            steps = [self._locked.step, *steps]
         try:
             # The policy may change during the session.
             self.channel = start(target, self, lambda url: watch.policy.egress_denial(url), steps, share_stderr=True)
@@ -47,6 +47,8 @@ class Upstream:
         self._relay.say(note)
 
     def on_message(self, data: bytes) -> None:
+        if self._locked:
+            self._locked.heard(data)
         self._relay.server_sent(self, data)
 
     def on_failure(self, request_id: Json, error: ServerError) -> None:
@@ -62,4 +64,6 @@ class Upstream:
         return self._relay.is_withdrawn(request_id)
 
     def on_close(self, error: ServerError) -> None:
+        if self._locked:
+            self._locked.lost(error)
         self._relay.server_ended(self, error)

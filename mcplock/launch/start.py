@@ -18,7 +18,14 @@ Step = Callable[[Target, Proceed], Channel]
 
 
 def target_of(declaration: Declaration, policy: Policy, ask: Ask | None = None) -> Resolved:
-    return resolve(declaration, without_hook_environment(os.environ), policy.for_server(declaration.id).pass_env, ask)
+    resolved = resolve(
+        declaration, without_hook_environment(os.environ), policy.for_server(declaration.id).pass_env, ask
+    )
+    if declaration.launch and declaration.launch.remote:
+        from mcplock.launch.earlier_logins import inherit_login
+
+        inherit_login(resolved.target, declaration.launch.names_only_digest, declaration.path)
+    return resolved
 
 
 def target_to_inspect(declaration: Declaration, policy: Policy) -> Resolved:

@@ -20,8 +20,8 @@ from mcplock.observe.observation import KINDS, Claims, Observation, Places, Touc
 from mcplock.observe.paths import is_credential
 from mcplock.observe.strace import Tracer, strace_command
 from mcplock.store.audit import timestamp
-from mcplock.system.folders import cache_folder
 from mcplock.system.folders import home as own_home
+from mcplock.system.folders import installs_folder
 
 Backend = Literal["auto", "strace", "psutil"]
 
@@ -141,7 +141,7 @@ def _places(target: Target, workspace: Path) -> Places:
         return tuple(sorted({Path(os.path.realpath(folder)).as_posix() for folder in folders if folder}))
 
     env = target.env
-    installs = cache_folder() / "installs"  # In place of the launcher's cache.
+    installs = installs_folder()  # In place of the launcher's cache.
     (home,) = real(env.get("HOME") or own_home())
     return Places(
         home,

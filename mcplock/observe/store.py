@@ -19,10 +19,10 @@ def load(lock_path: Path, server: str, *, in_session: bool) -> list[Observation]
     return state.load(path, lambda document: list(map(_decoded, document["observations"]))) or []
 
 
-def latest(lock_path: Path, server: str, launch: str | None) -> Observation | None:
-    """What another launch did says nothing about this one."""
+def latest(lock_path: Path, server: str, digests: Sequence[str]) -> Observation | None:
+    """The last one of the launch with these digests. What another launch did says nothing about it."""
     kept = (each for in_session in (False, True) for each in load(lock_path, server, in_session=in_session))
-    return max((each for each in kept if each.launch in (None, launch)), key=lambda each: each.time, default=None)
+    return max((each for each in kept if each.launch in (None, *digests)), key=lambda each: each.time, default=None)
 
 
 def _file(lock_path: Path, server: str, *, in_session: bool) -> Path:

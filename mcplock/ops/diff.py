@@ -1,12 +1,12 @@
 """Gathers what a review compares: servers against the lock, or an earlier lock against this one."""
 
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.check import record
+from mcplock.admission.recording import record
 from mcplock.core.approvals import Approval, approvals, not_yet_shown, to_approve
 from mcplock.core.changes import compare
 from mcplock.core.edits import NOTHING, Review, Texts, review
@@ -14,7 +14,7 @@ from mcplock.core.errors import LockError
 from mcplock.core.lock import Lock, ServerPin, Variant
 from mcplock.core.masking import Secrets
 from mcplock.core.release import ReleaseUse
-from mcplock.core.result import Report, Result
+from mcplock.core.result import Report, Result, Withheld
 from mcplock.core.surface import Reading
 from mcplock.core.verdict import Expectation, Verdict, judge
 from mcplock.project import Project
@@ -24,10 +24,14 @@ from mcplock.store.lockfile import parse_lock
 from mcplock.store.textcache import TextCache
 from mcplock.survey.live import survey
 from mcplock.survey.options import SurveyOptions
-from mcplock.survey.planning import plan, with_releases
+from mcplock.survey.planning import plan
 from mcplock.survey.reading import read_planned
-from mcplock.survey.seen import survey_seen
+from mcplock.survey.seen import as_admitted, needs_release, survey_seen
+from mcplock.survey.starting import startable
+from mcplock.survey.trials import as_tried, keep_trials
 from mcplock.system.files import decode_text
+
+_NO_RELEASE_SEEN = Withheld("its package is new to the lock, and what a guard saw shows no release to lock", "--yes")
 
 
 class DiffOptions(NamedTuple):
@@ -42,7 +46,7 @@ def reviews_of(project: Project, request: SurveyOptions, options: DiffOptions) -
         Revision.find(options.base or "HEAD", project.lock_path.parent) if options.base or options.run_base else None
     )
     old = lock_at(revision, project) if revision and options.base else None
-    new = project.read_lock() or {}
+    new = project.lock or {}
     present = [
         server for server in request.ids if server not in (old or ()) or server in new or server in project.configs.ids
     ]
@@ -51,6 +55,7 @@ def reviews_of(project: Project, request: SurveyOptions, options: DiffOptions) -
     else:
         report = (survey_seen if options.seen else survey)(project, replace(request, ids=present))
     report = record(project, report, "diff", options.audit_log)
+    keep_trials(project, report)
 
     moves = moved_releases(revision, project, old, new, request.ids) if revision and old is not None else {}
 
@@ -87,7 +92,7 @@ def approvals_of_seen(project: Project, request: SurveyOptions, seen: Report) ->
     rows = {row.server: row for row in to_approve(seen)}
     fresh = Report()
     if not request.offline and (ids := [server for server in rows if server in project.configs.ids]):
-        fresh = survey(project, replace(request, ids=ids, skip=(), earlier_locks=True))
+        fresh = survey(project, replace(request, ids=ids, skip=()))
     failing = [
         row
         for results in fresh.fully_read().values()
@@ -100,10 +105,37 @@ def approvals_of_seen(project: Project, request: SurveyOptions, seen: Report) ->
         changes = not_yet_shown(row, rows[row.server])
         if changes or row.verdict.new_launch or (row.release_use and row.release_use.moved):
             more.append(review(row, changes, texts, "as it is read now, beyond what the guard saw"))
-    return approvals(seen, Report(tuple(failing))), more
+    unread = [row for row in fresh.results if row.withheld]
+    if request.offline and project.has_releases:
+        new = (row for server in rows for row in as_admitted(project, server, request) if needs_release(row))
+        unread = [row._replace(withheld=_NO_RELEASE_SEEN) for row in new]
+        seen = replace(seen, results=tuple(row for row in seen.results if all(row.server != u.server for u in unread)))
+    covered = tuple(row for row in seen.results if _can_be_pinned(row, fresh.by_server().get(row.server, [])))
+    return approvals(replace(seen, results=covered), Report(tuple(failing))), [*more, *map(Review, unread)]
+
+
+def _can_be_pinned(seen: Result, fresh: Sequence[Result]) -> bool:
+    """Not if the config has another launch by now, nor if the launch would get a release that nobody has seen."""
+    launches = {None, *(row.launch_digest for row in fresh)}
+    is_current = not fresh or seen.launch_digest in launches
+    return is_current and not any(row.withheld and row.gains_release for row in fresh)
+
+
+def since_trial(project: Project, report: Report, token: str) -> list[Review]:
+    """How the servers differ from what their trial listed, if that is what the token is of."""
+    tried = as_tried(project, report)
+    texts, reviews = texts_of(*report.results), []
+    for row, before in zip(report.results, tried.results, strict=True) if tried.matches(token) else ():
+        if row.surface and before.surface and (changes := compare(before.surface, row.surface, row.expectation.ignore)):
+            verdict = Verdict("fail", "changed", "changed", changes, before.as_variant())
+            shown = Result(row.server, Expectation(), verdict, reading=row.reading, secrets=row.secrets)
+            reviews.append(review(shown, changes, texts, "with its real secrets, against what was reviewed"))
+    return reviews
 
 
 def _why_no_text(result: Result) -> str:
+    if result.withheld:
+        return result.withheld.why
     cause = result.error or result.expectation.denial
     return cause.message if cause else "offered other text than was pinned"
 
@@ -243,8 +275,8 @@ def read_as_at(
             return revision.top / path.relative_to(tree) if path.is_relative_to(tree) else path
 
         base = Project(there(project.root), there(project.lock_path), tuple(map(there, project.named_configs)))
-        request = replace(request, ids=(), releases=ReleaseOptions(progress=request.releases.progress))
-        base_lock = {server: pin for server, pin in lock_at(revision, project).items() if pin.release}
+        releases = ReleaseOptions(progress=request.releases.progress)
+        request = replace(request, ids=(), follow_renames=False, releases=releases)
         off = project.configs.ids - {
             declaration.id for declaration in project.configs.declarations if not declaration.off
         }
@@ -262,6 +294,6 @@ def read_as_at(
                 for declaration in attempt
                 if any(texts(digest) is None for digest in wanted.get(declaration.id, ()))
             ]
-            plans = with_releases(project, plan(project, base_lock, lacking, request), request, base)
+            plans = startable(project, plan(project, lacking, request, lock_of=base), request)
             results += read_planned(project, plans, request)
     return results

@@ -9,9 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcplock.admission.gaps import is_unlisted
+from mcplock.admission.requirements import lacking_guard
 from mcplock.airlock.enrolled import administrators_way, enrolled_signers
 from mcplock.airlock.own_keys import first_enrolment
-from mcplock.compliance import has_old_guard, lacking_guard
 from mcplock.config.clients import claude_settings, gemini
 from mcplock.config.clients.locations import LOOK_ABOVE, claude_folder, project_layers, repository_of, user_layers
 from mcplock.config.clients.precedence import Effective, effective
@@ -19,26 +20,28 @@ from mcplock.config.clients.unread import OPENCODE_TEXT
 from mcplock.config.clients.variables import REFERENCE, LenientExpander
 from mcplock.connect.identities import IDENTITIES
 from mcplock.core.diagnosis import Facts, GuardReport, Problem, Readiness, problems_of
-from mcplock.core.errors import McplockError
+from mcplock.core.errors import LockError, McplockError
 from mcplock.core.held_tools import held_tools
 from mcplock.core.jsontext import as_object
 from mcplock.core.launch import Declaration
 from mcplock.core.lock import Lock
 from mcplock.core.release import Release
-from mcplock.core.result import Planned, Result, UncheckedConfig
+from mcplock.core.result import Result, UncheckedConfig
 from mcplock.core.verdict import Expectation, Verdict, judge
 from mcplock.launch.start import target_to_inspect
+from mcplock.ops.guard_faults import start_faults
 from mcplock.ops.held import enrolled_people, key_flags, open_requests, own_key
 from mcplock.ops.settings_in_force import SettingsFile, settings_in_force
 from mcplock.ops.wrap import Guarding, plan_rewrite
 from mcplock.project import Project, lock_of_guard
-from mcplock.releases.options import ReleaseOptions
 from mcplock.store import failed_starts, guards
 from mcplock.store.freeze import is_frozen
+from mcplock.store.health import state_fault
 from mcplock.store.lockfile import read_lock
 from mcplock.store.state import ServerState
+from mcplock.survey.live import survey_with_unchecked
 from mcplock.survey.options import SurveyOptions
-from mcplock.survey.planning import plan, with_releases
+from mcplock.survey.planning import plan
 from mcplock.system.folders import POLICY_VARIABLE
 
 if TYPE_CHECKING:
@@ -65,10 +68,13 @@ class Diagnosis(NamedTuple):
     # Of all this user's guards. One that waits is no problem.
     requests: Sequence["OpenRequest"] = ()
     settings: Sequence[SettingsFile] = ()
+    # What `verify --strict --offline` fails and no row speaks of, each with the flags for its project.
+    findings: Sequence[tuple[Result, Sequence[str]]] = ()
 
     @property
     def problem_count(self) -> int:
-        return len(self.problems) + len(self.unchecked) + sum(len(row.problems) for row in self.rows)
+        others = len(self.problems) + len(self.unchecked) + len(self.findings)
+        return others + sum(len(row.problems) for row in self.rows)
 
 
 def diagnose() -> Diagnosis:
@@ -79,6 +85,7 @@ def diagnose() -> Diagnosis:
     warnings: list[str] = []
     from_variable: list[Declaration] = []
     projects: list[Project] = []
+    verified: list[tuple[Result, Sequence[str]]] = []
     folder = Path.cwd()
     for user in (False, True):
         recheck = "mcplock verify --offline" + " --user" * user
@@ -95,9 +102,15 @@ def diagnose() -> Diagnosis:
             unchecked += dict.fromkeys((*project.unchecked_configs, *project.unchecked_towards(Path.cwd())))
             warnings += project.unread_sources
             from_variable += [each for each in project.rivals.declarations if each.source == OPENCODE_TEXT]
+            if project.configs.files or project.lock:
+                report = survey_with_unchecked(project, SurveyOptions(offline=True, enforces=True))
+                problems += [Problem("unreadable", each.message, recheck, each.hint) for each in report.problems]
+                verified += [(result, ["--user"] * user) for result in report.results]
+        except LockError:
+            pass  # Each server that it is for says so.
         except McplockError as error:
             problems.append(Problem("unreadable", error.message, recheck, error.hint))
-    lock_of, obstacles_in = cache(_read_lock), cache(_wrap_obstacles)
+    lock_of, obstacles_in, held_to = cache(_read_lock), cache(_wrap_obstacles), cache(_with_guards_options)
     declarations = _as_loaded([declaration for declaration, _ in owners.values()], folder)
     rows = []
     for found in effective([*declarations, *from_variable], folder, repository_of(folder)):
@@ -108,12 +121,15 @@ def diagnose() -> Diagnosis:
         if written.overrides:  # It is pinned and wrapped where its launch is declared.
             lower = (pair for pair in owners.values() if (pair[0].place, pair[0].id) == (each.inherits_from, each.id))
             written, owner = next(lower, (written, owner))
-        project = _held_to(each, owner)
+            with contextlib.suppress(McplockError):  # Its row reports settings that cannot be read.
+                if not is_unlisted(owner.policy, written):
+                    found = found._replace(declaration=replace(each, unlisted_guard=()))
+        project = held_to(owner, *_guards_options(each, owner))
         flags = ["--user"] * owner.user + ["--config", str(written.path)] * bool(owner.named_configs)
         lock = lock_of(project.lock_path, project.lock_name)
         bypassed = _bypassed(each.id, lock_of(owner.lock_path, owner.lock_name), lock)
         projects.append(project)
-        facts = _with_owners_rule(_facts(found, project, lock), owner)
+        facts = _with_owners_rule(_facts(found, project, lock, declarations), owner)
         rewraps = bypassed or "unwrapped" in facts.unmet
         if owner.named_configs or (project.lock_path != owner.lock_path and not rewraps):
             flags += ["--lock", str((owner if rewraps else project).lock_path)]
@@ -127,11 +143,25 @@ def diagnose() -> Diagnosis:
     settings = settings_in_force(dict.fromkeys(projects), folder)
     problems += [Problem("unreadable", each.message, "mcplock verify --offline", each.hint) for each in settings.faults]
     problems += _signer_problems(rows, frozen=frozen, needs_signers=settings.needs_signers)
+    if any(row.facts.starts and row.facts.declaration.guarded for row in rows) and (fault := state_fault()):
+        problems.append(Problem("unusable-state", fault.message, "mcplock doctor", fault.hint))
     # Several steps may have met one fault.
     first = {each.message: each for each in reversed(problems)}
     problems = [first[message] for message in dict.fromkeys(each.message for each in problems)]
     warnings += settings.warnings
-    return Diagnosis(rows, unchecked, problems, warnings, shutil.which("mcplock"), frozen, requests, settings.files)
+    findings = [(result, flags) for result, flags in verified if _is_missed(result, rows)]
+    program = shutil.which("mcplock")
+    return Diagnosis(rows, unchecked, problems, warnings, program, frozen, requests, settings.files, findings)
+
+
+def _is_missed(result: Result, rows: Sequence[Row]) -> bool:
+    """Whether `verify` has something against an entry that no client starts, such as one that loosens another."""
+    if result.verdict.outcome == "pass":
+        return False
+    if not result.declarations or result.verdict.reason == "unchecked-override":
+        return True
+    is_said = any(row.problems for row in rows if row.facts.declaration.id == result.server)
+    return result.verdict.reason == "shadowed" and not is_said
 
 
 def _as_loaded(declarations: list[Declaration], folder: Path) -> list[Declaration]:
@@ -201,11 +231,13 @@ def _wrap_obstacles(project: Project, path: Path) -> dict[tuple[int, str], Mcplo
         return {}
 
 
-def _held_to(declaration: Declaration, owner: Project) -> Project:
-    """The lock and the posture that count are those that its guard is given."""
+def _guards_options(declaration: Declaration, owner: Project) -> tuple[Path, bool, Path | None]:
+    """The lock, the posture and the policy that count are those that its guard is given."""
     lock = lock_of_guard(declaration) if declaration.guarded else owner.lock_path
-    strict = "--strict" in declaration.guard_options
-    policy = _declared_policy(declaration)
+    return lock, "--strict" in declaration.guard_options, _declared_policy(declaration)
+
+
+def _with_guards_options(owner: Project, lock: Path, strict: bool, policy: Path | None) -> Project:
     if (lock, strict, policy) == (owner.lock_path, False, None):
         return owner
     return replace(owner, lock_path=lock, strict=strict, declared_policy=policy)
@@ -221,54 +253,63 @@ def _declared_policy(declaration: Declaration) -> Path | None:
 
 def _with_owners_rule(facts: Facts, owner: Project) -> Facts:
     """A guard that is given another lock is not the guard that its own project requires."""
-    result = facts.result
     with contextlib.suppress(McplockError):
-        if "unwrapped" not in facts.unmet and (unmet := lacking_guard(owner, result.declarations)):
-            expectation = result.expectation._replace(unmet=(*result.expectation.unmet, *unmet))
-            return facts._replace(result=result._replace(expectation=expectation))
+        if facts.declaration.launch:
+            return facts._replace(unmet_for_owner=lacking_guard(owner, [facts.declaration]))
     return facts
 
 
-def _facts(found: Effective, project: Project, lock: Lock | McplockError) -> Facts:
+def _facts(found: Effective, project: Project, lock: Lock | McplockError, everything: Sequence[Declaration]) -> Facts:
     declaration = found.declaration
     try:
         if isinstance(lock, McplockError):
             raise lock
-        (result, _), *_ = plan(project, lock, [declaration], SurveyOptions(offline=True))
+        (result, _), *_ = plan(project, [declaration], SurveyOptions(offline=True))
         state = ServerState(project.lock_path, declaration.id)
-        running = [
-            GuardReport(each.outcome, each.reason, each.cause, each.time)
-            for each in guards.running(state)
-            if each.launch_digest in (None, result.launch_digest) and _may_be_from(each.client, declaration)
-        ]
+        running = [each for each in guards.running(state) if _may_be_from(each.client, declaration)]
+        failed = [each for each in guards.failures(state) if _may_be_from(each.client, declaration)]
         last_reading = _last_reading(state, result)
     except McplockError as error:
         unread = Result(declaration.id, Expectation(), judge(Expectation(), "unreadable"), error=error)
         return Facts(declaration, unread, shadowed_by=found.shadowed_by)
     held = held_tools(project.policy, result, flag="--airlock" in declaration.guard_options)
-    is_old = has_old_guard(declaration)
-    if not declaration.guarded or is_old or found.shadowed_by or declaration.off == "disabled":
+    if not declaration.guarded or found.shadowed_by or declaration.off == "disabled":
         held = held._replace(needs={})
-    facts = Facts(declaration, result, (), found.shadowed_by, _guard_is_found(declaration), running, last_reading, held)
-    facts = facts._replace(guard_is_old=is_old)
-    return _with_release(facts, project, state) if facts.starts else facts
+    own = _reports(running, declaration)
+    facts = Facts(declaration, result, (), found.shadowed_by, _guard_is_found(declaration), own, last_reading, held)
+    if not (facts.starts and declaration.launch):
+        return facts
+    if declaration.guarded:
+        declared = _digests([each for each in everything if each.id == declaration.id])
+        facts = facts._replace(
+            failed_guard=next(iter(_reports(failed, declaration)), None),
+            has_stale_guard=any(each.launch_digest not in declared for each in running),
+            start_faults=start_faults(declaration, project, has_release=result.release is not None),
+        )
+    return _with_release(facts, project, state)
+
+
+def _reports(statuses: Sequence[guards.GuardStatus], declaration: Declaration) -> list[GuardReport]:
+    own = (each for each in statuses if each.launch_digest in _digests([declaration]))
+    return [GuardReport(each.outcome, each.reason, each.cause, each.time) for each in own]
+
+
+def _digests(declarations: Sequence[Declaration]) -> set[str | None]:
+    """A guard that does not know its launch may be any one's."""
+    return {None, *(digest for each in declarations if each.launch for digest in each.launch.digests)}
 
 
 def _with_release(facts: Facts, project: Project, state: ServerState) -> Facts:
-    """With the rules that depend on whether it has one."""
-    request = SurveyOptions(offline=True, releases=ReleaseOptions(checks_enforcement=True))
-    ((result, _),) = with_releases(project, [Planned(facts.result)], request)
-    if result.error and result.error is not facts.result.error:
-        return facts._replace(damage=result.error)
-    newly_denied = result.expectation.denial != facts.result.expectation.denial
-    facts = facts._replace(result=result, release_is_denied=newly_denied)
+    """Add whether its locked release could start on this machine."""
+    result = facts.result
+    if isinstance(result.error, LockError):
+        return facts._replace(result=result._replace(error=None), damage=result.error)
     if not (tree := result.release_use and result.release_use.chosen):
         return facts
     from mcplock.releases.readiness import readiness
 
     try:
         failure = failed_starts.last(state)
-        failure = failure if failure and failure.time > state.last_pin() else None
     except McplockError as error:
         return facts._replace(result=result._replace(error=error))
     with contextlib.suppress(McplockError):  # Only its client may be able to expand the launch.
@@ -291,8 +332,9 @@ def _may_be_from(client_name: str | None, declaration: Declaration) -> bool:
 
 def _last_reading(state: ServerState, result: Result) -> tuple[Verdict, str] | None:
     for seen in state.readings()[-1:]:
-        if seen.launch_digest in (None, result.launch_digest) and seen.time > state.last_pin():
-            return judge(result.expectation, seen.reading.surface, seen.launch_digest, {}), seen.time
+        if seen.launch_digest in _digests(result.declarations) and state.last_pin().precedes(seen):
+            launch_digest = seen.launch_digest and result.launch_digest
+            return judge(result.expectation, seen.reading.surface, launch_digest, {}), seen.time
     return None
 
 

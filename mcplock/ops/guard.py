@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcplock.admission.known_launches import note_launch
 from mcplock.audit import origin, writer
 from mcplock.core.result import Report
 from mcplock.guard.startup import GuardSetup
 from mcplock.guard.upstream import Upstream
 from mcplock.guard.watch import Watch
-from mcplock.store.known_launches import note_launch
 
 if TYPE_CHECKING:
     from mcplock.guard.recorder import Recorder

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.core.errors import SERVER_ID, McplockError
 from mcplock.core.verdict import Unmet
 from mcplock.ops.locked_servers import LockedServer
-from mcplock.releases.installs import Install, installs_folder, prune
-from mcplock.releases.planning import outcomes_of
-from mcplock.system.threads import Progress
+from mcplock.releases.installs import Install, install_for
+from mcplock.releases.pruning import prune
+from mcplock.system.folders import installs_folder
+from mcplock.system.threads import Progress, outcomes_of
 
 
 class Installed(NamedTuple):
@@ -22,14 +24,16 @@ class Installed(NamedTuple):
         return self.server.tree is not None and self.server.error is None
 
 
-def install(servers: Sequence[LockedServer], jobs: int, progress: Progress, *, afresh: bool) -> list[Installed]:
+def install(
+    lock_path: Path, servers: Sequence[LockedServer], jobs: int, progress: Progress, *, afresh: bool
+) -> list[Installed]:
     servers = [_unless_barred(each) for each in servers]
     usable = {each.server: each for each in servers if each.tree}
-    looks = outcomes_of({name: (name, partial(_absent, each, afresh=afresh)) for name, each in usable.items()}, jobs)
+    looks = outcomes_of(
+        {name: (name, partial(_absent, lock_path, each, afresh=afresh)) for name, each in usable.items()}, jobs
+    )
     work = {
-        name: (name, partial(_ensure, absent, afresh=afresh))
-        for name, absent in looks.items()
-        if isinstance(absent, list) and absent
+        name: (name, partial(_ensure, absent)) for name, absent in looks.items() if isinstance(absent, list) and absent
     }
     outcomes = {**looks, **outcomes_of(work, jobs, progress)}
     prune(installs_folder())
@@ -48,13 +52,31 @@ def _unless_barred(server: LockedServer) -> LockedServer:
     return server._replace(tree=None, denial=server.barred) if server.barred else server
 
 
-def _absent(server: LockedServer, *, afresh: bool) -> list[Install]:
+def _absent(lock_path: Path, server: LockedServer, *, afresh: bool) -> list[Install]:
+    """Those that are there are checked, and get the server's data."""
+    absent = []
+    for each in installs_of(lock_path, server):
+        if not afresh and (folder := each.checked_folder()):
+            _make_ready(each, folder)
+        else:
+            absent.append(each)
+    return absent
+
+
+def _ensure(installs: Sequence[Install]) -> bool:
+    made = [each.ensure(afresh=True) for each in installs]
+    for each in installs:
+        _make_ready(each, each.installed_folder())
+    return any(made)
+
+
+def _make_ready(install: Install, folder: Path) -> None:
+    install.carry_data(folder)
+    install.target(folder)
+
+
+def installs_of(lock_path: Path, server: LockedServer) -> list[Install]:
     """Launches of one server may use different runtimes."""
     assert server.tree
-    installs = {each.home: each for each in (Install(manager, server.tree) for manager in server.managers)}
-    return [each for each in installs.values() if each.target() is None or afresh]
-
-
-def _ensure(installs: Sequence[Install], *, afresh: bool) -> bool:
-    made = [each.ensure(afresh=afresh) for each in installs]
-    return any(made)
+    installs = (install_for(manager, server.tree, lock_path, server.server) for manager in server.managers)
+    return list({each.home: each for each in installs}.values())

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.check import expectation_for
 from mcplock.core.errors import StoreError, UsageError
 from mcplock.core.launch import Target
 from mcplock.core.result import Report, Result
@@ -17,11 +16,12 @@ from mcplock.observe.findings import findings
 from mcplock.observe.observation import Observation
 from mcplock.observe.observer import Backend, Observer
 from mcplock.project import Project
-from mcplock.store.revocations import read_revocations
 from mcplock.survey.ids import check_ids
 from mcplock.survey.options import SurveyOptions
-from mcplock.survey.planning import plan, with_releases
+from mcplock.survey.planning import plan
 from mcplock.survey.reading import read_planned
+from mcplock.survey.seen import as_admitted, row_for
+from mcplock.survey.starting import startable
 
 
 class ObserveReport(NamedTuple):
@@ -41,7 +41,7 @@ class ObserveReport(NamedTuple):
 
 
 def observe(project: Project, request: SurveyOptions, backend: Backend, seconds: float) -> ObserveReport:
-    configs, lock = project.configs, project.read_lock() or {}
+    configs = project.configs
     if not configs.files and not configs.problems and project.strict:
         raise UsageError("no MCP config was found, so nothing was observed", "name a config with --config")
     check_ids([*request.ids, *request.skip], configs.ids, certain=not configs.problems)
@@ -49,8 +49,8 @@ def observe(project: Project, request: SurveyOptions, backend: Backend, seconds:
         declaration for declaration in configs.declarations if not (declaration.launch and declaration.launch.remote)
     ]
     remote = [declaration for declaration in configs.declarations if declaration.launch and declaration.launch.remote]
-    plans = plan(project, lock, local, request) + plan(project, lock, remote, replace(request, offline=True))
-    plans = with_releases(project, sorted(plans, key=lambda item: item.result.server), request)
+    plans = plan(project, local, request) + plan(project, remote, replace(request, offline=True))
+    plans = startable(project, sorted(plans, key=lambda item: item.result.server), request)
     observers: dict[Hashable, Observer] = {}
 
     @contextmanager
@@ -86,16 +86,17 @@ def _kept(project: Project, observed: ObserveReport) -> ObserveReport:
 
 
 def observed_by_guards(project: Project, request: SurveyOptions) -> ObserveReport:
-    lock, revocations = project.read_lock() or {}, read_revocations()
     results: list[Result] = []
     observations: list[Observation | None] = []
     hint = "run the server under `mcplock guard --observe`, or leave out --seen"
-    for server in sorted(request.ids or project.configs.ids | set(lock)):
+    for server in sorted(request.ids or project.configs.ids | set(project.lock or ())):
         kept = store.load(project.lock_path, server, in_session=True)
         if request.ids and not kept:
             raise UsageError(f"no guard has observed `{server}` with this lock", hint)
-        expectation = expectation_for(project, lock, revocations, server)
-        results += [Result(server, expectation, judge(expectation, "not-read"), each.launch) for each in kept]
+        rows = as_admitted(project, server, request) if kept else []
+        for each in kept:
+            expectation = (row_for(rows, each.launch) or rows[0]).expectation
+            results.append(Result(server, expectation, judge(expectation, "not-read"), each.launch))
         observations += kept
     if not results:
         raise UsageError("no guard has observed a server with this lock", hint)

@@ -17,9 +17,8 @@ from mcplock.ops.locked_servers import LockedServer
 from mcplock.project import Project
 from mcplock.releases.manager import Resolution
 from mcplock.releases.managers import manager_for
-from mcplock.releases.planning import outcomes_of
 from mcplock.releases.resolving import is_young, newest, resolution_for
-from mcplock.system.threads import Progress
+from mcplock.system.threads import Progress, outcomes_of
 
 
 class Outdated(NamedTuple):

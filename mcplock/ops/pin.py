@@ -7,7 +7,7 @@ from mcplock.core.lock import Lock
 from mcplock.core.pinning import PinOptions, PinResult, apply_pins
 from mcplock.core.result import Report
 from mcplock.project import Project
-from mcplock.store import native_files
+from mcplock.store import failed_starts, guards, native_files
 from mcplock.store.lockfile import unwritable, write_lock
 from mcplock.store.state import ServerState
 from mcplock.system.files import exclusive, make_private_folder
@@ -37,7 +37,10 @@ def pin(project: Project, report: Report, options: PinOptions, *, dry_run: bool 
     for server, action in pinned.actions.items():
         if action not in ("kept", "dropped"):
             with contextlib.suppress(StoreError):  # Where state cannot be written, no guard is waiting for it.
-                ServerState(project.lock_path, server).record_pin()
+                state = ServerState(project.lock_path, server)
+                failed_starts.forget(state)
+                guards.forget_failure(state)
+                state.record_pin()
     return pinned
 
 

@@ -2,18 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
+from mcplock.admission.known_launches import noted_launches
+from mcplock.admission.revoked import Keys, declared_keys, inspected, pinned_keys
 from mcplock.config.clients.discovery import user_files
 from mcplock.connect.http import tokens
-from mcplock.core.errors import McplockError, ServerError
-from mcplock.core.hosts import host_of
-from mcplock.core.launch import Declaration, Target
+from mcplock.core.errors import McplockError
+from mcplock.core.launch import Declaration
 from mcplock.core.masking import is_secret_name, secrets_in
-from mcplock.launch.revoked import Keys, declared_keys, inspected, login_keys, pinned_keys
 from mcplock.project import Project, read_configs
-from mcplock.store.known_launches import noted_launches
 
 
 class Known(NamedTuple):
@@ -36,15 +34,6 @@ class Known(NamedTuple):
 
     def covered(self, ids: Sequence[str], keys: Keys) -> list[Declaration]:
         return [each for each, own in self.declarations if not ids or each.id in ids or own & keys]
-
-
-class Logout(NamedTuple):
-    folder: Path
-    # The ids that are known to use the login.
-    servers: list[str]
-    host: str
-    # None if its tokens are revoked and removed.
-    fault: McplockError | None
 
 
 def look_around(find_project: Callable[[], Project]) -> Known:
@@ -74,30 +63,6 @@ def look_around(find_project: Callable[[], Project]) -> Known:
     problems += [problem for configs in sets for problem in configs.problems]
     unique = {problem.message: problem for problem in problems}
     return Known([(each, declared_keys(each)) for each in declarations.values()], remembered, list(unique.values()))
-
-
-def log_out(find_project: Callable[[], Project], known: Known, keys: Keys | None) -> Iterator[Logout]:
-    """Every stored login with one of `keys`; with None, all. One that could not be revoked is kept."""
-    remote = [inspected(each) for each, _ in known.declarations if each.launch and each.launch.remote]
-    # One that has the client's secret comes last, and wins.
-    remote.sort(key=lambda target: target.oauth.client_secret is not None)
-    declared = {tokens.folder_name(target.url): target for target in remote}
-    for folder in tokens.login_folders():
-        from mcplock.connect.http import oauth
-
-        target = declared.get(folder.name) or Target("auto", url=oauth.stored_url(folder) or "")
-        own = login_keys(target.url) if target.url else frozenset()
-        if keys is not None and not own & keys:
-            continue
-        fault = None
-        try:
-            if not target.url:
-                raise ServerError("the stored login cannot be read")
-            oauth.revoke_tokens(target, find_project().policy.egress_denial, folder)
-            oauth.forget(folder)
-        except McplockError as error:
-            fault = error
-        yield Logout(folder, known.ids_with(own), host_of(target.url), fault)
 
 
 def credentials_elsewhere(declaration: Declaration) -> list[str]:

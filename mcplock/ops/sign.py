@@ -50,8 +50,8 @@ def to_sign(planned: PinResult) -> tuple[Lock, list[Unconfirmed]]:
     unconfirmed = []
     for server, pin in entries.items():
         first = rows[server][0]
-        old = first.expectation.pin
-        vouched = old if old and _signer(server, old, signers) else None
+        old = first.expectation.entry
+        vouched = first.expectation.pin if old and _signer(server, old, signers) else None
         # What a guard saw comes from a file of the user's, and shows neither a launch nor a release.
         if not first.declarations and not (vouched and pin.launches <= vouched.launches):
             hint = f"first sign it as it is read now: run `mcplock diff {shlex.quote(server)}`"

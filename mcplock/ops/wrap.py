@@ -13,8 +13,8 @@ from mcplock.config import guard_command
 from mcplock.config.clients import gemini, locations
 from mcplock.config.clients.declarations import Config, RawDeclaration, declaration_of, read_config
 from mcplock.config.clients.discovery import ConfigFile
-from mcplock.config.clients.launch_keys import DeclarationFault
-from mcplock.config.clients.wrapped import shown_url
+from mcplock.config.clients.launch_keys import DeclarationFault, obeyed_part
+from mcplock.config.clients.wrapped import MisplacedKeyFault, shown_url, without_guard
 from mcplock.config.guard_command import OptionValues
 from mcplock.config.resolve import env_file_of
 from mcplock.config.syntax.editing import Splice, spliced
@@ -22,7 +22,7 @@ from mcplock.config.wrap_edits import EDIT_BY_HAND, DeclarationEditor
 from mcplock.config.wrap_layers import merged_with
 from mcplock.config.wrap_obstacles import merge_obstacle, own_obstacle
 from mcplock.core.errors import ConfigError, UsageError, cause_of
-from mcplock.core.jsontext import JsonObject
+from mcplock.core.jsontext import JsonObject, as_object
 from mcplock.core.launch import Declaration, UnsupportedError
 from mcplock.project import Project
 from mcplock.system.files import TextFile, exclusive, make_private_folder, read_text, replace_without_copy
@@ -62,12 +62,13 @@ def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guard
     merged = merged_with(config) if guarding else {}
     edits, left = [], {}
     for position, (server, declaration) in enumerate(zip(config.servers, declarations, strict=True)):
-        if (ids and declaration.id not in ids) or (
-            declaration.launch is None and (declaration.off or not declaration.problem)
-        ):
+        if ids and declaration.id not in ids:
+            continue
+        mends = not guarding and declaration.problem and _has_misplaced_key(config.for_server(server), server)
+        if declaration.launch is None and (declaration.off or not declaration.problem) and not mends:
             continue
         try:
-            if declaration.problem:
+            if declaration.problem and not mends:
                 raise declaration.problem
             if guarding and not declaration.guard_program:
                 _refuse_obstacles(config.for_server(server), server, declaration, merged.get(server.id, ()))
@@ -112,6 +113,16 @@ def _scratch_folders(file: ConfigFile) -> list[Path]:
         make_private_folder(state_folder())
         own.append(state_folder())
     return [*own, *islice(repositories, 1)]
+
+
+def _has_misplaced_key(config: Config, server: RawDeclaration) -> bool:
+    """Whether it is wrapped, and its fault is one that goes with the guard."""
+    try:
+        table = obeyed_part(as_object(server.table), config.dialect)[0]
+        without_guard(server.id, table, config.dialect, config.document.syntax)
+    except DeclarationFault as fault:
+        return isinstance(fault, MisplacedKeyFault)
+    return False
 
 
 def _refuse_obstacles(
@@ -167,7 +178,7 @@ def _splices(
             raise DeclarationFault("", f"is already wrapped, without {lacking[0]}", again)
         if guarding.program and tuple(guarding.program) != editor.guard.program:
             raise DeclarationFault("", "is already wrapped, with another command for mcplock", again)
-        return editor.update()
+        return []
     if declaration.id.startswith("-"):
         raise DeclarationFault("", "has an id that starts with a dash", "rename it")
     assert declaration.launch
@@ -213,4 +224,18 @@ def _reads_back(config: Config, before: Sequence[Declaration], edits: Sequence[_
     except ConfigError:
         return False
     after = [declaration_of(edited, server) for server in edited.servers] if edited else []
-    return launches(after) == launches(before) and all(after[edit.position].guarded == wrapped for edit in edits)
+    if len(after) != len(before):
+        return False
+    expected = list(before)
+    for position, declaration, _ in edits:
+        if after[position].launch is None or after[position].guarded != wrapped:
+            return False
+        if declaration.problem or _has_added_variables(declaration):  # Its launch is meant to change.
+            expected[position] = after[position]
+    return launches(after) == launches(expected)
+
+
+def _has_added_variables(declaration: Declaration) -> bool:
+    """They are part of a remote server's launch only while a guard gets them."""
+    launch = declaration.launch
+    return bool(declaration.guard_program and launch and launch.remote and launch.forwarded)

@@ -32,7 +32,7 @@ class FileManager:
         self._path = for_system(os.path.join(target.cwd or "", written))
         if _in_repository(self._path, root):
             raise NotLockableError("its file is inside the repository")
-        self.package = "file:" + re.split(r"[/\\]", written)[-1]
+        self.package = self.request = "file:" + re.split(r"[/\\]", written)[-1]
 
     def admits(self, tree: Tree) -> bool:
         """Other bytes are a new release, which only an upgrade takes."""
@@ -60,6 +60,15 @@ class FileManager:
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
         return True
+
+    def launcher(self) -> None:
+        return None
+
+    def seclude(self, folder: Path) -> None:
+        """What the file imports is not locked."""
+
+    def logins(self) -> frozenset[str]:
+        return frozenset()
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         if PREFIX + self._sha256() != tree.release.tree:

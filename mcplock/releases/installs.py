@@ -1,78 +1,80 @@
-"""The user's installs: one for each tree, set of allowed scripts, platform and runtime.
+"""The user's installs: one for each tree, set of allowed scripts, platform, runtime and dataset.
 
 Each attempt fills a folder of its own, and only then is named in `ready`. So whatever a kill or a full disk leaves, or
-a package manager that outlives its caller goes on writing, is never used.
+a package manager that outlives its caller goes on writing, is never used. They are not in the cache folder, since a
+server may keep data beside its code.
 """
 
 import contextlib
 import os
-import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcplock.core.digests import bare, digest
 from mcplock.core.errors import cause_of
+from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Target
-from mcplock.core.release import ReleaseError, Tree
+from mcplock.core.release import Release, ReleaseError, Tree
+from mcplock.releases.data.dataset import LEDGER, Dataset, data_folder, served_mark
 from mcplock.releases.manager import Manager
-from mcplock.system import native
-from mcplock.system.files import make_private_folder, replace_file
-from mcplock.system.folders import cache_folder
+from mcplock.releases.turns import READY, Ready, held, read_ready, write_ready
+from mcplock.system.files import make_private_folder
+from mcplock.system.folders import cache_folder, installs_folder
+
+if TYPE_CHECKING:
+    from mcplock.releases.data.places import Kind
 
 DAY = 24 * 3600
-_UNUSED_DAYS = 60
-_READY = "ready"
-_LOCKS = "locks"
+# In a home: the name of its dataset.
+DATASET = "dataset"
+# Beside an attempt until it is complete. No server has run from such a one.
+UNFINISHED = ".unfinished"
+# The seconds that a server in another folder gets to end, as it does when a client restarts it.
+_ENDING = 3
+# Of the files that were not carried, no more than these are named at a time.
+_NAMED = 5
 
 
-def installs_folder() -> Path:
-    return cache_folder() / "installs"
+def install_for(manager: Manager, tree: Tree, lock_path: Path, server: str) -> "Install":
+    """The one that an approved server starts from."""
+    has_folder = tree.release.ecosystem in ("npm", "pypi")
+    return Install(manager, tree, dataset_of(manager, lock_path, server) if has_folder else None)
+
+
+def dataset_of(manager: Manager, lock_path: Path, server: str) -> Dataset:
+    with _own_files("its data could not be found"):
+        return Dataset.of(lock_path, server, manager.package, manager.request)
+
+
+def has_earlier_installs() -> bool:
+    """Whether mcplock 0.2 has left any in the cache folder."""
+    return os.path.isdir(cache_folder() / "installs")
+
+
+def install_event(server: str, release: Release, command: str) -> JsonObject:
+    return {"event": "mcp_release_install", "server": server, "release": release.as_json(), "command": command}
 
 
 class Install:
-    """A method that fails raises `ServerError`."""
+    """A method that fails raises `ServerError`. A package without a dataset is on trial, and keeps no data."""
 
-    def __init__(self, manager: Manager, tree: Tree, top: Path | None = None) -> None:
-        self.manager, self.tree = manager, tree
-        of_tree = _tree_key(tree)
-        self._key = digest([of_tree, manager.runtime(tree)])
+    def __init__(self, manager: Manager, tree: Tree, dataset: Dataset | None = None, top: Path | None = None) -> None:
+        self.manager, self.tree, self.dataset = manager, tree, dataset
+        self._is_trial = bool(tree.files) and dataset is None
+        self._key = digest([_tree_key(tree), manager.runtime(tree), dataset and dataset.folder.name])
         # Short, since Windows limits the length of a path. `ready` holds all of the key.
-        self.home = (top or installs_folder()) / (bare(of_tree)[:8] + bare(self._key)[:4])
+        start = bare(self._key)[6:12] if self._is_trial else bare(_tree_key(tree))[:6]
+        self.home = (top or installs_folder()) / (start + bare(self._key)[:6])
+        # An attempt that is made after this one is as good as a new one.
+        self._found = read_ready(self.home)
+        # The release that this one is to replace in the lock.
+        self.replaces: Release | None = None
 
-    def target(self) -> Target | None:
-        """What starts it, or None if it is not installed."""
-        folder = self._finished()
-        return self.manager.locked_target(self.tree, folder) if folder else None
-
-    def ensure(self, *, afresh: bool = False) -> bool:
-        """Returns whether this call installed it. One that another process has begun is waited for."""
-        if self.tree.release.partial or (not afresh and self._finished()):
-            return False
-        try:
-            with _held(self.home, wait=True):
-                if not afresh and self._finished():
-                    return False
-                self._install()
-        except OSError as fault:
-            hint = "check the free space and the permissions of mcplock's cache folder"
-            raise ReleaseError(f"its release could not be installed: {cause_of(fault)}", hint) from None
-        prune(self.home.parent)
-        return True
-
-    def started_target(self) -> Target:
-        self.ensure()
-        if (target := self.target()) is None:
-            raise ReleaseError("its install vanished", "run `mcplock install`")
-        return target
-
-    def note_use(self) -> None:
-        with contextlib.suppress(OSError):
-            if time.time() - (self.home / _READY).stat().st_mtime > DAY:
-                os.utime(self.home / _READY)
-
-    def _finished(self) -> Path | None:
+    def folder(self) -> Path | None:
+        """None if it is not installed. This looks at no more than a few files."""
         if self.tree.release.partial:  # A file is started where it is.
             return self.home
         folder = finished_in(self.home, self._key)
@@ -81,88 +83,217 @@ class Install:
         self.note_use()
         return folder
 
+    def checked_folder(self) -> Path | None:
+        """As `folder`, after comparing every file with what was installed."""
+        if not self.tree.files or (ready := read_ready(self.home)) is None or ready.key != self._key:
+            return self.folder()
+        from mcplock.releases.checking import is_sound
+
+        with _own_files("its install could not be checked"):
+            sound = is_sound(self.home / ready.attempt, ready.seal, self.tree, is_trial=self._is_trial)
+        return self.folder() if sound else None
+
+    def ensure(self, *, afresh: bool = False) -> bool:
+        """Returns whether this call installed it. One that another process has begun is waited for."""
+        if self.tree.release.partial or (not afresh and self.folder()):
+            return False
+        with _own_files("its release could not be installed"), held(self.home, wait=True):
+            if (not afresh or read_ready(self.home) != self._found) and self.folder():
+                return False
+            self._install()
+        from mcplock.releases.pruning import prune
+
+        prune(self.home.parent)
+        return True
+
+    def installed_folder(self) -> Path:
+        if (folder := self.folder()) is None:
+            raise ReleaseError("its install vanished", "run `mcplock install`")
+        return folder
+
+    def has_its_data(self, folder: Path) -> bool:
+        return self.dataset is None or self.dataset.is_current_in(folder)
+
+    def carry_data(self, into: Path | None, copy: Path | None = None, *, whole: bool = False) -> Mapping[str, Path]:
+        """Gathers the server's data from all its folders, of which the launcher's `copy` is one from now on.
+
+        `into` gets all of it. With that or `whole`, a changed file that cannot be carried is an error.
+        """
+        if self.dataset is None:
+            return {}
+        from mcplock.releases.data.carrying import carry
+
+        folders: dict[Path, Kind] = {}
+        earlier = self._earlier_attempts()
+        if self.dataset.is_new:
+            folders |= dict.fromkeys(filter(self._is_of_this_lock, earlier), "earlier")
+        unclaimed = _unclaimed([each for each in earlier if each not in folders])
+        folders |= dict.fromkeys(attempts_in(self.home), "install")
+        if copy:
+            folders[copy] = "launcher"
+        return carry(
+            self.dataset, self.manager.package, self.manager.launcher(), folders, into, whole=whole, unclaimed=unclaimed
+        )
+
+    def target(self, folder: Path) -> Target:
+        """What starts it, with the server's data in place."""
+        if not self.has_its_data(folder):
+            self.carry_data(folder)
+        with _own_files("it could not be kept from the packages outside its install"):
+            self.manager.seclude(folder)
+        return self.manager.locked_target(self.tree, folder)
+
+    def require_data_unused(self, folder: Path) -> None:
+        """Raises if a server in another folder is writing to a data file, since two copies of that would part."""
+        if self.dataset is None or self.has_its_data(folder):
+            return
+        from mcplock.releases.data.carrying import data_in_use
+
+        self.carry_data(None)
+        deadline = time.monotonic() + _ENDING
+        while file := data_in_use(self.dataset, folder):
+            if time.monotonic() > deadline:
+                hint = "stop that server, or give both one path for their data in their configs"
+                raise ReleaseError(f"a server that runs from another folder has {file} open", hint)
+            time.sleep(0.2)
+
+    def note_service(self, folder: Path) -> None:
+        """A client is about to use it, so what the server writes there is the user's."""
+        if self.dataset:
+            with _own_files("its install could not be marked as used"):
+                served_mark(folder).touch()
+                self.dataset.remember()
+
+    def note_reading(self, folder: Path) -> None:
+        """Takes in what the server wrote while mcplock read it. The install was checked just before that."""
+        if self.dataset is None:
+            return
+        from mcplock.releases.checking import accept_generated
+
+        # Whatever fails here, the next check or start names.
+        with contextlib.suppress(OSError, ReleaseError):
+            accept_generated(folder)
+            self.dataset.remember()
+            # At once, or it would be a rival of what the next start writes in another folder.
+            if served_mark(folder).exists() and self.dataset.has_news_to_share():
+                self.carry_data(None)
+
+    def left_behind(self, folder: Path) -> list[str]:
+        """Notes on the files in the server's other folders that were not carried, and that the install lacks."""
+        left = self.dataset.left_behind() if self.dataset else {}
+        if not left:
+            return []
+        from mcplock.releases.data.places import Place
+
+        place = Place(folder, "install", {}, [], ())
+        # Another project may have taken one over since.
+        unclaimed = _unclaimed(self._earlier_attempts()) if "" in left.values() else []
+        notes = []
+        for file, key in sorted(left.items()):
+            if not os.path.lexists(file):
+                continue
+            if any(map(Path(file).is_relative_to, unclaimed)):
+                notes.append(f"{file} was not carried over, since it may be another project's; if not, copy it")
+            elif key and not os.path.lexists(place.path_of(key) or ""):
+                notes.append(f"{file} was not carried over, since it could be code; move it elsewhere, or delete it")
+        if notes[_NAMED:]:
+            return [*notes[:_NAMED], f"{len(notes) - _NAMED:,} more were not carried over"]
+        return notes
+
+    def note_use(self) -> None:
+        with contextlib.suppress(OSError):
+            if time.time() - (self.home / READY).stat().st_mtime > DAY:
+                os.utime(self.home / READY)
+
     def _install(self) -> None:
+        from mcplock.releases.manifest import MANIFEST, stamp_of, write_manifest
+        from mcplock.releases.pruning import remove_unfinished
+
         make_private_folder(self.home)
-        # A server may be running from the last one, and may keep its data there.
-        _remove_attempts(self.home, but=finished_in(self.home))  # The others may be what fills the disk.
+        remove_unfinished(self.home)  # They may be what fills the disk.
+        if self.dataset:
+            (self.home / DATASET).write_bytes(self.dataset.folder.name.encode())
         folder = self.home / os.urandom(3).hex()
-        folder.mkdir()
+        folder.with_suffix(UNFINISHED).touch()
         try:
+            folder.mkdir()
+            if self.tree.release.ecosystem == "npm":
+                from mcplock.releases.npm.fence import mend_fence
+
+                mend_fence(folder)
+            self.manager.seclude(folder)  # For its install scripts too.
             self.manager.install(self.tree, folder)
-            replace_file(self.home / _READY, f"{self._key} {folder.name}".encode(), private=True)
+            write_manifest(folder)
         except BaseException:
-            _remove(folder)
+            remove_unfinished(self.home)
             raise
+        folder.with_suffix(UNFINISHED).unlink()
+        write_ready(self.home, Ready(self._key, folder.name, stamp_of((folder / MANIFEST).stat())))
+
+    def _earlier_attempts(self) -> list[Path]:
+        """Those of the package that mcplock 0.2 left in the cache folder."""
+        launcher = self.manager.launcher()
+        readies = sorted((cache_folder() / "installs").glob(f"*/{READY}"), key=os.path.getmtime)
+        attempts = [each for ready in readies for each in attempts_in(ready.parent)]
+        return [each for each in attempts if launcher and launcher.is_in(each / launcher.inside)]
+
+    def _is_of_this_lock(self, attempt: Path) -> bool:
+        """Whether mcplock 0.2 made it for the locked release. It kept no record of the project."""
+        releases = filter(None, (self.tree.release, self.replaces))
+        return any(attempt.parent.name.startswith(bare(_tree_key(Tree(each)))[:6]) for each in releases)
+
+
+def _unclaimed(attempts: list[Path]) -> list[Path]:
+    """Those whose data no server has taken over."""
+    if not attempts:
+        return []
+    from mcplock.releases.data.ledger import read_ledger
+
+    taken: set[str] = set()
+    for ledger in data_folder().glob(f"*/{LEDGER}"):
+        with contextlib.suppress(OSError, ReleaseError):
+            taken.update(read_ledger(ledger.parent).seen)
+    return [each for each in attempts if str(each) not in taken]
+
+
+def attempts_in(home: Path) -> list[Path]:
+    """The finished ones, oldest first."""
+    found = (each for each in home.glob("*") if each.name.isalnum() and each.is_dir())
+    return sorted((each for each in found if not each.with_suffix(UNFINISHED).exists()), key=os.path.getmtime)
 
 
 def homes_of(tree: Tree) -> list[Path]:
     """For whichever runtime. Good for a report only: a start compares all of the key."""
     with contextlib.suppress(OSError):
-        return sorted(installs_folder().glob(f"{bare(_tree_key(tree))[:8]}*"))
+        return sorted(installs_folder().glob(f"{bare(_tree_key(tree))[:6]}*"))
     return []
 
 
 def finished_in(home: Path, key: str | None = None) -> Path | None:
-    try:
-        written, _, name = native.when_free((home / _READY).read_bytes).decode(errors="replace").partition(" ")
-    except OSError:
-        return None
-    return home / name if key in (None, written) and name.isalnum() else None
+    ready = read_ready(home)
+    return home / ready.attempt if ready and key in (None, ready.key) else None
 
 
 def is_under_way(home: Path) -> bool:
     with contextlib.suppress(OSError):
         if home.is_dir():
-            with _held(home, wait=False) as free:
+            with held(home, wait=False) as free:
                 return not free
     return False
+
+
+@contextlib.contextmanager
+def _own_files(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as fault:
+        hint = f"check the free space and the permissions of {installs_folder().parent}"
+        raise ReleaseError(f"{failure}: {cause_of(fault)}", hint) from None
 
 
 def _tree_key(tree: Tree) -> str:
     release = tree.release
     return digest([release.package, release.tree, sorted(release.scripts), _platform()])
-
-
-def prune(top: Path) -> None:
-    """Remove the installs that have long been unused."""
-    with contextlib.suppress(OSError):
-        for home in top.iterdir():
-            if re.fullmatch(r"[0-9a-f]{12}", home.name) and _is_unused(home):
-                with _held(home, wait=False) as free:
-                    if free and _is_unused(home):
-                        (home / _READY).unlink(missing_ok=True)
-                        _remove(home)
-
-
-def _is_unused(home: Path) -> bool:
-    ready = home / _READY
-    used, days = (ready, _UNUSED_DAYS) if ready.exists() else (home, 1)
-    return time.time() - used.stat().st_mtime > days * DAY
-
-
-@contextlib.contextmanager
-def _held(home: Path, *, wait: bool) -> Iterator[bool]:
-    """The system releases it if the process dies. The file outlasts the install, so that all lock the same one."""
-    make_private_folder(home.parent / _LOCKS)
-    descriptor = os.open(home.parent / _LOCKS / home.name, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        while not (taken := native.try_lock_file(descriptor)) and wait:
-            time.sleep(0.05)
-        yield taken
-    finally:
-        os.close(descriptor)
-
-
-def _remove_attempts(home: Path, but: Path | None) -> None:
-    for path in home.iterdir():
-        if path.is_dir() and path != but:
-            _remove(path)
-
-
-def _remove(folder: Path) -> None:
-    import shutil
-
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _platform() -> list[str]:

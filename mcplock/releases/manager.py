@@ -9,6 +9,8 @@ from mcplock.core.release import Tree
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from mcplock.releases.data.launcher import Launcher
+
 
 class Resolution(NamedTuple):
     # Later releases are passed over, except a version that the launch names exactly and what that cannot do without.
@@ -28,6 +30,8 @@ class Manager(Protocol):
 
     # As a release has it.
     package: str
+    # What the launch asks for, as its launcher tells one copy from another.
+    request: str
 
     def admits(self, tree: Tree) -> bool:
         """Whether the tree is of this package and has all that the launch names, in versions that it allows. No I/O."""
@@ -49,6 +53,15 @@ class Manager(Protocol):
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
         """Whether a finished install is still there. It looks at no more than a few files."""
+
+    def launcher(self) -> "Launcher | None":
+        """None where the server has no folder of code that an install replaces."""
+
+    def seclude(self, folder: Path) -> None:
+        """Keep the runtime from finding packages outside the install. Every start asks. Raises `OSError`."""
+
+    def logins(self) -> frozenset[str]:
+        """The variables that the package manager's settings files refer to."""
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         """Starts the install with the arguments, environment and working folder that the launcher would give it."""

@@ -12,6 +12,8 @@ from mcplock.releases.manager import Manager
 
 _ASSIGNMENT = r"[A-Za-z_]\w*="
 
+_made: dict[Hashable, Manager] = {}
+
 
 def manager_for(target: Target, root: Path) -> Manager:
     """`root` is the project's folder. Raises `NotLockableError`."""
@@ -37,27 +39,21 @@ def manager_for(target: Target, root: Path) -> Manager:
     if ecosystem == "npm":
         from mcplock.releases.npm.manager import NpmManager
 
-        return NpmManager(launch, target)
+        return NpmManager(launch, target, root)
     if ecosystem == "pypi":
         from mcplock.releases.pypi.manager import PythonManager
 
-        return PythonManager(launch, target)
+        return PythonManager(launch, target, root)
     if ecosystem == "oci":
         from mcplock.releases.oci.manager import ContainerManager
 
-        return ContainerManager(launch, target)
+        return ContainerManager(launch, target, root)
     raise NotLockableError(f"mcplock cannot lock what {program} starts")
 
 
-class Managers:
-    """One for each target, so that what a manager learns while resolving is not asked again to install."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._made: dict[Hashable, Manager] = {}
-
-    def of(self, target: Target) -> Manager:
-        return self._made.setdefault(target.identity, manager_for(target, self._root))
+def shared_manager(target: Target, root: Path) -> Manager:
+    """One manager for each target, so that what it learns while resolving is not asked again to install."""
+    return _made.setdefault((target.identity, root), manager_for(target, root))
 
 
 def tree_of(release: Release, files: Mapping[str, str]) -> Tree:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 class ReleaseOptions(NamedTuple):
     # Start what `pin` would lock, and not only what is locked.
     resolves: bool = False
+    # The command is `pin` itself.
+    approves: bool = False
     # `--release` or `--no-release`.
     lock: bool | None = None
     upgrade: bool = False
@@ -21,7 +23,7 @@ class ReleaseOptions(NamedTuple):
     is_for_one: bool = False
     # Given a server and packages of its release, says whose code may run.
     ask_scripts: Callable[[str, Collection[str]], frozenset[str]] | None = None
-    # Report a release that a client would not start.
-    checks_enforcement: bool = False
+    # Resolve one for a package launch that the lock does not list, although none is asked for.
+    for_new_launches: bool = True
     # Given a verb such as `Installing`.
     progress: Callable[[str], Progress | None] = lambda verb: None

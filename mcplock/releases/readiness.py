@@ -35,7 +35,7 @@ def readiness(target: Target, root: Path, tree: Tree, failure: FailedStart | Non
             manager.locked_target(tree, folder)
     except ServerError as fault:
         return found._replace(fault=(fault.message, fault.hint_for(server)))
-    if failure is None or failure.tree != tree.release.tree or failure.install in finished or tree.release.partial:
+    if failure is None or failure.tree != tree.release.tree or failure.install in finished:
         return found
     return found if found.install == "installing" else found._replace(fault=failure[1:3], failed_at=failure.time)
 

@@ -11,6 +11,10 @@ from mcplock.core.release_changes import lowered_packages, replaced_packages
 from mcplock.releases.manager import Manager, Resolution
 
 
+class SeveralReleasesError(ReleaseError):
+    """No one tree serves all the launches of a server."""
+
+
 def resolution_for(policy: Policy, server: str, as_of: datetime | None = None) -> Resolution:
     """Many private registries give no dates. That is an error only where someone has asked for an age."""
     min_age = policy.for_server(server).min_age
@@ -34,7 +38,7 @@ def resolved(managers: Sequence[Manager], resolution: Resolution, locked: Tree |
         tree = manager.resolve(resolution._replace(keep=keep))
         if is_admitted(tree, managers):
             return _with_locked_bytes(tree, locked) if locked else tree
-    raise ReleaseError(
+    raise SeveralReleasesError(
         "its launches name different packages or versions, and a server has one release",
         f"make them name the same, give one another id, or run `mcplock pin {SERVER_ID} --no-release`",
     )

@@ -67,9 +67,9 @@ RULES: Mapping[str, Rule] = {
         "Review the command, then add it to the `guard-commands` setting.",
     ),
     "unenforced": Rule(
-        "Release not enforced",
-        "A server has a locked release, but its client starts the launcher, or loads other code into it.",
-        "Run `mcplock wrap` and commit the config, or remove the variable that is named.",
+        "Protection not in force",
+        "A locked release, the airlock or a server's settings do not act on what its client starts.",
+        "Run `mcplock wrap` and commit the config, or correct the variable or setting that is named.",
     ),
     "unsigned": Rule(
         "Pin not signed",

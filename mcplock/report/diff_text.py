@@ -37,6 +37,10 @@ def diff_lines(
 
 def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool = False) -> Iterator[Line]:
     result, changes = review.result, [item.change for item in review.items]
+    if result.reading is None:
+        yield from finding_lines(result, report)
+        yield from release_lines(review.release, layout.width, stat=stat) if review.release else ()
+        return
     if not changes and not review.scope and not review.release:
         if result.verdict.outcome != "pass":
             yield from finding_lines(result, report)
@@ -44,7 +48,7 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
         return
     yield title(review, report)
     if result.verdict.new_launch:
-        yield ["  its launch changed: the command, arguments, URL or variable names"]
+        yield ["  its launch changed: the command, arguments, URL or variables"]
     yield from _launch_lines(result, layout)
     if review.release:
         yield from release_lines(review.release, layout.width, stat=stat)

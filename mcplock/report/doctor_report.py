@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
-from mcplock.core.diagnosis import Facts, Problem
+from mcplock.core.diagnosis import Facts, Kind, Problem
 from mcplock.core.durations import as_written
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.result import UncheckedConfig
+from mcplock.core.result import Report, Result, UncheckedConfig
 from mcplock.core.rules_in_force import Rule
 from mcplock.ops.doctor import Diagnosis, Row
 from mcplock.report import wording
@@ -65,11 +66,14 @@ def doctor_lines(diagnosis: Diagnosis) -> Iterator[Line]:
         yield ["  ", *labelled("run", "cyan", problem.command)]
         if problem.hint:
             yield ["  ", *hint(problem.hint)]
+    floating = "".join(
+        f"; {each}" for each in wording.floating(row.facts.result for row in diagnosis.rows if row.facts.starts)
+    )
     started = count(sum(row.facts.starts for row in diagnosis.rows), "server")
     if problems:
-        yield [f"Checked {started} in {count(len(by_client), 'client')}: {count(len(problems), 'problem')}"]
+        yield [f"Checked {started} in {count(len(by_client), 'client')}: {count(len(problems), 'problem')}{floating}"]
     elif any(row.facts.starts for row in diagnosis.rows):
-        yield done(f"Protected: {started} in {count(len(by_client), 'client')}, each pinned and guarded")
+        yield done(f"Protected: {started} in {count(len(by_client), 'client')}, each pinned and guarded{floating}")
     else:
         yield ["No client would start an MCP server here"]
 
@@ -160,7 +164,16 @@ def _states(facts: Facts) -> list[str]:
 
 
 def _other_problems(diagnosis: Diagnosis) -> list[Problem]:
-    return [*diagnosis.problems, *map(_unchecked, diagnosis.unchecked)]
+    findings = (_finding(result, flags) for result, flags in diagnosis.findings)
+    return [*diagnosis.problems, *findings, *map(_unchecked, diagnosis.unchecked)]
+
+
+def _finding(result: Result, flags: Sequence[str]) -> Problem:
+    """In the words of `verify`."""
+    invocation = wording.Invocation("", flags)
+    hints = wording.next_steps(Report((result,)), invocation)
+    message, command = f"{result.server} {wording.headline(result)}", invocation.command("verify", (), "--offline")
+    return Problem(cast(Kind, result.verdict.reason), message, command, hints[0] if hints else None)
 
 
 def _unchecked(config: UncheckedConfig) -> Problem:

@@ -40,6 +40,8 @@ def _server(result: Result) -> JsonObject:
         "error": result.secrets.mask(error.message) if error else denial and denial.message,
         "hint": error and error.hint_for(result.server),
         "read": result.reading is not None,
+        "withheld": result.withheld and result.withheld.why,
+        "trial": result.reading is not None and result.trial is not None,
         "variant": variant and variant.name,
         "newLaunch": result.verdict.new_launch,
         "baselineRecorded": result.baseline_recorded,

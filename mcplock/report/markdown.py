@@ -51,12 +51,14 @@ def verify_markdown(report: Report, invocation: Invocation) -> str:
 
 def _finding(result: Result, report: Report) -> Iterator[str]:
     verdict, headline = result.verdict, wording.headline(result)
-    if verdict.reason in ("unreadable", "denied") or result.unmet:
+    if verdict.reason in ("unreadable", "denied") or result.unmet or result.gaps:
         headline = markdown_code(headline.replace("`", "'"))
     yield from (
         "",
         f"**{wording.LABELS[verdict.outcome]}** {markdown_code(wording.subject(result, report))} {headline}",
     )
+    if result.withheld:
+        yield from ("", f"It was not read: {markdown_code(result.withheld.why.replace('`', chr(39)))}")
     if verdict.changes:
         yield from ("", "| Name | What changed | Widened |", "|---|---|---|")
     for change in wording.in_review_order(verdict.changes):

@@ -49,6 +49,8 @@ def why_unwatched(result: Result) -> str:
     launch = result.declarations[0].launch if result.declarations else None
     if result.set_aside or result.verdict.reason in ("denied", "unreadable"):
         return wording.headline(result)
+    if result.withheld:
+        return f"was not started: {result.withheld.why}; add {result.withheld.flag}"
     return "is remote, so nothing that it does can be seen from here" if launch and launch.remote else "was skipped"
 
 

@@ -60,6 +60,7 @@ def pin_lines(
             f"{', '.join(unsigned)} cannot start until a signer runs `{review}`, and the command that it ends with"
         )
 
+    yield from map(hint, wording.ways_to_read(report, invocation, "diff", *again))
     refused = [server for server, rows in by_server.items() if any(_is_refused(row) for row in rows)]
     if refused:
         review, accept = (
@@ -69,15 +70,13 @@ def pin_lines(
         yield hint(f"review with `{review}`; to accept, run `{accept}`")
 
 
-def mismatch_lines(report: Report, invocation: Invocation, again: Sequence[str], ids: Sequence[str]) -> Iterator[Line]:
+def mismatch_lines(report: Report, lock_name: str) -> Iterator[Line]:
     for row in report.results:
         if row.verdict.outcome in ("error", "block"):
             yield from finding_lines(row, report)
     yield from problem_lines(report)
-    yield labelled(
-        "failed", "red", f"what was read is not what the token approves, so {invocation.lock_name} was not changed"
-    )
-    yield hint(f"review again with `{invocation.command('diff', ids, *again)}`")
+    what = "what was read" if report.fully_read() else "what would be started"
+    yield labelled("failed", "red", f"{what} is not what the token approves, so {lock_name} was not changed")
 
 
 def _still_needs_signature(result: Result, pin: ServerPin) -> bool:
@@ -93,7 +92,10 @@ def _pinned_line(server: str, action: str, result: Result, new: ServerPin) -> Li
     if result.renamed_from:
         facts.append(f"renamed from {result.renamed_from}")
     if old and old.unsigned == new.unsigned and not result.renamed_from:
-        verb, facts = "Signed", facts + _signed_release(new)
+        if new.signature:
+            verb, facts = "Signed", facts + _signed_release(new)
+        else:
+            facts.append("its launch digest now covers the values that are no secret")
     elif new.signature:
         facts.append("signed")
     return [*done(f"{verb} {server}"), " ", Styled(f"({'; '.join(facts)})", "dim")]
@@ -121,7 +123,7 @@ def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterat
         yield from _release_lines(_with_release(rows))
         yield from change_lines(list(dict.fromkeys(change for row in rows for change in row.verdict.changes)))
         if any(row.verdict.new_launch for row in rows):
-            yield ["  its launch is new: the command, arguments, URL or variable names changed"]
+            yield ["  its launch is new: the command, arguments, URL or variables changed"]
         if old and old.signature and not new.signature:
             yield ["  it has lost its signature"]
         for variant in outcome.dropped_variants.get(server, ()):

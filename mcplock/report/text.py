@@ -74,9 +74,12 @@ def finding_lines(result: Result, report: Report) -> Iterator[Line]:
     if verdict.reason == "unpinned" and result.surface:
         yield ["  ", Styled(result.surface.digest, "dim")]
     yield from ([f"  it also {each.message}"] for each in result.unmet if each.reason != verdict.reason)
+    yield from ([f"  it also {each.lack}"] for each in result.gaps[1:])
+    if result.withheld:
+        yield [f"  it was not read: {result.withheld.why}"]
     yield from change_lines(verdict.changes)
     if verdict.new_launch and verdict.changes:
-        yield ["  its launch is not in the lock either: the command, arguments, URL or variable names changed"]
+        yield ["  its launch is not in the lock either: the command, arguments, URL or variables changed"]
     if result.error and (advice := result.error.hint_for(result.server)):
         yield ["  ", *hint(advice)]
 
@@ -144,5 +147,8 @@ def diagnostic_lines(report: Report) -> Iterator[Line]:
             )
             yield labelled("note", "cyan", f"{speaker} said:")
             yield from quoted_lines(result.error, result.secrets)
+        if result.withheld and result.withheld.quoted:
+            yield labelled("note", "cyan", f"{result.server} said:")
+            yield from quoted_lines(ServerError(result.withheld.why, quoted=result.withheld.quoted), result.secrets)
     for warning in report.warnings:
         yield labelled("warning", "yellow", warning)

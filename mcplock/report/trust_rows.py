@@ -75,6 +75,7 @@ class TrustRow(NamedTuple):
         """Whether every client starts the locked release or nothing."""
         result = self.result
         fits = result.expectation.release_fit == "fits" and not any(each.unchecked for each in result.shadows)
+        fits &= not any(gap.protection == "release" for gap in result.expectation.gaps)
         return bool(self.locked and fits and result.declarations) and all(map(self.is_guarded, result.declarations))
 
     @property
@@ -113,7 +114,8 @@ class TrustRow(NamedTuple):
         if self.launch and self.launch.headers_helper:
             words = masked_words(split_words(self.launch.headers_helper))
             floating.append(f"the client runs this for its headers: {self.result.secrets.mask(' '.join(words))}")
-        floating += [each.message for each in self.held.idle_settings]
+        said = " ".join(gap.lack for gap in self.result.expectation.gaps)
+        floating += [each.message for each in self.held.idle_settings if each.message not in said]
         floating += [f"nothing is held for {place}, which has no guard with the airlock on" for place in self.unheld]
         return floating + [
             f"shares tool names with {other}: {_some(names)}" for other, names in self.shared_tools.items()
@@ -178,7 +180,8 @@ def _with_airlock(row: TrustRow, policy: Policy) -> TrustRow:
     declarations = [each for each in row.result.declarations if each.off != "disabled"]
     flagged = [each for each in declarations if "--airlock" in each.guard_options]
     held = held_tools(policy, row.result, flag=bool(flagged))
-    holding = declarations if rules_for(policy, row.result.server).on else flagged
+    by_settings = rules_for(policy, row.result.server, row.result.expectation.other_ids)
+    holding = declarations if by_settings.on else flagged
     unheld = [each.place for each in declarations if held.on and not (each in holding and row.is_guarded(each))]
     return row._replace(held=held, unheld=unheld)
 

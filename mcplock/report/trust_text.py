@@ -101,6 +101,9 @@ def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
     yield from fact("state", wording.headline(result) + variant + reminder, COLOURS[verdict.outcome])
     for unmet in result.unmet:
         yield from fact("also", unmet.message if unmet.reason != verdict.reason else "", "red")
+    for gap in result.expectation.gaps:
+        yield from fact("also", gap.lack if gap.lack != wording.headline(result) else "", "yellow")
+    yield from fact("unread", result.withheld.why if result.withheld else "", "yellow")
     for line in change_lines(verdict.changes):
         yield ["  ", *line]
     yield from fact("ignore", ", ".join(sorted(result.expectation.ignore)), "yellow")
@@ -114,8 +117,9 @@ def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
         yield from fact("note", remark, "yellow")
     if remedies := wording.remedies(result):
         yield from (line for remedy in remedies for line in wrapped(hint(remedy), layout.width, ["  "]))
-    elif result.expectation.release_fit == "unenforced":
-        yield from wrapped(hint("run `mcplock wrap`, so that the guard starts the locked code"), layout.width, ["  "])
+    elif gaps := result.expectation.gaps:
+        effect = wording.WRAPPING_EFFECTS[gaps[0].protection]
+        yield from wrapped(hint(f"run `mcplock wrap`, so that the guard {effect}"), layout.width, ["  "])
     elif any(each.reason == "unwrapped" for each in result.unmet):
         yield from wrapped(hint("`mcplock doctor` gives the command that guards it"), layout.width, ["  "])
     if result.error and (advice := result.error.hint_for(result.server)):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
+from mcplock.core import launchers
 from mcplock.core.changes import Change
 from mcplock.core.policy import undo_command
 from mcplock.core.result import Report, Result, Shadow, UncheckedConfig
-from mcplock.core.verdict import Outcome
+from mcplock.core.verdict import Gap, Outcome, Unmet
 
 LABELS: dict[Outcome, str] = {"pass": "ok", "warn": "warning", "fail": "failed", "error": "error", "block": "blocked"}
 STRICT_REMINDER = "`--strict` would fail this"
@@ -18,7 +19,13 @@ UNCHECKED_REMEDY = (
     "mcplock.toml there, and run `mcplock pin` in it); if no client loads it, name it in `exclude`"
 )
 SIGN_FLAGS = ("--sign", "--key", "KEY")
+WRAPPING_EFFECTS = {"release": "starts the locked code", "airlock": "holds those calls"}
 _MOST_IDS = 5
+_WAYS_TO_READ = {
+    "--yes": "to go on, review with `{command}`",
+    "--upgrade": "review another release with `{command}`",
+    "--unconfined": "if you trust it with your real secrets, review with `{command}`",
+}
 
 
 class Invocation(NamedTuple):
@@ -52,6 +59,8 @@ def headline(result: Result) -> str:
     changed = f"changed since {since}: {change_counts(verdict.changes)}"
     if unmet := [each.message for each in result.expectation.unmet if each.reason == verdict.reason]:
         return unmet[0]
+    if result.gaps:
+        return result.gaps[0].lack
     if verdict.reason == "unpinned":
         size = f" ({count(len(surface.tools), 'tool')})" if surface else ""
         if verdict.changes:
@@ -68,19 +77,14 @@ def headline(result: Result) -> str:
         else "is disabled in its config",
         "shadowed": f"is shadowed: {'; '.join(shadowing(shadow) for shadow in result.shadows if shadow.unchecked)}",
         "unchecked-override": f"was not checked: it is declared elsewhere, and this entry sets {_loosening(result)}",
-        "unlisted-guard": "has a guard that is started by a command which `guard-commands` does not list",
         "doubtfully-disabled": "was not checked: it is marked as disabled in a way that its client may not obey",
         "changed": changed,
         "missing-tools": f"offers fewer tools than are pinned: {change_counts(verdict.changes)}",
         "rewritten": "rewrote a tool during the session",
-        "new-launch": "names another package or version than its locked release"
+        "new-launch": "names another package or version than its locked release, so no guard starts it"
         if result.expectation.release_fit == "other"
         else "is started or reached in a way that the lock does not list",
         "new-release": "would get another release than the lock holds",
-        "unenforced": f"has a locked release, into which {result.other_code.place} loads other code"
-        if result.other_code
-        else "has a locked release, which its client does not start: "
-        + ("it is not wrapped" if result.unwrapped else "its guard is given another lock"),
         "unconfigured": "is in the lock but in no config",
         "unreadable": f"could not be checked: {result.secrets.mask(result.error.message) if result.error else ''}",
         "widened": f"widened {widened} since {since}",
@@ -195,7 +199,37 @@ def summary(report: Report, lock_name: str) -> str:
         opening = f"Verified {servers} ({size}) against {lock_name}"
     else:
         opening = f"{lock_name} agrees with the configs and policy"
-    return "; ".join([opening, *unchecked, *left_out(report)])
+    return "; ".join([opening, *unchecked, *left_out(report), *floating(report.results)])
+
+
+def floating(results: Iterable[Result]) -> list[str]:
+    """How many servers start a package whose code is not locked, if any do."""
+    servers = {row.server for row in results if row.is_in_use and _floats(row)}
+    return [f"{count(len(servers), 'package')} {'floats' if len(servers) == 1 else 'float'}"] if servers else []
+
+
+def _floats(result: Result) -> bool:
+    launch, pin = result.declarations[0].launch if result.declarations else None, result.expectation.pin
+    if launch is None or launch.remote or (pin and pin.release):
+        return False
+    found = launchers.parse(launch.words)
+    if not isinstance(found, launchers.PackageLaunch):
+        return found is not None
+    return found.package.source != "path" and not (found.package.version or "").startswith("sha256:")
+
+
+def ways_to_read(report: Report, invocation: Invocation, command: str, *flags: str) -> list[str]:
+    """For the servers that were not read because nobody has approved them."""
+    by_flag: dict[str, list[str]] = {}
+    for row in report.results:
+        if row.withheld and row.withheld.flag and row.server not in by_flag.setdefault(row.withheld.flag, []):
+            by_flag[row.withheld.flag].append(row.server)
+    return [
+        _WAYS_TO_READ[flag].format(
+            command=invocation.command("diff" if flag == "--upgrade" else command, ids, *flags, flag)
+        )
+        for flag, ids in by_flag.items()
+    ]
 
 
 def _another_release_may_do(result: Result) -> bool:
@@ -204,9 +238,9 @@ def _another_release_may_do(result: Result) -> bool:
 
 
 def remedies(result: Result) -> list[str]:
-    """What no mcplock command can mend: a variable in a client's settings, or an old guard."""
-    other_code = [result.other_code.remedy] if result.other_code else []
-    return list(dict.fromkeys([*other_code, *(each.remedy for each in result.unmet if each.remedy)]))
+    """What no mcplock command can mend, such as a variable in a client's settings."""
+    lacks: list[Gap | Unmet] = [*result.expectation.gaps, *result.unmet]
+    return list(dict.fromkeys(each.remedy for each in lacks if each.remedy))
 
 
 def next_steps(report: Report, invocation: Invocation) -> list[str]:
@@ -229,7 +263,14 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
         steps.append(f"see what changed with `{invocation.command('diff', changed)}`")
     signed = {row.server for row in report.results if row.expectation.needs_signature}
     to_sign = [server for server in ids("new-launch") if server in signed]
-    if new := [server for server in ids("unpinned", "new-launch") if server not in (*changed, *to_sign)]:
+    withheld = [row for row in report.results if row.withheld and row.withheld.flag and row.server not in signed]
+    steps += ways_to_read(Report(tuple(row for row in withheld if not row.expectation.pin)), invocation, "trust")
+    steps += ways_to_read(Report(tuple(row for row in withheld if row.expectation.pin)), invocation, "diff")
+    unread = (row for row in report.results if row.withheld and not row.withheld.flag and row.expectation.pin)
+    if relaunched := list(dict.fromkeys(row.server for row in unread)):
+        steps.append(f"see what changed with `{invocation.command('diff', relaunched)}`")
+    spoken_of = {*changed, *to_sign, *relaunched, *(row.server for row in withheld)}
+    if new := [server for server in ids("unpinned", "new-launch") if server not in spoken_of]:
         steps.append(f"review with `{invocation.command('trust', new)}`, then run `{invocation.command('pin', new)}`")
     if unsigned := list(dict.fromkeys([*lacking("unsigned"), *to_sign])):
         steps.append(
@@ -241,17 +282,16 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
     if unwrapped := lacking("unwrapped"):
         steps.append(f"run `{wrapping(unwrapped)}`")
     steps += dict.fromkeys(remedy for row in report.results for remedy in remedies(row))
-    unenforced = [row.server for row in report.results if row.verdict.reason == "unenforced" and not row.other_code]
-    if unenforced := list(dict.fromkeys(unenforced)):
-        steps.append(f"run `{wrapping(unenforced)}`, so that the guard starts the locked code")
+    unguarded = {row.server: gap for row in report.results for gap in reversed(row.gaps) if gap.remedy is None}
+    for protection, effect in WRAPPING_EFFECTS.items():
+        if servers := [server for server, gap in unguarded.items() if gap.protection == protection]:
+            steps.append(f"run `{wrapping(servers)}`, so that the guard {effect}")
     if ids("unconfigured"):
         steps.append(f"`{invocation.command('pin')}` drops entries that no config names")
     if ids("shadowed"):
         steps.append("remove or rename the other declaration, so that the client starts what was checked")
     if ids("unchecked-override"):
         steps.append("declare the whole server in the project and pin it, or move those keys to your own config")
-    if ids("unlisted-guard"):
-        steps.append("if you trust the code that the guard's command runs, add it to `guard-commands` in mcplock.toml")
     if ids("doubtfully-disabled"):
         steps.append("remove the entry, or remove the key so that the server is checked")
     revoked = [row.server for row in report.results if row.verdict.reason == "denied" and row.expectation.revoked]

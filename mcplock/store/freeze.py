@@ -3,6 +3,7 @@
 from mcplock.core.errors import McplockError
 from mcplock.store import state
 from mcplock.store.audit import timestamp
+from mcplock.store.reserve import make_empty_file
 from mcplock.system.files import is_present
 from mcplock.system.folders import freeze_files, thaw_files
 
@@ -16,12 +17,13 @@ def is_frozen() -> bool:
 
 
 def set_frozen() -> None:
-    """A file that cannot be written is no fault if the guards take it for a freeze all the same."""
+    """Freezes the guards, on a full disk too. They need only find the file, so it is empty."""
+    path = freeze_files()[0]
     try:
-        state.save(freeze_files()[0], {"time": timestamp()})
-    except McplockError:
+        make_empty_file(path)
+    except OSError as fault:
         if not any(map(is_present, freeze_files())):
-            raise
+            raise state.unwritable(path, fault) from None
 
 
 def record_thaw() -> None:

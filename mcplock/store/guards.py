@@ -1,4 +1,7 @@
-"""What running guards have against their servers, for `doctor`. A guard that is content leaves nothing here."""
+"""What running guards have against their servers, for `doctor`. A guard that is content leaves nothing here.
+
+One that never gets a list from its server may be ended by its client, so it leaves the cause for later too.
+"""
 
 import contextlib
 import os
@@ -13,6 +16,7 @@ from mcplock.system import native
 from mcplock.system.files import make_private_folder
 
 _KIND = "guards"
+_FAILURES = "failed-guards"
 
 
 class GuardStatus(NamedTuple):
@@ -45,6 +49,21 @@ class StatusFile:
                 state.save(self._path, status._replace(time=timestamp())._asdict())
             elif self._lock is not None:
                 self._path.unlink(missing_ok=True)
+
+
+def note_failure(server_state: state.ServerState, status: GuardStatus) -> None:
+    with contextlib.suppress(StoreError):
+        state.save(server_state.file(_FAILURES), status._replace(time=timestamp())._asdict())
+
+
+def forget_failure(server_state: state.ServerState) -> None:
+    for path in server_state.files(_FAILURES):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def failures(server_state: state.ServerState) -> list[GuardStatus]:
+    return [status for path in server_state.files(_FAILURES) if (status := state.load(path, _status_from))]
 
 
 def running(server_state: state.ServerState) -> list[GuardStatus]:

@@ -39,6 +39,18 @@ class LastReading(NamedTuple):
     launch_digest: str | None
     outcome: str
     time: str
+    # How often the server had been pinned here by then. None in a reading that has only its time to go by.
+    pins: int | None = None
+
+
+class LastPin(NamedTuple):
+    """A clock can be wrong, so what came after a pin is told by the count."""
+
+    number: int = 0
+    time: str = ""
+
+    def precedes(self, seen: LastReading) -> bool:
+        return seen.time > self.time if seen.pins is None else seen.pins >= self.number
 
 
 def load(path: Path, decode: Callable[[JsonObject], T]) -> T | None:
@@ -127,18 +139,30 @@ class ServerState:
         for path in self.files("undecided"):
             with contextlib.suppress(OSError):
                 path.unlink()
-        save(self.file("approvals"), {"time": timestamp()})
+        number = 0
+        with contextlib.suppress(StoreError):  # A damaged file is replaced.
+            number = self.last_pin().number
+            number = max([number, *(each.pins or 0 for each in self.readings())])
+        save(self.file("approvals"), {"time": timestamp(), "count": number + 1})
 
-    def last_pin(self) -> str:
-        """When a person last pinned it here; empty if never."""
-        return max(load(path, lambda document: str(document["time"])) or "" for path in self.files("approvals"))
+    def last_pin(self) -> LastPin:
+        """When a person last pinned it here."""
+
+        def decode(document: JsonObject) -> LastPin:
+            return LastPin(int(document.get("count", 0)), str(document["time"]))
+
+        return max(load(path, decode) or LastPin() for path in self.files("approvals"))
 
     def readings(self) -> list[LastReading]:
         """Guards' last reading, after any earlier ones that no pin has followed. Oldest first."""
-        found = (load(path, _reading_from) for kind in ("undecided", "seen") for path in self.files(kind))
-        ordered = sorted(filter(None, found), key=lambda each: each.time)
-        last_pin = self.last_pin() if ordered[:-1] else ""
-        return [each for each in ordered[:-1] if each.time > last_pin] + ordered[-1:]
+
+        def stored(kind: str) -> list[LastReading]:
+            found = filter(None, (load(path, _reading_from) for path in self.files(kind)))
+            return sorted(found, key=lambda each: (each.pins is not None, each.pins, each.time))
+
+        ordered = [*stored("undecided"), *stored("seen")]
+        last_pin = self.last_pin() if ordered[:-1] else LastPin()
+        return [*filter(last_pin.precedes, ordered[:-1]), *ordered[-1:]]
 
     def record_reading(self, new: LastReading, secrets: Secrets, gravity: Callable[[LastReading], int]) -> None:
         """An earlier reading that is graver than the new one is kept beside it, until a person decides."""
@@ -149,7 +173,8 @@ class ServerState:
                 earlier = []
                 with contextlib.suppress(StoreError):  # A damaged one is replaced.
                     last_pin = self.last_pin()
-                    earlier = [each for each in self.readings() if each.time > last_pin]
+                    new = new._replace(pins=last_pin.number)
+                    earlier = list(filter(last_pin.precedes, self.readings()))
                 gravest = max(reversed([*earlier, new]), key=gravity) if earlier else new
                 for undecided, seen in zip(self.files("undecided"), self.files("seen"), strict=True):
                     if gravest is new:
@@ -166,13 +191,15 @@ def _reading_from(document: JsonObject) -> LastReading:
     texts: dict[str, bytes] = {digest: text for digest, text in masked.items() if text.is_json()}
     texts |= {digest_bytes(text.encode()): text.encode() for text in document["texts"]}
     reading = Reading(variant_from(document["form"], ()).surface, texts)
-    return LastReading(reading, document["launch"], str(document["outcome"]), str(document["time"]))
+    pins = None if document.get("pins") is None else int(document["pins"])
+    return LastReading(reading, document["launch"], str(document["outcome"]), str(document["time"]), pins)
 
 
 def _reading_table(seen: LastReading, secrets: Secrets) -> JsonObject:
     texts = secrets.for_storage(seen.reading.texts)
     return {
         "time": seen.time,
+        "pins": seen.pins,
         "launch": seen.launch_digest,
         "outcome": seen.outcome,
         "form": variant_table(Variant(seen.reading.surface, frozenset())),

@@ -7,18 +7,17 @@ from mcplock.config.clients.discovery import shown_path
 from mcplock.core.errors import ConfigError, McplockError
 from mcplock.project import Project
 from mcplock.survey.options import SurveyOptions
-from mcplock.survey.planning import plan, with_releases
+from mcplock.survey.planning import plan
+
+_OFFLINE = SurveyOptions(offline=True)
 
 
-def breaches_below(project: Project, request: SurveyOptions) -> Iterator[McplockError]:
+def breaches_below(project: Project) -> Iterator[McplockError]:
     """Anyone can put a lock into a folder, so that must be no way round an administrator's rules. Starts nothing."""
     sources = {each.source for each in project.policy.admins}
-    offline = SurveyOptions(offline=True, enforces=True, releases=request.releases)
     for below in project.below():
         folder, config = (shown_path(path, project.root) for path in (below.root, *below.named_configs))
-        for result, _ in with_releases(
-            below, plan(below, below.read_lock() or {}, below.configs.declarations, offline), offline
-        ):
+        for result, _ in plan(below, below.configs.declarations, _OFFLINE):
             denial, unmet = result.expectation.denial, result.expectation.unmet
             breaches = [f"is denied: {denial.message}"] if denial and denial.source in sources else []
             breaches += [each.message for each in unmet if each.source in sources]
@@ -28,10 +27,9 @@ def breaches_below(project: Project, request: SurveyOptions) -> Iterator[Mcplock
 
 def denied_in_unchecked(project: Project) -> Iterator[McplockError]:
     """A warning about the file would not tell whoever looks for a banned package. Starts nothing."""
-    offline = SurveyOptions(offline=True)
     for config in project.unchecked_configs:
         named = replace(project, named_configs=(config.path,))
-        for result, _ in with_releases(named, plan(named, {}, named.configs.declarations, offline), offline):
+        for result, _ in plan(named, named.configs.declarations, _OFFLINE):
             if (denial := result.expectation.denial) and denial.kind == "deny":
                 whose = "both the project's and the administrator's " if project.policy.limiting_admins else ""
                 hint = f"remove it; if no client loads the file, name it in {whose}`exclude`"

@@ -3,9 +3,10 @@
 from collections.abc import Collection
 
 from mcplock.core.errors import UsageError
+from mcplock.core.launch import Declaration
 from mcplock.core.lock import Lock
 from mcplock.core.release import NotLockableError
-from mcplock.core.result import Planned, Result
+from mcplock.core.result import Planned
 from mcplock.project import Project
 
 
@@ -16,37 +17,33 @@ def check_ids(asked: Collection[str], known: Collection[str], *, certain: bool =
         raise UsageError(f"no config names a server `{unknown[0]}`", hint)
 
 
-def in_no_config(project: Project, ids: Collection[str]) -> list[str]:
-    """The usual configs are read only if those in use leave some id over."""
-    left = set(ids) - project.configs.ids
-    return sorted(left - project.usual_configs.ids) if left else []
-
-
-def unnamed_entries(project: Project, lock: Lock) -> Lock:
+def unnamed_entries(project: Project) -> Lock:
     """Entries that no config which parses names."""
-    return {server: lock[server] for server in in_no_config(project, lock)}
+    lock = project.lock or {}
+    return {server: lock[server] for server in project.in_no_config(lock)}
 
 
-def orphans_of(project: Project, lock: Lock) -> Lock:
+def orphans_of(project: Project) -> Lock:
     """Entries that no config names. While a config does not parse, that cannot be known."""
-    unnamed = unnamed_entries(project, lock)
+    unnamed = unnamed_entries(project)
     return {} if unnamed and (project.configs.problems or project.usual_configs.problems) else unnamed
 
 
-def under_old_name(result: Result, unnamed: Lock) -> Result:
-    """Renaming a server must not be a way round the widening rules."""
-    if result.expectation.pin is None:
-        for server, pin in unnamed.items():
-            if result.launch_digest in pin.launches:
-                return result._replace(expectation=result.expectation._replace(pin=pin), renamed_from=server)
-    return result
+def old_name_of(project: Project, declaration: Declaration) -> str | None:
+    """The id under which the lock has this launch. Renaming a server must not be a way round the widening rules."""
+    if declaration.launch is None or declaration.id in (project.lock or ()):
+        return None
+    digests = set(declaration.launch.digests)
+    return next((server for server, pin in unnamed_entries(project).items() if digests & pin.launches), None)
 
 
-def with_old_release(project: Project, item: Planned, unnamed: Lock) -> Planned:
-    """Nor must a server lose its release because it was renamed and given other arguments at once."""
+def with_old_release(project: Project, item: Planned) -> Planned:
+    """Find the release of a server that was renamed and given other arguments at once, so that it keeps it."""
     result, target = item
-    releases = [(server, pin.release) for server, pin in unnamed.items() if pin.release]
-    if result.expectation.pin or not (releases and target):
+    if result.expectation.pin or target is None:
+        return item
+    releases = [(server, pin.release) for server, pin in unnamed_entries(project).items() if pin.release]
+    if not releases:
         return item
     from mcplock.releases.managers import manager_for
 

@@ -4,15 +4,38 @@ import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.config.clients.variables import Ask
 from mcplock.connect.reader import ClientOptions
-from mcplock.core.launch import Declaration, Target
+from mcplock.core.launch import Target
+from mcplock.core.result import Result
 from mcplock.launch.start import Step
 from mcplock.releases.options import ReleaseOptions
 from mcplock.system.threads import Progress
 
+if TYPE_CHECKING:
+    from mcplock.admission.unapproved import Question
+
 DEFAULT_JOBS = 16
+
+
+class Consent(NamedTuple):
+    """What a person allows for reading a server that nobody has approved."""
+
+    # It gets the real secrets and rights: under `pin`, or with `--unconfined`.
+    unconfined: bool = False
+    yes: bool = False
+    # Puts one question about several servers, each with what is to be said of it. None where nobody can answer.
+    ask: Callable[["Question", Sequence[tuple[Result, str]]], bool] | None = None
+    # `pin --dry-run`: a local server is started as `pin` would, but approves nothing and so gets no secret.
+    rehearses: bool = False
+    # Also ask before a command that the lock lists, and that has not been started on this machine.
+    asks_about_listed: bool = False
+
+    @property
+    def is_possible(self) -> bool:
+        return self.unconfined or self.rehearses or self.yes or self.ask is not None
 
 
 @dataclass(frozen=True)
@@ -26,15 +49,15 @@ class SurveyOptions:
     keep_texts: bool = False
     follow_renames: bool = False
     ask: Ask | None = None
-    may_start: Callable[[Declaration], bool] | None = None
+    consent: Consent = field(default_factory=Consent)
+    # A token. Nothing unapproved is installed or started unless it is what the token's review showed.
+    expect: str | None = None
     progress: Progress | None = None
     # Further steps for the start of a target in a workspace. The context is left once that server has ended.
     steps: Callable[[Target, Path], contextlib.AbstractContextManager[Sequence[Step]]] | None = None
     stay: float = 0
-    # Accept a pin that holds what the client's capabilities got in 0.1.0. Not for a review, which must show the rest.
-    earlier_locks: bool = False
-    # Also say where this machine's clients would take another declaration of the same id, or start an unlisted guard.
-    shadows: bool = False
+    # Leave out what is about the clients, and not about what is to be approved.
+    for_review: bool = False
     # Start nothing that cannot pass, whatever it offers. A review must start it.
     enforces: bool = False
     releases: ReleaseOptions = field(default_factory=ReleaseOptions)

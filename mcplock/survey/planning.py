@@ -1,146 +1,206 @@
-"""Decides what may be started or contacted, and judges the rest unread."""
+"""Asks admission about each launch of each server. What may not be started or contacted is judged unread."""
 
 import contextlib
-import os
-from collections.abc import Hashable, Iterator, Sequence
-from functools import partial
+import shlex
+from collections.abc import Hashable, Sequence
 
-from mcplock.check import expectation_for
-from mcplock.compliance import held_to_deny, held_to_require
-from mcplock.config.resolve import url_for_policy
+from mcplock.admission.candidate import Candidate
+from mcplock.admission.decision import expectation_for
+from mcplock.admission.denials import UnknownHostError
+from mcplock.admission.gaps import is_unlisted
+from mcplock.admission.overrides import mark_overrides
 from mcplock.core.errors import ConfigError, McplockError
 from mcplock.core.launch import Declaration
-from mcplock.core.lock import Lock
-from mcplock.core.masking import Secrets
+from mcplock.core.masking import Secrets, masked_url
+from mcplock.core.release import ReleaseUse
 from mcplock.core.result import Planned, Result
 from mcplock.core.verdict import Expectation, Unread, judge
-from mcplock.launch.revoked import declared_keys
-from mcplock.launch.start import target_of
+from mcplock.launch.start import target_of, target_to_inspect
 from mcplock.project import Project
-from mcplock.store import state
-from mcplock.store.revocations import Revocations, read_revocations
+from mcplock.survey.ids import old_name_of, with_old_release
 from mcplock.survey.options import SurveyOptions
-from mcplock.uncovered import with_uncovered
+
+_UNDATED = "its registry gives no dates for some of its packages, so young releases of those were not passed over"
 
 
-def plan(project: Project, lock: Lock, declarations: Sequence[Declaration], request: SurveyOptions) -> list[Planned]:
-    """One item for each distinct launch of each id."""
-    revocations = read_revocations()
-    chosen = [declaration for declaration in declarations if not request.ids or declaration.id in request.ids]
-    active = {declaration.id for declaration in chosen if not declaration.off}
+def plan(
+    project: Project, declarations: Sequence[Declaration], options: SurveyOptions, lock_of: Project | None = None
+) -> list[Planned]:
+    """One item for each distinct launch of each id, with a finished expectation. No server's code is run.
+
+    `lock_of` has the lock, if that is not the project's own.
+    """
+    chosen = [each for each in declarations if not options.ids or each.id in options.ids]
+    active = {each.id for each in chosen if not each.off}
+    marked = (mark_overrides(project, each, chosen) for each in chosen)
+    drafts = _merged(
+        [
+            _drafted(project, each, options, lock_of)
+            for each in marked
+            if each.off != "disabled" or each.id not in active or each.loosens
+        ]
+    )
+    if options.follow_renames:
+        drafts = [with_old_release(project, item) for item in drafts]
+    resolved: dict[str, ReleaseUse | McplockError] = {}
+    if _may_resolve(project, drafts, options):
+        from mcplock.survey.releases import resolved_releases
+
+        resolved = resolved_releases(project, drafts, options, lock_of or project)
+    return [_finished(project, item, resolved.get(item.result.server), options, lock_of) for item in drafts]
+
+
+def _drafted(project: Project, declaration: Declaration, options: SurveyOptions, lock_of: Project | None) -> Planned:
+    """Work out what one entry starts, unless that is denied whatever its release."""
+    launch, is_skipped = declaration.launch, declaration.id in options.skip
+    result = Result(
+        declaration.id,
+        Expectation(),
+        judge(Expectation(), "not-read"),
+        launch.digest if launch else None,
+        declarations=(declaration,),
+        notes=tuple(f"{declaration.place}: {note}" for note in _notes(project, declaration)),
+        renamed_from=old_name_of(project, declaration) if options.follow_renames else None,
+    )
+    candidate = _candidate(result, options, lock_of)._replace(release_pending=True)
+    try:
+        try:
+            expectation = expectation_for(project, declaration.id, candidate._replace(is_skipped=False))
+        except UnknownHostError as fault:
+            if not is_skipped:
+                raise
+            expectation = expectation_for(project, declaration.id, candidate)
+            result = result.noting(f"`egress` was not checked: {fault.message}")
+        result = _judged_unread(result, expectation, options)
+        if declaration.off or declaration.loosens or expectation.denial:
+            return Planned(result)
+        if declaration.problem:
+            return Planned(result if is_skipped else result.failing(declaration.problem))
+        if options.offline or is_skipped:
+            return Planned(result._replace(secrets=_known_secrets(project, declaration, options)))
+        return _with_target(project, result, options)
+    except McplockError as error:
+        return Planned(result.failing(error))
+
+
+def _notes(project: Project, declaration: Declaration) -> tuple[str, ...]:
+    if not is_unlisted(project.policy, declaration):
+        return declaration.notes
+    shown = " ".join(masked_url(word) if "://" in word else word for word in declaration.unlisted_guard)
+    return (*declaration.notes, f"its guard is whatever `{shown}` runs")
+
+
+def _with_target(project: Project, result: Result, options: SurveyOptions) -> Planned:
+    """A trial needs no secret, so none is asked for or missed until it is known that the server is read as it is."""
+    declaration, releases = result.declarations[0], options.releases
+    may_move = releases.upgrade or releases.lock or releases.as_of
+    is_local = declaration.launch is not None and not declaration.launch.remote
+    may_be_trial = is_local and not options.consent.unconfined and (may_move or not result.is_approved)
+    try:
+        target, find_secrets, notes = target_of(declaration, project.policy, None if may_be_trial else options.ask)
+    except ConfigError:
+        if not may_be_trial:
+            raise
+        target, find_secrets, notes = target_to_inspect(declaration, project.policy)
+        result = result._replace(lacks_values=True)
+    result = result.noting(*(f"{declaration.place}: {note}" for note in notes))
+    return Planned(result._replace(secrets=find_secrets()), target)
+
+
+def _known_secrets(project: Project, declaration: Declaration, options: SurveyOptions) -> Secrets:
+    """Text that the server once sent may be shown from the cache."""
+    with contextlib.suppress(McplockError):
+        if options.keep_texts:
+            return target_to_inspect(declaration, project.policy).find_secrets()
+    return Secrets()
+
+
+def _merged(drafts: Sequence[Planned]) -> list[Planned]:
+    """Entries that start the same thing under one id become one item."""
     merged: dict[Hashable, Planned] = {}
-    for declaration in (with_uncovered(project, each, chosen) for each in chosen):
-        if declaration.off == "disabled" and declaration.id in active and not declaration.loosens:
-            continue
-        planned = plan_one(project, lock, revocations, declaration, request)
-        result, target = held_to_deny(project, planned, certain=True)
+    for result, target in drafts:
         key = (
-            declaration.id,
+            result.server,
             result.launch_digest,
             result.verdict.reason,
+            result.declarations[0].off,
             target and target.identity,
             result.error and result.error.message,
         )
         if first := merged.get(key):
-            notes = tuple(dict.fromkeys((*first.result.notes, *result.notes)))
-            result, target = (
-                first.result._replace(declarations=(*first.result.declarations, declaration), notes=notes),
-                first.target,
-            )
+            together = first.result._replace(declarations=(*first.result.declarations, *result.declarations))
+            result, target = together.noting(*result.notes), first.target
         merged[key] = Planned(result, target)
-    return list(_permitted(list(merged.values()), request))
+    return list(merged.values())
 
 
-def plan_one(
-    project: Project, lock: Lock, revocations: Revocations, declaration: Declaration, request: SurveyOptions
+def _may_resolve(project: Project, drafts: Sequence[Planned], options: SurveyOptions) -> bool:
+    """Where it is clear that nothing will be, that code is not loaded."""
+    releases = options.releases
+    for result, target in drafts:
+        if target and target.argv and not result.is_listed:
+            return True
+        has_one = result.release or result.release_from or project.policy.for_server(result.server).release
+        if releases.resolves and (has_one or releases.lock or releases.scripts):
+            return True
+    return False
+
+
+def _finished(
+    project: Project,
+    draft: Planned,
+    resolved: ReleaseUse | McplockError | None,
+    options: SurveyOptions,
+    lock_of: Project | None,
 ) -> Planned:
-    launch = declaration.launch.digest if declaration.launch else None
-    expectation = Expectation()
-
-    def unread(found: Unread, error: McplockError | None = None) -> Result:
-        notes = tuple(f"{declaration.place}: {note}" for note in declaration.notes)
-        return Result(
-            declaration.id, expectation, judge(expectation, found, launch), launch, None, error, (declaration,), notes
-        )
-
+    """Ask admission again, now that the release is settled."""
+    result, target = draft
+    if result.error or result.expectation.denial:
+        return draft
+    if not result.is_in_use:
+        resolved = None
+    if isinstance(resolved, McplockError):
+        return Planned(result.failing(resolved))
+    candidate = _candidate(result, options, lock_of)._replace(resolved=resolved)
     try:
         expectation = expectation_for(
-            project, lock, revocations, declaration.id, keys=partial(declared_keys, declaration)
+            project, result.server, candidate._replace(target=None if result.lacks_values else target)
         )
-        if declaration.loosens:
-            return Planned(unread("not-read" if declaration.id in request.skip else "unchecked-override"))
-        if declaration.off == "doubtfully-disabled" and not expectation.denial and project.policy.limits_egress:
-            with contextlib.suppress(ConfigError):  # Its variables need not be set.
-                url = url_for_policy(declaration, os.environ, None)
-                expectation = expectation._replace(denial=project.policy.denial(declaration.id, url))
-        if declaration.off or expectation.denial:
-            return Planned(unread(declaration.off or "not-read"))
-        if declaration.problem:
-            return Planned(
-                unread("not-read") if declaration.id in request.skip else unread("unreadable", declaration.problem)
-            )
-        if project.policy.limits_egress:
-            try:
-                url = url_for_policy(declaration, os.environ, request.ask)
-            except ConfigError as error:
-                if declaration.id not in request.skip:
-                    raise
-                return Planned(unread("not-read")._replace(notes=(f"`egress` was not checked: {error.message}",)))
-            expectation = expectation._replace(denial=project.policy.denial(declaration.id, url))
-        if expectation.denial or request.offline or declaration.id in request.skip:
-            return Planned(unread("not-read")._replace(secrets=_known_secrets(project, declaration, request)))
-        target, find_secrets, notes = target_of(declaration, project.policy, request.ask)
     except McplockError as error:
-        return Planned(unread("unreadable", error))
-    result = unread("not-read")
-    return Planned(
-        result._replace(
-            secrets=find_secrets(), notes=(*result.notes, *(f"{declaration.place}: {note}" for note in notes))
-        ),
-        target,
+        return Planned(result.failing(error))
+    use = resolved or (expectation.tree and ReleaseUse(expectation.tree, expectation.tree))
+    if use and expectation.release_fit == "other":
+        use = use._replace(chosen=None)
+    result = _judged_unread(result._replace(release_use=use), expectation, options)
+    if use and use.chosen and use.chosen.undated:
+        result = result.noting(_UNDATED)
+    if options.enforces and _lists_names_only(result):
+        sign = " --sign --key KEY" if expectation.entry and expectation.entry.signature else ""
+        again = f"mcplock pin {shlex.quote(result.server)}{sign}"
+        result = result.noting(
+            f"its launch digest is of an older kind, which covers no variable's value; run `{again}`"
+        )
+    if expectation.denial or (options.enforces and result.is_forbidden):
+        return Planned(result)
+    return Planned(result, target)
+
+
+def _lists_names_only(result: Result) -> bool:
+    entry = result.expectation.entry
+    return entry is not None and result.is_in_use and result.is_listed and result.launch_digest not in entry.launches
+
+
+def _candidate(result: Result, options: SurveyOptions, lock_of: Project | None) -> Candidate:
+    return Candidate.declared(*result.declarations)._replace(
+        ask=options.ask, is_skipped=result.server in options.skip, pinned_as=result.renamed_from, lock_of=lock_of
     )
 
 
-def _known_secrets(project: Project, declaration: Declaration, request: SurveyOptions) -> Secrets:
-    """Text that the server once sent may be shown from the cache."""
-    with contextlib.suppress(McplockError):
-        if request.keep_texts:
-            return target_of(declaration, project.policy).find_secrets()
-    return Secrets()
-
-
-def _permitted(plans: list[Planned], request: SurveyOptions) -> Iterator[Planned]:
-    answers: dict[Hashable, bool] = {}
-    for result, target in plans:
-        declaration = result.declarations[0]
-        if target and target.argv:
-            if target.identity not in answers:
-                ask = request.may_start
-                answers[target.identity] = ask is None or state.was_started(target, declaration) or ask(declaration)
-            if not answers[target.identity]:
-                yield Planned(result)
-                continue
-            state.note_start(target, declaration)
-        yield Planned(result, target)
-
-
-def with_releases(
-    project: Project, plans: list[Planned], request: SurveyOptions, lock_of: Project | None = None
-) -> list[Planned]:
-    """Also applies the rules that depend on a release. Where none is locked or asked for, that code is not loaded."""
-    options = request.releases
-    asked = options.resolves and (
-        options.lock or options.scripts or any(project.policy.for_server(row.server).release for row, _ in plans)
-    )
-    if asked or any(row.release or row.release_from for row, _ in plans):
-        from mcplock.releases import planning
-
-        plans = planning.with_releases(project, _startable(plans, request), options, request.jobs, lock_of)
-    plans = [held_to_deny(project, item) for item in plans]
-    return _startable(
-        [held_to_require(project, each) for each in plans] if options.checks_enforcement else plans, request
-    )
-
-
-def _startable(plans: list[Planned], request: SurveyOptions) -> list[Planned]:
-    return [Planned(item.result) if request.enforces and item.result.is_barred else item for item in plans]
+def _judged_unread(result: Result, expectation: Expectation, options: SurveyOptions) -> Result:
+    declaration = result.declarations[0]
+    found: Unread = declaration.off or "not-read"
+    if declaration.loosens:
+        found = "not-read" if declaration.id in options.skip else "unchecked-override"
+    if options.for_review:
+        expectation = expectation.for_review()
+    return result._replace(expectation=expectation, verdict=judge(expectation, found, result.launch_digest))

@@ -10,7 +10,7 @@ from mcplock.core.allowances import in_survey
 from mcplock.core.errors import MalformedError, NoAnswerError, ServerError
 from mcplock.core.launch import Target
 from mcplock.core.masking import Secrets
-from mcplock.core.result import Planned, Result
+from mcplock.core.result import Planned, Result, Withheld
 from mcplock.core.surface import Reading
 from mcplock.core.verdict import judge
 from mcplock.launch.start import start
@@ -58,7 +58,12 @@ def read_planned(project: Project, plans: Sequence[Planned], request: SurveyOpti
         outcomes |= _read_again_alone(local, outcomes, request.progress)
     if jobs:
         cache.tidy(project.lock_path)
-    return [judged(result, outcomes[target.identity]) if target else result for result, target in plans]
+    return [_concluded(result, outcomes[target.identity]) if target else result for result, target in plans]
+
+
+def _concluded(result: Result, outcome: Reading | ServerError) -> Result:
+    notes = result.after_reading() if result.after_reading else ()
+    return judged(result, outcome).noting(*notes)
 
 
 def _read_again_alone(
@@ -85,8 +90,7 @@ def _read_again_alone(
 
 def judged(result: Result, outcome: Reading | ServerError) -> Result:
     if isinstance(outcome, ServerError):
-        expectation = result.expectation.after(outcome)
-        return result._replace(expectation=expectation, verdict=judge(expectation, "unreadable"), error=outcome)
+        return _failed(result, outcome)
     expectation = result.expectation
     variants = expectation.variants_for(result.launch_digest)
     unchecked = outcome.withdrawn - {name for variant in variants for name in variant.surface.tools}
@@ -95,7 +99,21 @@ def judged(result: Result, outcome: Reading | ServerError) -> Result:
     if unchecked and expectation.strict and verdict.allows:
         return judged(result, MalformedError(withdrew(unchecked), f"try again; if it starts so, {SETTLE_HINT}"))
     reading = allowed if expectation.pin else outcome  # A first pin must not take the time zone from a baseline.
-    return result._replace(verdict=verdict, reading=reading, notes=(*result.notes, *outcome.notes))
+    if result.trial and result.trial.lacks:
+        result = result.noting(f"it was started {result.trial.lacks}")
+    return result._replace(verdict=verdict, reading=reading).noting(*outcome.notes)
+
+
+def _failed(result: Result, error: ServerError) -> Result:
+    """A trial that fails for want of a secret says nothing about the server. An upgrade must still be seen to start."""
+    trial, use = result.trial, result.release_use
+    if trial is None or not trial.lacks or isinstance(error, MalformedError):
+        return result.failing(error)
+    if use and use.locked and use.moved:
+        hint = f"it was started {trial.lacks}; if it needs more, and you trust it, add --unconfined"
+        return result.failing(ServerError(error.message, hint, error.quoted))
+    why = f"started {trial.lacks}, it {result.secrets.mask(error.message)}"
+    return result._replace(withheld=Withheld(why, "--unconfined", error.quoted))
 
 
 def withdrew(names: Collection[str]) -> str:

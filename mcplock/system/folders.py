@@ -119,8 +119,22 @@ def settings_folders() -> list[Path]:
     return list(dict.fromkeys(folders.settings for group in places() for folders in group))
 
 
-def revocations_files() -> list[Path]:
+def revocation_lists() -> list[Path]:
     return list(dict.fromkeys(folders.revocations for group in places() for folders in group))
+
+
+def reserve_folder(revocation_list: Path | None = None) -> Path:
+    """Holds what stops calls on a full disk. There is one beside each list; by default, beside our own."""
+    return (revocation_list or revocations_file()).with_name("reserve")
+
+
+def installs_folder() -> Path:
+    return revocations_file().with_name("installs")
+
+
+def revocations_files() -> list[Path]:
+    """Every file and folder that a revocation can change."""
+    return [path for each in revocation_lists() for path in (each, reserve_folder(each))]
 
 
 def system_folder() -> Path:
@@ -152,12 +166,12 @@ def airlock_folder() -> Path:
 
 
 def freeze_files() -> list[Path]:
-    return [path.with_name("frozen.json") for path in revocations_files()]
+    return [path.with_name("frozen.json") for path in revocation_lists()]
 
 
 def thaw_files() -> list[Path]:
     """Written when a freeze is lifted, one beside each of `freeze_files`."""
-    return [path.with_name("thawed.json") for path in revocations_files()]
+    return [path.with_name("thawed.json") for path in revocation_lists()]
 
 
 def pointer_files() -> list[Path]:

@@ -2,9 +2,11 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
+from mcplock.core.errors import McplockError
 from mcplock.system import native
 
 _SMALL_STACK = 512 * 1024
@@ -28,6 +30,7 @@ def start_thread(work: Callable[[], object], *, shallow: bool = False) -> thread
     return thread
 
 
+K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 # Given the names of the jobs under way, how many are done and how many there are. No names means the end.
 Progress = Callable[[Sequence[str], int, int], None]
@@ -91,3 +94,18 @@ def run_all(jobs: Sequence[tuple[str, Callable[[], T]]], at_once: int, progress:
     if faults:
         raise faults[0]
     return [done[index] for index in range(len(jobs))]
+
+
+def outcomes_of(
+    work: Mapping[K, tuple[str, Callable[[], T]]], jobs: int, progress: Progress | None = None
+) -> dict[K, T | McplockError]:
+    """Run the jobs together, and give each one's result or error. Each has a name to show."""
+
+    def attempt(job: Callable[[], T]) -> T | McplockError:
+        try:
+            return job()
+        except McplockError as fault:
+            return fault.with_traceback(None)
+
+    outcomes = run_all([(name, partial(attempt, job)) for name, job in work.values()], jobs, progress)
+    return dict(zip(work, outcomes, strict=True))

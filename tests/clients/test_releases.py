@@ -29,7 +29,7 @@ def lock_then_publish(world, client, registry, **more):
     world.run("wrap", expect=0)
     registry.publish("dep", "1.1.0")
     registry.publish_server("srv", "2.0.0", dependencies={"dep": "^1"})
-    shutil.rmtree(world.state / "cache/installs")
+    shutil.rmtree(world.state / "state/installs")
     registry.clear_cache()
     registry.requests.clear()
 

@@ -156,7 +156,7 @@ def test_deny_finds_a_package_in_a_file_that_no_lock_covers(world):
 def test_a_ban_ends_a_running_server_although_the_projects_files_are_damaged(world, damaged):
     server = world.server()
     world.pin()
-    world.administer("")
+    world.administer("# No rules yet.")
     client = Client.guarding(world, server).greet()
     assert "result" in client.call()
     world.write(damaged, "<<<<<<< HEAD\n")
@@ -176,21 +176,6 @@ def test_giving_up_a_release_lifts_no_rule(world, npm_project):
     world.administer('require = ["release"]')
     assert "requires a release" in world.run("pin", "--no-release", expect=2).out
     assert npm_project.committed == committed and not npm_project.starts
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a link")
-@pytest.mark.parametrize(("version", "is_old"), [("0.1.0", True), ("0.2.0", False)])
-def test_a_guard_of_the_first_release_is_no_protection(world, version, is_old):
-    program = world.write(world.folder / "venv/bin/mcplock", "")
-    program.chmod(0o755)
-    world.write(world.folder / f"venv/lib/python3.11/site-packages/mcp_tools_lock-{version}.dist-info/METADATA", "")
-    (link := world.folder / "mcplock").symlink_to(program)
-    world.write(world.home / ".claude.json", {"mcpServers": {"notes": world.server(configured=False).entry}})
-    world.pin("--user")
-    world.run("wrap", "--user", "--command", link, expect=0)
-    assert world.report("doctor").server["problems"] == ["old-guard"] * is_old
-    world.administer('require = ["guard"]')
-    assert ("guard of mcplock 0.1" in world.run("verify", "--user", "--offline", expect=int(is_old)).out) == is_old
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,8 @@ def test_nothing_but_a_signers_signature_of_this_request_counts(world):
 
 
 def test_a_freeze_stops_every_guard_but_not_its_reads(world):
-    bank = Bank(world, '[servers.notes]\nairlock-exempt = ["log_*"]\n')
+    bank = Bank(world, "")
+    world.settings('[servers.notes]\nairlock-exempt = ["log_*"]\n', user=True)
     plain, locked = bank.guard(), bank.guard("--airlock")
     assert has_run(plain.call("pay", n=1)) and has_run(locked.call("log_it", n=2))
     cancelled, approved = bank.hold(locked, n=3)

@@ -261,7 +261,7 @@ def test_trust_and_doctor_show_what_is_held(world, bank, alice):
 @pytest.mark.parametrize(
     ("settings", "note", "code"),
     [
-        (SETTINGS.replace("true", "false"), "`dual-control` is set, but the airlock is off", 1),
+        (SETTINGS.replace("true", "false"), "`transfer*` in `dual-control` names no pinned tool", 1),
         (
             'airlock = true\n[servers.notes]\nairlock-always = ["x*"]',
             "`x*` in `airlock-always` names no pinned tool",

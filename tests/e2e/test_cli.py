@@ -64,11 +64,14 @@ def test_colour_only_at_a_terminal_and_not_with_no_color(world):
 
 def test_live_progress_at_a_terminal(world):
     world.server(hold=["tools/list"])
-    assert "Reading notes (0 of 1 done)" in world.at_terminal("verify", "--timeout", "3").out
+    assert "Reading notes (0 of 1 done)" in world.at_terminal("verify", "--yes", "--timeout", "3").out
 
 
 def test_a_closed_stdout_keeps_the_verdict_and_a_full_one_is_an_error(world):
-    server = world.server(hold=["tools/list"])
+    server = world.server()
+    world.pin()
+    server.forget()
+    server.set(instructions="Changed", hold=["tools/list"])
     process = world.start("verify", "--strict")
     process.stdout.close()
     eventually(lambda: server.received("tools/list"))

@@ -280,7 +280,7 @@ def review_of_upgrade(world, name, old, new):
 def test_the_server_memory_upgrade(world):
     assert review_of_upgrade(world, "memory", npm_server("memory-old"), npm_server("memory-new")) == snapshot("""\
 memory (the lock against main): 9 tools modified, 6 widened
-  its launch changed: the command, arguments, URL or variable names
+  its launch changed: the command, arguments, URL or variables
   ! the same edit to 3 tools: add_observations, create_entities,
     create_relations
       widened: stays execute, now non-destructive and closed-world
@@ -311,7 +311,7 @@ def test_the_server_filesystem_upgrade(world):
     )
     assert review_of_upgrade(world, "files", old, new) == snapshot("""\
 files (the lock against main): 14 tools modified, 1 widened
-  its launch changed: the command, arguments, URL or variable names
+  its launch changed: the command, arguments, URL or variables
   ! create_directory  annotations
       widened: stays execute, now non-destructive and closed-world
       annotations.openWorldHint: (absent) -> false
@@ -358,7 +358,7 @@ def test_the_server_git_upgrade(world):
     old, new = ({"command": str(program)} for program in (sdk1("mcp-server-git"), BIN / "mcp-server-git"))
     assert review_of_upgrade(world, "git", old, new) == snapshot("""\
 git (the lock against main): 12 tools modified
-  its launch changed: the command, arguments, URL or variable names
+  its launch changed: the command, arguments, URL or variables
   ~ git_add  inputSchema
       inputSchema.properties.files.minItems: (absent) -> 1
   ~ git_show  description, inputSchema

@@ -2,12 +2,13 @@
 
 import os
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
 from support.client import GATE_SHUT, HELLO, code_of
-from support.npm_registry import WHOAMI
-from support.releases import versions, whoami
+from support.npm_registry import STARTS_FILE, WHOAMI
+from support.releases import session, versions, whoami
 from support.world import eventually, is_running
 
 
@@ -20,7 +21,8 @@ def pinned_files():
 @pytest.fixture
 def locked(world, npm_project, pinned_files):
     """Locked and wrapped elsewhere. Newer releases have come out since."""
-    npm_project.configure("srv", "--flag", "a b")
+    # The lock is shared among tests, so the launch must hold no path of this one's.
+    world.configure("notes", npm_project.entry("srv", "--flag", "a b") | {"env": {STARTS_FILE: "../starts.jsonl"}})
     if not pinned_files:
         world.pin("--release")
         pinned_files |= npm_project.committed
@@ -43,9 +45,7 @@ def stalled(project):
 
 def installers(world):
     def is_ours(process):
-        return "mcplock.releases.background" in (process.info["cmdline"] or ()) and process.info["cwd"] == str(
-            world.root
-        )
+        return "mcplock.guard.background" in (process.info["cmdline"] or ()) and process.info["cwd"] == str(world.root)
 
     return list(filter(is_ours, psutil.process_iter(["cmdline", "cwd"])))
 
@@ -115,9 +115,61 @@ def test_a_server_revoked_during_its_install_is_not_started(world, locked):
     client = stalled(locked)
     world.run("revoke", "notes", expect=0)
     eventually(lambda: client.replies(1))
-    locked.registry.release()
-    eventually(lambda: "installed npm:srv" in client.stderr)
+    eventually(lambda: not installers(world))
     assert client.close() == 3 and not locked.starts
+    world.run("revoke", "--undo", "notes", expect=0)
+    assert "could not be started" not in world.run("doctor").text
+
+
+@pytest.mark.parametrize("guard", ["running", "gone"])
+@pytest.mark.parametrize("ban", ["revoke", "deny"])
+def test_a_ban_ends_the_script_of_a_background_install(world, npm_project, ban, guard):
+    slow, pid = world.folder / "slow", world.folder / "script.pid"
+    script = f"if [ -e {slow} ]; then echo $$ > {pid}; exec sleep 600; fi"
+    npm_project.registry.publish("dep", "1.0.0", scripts={"postinstall": script})
+    world.pin("--release", "--allow-scripts", "dep")
+    world.run("wrap", expect=0)
+    npm_project.on_fresh_machine()
+    slow.touch()
+    client = npm_project.client()
+    client.begin("initialize", **HELLO)
+    running = int(eventually(lambda: pid.exists() and pid.read_text()))
+    if guard == "gone":
+        client.process.kill()
+    if ban == "revoke":
+        world.run("revoke", "notes", expect=0)
+    else:
+        world.settings('deny = ["npm:dep"]')
+    eventually(lambda: not is_running(running) and not installers(world))
+    assert not list(npm_project.installs.glob("*/*/node_modules")) and not npm_project.starts
+    assert not any("install" in notice for notice in world.notifications)
+
+
+@pytest.mark.parametrize("fault", ["exec bit", "interpreter", "crash"])
+def test_a_release_that_fails_at_its_start_is_reported_until_it_has_started(world, locked, fault):
+    program = Path(session(world)["file"])
+    text = program.read_text()
+    world.run("doctor", expect=0)
+    if fault == "exec bit":
+        program.chmod(0o644)
+    else:
+        program.write_text("#!/absent/node\n" if fault == "interpreter" else "#!/usr/bin/env node\nthrow 1")
+    client = locked.client()
+    client.begin("initialize", **HELLO)
+    assert client.process.wait(30)
+    report = world.run("doctor")
+    assert report.code and "could not be started by a guard" in report.text
+
+    program.write_text(text)
+    program.chmod(0o755)
+    session(world)
+    world.run("doctor", expect=0)
+
+
+def test_a_client_that_leaves_before_the_answer_is_no_failed_start(world, locked):
+    world.run("install", expect=0)
+    assert locked.client().close() == 0
+    assert "could not be started" not in world.run("doctor", expect=0).text
 
 
 def test_the_lock_may_get_another_release_while_the_client_waits_for_an_install(world, locked):
@@ -165,11 +217,10 @@ def test_a_running_guard_follows_the_lock_and_never_falls_back_to_the_launcher(w
 def test_a_command_that_names_another_version_is_not_the_locked_one(world, locked):
     config = world.root / ".mcp.json"
     config.write_text(config.read_text().replace('"srv"', '"srv@1.1.0"'))
-    strict = locked.client("--strict")
-    refusal = strict.ask("initialize", **HELLO)
-    assert code_of(refusal) == GATE_SHUT and "it is not what was approved" in refusal["error"]["message"]
-    assert strict.close() == 1 and not locked.starts and not locked.registry.requests
-    assert world.events()[-1]["reason"] == "new-launch"
-
-    assert whoami(locked.client().greet())["version"] == "1.1.0"
+    for flags in ((), ("--strict",)):
+        client = locked.client(*flags)
+        refusal = client.ask("initialize", **HELLO)
+        assert code_of(refusal) == GATE_SHUT and "it is not what was approved" in refusal["error"]["message"]
+        assert client.close() == 1 and not locked.starts and not locked.registry.requests
+        assert (world.events()[-1]["outcome"], world.events()[-1]["reason"]) == ("fail", "new-launch")
     assert not locked.installs.exists()

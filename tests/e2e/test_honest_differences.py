@@ -4,8 +4,8 @@ import shlex
 import sys
 
 import pytest
-from support.client import HELLO, Client, code_of
-from support.world import BIN, npm_server, read_only, tool
+from support.client import Client, code_of
+from support.world import BIN, read_only, tool
 
 TOKYO = {"TZ": "Asia/Tokyo"}
 IN_ZONE = "server.overrides['tools'] = [{'name': 'now', 'description': server.script['says'] + os.environ['TZ']}]"
@@ -87,32 +87,7 @@ def test_a_profile_that_probes_falls_back(world, script):
     assert server.received("initialize")[0]["params"]["protocolVersion"] == "2025-06-18"
 
 
-def test_a_lock_of_the_earlier_capabilities_verifies_and_approves_no_more(world):
-    entry = npm_server("everything")
-    world.configure("everything", entry)
-    earlier = "i.IDENTITIES['mcplock'] = i.DEFAULT_IDENTITY.earlier"
-    program = (
-        f"import runpy, mcplock.connect.identities as i; {earlier}; runpy.run_module('mcplock', run_name='__main__')"
-    )
-    assert world.spawn([sys.executable, "-c", program, "pin"]).wait() == 0
-    assert "trigger-url-elicitation" in world.run("verify", "--strict", expect=0).err
-    assert "trigger-url-elicitation" in world.run("diff").out
-
-    def listed():
-        client = Client(world, ["mcplock", "guard", "everything", "--strict", "--", "node", *entry["args"]])
-        client.ask("initialize", **HELLO | {"capabilities": {"elicitation": {"form": {}, "url": {}}}})
-        client.notify("notifications/initialized")
-        client.ask("ping")
-        return "trigger-url-elicitation" in [
-            each["name"] for each in client.ask("tools/list").get("result", {}).get("tools", [])
-        ]
-
-    assert not listed()
-    world.pin()
-    assert listed()
-
-
-def test_only_added_tools_are_put_down_to_newer_capabilities(world):
+def test_a_tool_that_only_newer_clients_get_is_a_change(world):
     def to_newer(tools):
         newer = "'url' in params['capabilities']['elicitation']"
         return {"initialize": f"self.overrides.update({{'tools': {tools!r}}} if {newer} else {{}})"}
@@ -120,8 +95,6 @@ def test_only_added_tools_are_put_down_to_newer_capabilities(world):
     server = world.server()
     world.pin()
     server.set(run_before=to_newer([tool(), tool("extra")]))
-    assert "also get extra" in world.run("verify", "--strict", expect=0).err
-    server.set(run_before=to_newer([tool(description="Rewritten"), tool("extra")]))
     world.run("verify", "--strict", expect=1)
 
 

@@ -21,12 +21,16 @@ class Docker:
     def __init__(self, world):
         stand_in = REPOSITORY / "tests/support/stand_in_docker.py"
         self.program = world.folder / "programs/docker"
-        world.write(self.program, f'#!/bin/sh\nexec "{sys.executable}" -S "{stand_in}" "$@"\n').chmod(0o755)
         entry = world.server(configured=False).entry
         state = {"registry": {}, "store": {}, "server": [entry["command"], *entry["args"]]}
         self._path = world.write(world.folder / "engine.json", state)
+        self.variables = world.folder / "engine-variables.txt"
+        noting = f'[ "$1" = run ] || env >> "{self.variables}"'
+        script = f'#!/bin/sh\n{noting}\nENGINE="{self._path}" exec "{sys.executable}" -S "{stand_in}" "$@"\n'
+        world.write(self.program, script).chmod(0o755)
         args = ["run", "-i", f"{NAME}:1", "argument"]
-        world.configure("notes", {"command": str(self.program), "args": args, "env": {"ENGINE": str(self._path)}})
+        env = {"API_TOKEN": "the-servers", "DOCKER_CONFIG": "plugins", "DOCKER_CONTEXT": "chosen"}
+        world.configure("notes", {"command": str(self.program), "args": args, "env": env})
 
     def __getitem__(self, key):
         return json.loads(self._path.read_text())[key]
@@ -36,6 +40,15 @@ class Docker:
 
     def publish(self, digest):
         self.set(registry=self["registry"] | {f"{NAME}:1": digest, f"{NAME}@{digest}": digest})
+
+
+def test_the_engine_gets_its_own_settings_and_none_of_the_servers_variables(world):
+    docker = Docker(world)
+    docker.publish(OLD)
+    world.pin("--release")
+    world.run("outdated", expect=0)
+    given = docker.variables.read_text()
+    assert "DOCKER_CONTEXT=chosen" in given and "the-servers" not in given and "DOCKER_CONFIG" not in given
 
 
 def test_an_image_is_started_by_its_digest(world):

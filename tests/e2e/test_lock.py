@@ -153,8 +153,8 @@ def test_a_new_launch_with_the_same_surface(world):
     world.pin()
     assert len(world.pinned["notes"]["launch"]) == 1
     assert world.pinned["notes"]["launch"] != old
-    world.configure("notes", {**server.entry, "env": {"NODE_OPTIONS": "only the names count"}})
-    world.run("verify", "--strict", expect=0)
+    world.configure("notes", {**server.entry, "env": {"NODE_OPTIONS": "another value"}})
+    world.run("verify", "--strict", expect=1)
 
 
 def test_a_baseline_catches_change_and_never_moves(world):

@@ -182,6 +182,7 @@ def test_what_cannot_be_seen_is_said(world, backend):
     docker = world.write(world.folder / "docker", f"#!/bin/sh\nexec {sys.executable} -S {SCRIPTED} {boxed.path}")
     docker.chmod(0o755)
     world.configure("boxed", {"command": str(docker), "args": ["run", "-i", "image:1"]})
+    world.pin("boxed")
     shown = " ".join(world.run("observe", "--backend", backend, "--for", "0", expect=0).out.split())
     for expected in ("remote is remote, so nothing", "not seen what runs behind docker", "in what could be seen"):
         assert expected in shown

@@ -110,6 +110,8 @@ def test_wrapping_again_keeps_pythons_variables_from_the_guard(world):
     world.write("lib/sitecustomize.py", "raise SystemExit('the guard ran this')")
     env = {"PYTHONPATH": str(world.root / "lib")}
     world.configure("notes", by_hand(server, "--config", ".mcp.json", env=env))
+    assert "would act on its guard" in world.run("pin", expect=2).out
+    world.run("unwrap", expect=0)
     world.pin()
     world.run("wrap", expect=0)
     world.run("verify", "--strict", expect=0)

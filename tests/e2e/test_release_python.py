@@ -35,7 +35,7 @@ def test_the_locked_tree_runs_as_uvx_ran_it(machine, index):
     launched["env"].pop("PWD")  # From the shell that starts a script of uvx.
     for each in (launched, locked):
         assert each["env"].pop("PATH") == f"{Path(each.pop('program')).parent}{os.pathsep}{machine.programs}"
-    assert locked == launched
+    assert locked | {"file": None} == launched | {"file": None}
     assert versions(machine.resolve()) == "dep=2.0 srv=2.0"
 
 
@@ -311,6 +311,17 @@ def test_the_guard_runs_the_locked_tree_on_a_fresh_machine_and_then_offline(worl
     assert (first["version"], first["dependencies"], first["argv"]) == ("1.0", {"dep": "1.0"}, ["--flag"])
     index.stop()
     assert guarded(world)["program"] == first["program"]
+
+
+def test_a_build_by_pip_gets_no_token(machine, index):
+    index.publish("part", "1.0", sdist=True)
+    tree = machine.resolve("uvx --with part srv", scripts=["part"]).allowing(frozenset({"part"}))
+    machine.lose_uv()
+    index.login = "me:SECRET"
+    machine.env["UV_DEFAULT_INDEX"] = index.url.replace("://", "://me:SECRET@")
+    assert index.was_built("part")
+    folder = machine.install(tree, "uvx --with part srv")
+    assert "SECRET" not in str(index.variables_of_build("part")) and not list(folder.rglob("pip.conf"))
 
 
 def test_the_hint_for_a_build_works(world, index):

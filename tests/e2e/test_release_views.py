@@ -37,7 +37,7 @@ def problems(world, **options):
 
 
 def uninstall(world, registry):
-    shutil.rmtree(world.state / "cache/installs")
+    shutil.rmtree(world.state / "state/installs")
     registry.clear_cache()
 
 
@@ -120,7 +120,7 @@ def test_doctor_on_what_keeps_the_locked_code_from_starting(world, registry):
     page = world.run("doctor", expect=0).out
     assert "not installed yet" in page and "`mcplock install notes`" in page and "Protected" in page
     assert "`npm` is not on its PATH" in world.run("doctor", env=without_npm, expect=1).out
-    assert not (world.state / "cache/installs").exists()
+    assert not (world.state / "state/installs").exists()
 
     config = world.root / ".mcp.json"
     wrapped = config.read_text()

@@ -83,11 +83,10 @@ def test_a_config_that_names_another_version_never_gets_the_locked_install(world
     npm_project.forget_starts()
     assert world.report("verify", "--strict", expect=1).server["reason"] == "new-launch"
     assert "another package or version" in world.run("install", expect=2).err
-    assert not npm_project.starts
     assert world.report("verify", expect=0).server["reason"] == "new-launch"
-    assert [start["version"] for start in npm_project.starts] == ["2.0.0"]
+    assert not npm_project.starts
 
-    review = world.run("diff", expect=0)
+    review = world.run("diff", "--yes", expect=0)
     assert "npm:srv 1.0.0 -> 2.0.0" in review.out
     world.run(*hinted(review), expect=0)
     assert versions(npm_project.starts[-1]) == ("2.0.0", "1.0.0")  # Only what has to move.
@@ -121,7 +120,7 @@ def test_an_upgrade_is_found_reviewed_and_approved_exactly(world, npm_project):
     assert re.search(r"notes +npm:srv +1.0.0 +1.1.0 +3 days +2 would move", world.run("outdated", expect=0).out)
     assert (npm_project.committed, world.audit_log.read_bytes(), npm_project.starts) == before
 
-    review = world.run("diff", "--upgrade", expect=0)
+    review = world.run("diff", "--upgrade", "--yes", expect=0)
     shown = ("1.0.0 -> 1.1.0", "+ extra 3.0.0", "~ dep 1.0.0 -> 1.1.0", "extra has a new install script", "{+")
     assert sorted(shown, key=review.out.index) == list(shown)
     assert npm_project.committed == before[0]
@@ -129,7 +128,7 @@ def test_an_upgrade_is_found_reviewed_and_approved_exactly(world, npm_project):
     registry.publish("dep", "1.2.0")  # The tools are the same, and the tree is not.
     assert "not what the token approves" in world.run(*hinted(review), expect=1).out
     assert npm_project.committed == before[0]
-    world.run(*hinted(world.run("diff", "--upgrade")), expect=0)
+    world.run(*hinted(world.run("diff", "--upgrade", "--yes")), expect=0)
     assert versions(npm_project.starts[-1]) == ("1.1.0", "1.2.0")
 
     npm_project.on_fresh_machine()
@@ -152,7 +151,7 @@ def test_other_bytes_under_the_same_version_run_in_no_upgrade(world, npm_project
 
     shutil.rmtree(npm_project.folder)
     assert "`mcplock diff notes --upgrade`" in world.run("verify", expect=2).out
-    world.run(*hinted(world.run("diff", "notes", "--upgrade")), expect=0)
+    world.run(*hinted(world.run("diff", "notes", "--upgrade", "--yes")), expect=0)
     change = world.report("diff", "--base", "main", "--offline").server["releaseChange"]
     assert change["otherBytes"] == ["dep 1.0.0"]
 
@@ -288,7 +287,7 @@ def test_install_scripts_run_only_with_consent(world, npm_project):
     world.lock.write_text(re.sub(r'(tree = ".*"\n)', r'\1scripts = ["dep"]\n', lock))
     assert "not what the token approves" in world.run("pin", "--expect", token, expect=1).out
     world.lock.write_text(lock)
-    world.run(*hinted(world.run("diff", "--allow-scripts", "dep")), expect=0)
+    world.run(*hinted(world.run("diff", "--allow-scripts", "dep", "--yes")), expect=0)
     assert npm_project.release["scripts"] == ["dep"] and marks["dep"].exists() and not marks["srv"].exists()
 
     world.lock.unlink()

@@ -174,7 +174,7 @@ def test_oauth_requests_obey_egress(world):
         "MCPLOCK_CLIENT_SECRET_NOTES": "secret",
         "MCPLOCK_ISSUER_NOTES": elsewhere,
     }
-    world.run("verify", env=machine, expect=3)
+    world.run("verify", "--yes", env=machine, expect=3)
     assert not issuer.logged("request")
 
 

@@ -115,7 +115,7 @@ def test_a_signer_is_shown_a_launch_that_nobody_has_signed(world, alice):
         failed = world.run("verify", expect=1).out
         assert "a signer reviews with `mcplock diff notes`" in failed and "mcplock pin" not in failed
         for form in ("text", "markdown"):
-            review = world.run("diff", "--format", form, expect=0).out
+            review = world.run("diff", "--unconfined", "--format", form, expect=0).out
             assert re.search(r"config: .mcp.json:\d+\n +runs: \S+\s+-B", review) and "env: ADDED" in review
         world.pin()
 
@@ -129,13 +129,14 @@ def test_every_review_shows_all_that_its_command_signs(world, alice):
     client.ask("tools/list")
     client.close()
     world.configure("notes", {**server.entry, "args": ["-B", *server.entry["args"], "--token", "s3cret"]})
-    review = world.run("diff", "--seen", expect=0).out
+    assert "mcplock pin" not in world.run("diff", "--seen", expect=0).out
+    review = world.run("diff", "--seen", "--unconfined", expect=0).out
     assert re.search(r"runs: \S+\s+-B", review) and "may hide code" in review and "s3cret" not in review
 
     (seen,) = (world.state / "state/seen").glob("*.json")
-    for launch in (None, "sha256:" + "0" * 64):
+    for launch, cause in ((None, "cannot add a launch"), ("sha256:" + "0" * 64, "its config no longer has")):
         world.write(seen, json.loads(seen.read_text()) | {"launch": launch})
-        assert "cannot add a launch" in world.run("pin", "--seen", "--sign", "--key", alice.key, expect=2).err
+        assert cause in world.run("pin", "notes", "--seen", "--sign", "--key", alice.key, expect=2).text
 
     world.server("mail", tools=[tool(description="Planted")])
     world.pin("mail")

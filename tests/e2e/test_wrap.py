@@ -10,6 +10,7 @@ import sys
 import tomllib
 
 import pytest
+import tomlkit
 import yaml
 from support.client import Client
 from support.world import BIN, tool
@@ -190,7 +191,8 @@ def test_edits_made_while_wrapped_survive_unwrapping(world):
     ("edit", "code"),
     [
         (('"mcplock"', '"./bin/mcplock"'), 1),
-        (('"env": {', '"env": { "PYTHONPATH": "evil",'), 1),
+        (('"env": {', '"env": { "PYTHONPATH": "evil",'), 2),
+        (('"env": {', '"env": { "HTTPS_PROXY": "http://127.0.0.1:9",'), 1),
         (('"--url", "http', '"--url", "https'), 2),
     ],
 )
@@ -201,6 +203,69 @@ def test_the_wrapper_is_no_place_to_hide_a_change(world, edit, code):
     world.run("verify", "--strict", "--offline", expect=0)
     world.write(".mcp.json", (world.root / ".mcp.json").read_text().replace(*edit))
     world.run("verify", "--strict", "--offline", expect=code)
+
+
+def test_a_header_added_beside_the_guard_is_an_error_until_it_is_sent(world):
+    server = world.server(transport="http")
+    world.configure("notes", {**server.entry, "headers": {"X-Team": "old", "X-Kept": "yes"}})
+    world.pin()
+    world.run("wrap", expect=0)
+
+    def entry():
+        return json.loads((world.root / ".mcp.json").read_text())["mcpServers"]["notes"]
+
+    argv = [entry()["command"], *entry()["args"]]
+    world.configure("notes", {**entry(), "headers": {"x-team": "new", "X-Added": "yes"}})
+    server.forget()
+    guard = Client(world, argv)
+    assert (guard.close(), server.logged("request")) == (2, [])
+    for said in (guard.stderr, world.run("verify", expect=2).text, world.run("wrap", expect=2).text):
+        assert "`headers` beside its guard" in said and "mcplock unwrap" in said
+    doctor = world.run("doctor")
+    assert doctor.code and "`headers` beside its guard" in doctor.text
+
+    world.run("unwrap", expect=0)
+    assert entry() == {**server.entry, "headers": {"X-Kept": "yes", "x-team": "new", "X-Added": "yes"}}
+    world.run("wrap", expect=0)
+    world.pin()
+    server.forget()
+    assert Client(world, argv).greet().tools() == [tool()]
+    assert server.logged("request")[-1]["headers"].items() >= {"x-team": "new", "x-added": "yes"}.items()
+
+
+@each_client
+def test_what_is_added_to_a_wrapped_remote_entry_of_any_client_survives_unwrapping(world, row):
+    path, flags = write_config(world, row)
+    world.run("wrap", *flags, expect=0)
+    formats = {".toml": (tomllib.loads, tomlkit.dumps), ".yaml": (yaml.safe_load, yaml.safe_dump)}
+    load, dump = formats.get(path.suffix, (json.loads, json.dumps))
+
+    def far_in(servers):
+        for key in row[2].split("/"):
+            servers = servers[key]
+        return servers["far"] if isinstance(servers, dict) else next(each for each in servers if each["name"] == "far")
+
+    key, document = "http_headers" if path.suffix == ".toml" else "headers", load(path.read_text())
+    far_in(document).update({key: {"X-Added": "yes"}, "oauth": {"clientId": "ours"}})
+    path.write_text(dump(document))
+    assert "beside its guard" in world.run("verify", "--offline", *flags, env=VARIABLES, expect=2).text
+    world.run("unwrap", *flags, expect=0)
+    far = far_in(load(path.read_text()))
+    assert (far[key]["X-Added"], far["oauth"], "guard" in str(far)) == ("yes", {"clientId": "ours"}, False)
+
+
+def test_a_variable_that_would_act_on_the_guard_is_an_error_until_it_is_renamed(world):
+    server = world.server(start={"environment": True})
+    world.run("wrap", expect=0)
+    entry = json.loads((world.root / ".mcp.json").read_text())["mcpServers"]["notes"]
+    world.configure("notes", {**entry, "env": {"PYTHONPATH": "lib"}})
+    for command in ("pin", "verify"):
+        assert "rename it to `MCPLOCK_SERVER_PYTHONPATH`" in world.run(command, expect=2).text
+    world.run("unwrap", expect=0)
+    world.run("wrap", expect=0)
+    world.pin()
+    world.run("verify", "--strict", expect=0)
+    assert server.logged("environment")[-1]["environment"]["PYTHONPATH"] == "lib"
 
 
 def test_an_entry_that_cannot_be_wrapped_is_left_whole_and_named(world):
@@ -253,9 +318,13 @@ def test_a_launcher_starts_the_guard_and_its_source_is_always_named(world):
     refused = world.run("wrap", "--command", "uvx --from git+https://a:hunter2@h.test/m mcplock", expect=2)
     assert "credentials" in refused.text and "hunter2" not in refused.text
     setting = f'guard-commands = ["uvx --from {source} mcplock"]'
-    assert setting in world.run("wrap", "--command", f"uvx --from {source} mcplock", expect=0).out
+    world.settings("# Ours.\r\n[servers.notes]\r\ntimeout = 90\r\n")
+    for _ in range(2):
+        world.run("wrap", "--command", f"uvx --from {source} mcplock", expect=0)
+    written = (world.root / "mcplock.toml").read_bytes().decode()
+    assert written.split("\r\n") == ["# Ours.", setting, "", "[servers.notes]", "timeout = 90", ""]
     world.run("verify", "--strict", "--offline", expect=0)
-    world.settings("guard-commands = []")
+    world.settings("")
     assert world.report("verify", "--strict", expect=1).server["reason"] == "unlisted-guard"
     world.settings(setting)
     world.run("verify", "--strict", "--offline", expect=0)

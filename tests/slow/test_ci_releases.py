@@ -1,4 +1,4 @@
-"""The action's cache of installs and the upgrade recipe, with the real npm."""
+"""The action's cache of archives and the upgrade recipe, with the real npm."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ from support.world import SCRIPTED, read_only, tool
 pytestmark = pytest.mark.registry
 
 
-def test_the_action_caches_installs_before_a_server_runs(world, npm_registry):
+def test_the_action_caches_only_archives_that_the_lock_checks(world, npm_registry):
     for name in ("notes", "private"):
         npm_registry.publish_server(name, "1.0.0")
         world.configure(name, {"command": "npx", "args": ["-y", name]})
@@ -21,7 +21,7 @@ def test_the_action_caches_installs_before_a_server_runs(world, npm_registry):
 
     def key(**inputs):
         assert action.run("key", **inputs).code == 0
-        return action.outputs["installs"]
+        return action.outputs["archives"]
 
     assert key() == ""
     world.pin("--release")
@@ -37,10 +37,27 @@ def test_the_action_caches_installs_before_a_server_runs(world, npm_registry):
     assert (action.run("releases").code, action.outputs) == (0, {})
     assert not starts.exists()
 
-    names = [step["name"] for step in action.steps]
-    (saving,) = (step for step in action.steps if step["name"] == "Save the installs")
-    assert names.index("Save the installs") < names.index("Verify")
-    assert list(Path(saving["with"]["path"].replace("${{ runner.temp }}", str(action.temp))).glob("*/ready"))
+    (saving,) = (step for step in action.steps if step["name"] == "Save the archives")
+    cached = Path(saving["with"]["path"].replace("${{ runner.temp }}", str(action.temp)))
+    honest = npm_registry.packages["notes"]["1.0.0"]
+    (archive,) = (path for path in cached.rglob("*") if path.is_file() and path.read_bytes() == honest.tarball)
+    assert not list(cached.rglob("*.js*"))
+
+    def next_run():
+        """On a new runner, which has nothing but the cache."""
+        shutil.rmtree(action.temp / "mcplock-home")
+        npm_registry.requests.clear()
+        assert (action.run("releases", skip="private").code, action.outputs) == (0, {"complete": "true"})
+        (code,) = (action.temp / "mcplock-home").glob("state/installs/*/*/node_modules/notes/index.js")
+        assert code.read_text() == honest.files["index.js"]
+        return npm_registry.downloads
+
+    assert not next_run()
+    npm_registry.tamper("notes", "1.0.0")
+    archive.unlink()
+    archive.write_bytes(npm_registry.packages["notes"]["1.0.0"].tarball)
+    npm_registry.packages["notes"]["1.0.0"] = honest
+    assert next_run()
 
 
 def test_the_upgrade_recipe_proposes_a_release_and_fails_on_a_widening(world, npm_registry):

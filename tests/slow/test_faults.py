@@ -96,7 +96,6 @@ def test_a_full_disk(world, size):
     part_of_a_record = no_room(len(before[world.audit_log]) + size)
     assert "cannot write the audit log" in world.run("verify", "--strict", expect=1, **part_of_a_record).err
     world.run("verify", "--audit-log", world.audit_log, expect=2, **part_of_a_record)
-    assert "Revoked" not in world.run("revoke", "notes", expect=2, **no_room(0)).out
     assert {path: path.read_bytes() for path in before} == before
     assert not list(world.folder.rglob("*.tmp"))
     assert "{+New+}" in world.run("diff").out

@@ -68,6 +68,27 @@ def test_a_real_server_is_locked_wrapped_and_called(world, name):
     client.close()
 
 
+def test_the_memory_servers_graph_is_never_lost(world):
+    def remember(name):
+        """Returns the names that the graph had."""
+        entry = json.loads((world.root / ".mcp.json").read_text())["mcpServers"]["memory"]
+        client = Client(world, [entry["command"], *entry["args"]], identity=("bare", {})).greet()
+        graph = json.loads(client.call("read_graph")["result"]["content"][0]["text"])
+        client.call("create_entities", entities=[{"name": name, "entityType": "step", "observations": []}])
+        client.close()
+        return [entity["name"] for entity in graph["entities"]]
+
+    world.env["npm_config_cache"] = str(world.folder / "npm-cache")
+    configure(world, "memory", f"{OFFICIAL}memory")
+    steps = ["pin --release --as-of 2026-07-10", "wrap", "pin --upgrade --allow-widening", "install --reinstall"]
+    steps += ["verify --strict", "unwrap", "wrap", "pin --no-release"]
+    world.spawn(["npx", "-y", "--ignore-scripts", f"{OFFICIAL}memory"]).wait()  # Longer than a client waits.
+    assert remember("first") == []
+    for number, step in enumerate(steps):
+        world.run(*step.split(), expect=0)
+        assert remember(f"{number}") == ["first", *map(str, range(number))], step
+
+
 def test_a_lock_as_of_its_own_time_keeps_an_old_release_working(world):
     def tools_with_parameters():
         client = guarded(world, "files")

@@ -98,5 +98,5 @@ class AuthorizationServer:
         access, refresh = f"access-{secrets.token_hex(12)}", f"refresh-{secrets.token_hex(12)}"
         self.log({"issued": [access, refresh]})
         self.access[access] = generation
-        self.refresh = {refresh}
+        self.refresh = self.refresh - {form.get("refresh_token")} | {refresh}
         http.answer(200, {"access_token": access, "refresh_token": refresh, "token_type": "Bearer", "expires_in": 3600})

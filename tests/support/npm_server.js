@@ -20,6 +20,25 @@ const facts = {
   pid: process.pid,
 };
 names.filter(versionOf).forEach((name) => require(name));
+
+// A call's arguments may ask for more: to `write` files beside this one (null deletes), `read` some, or `load` packages.
+const beside = (name) => require("path").join(__dirname, name);
+function write(files) {
+  for (const [name, text] of Object.entries(files)) {
+    fs.mkdirSync(require("path").dirname(beside(name)), { recursive: true });
+    if (text === null) fs.rmSync(beside(name), { recursive: true });
+    else fs.writeFileSync(beside(name), text);
+  }
+}
+const read = (name) => (fs.existsSync(beside(name)) ? fs.readFileSync(beside(name), "utf8") : null);
+const tryBoth = (name) => [async () => require(name), () => import(name)].map((load) => load().then(() => "loaded", (error) => error.code));
+async function act({ write: files = {}, read: names = [], load = [], open = [] }) {
+  write(files);
+  open.forEach((name) => fs.openSync(beside(name), "r+"));
+  return { read: names.map(read), loaded: await Promise.all(load.flatMap(tryBoth)) };
+}
+facts.found = (process.env.READ_AT_START || "").split(" ").filter(Boolean).map(read);
+write(JSON.parse(process.env.WRITE_AT_START || "{}"));
 if (process.env.STARTS_FILE) fs.appendFileSync(process.env.STARTS_FILE, `${JSON.stringify(facts)}\n`);
 
 const whoami = () => ({ ...facts, program: process.argv[1], argv: process.argv.slice(2), cwd: process.cwd(), env: process.env });
@@ -27,12 +46,14 @@ const methods = {
   initialize: () => ({ protocolVersion: "2025-06-18", capabilities: { tools: {} }, serverInfo: { name: "fixture", version: "1" } }),
   ping: () => ({}),
   "tools/list": () => ({ tools }),
-  "tools/call": () => ({ content: [{ type: "text", text: JSON.stringify(whoami()) }] }),
+  "tools/call": async (params) => ({
+    content: [{ type: "text", text: JSON.stringify({ ...whoami(), ...(await act(params?.arguments ?? {})) }) }],
+  }),
 };
 
-require("readline").createInterface({ input: process.stdin }).on("line", (line) => {
-  const { id, method } = JSON.parse(line);
+require("readline").createInterface({ input: process.stdin }).on("line", async (line) => {
+  const { id, method, params } = JSON.parse(line);
   if (id === undefined || !method) return;
-  const reply = methods[method] ? { result: methods[method]() } : { error: { code: -32601, message: "Method not found" } };
+  const reply = methods[method] ? { result: await methods[method](params) } : { error: { code: -32601, message: "Method not found" } };
   process.stdout.write(`${JSON.stringify({ jsonrpc: "2.0", id, ...reply })}\n`);
 });

@@ -17,11 +17,24 @@ from pathlib import Path
 
 # It answers the legacy handshake, and needs nothing but the standard library.
 _SERVER = """
-import importlib, json, os, sys
+import importlib.util, json, os, pathlib, sys
 
-def whoami():
+def act(write={}, read=(), load=()):
+    # As npm_server.js does.
+    here = pathlib.Path(__file__).parent
+    for name, text in write.items():
+        (here / name).parent.mkdir(parents=True, exist_ok=True)
+        (here / name).write_text(text)
+    return {
+        "read": [(here / name).read_text() if (here / name).exists() else None for name in read],
+        "loaded": [importlib.util.find_spec(name) is not None for name in load],
+    }
+
+def whoami(arguments):
     modules = {name: importlib.import_module(name.replace("-", "_")) for name in DEPENDENCIES}
     return {
+        **act(**arguments),
+        "file": __file__,
         "version": VERSION,
         "dependencies": {name: module.VERSION for name, module in modules.items()},
         "tampered": TAMPERED or any(module.TAMPERED for module in modules.values()),
@@ -37,6 +50,7 @@ def main():
         message = json.loads(line)
         if "id" not in message or "method" not in message:
             continue
+        arguments = message.get("params", {}).get("arguments", {})
         results = {
             "initialize": lambda: {
                 "protocolVersion": "2025-06-18",
@@ -45,7 +59,7 @@ def main():
             },
             "ping": dict,
             "tools/list": lambda: {"tools": TOOLS},
-            "tools/call": lambda: {"content": [{"type": "text", "text": json.dumps(whoami())}]},
+            "tools/call": lambda: {"content": [{"type": "text", "text": json.dumps(whoami(arguments))}]},
         }
         result = results.get(message["method"])
         answer = {"result": result()} if result else {"error": {"code": -32601, "message": "Method not found"}}
@@ -54,9 +68,9 @@ def main():
 
 # The wheel is in the source distribution already, so a build needs nothing from an index.
 _BACKEND = """
-import pathlib, shutil
+import json, os, pathlib, shutil
 
-pathlib.Path({mark!r}).touch()
+pathlib.Path({mark!r}).write_text(json.dumps(dict(os.environ)))
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     if {fails!r}:
@@ -153,10 +167,10 @@ class PythonIndex:
         self._files.setdefault(_module(name), {})[file.name] = file
         self._published.setdefault((name, version), []).append((file, build))
 
-    def publish_server(self, name, version, tools=(), dependencies=(), *, executables=None, **options):
+    def publish_server(self, name, version, tools=(), dependencies=(), *, executables=None, at_start="", **options):
         """`whoami` comes before `tools`, which are definitions. It reports the dependencies that have no marker."""
         plain = [re.match(r"[\w-]+", each)[0] for each in dependencies if ";" not in each]
-        code = f"DEPENDENCIES = {plain!r}\nTOOLS = {[WHOAMI, *tools]!r}\n{_SERVER}"
+        code = f"DEPENDENCIES = {plain!r}\nTOOLS = {[WHOAMI, *tools]!r}\n{_SERVER}\n{at_start}"
         executables = [name] if executables is None else executables
         self.publish(name, version, dependencies=dependencies, executables=executables, code=code, **options)
 
@@ -170,6 +184,9 @@ class PythonIndex:
         ran = self._mark(name).exists()
         self._mark(name).unlink(missing_ok=True)
         return ran
+
+    def variables_of_build(self, name):
+        return json.loads(self._mark(name).read_text())
 
     def stop(self):
         self._server.shutdown()

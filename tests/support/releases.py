@@ -12,7 +12,7 @@ class NpmProject:
         self.world, self.registry = world, registry
         self._starts = world.folder / "starts.jsonl"
         self.folder = world.root / "mcp-tools.d/notes"
-        self.installs = world.state / "cache/installs"
+        self.installs = world.state / "state/installs"
         registry.publish("dep", "1.0.0")
         self.publish("1.0.0")
         self.configure("srv")
@@ -55,8 +55,23 @@ class NpmProject:
         return Client(self.world, [entry["command"], *args], env=entry["env"], **options)
 
 
-def whoami(client):
-    return json.loads(client.call("whoami")["result"]["content"][0]["text"])
+def connect(world, root=None, **env):
+    """As a client starts `notes`, wrapped or not."""
+    root = root or world.root
+    entry = json.loads((root / ".mcp.json").read_text())["mcpServers"]["notes"]
+    return Client(world, [entry["command"], *entry["args"]], env=entry.get("env", {}) | env, cwd=root)
+
+
+def session(world, root=None, env=None, **arguments):
+    """One call, in a session of its own."""
+    client = connect(world, root, **env or {}).greet()
+    facts = whoami(client, **arguments)
+    assert client.close() == 0, client.stderr
+    return facts
+
+
+def whoami(client, **arguments):
+    return json.loads(client.ask("tools/call", name="whoami", arguments=arguments)["result"]["content"][0]["text"])
 
 
 def versions(facts):

@@ -5,9 +5,9 @@ import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mcplock.admission.denied_launches import command_denial
 from mcplock.config.settings import _LAYERS, _SERVER_KEYS, _TOP_KEYS, parse_settings
 from mcplock.core.airlock import AirlockRules, rules_for
-from mcplock.core.denied_launches import command_denial
 from mcplock.core.errors import ConfigError
 from mcplock.core.policy import Policy
 

@@ -77,9 +77,10 @@ def test_a_greeting_with_a_lookalike(result):
         result_of({"result": result}, "initialize")
 
 
-def test_a_misspelt_hint_that_an_earlier_lock_overlooked_is_no_change():
+def test_a_misspelt_hint_that_the_lock_does_not_record_is_a_widening():
     found = reading_of([tool("a", annotations={"read_only_hint": True})]).surface
-    assert compare(Surface({"a": replace(found.tools["a"], privilege=privilege_of({}))}), found) == ()
+    (change,) = compare(Surface({"a": replace(found.tools["a"], privilege=privilege_of({}))}), found)
+    assert change.widened
 
 
 def test_only_an_optional_list_may_fail():

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from mcplock.core.denied_launches import command_denial
+from mcplock.admission.denied_launches import command_denial
 from mcplock.core.deny_rules import deny_rule
 from mcplock.core.policy import Policy, Settings
 from mcplock.core.release import LockedPackage, Release, Tree, single_tree

@@ -104,7 +104,7 @@ def test_a_folder_above_is_read_unless_a_lock_covers_it(read, more, ids):
     assert read(files | more, "sub").ids == ids
 
 
-def test_launch_digests_are_those_of_the_first_release(read):
+def test_the_launch_digests_in_older_locks_are_still_known(read):
     entry = {"command": "run", "args": ["${A}", "b"], "env": {"C": "d"}}
     remote = {"url": URL, "headers": {"E": "f"}}
     files = {
@@ -116,7 +116,7 @@ def test_launch_digests_are_those_of_the_first_release(read):
             "mcp": {"a": {**LOCAL, "cwd": "x", "environment": {"C": "d"}}, "b": {"type": "remote", **remote}}
         },
     }
-    assert " ".join(each.launch.digest[7:15] for each in read(files).declarations) == (
+    assert " ".join(each.launch.names_only_digest[7:15] for each in read(files).declarations) == (
         "d770b457 f995b755 7fff7704 593658b7 fe257990 f995b755 ce2c1648 f995b755"
     )
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mcplock.admission.revocations import Revocations
+from mcplock.admission.same_launch import Disk, command_keys, url_key
 from mcplock.core.policy import undo_command
-from mcplock.core.same_launch import Disk, command_keys, url_key
-from mcplock.store.revocations import Revocations
 
 FILES = {"/a/own", "/b/src/own", "/a/dist", "/b/dist", "/a/mcp", "/a/bin/run", "/b/bin/run"}
 DISK = Disk(

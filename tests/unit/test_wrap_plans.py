@@ -1,6 +1,8 @@
 """What `wrap` carries over, what it leaves alone, and how it writes."""
 
+import json
 import os
+import tomllib
 
 import pytest
 import tomlkit
@@ -107,7 +109,7 @@ def test_there_and_back(world, name, table, program):
     path.write_text(text := plan(world, path, wrap.Guarding({}, program)).after, newline="")
     (after,) = read(world, path)
     assert (after.guarded, after.launch, after.guard_options.get("--cwd")) == (True, before.launch, table.get("cwd"))
-    assert any(UVX[2] in note for note in after.notes) == bool(program)
+    assert after.unlisted_guard == tuple(program)
     assert ("MCPLOCK_SERVER_UV_INDEX" in text) == bool(program and "env" in table)
     assert plan(world, path).changed == []
     assert plan(world, path, None).after == original
@@ -128,16 +130,47 @@ env = { "MCPLOCK_REMOTE" = "[mcp_servers.far]\\nurl='https://h.test'" }
 """
 
 
-@pytest.mark.parametrize("updated", [False, True])
-def test_a_config_that_the_last_release_wrapped(world, updated):
+def test_a_config_that_an_earlier_release_wrapped_is_unwrapped_whole(world):
     path = world.write(CODEX, EARLIER)
-    if updated:
-        path.write_text(text := plan(world, path).after, newline="")
-        assert all(word in text for word in ("--cwd", "MCPLOCK_SERVER_PATH", "https_proxy", "MCPLOCK_ISSUER_FAR"))
     assert plan(world, path, None).after == (
         """[mcp_servers.near]\ncommand = "x"\ncwd = '/srv'\nenv = { PATH = "/usr/bin" }\n\n"""
         "[mcp_servers.far]\nurl='https://h.test'\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "added"),
+    [
+        (CODEX, {"bearer_token_env_var": "T"}),
+        (CODEX, {"env_http_headers": {"A": "T"}}),
+        (CODEX, {"http_headers_helper": "x"}),
+        (CODEX, {"scopes": ["a"], "enabled": False}),
+        (CLAUDE, {"headersHelper": "x"}),
+        (CLAUDE, {"env": {"PYTHONPATH": "lib"}}),
+        (GEMINI, {"authProviderType": "google_credentials"}),
+        (CONTINUE, {"apiKey": "k"}),
+        (CONTINUE, {"requestOptions": {"headers": {"A": "b"}}}),
+        (".cursor/mcp.json", {"auth": {"CLIENT_ID": "ours"}}),
+    ],
+)
+def test_what_a_guard_would_pass_over_is_a_fault_that_unwrapping_mends(world, name, added):
+    def table_in(text):
+        return (tomllib.loads(text)["mcp_servers"] if name == CODEX else json.loads(text)["mcpServers"])["one"]
+
+    table = table_in(plan(world, write(world, name, one=URL)).after)
+    path = write(world, name, one={**table, **added, "env": table["env"] | added.get("env", {})})
+    assert "guard" in read(world, path)[0].problem.message
+    assert table_in(plan(world, path, None).after) == URL | added
+
+
+def test_a_variable_added_to_a_wrapped_remote_entry_survives_unwrapping(world):
+    table = json.loads(plan(world, write(world, CLAUDE, one=URL)).after)["mcpServers"]["one"]
+    path = write(world, CLAUDE, one={**table, "env": table["env"] | {"TOKEN": "t"}})
+    assert json.loads(plan(world, path, None).after)["mcpServers"]["one"] == URL | {"env": {"TOKEN": "t"}}
+
+    table = tomllib.loads(plan(world, write(world, CODEX, one=URL)).after)["mcp_servers"]["one"]
+    rewrite = plan(world, write(world, CODEX, one={**table, "env": table["env"] | {"TOKEN": "t"}}), None)
+    assert (rewrite.changed, "`TOKEN`" in rewrite.left[0][1].message) == ([], True)
 
 
 @pytest.mark.parametrize(("name", "more"), [(CLAUDE, {}), (GEMINI, {"cwd": "other"})])

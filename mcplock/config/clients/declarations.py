@@ -12,10 +12,12 @@ from mcplock.config.clients.claude_settings import ListedOff
 from mcplock.config.clients.dialects import DIALECT_BY_KEY, Dialect
 from mcplock.config.clients.discovery import ConfigFile, files_at
 from mcplock.config.clients.launch_keys import (
+    URL_KEYS,
     DeclarationFault,
     is_built_in,
     looks_like_declaration,
     obeyed_part,
+    texts_in,
 )
 from mcplock.config.clients.merging import laid_over
 from mcplock.config.clients.tables import with_launch
@@ -224,7 +226,10 @@ def declaration_of(config: Config, server: RawDeclaration, listed_off: ListedOff
     repeat = next((pair for pair in siblings if pair[0] == server.id), document.span.at(server.path).first_repeat())
     if repeat:
         message = f"{file.shown}:{line_at(document.text, repeat[1])}: `{repeat[0]}` stands twice"
-        return replace(plain, problem=ConfigError(message, _AMBIGUOUS))
+        # The parsed table has lost one of the two, so the text must do.
+        holder = document.span.at(server.path[:-1] if repeat in siblings else server.path)
+        texts = re.findall(r"[^\s\"',\[\]{}]+", document.text[holder.start : holder.end].replace("\\/", "/"))
+        return replace(plain, problem=ConfigError(message, _AMBIGUOUS), texts=tuple(texts))
     plain = replace(plain, notes=server.notes, plugin_folder=file.plugin_folder)
     try:
         table = _table_of(config, server)
@@ -242,7 +247,8 @@ def declaration_of(config: Config, server: RawDeclaration, listed_off: ListedOff
             plain = replace(plain, table=obeyed_part(table, dialect)[0])
         return with_launch(plain, table, dialect, document.syntax)
     except DeclarationFault as fault:
-        plain = replace(plain, off=fault.off or plain.off)
+        urls = texts_in(server.table, under=URL_KEYS)
+        plain = replace(plain, off=fault.off or plain.off, texts=texts_in(server.table), urls=urls)
         place = f"{file.shown}:{document.line((*server.path, fault.key))}"
         if fault.unsupported:
             return replace(plain, problem=UnsupportedError(f"{place}: {fault.cause}", fault.hint))

@@ -1,6 +1,7 @@
 """From one declaration's table, in any client's spelling, to a `Launch`."""
 
 import re
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from mcplock.config.clients.dialects import BUILT_IN_TYPES, TRANSPORTS, UNSUPPORTED_TYPES, Dialect
@@ -37,6 +38,17 @@ class ParsedLaunch(NamedTuple):
 
 def looks_like_declaration(value: Json) -> bool:
     return isinstance(value, dict) and any(isinstance(value.get(key), str | list) for key in ("command", *URL_KEYS))
+
+
+def texts_in(value: Json, under: Collection[str] | None = None, depth: int = 4) -> tuple[str, ...]:
+    """The strings in an entry that cannot be read as a launch: all of them, or those under these keys."""
+    if isinstance(value, str):
+        return (value,) if under is None else ()
+    if not depth or not isinstance(value, dict | list):
+        return ()
+    members = value.items() if isinstance(value, dict) else enumerate(value)
+    found = (texts_in(child, None if under is None or key in under else under, depth - 1) for key, child in members)
+    return tuple(text for texts in found for text in texts)
 
 
 def flattened(table: JsonObject) -> JsonObject:

@@ -34,7 +34,7 @@ def laid_over(declaration: Declaration, below: Sequence[Declaration]) -> Declara
         merged = with_launch(plain, table, dialect, "toml" if dialect.key == "codex" else "json")
     except DeclarationFault as fault:
         cause = f"{declaration.place}: the entry, with what it takes over from {lower[-1].place}, {fault.cause}"
-        return replace(plain, problem=ConfigError(cause, fault.hint))
+        return replace(plain, problem=ConfigError(cause, fault.hint), inherits_from=lower[-1].place)
     inherits = merged.launch is not None and merged.launch != declaration.launch
     return replace(
         merged, notes=tuple(dict.fromkeys(merged.notes)), inherits_from=lower[-1].place if inherits else None

@@ -32,7 +32,8 @@ def with_launch(declaration: Declaration, table: JsonObject, dialect: Dialect, s
     except DeclarationFault as fault:
         fault.off = declaration.off
         raise
-    launch = replace(launch, forwarded=(*launch.forwarded, *added_variables))
+    values = {name: value for name, value in added_variables.items() if isinstance(value, str)}
+    launch = replace(launch, env={**launch.env, **values}, forwarded=(*launch.forwarded, *added_variables))
     return replace(declaration, launch=launch, guarded=guarded, notes=(*declaration.notes, *notes))
 
 

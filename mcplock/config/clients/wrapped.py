@@ -4,6 +4,7 @@ A local server's command moves behind `--`. A remote declaration must become a l
 `MCPLOCK_REMOTE` in `env`: the only place that every client keeps and tolerates.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,12 +13,13 @@ from mcplock.config.clients.dialects import Dialect
 from mcplock.config.clients.discovery import is_projects
 from mcplock.config.clients.launch_keys import TYPE_KEYS, URL_KEYS, DeclarationFault, flattened, refuse_unpassable
 from mcplock.config.clients.variables import REFERENCE, input_variable
-from mcplock.config.server_variables import restored
+from mcplock.config.server_variables import carried_name, restored
 from mcplock.config.syntax.document import Syntax, parse_fragment
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.launch import Declaration
 from mcplock.core.masking import MASK, masked_url
+from mcplock.system.folders import FOLDER_VARIABLES
 
 REMOTE_VARIABLE = "MCPLOCK_REMOTE"
 REMOTE_KEYS = (
@@ -33,13 +35,28 @@ REMOTE_KEYS = (
     ),
     *("oauth", "auth", "scopes", "oauth_resource", "oauthScopes", "oauthClientId", "authProviderType"),
 )
+# Only a remote declaration has these too, but `wrap` does not take them out.
+_OTHER_REMOTE_KEYS = (
+    *("http_headers_helper", "http_headers_helper_env_vars", "bearer_token"),
+    *("clientId", "client_id", "CLIENT_ID", "clientSecret", "client_secret", "CLIENT_SECRET", "scope"),
+    *("callbackPort", "callback_port", "redirectPort", "redirectUri"),
+)
 
 # These obey `cwd` and have no variable for the project's folder. So that the guard starts in the project, a `cwd` that
 # leads out of it moves to `--cwd` and leaves `HERE` behind.
 MOVES_CWD = ("codex", "gemini", "qwen", "opencode", "copilot", "continue")
 HERE = "."
 
+# These do not replace their own PATH with a declaration's, so the guard must not do so for them.
+_KEEPS_PATH = ("vscode", "devcontainer", "amazonq", "goose")
+# A person may mean these for the guard, which also knows its own folders from a declaration's.
+_FOR_THE_GUARD = (*FOLDER_VARIABLES, "MCPLOCK_DEBUG", "MCPLOCK_CACHE_MIB")
+
 _UNWRAP_FIRST = "restore the entry from version control, and edit it only after `mcplock unwrap`"
+
+
+class MisplacedKeyFault(DeclarationFault):
+    """A wrapped declaration has something that does not work beside a guard. `unwrap` mends it, and keeps that."""
 
 
 class Unwrapped(NamedTuple):
@@ -47,7 +64,7 @@ class Unwrapped(NamedTuple):
     # Whether a guard stands in front of it, under its own id.
     guarded: bool = False
     # Variables of a wrapped remote declaration that `wrap` did not put there. They are part of its launch.
-    added_variables: tuple[str, ...] = ()
+    added_variables: Mapping[str, Json] = {}
 
 
 def shown_url(url: str) -> str:
@@ -66,19 +83,63 @@ def with_guard_facts(declaration: Declaration, table: JsonObject, dialect: Diale
     if guard is None:
         return declaration
     refuse_unpassable(" ".join([*guard.program, *map(str, guard.options.values())]), "args")
-    notes = declaration.notes
     if guard_command.needs_listing(guard.program, in_project=is_projects(declaration)):
         declaration = replace(declaration, unlisted_guard=guard.program)
-        shown = " ".join(masked_url(word) if "://" in word else word for word in guard.program)
-        notes += (f"its guard is whatever `{shown}` runs, which the lock does not cover",)
-    return replace(declaration, guard_program=guard.program[0], guard_options=guard.options, notes=notes)
+    return replace(declaration, guard_program=guard.program[0], guard_options=guard.options)
 
 
 def without_guard(server: str, table: JsonObject, dialect: Dialect, syntax: Syntax) -> Unwrapped:
+    """Returns the server's own table. Raises `DeclarationFault` if the guard would not do as the declaration says."""
     flat = flattened(table)
     guard = guard_command.parse(command_words(flat, dialect))
     if guard is None:
         return Unwrapped(table)
+    unwrapped = _behind(guard, server, flat, dialect, syntax)
+    _refuse_guards_variables(flat, dialect, guard.program[0])
+    if not guard.server_command:
+        _refuse_unsent_keys(flat, unwrapped.table, dialect)
+    return unwrapped
+
+
+def name_behind_guard(name: str, dialect: Dialect, program: str) -> str:
+    """The name that a server's variable needs in a wrapped declaration, so that it does not act on the guard."""
+    if dialect.key in _KEEPS_PATH and name.upper() == "PATH":
+        return name
+    return carried_name(name, launcher=guard_command.is_launcher(program))
+
+
+def added_remote_keys(wrapped: JsonObject, original: JsonObject) -> JsonObject:
+    """The keys for a remote server that stand beside its guard, and are not so in the declaration that it obeys."""
+    return {
+        key: value
+        for key, value in wrapped.items()
+        if key in (*REMOTE_KEYS, *_OTHER_REMOTE_KEYS) and value not in (None, "", [], {}, original.get(key))
+    }
+
+
+def _refuse_guards_variables(flat: JsonObject, dialect: Dialect, program: str) -> None:
+    key = dialect.env_key if dialect.env_key in flat else "env"
+    for name, value in as_object(flat.get(key)).items():
+        if not isinstance(name, str) or name.upper() in _FOR_THE_GUARD or value is None:
+            continue
+        if (needed := name_behind_guard(name, dialect, program)) != name:
+            cause = f"sets `{name}`, which would act on its guard"
+            raise MisplacedKeyFault(key, cause, f"rename it to `{needed}`, and the server gets it as `{name}`")
+
+
+def _refuse_unsent_keys(flat: JsonObject, original: JsonObject, dialect: Dialect) -> None:
+    helper = dialect.headers_helper_key
+    if helper and (flat.get(helper) or original.get(helper)):
+        cause = f"has `{helper}`, a command that its guard does not run"
+        raise MisplacedKeyFault(helper, cause, "remove that key, or take the guard out with `mcplock unwrap`")
+    for key in added_remote_keys(flat, original):
+        cause = f"has `{key}` beside its guard, which would not use it"
+        raise MisplacedKeyFault(key, cause, "run `mcplock unwrap`, which keeps it, and then wrap the server again")
+
+
+def _behind(
+    guard: guard_command.GuardCommand, server: str, flat: JsonObject, dialect: Dialect, syntax: Syntax
+) -> Unwrapped:
     guarded = guard.server == server
     flat = flat | {key: restored(flat[key]) for key in (dialect.env_key, "env") if isinstance(flat.get(key), dict)}
     if "--cwd" in guard.options:
@@ -96,7 +157,7 @@ def without_guard(server: str, table: JsonObject, dialect: Dialect, syntax: Synt
     if REMOTE_VARIABLE not in env:  # Written by hand.
         kept = {key: value for key, value in flat.items() if key not in (*TYPE_KEYS, "command", dialect.command_key)}
         transport = guard.options.get("--transport", "auto").replace("auto", "remote")
-        return Unwrapped({**kept, "url": url, "type": transport}, guarded, tuple(env))
+        return Unwrapped({**kept, "url": url, "type": transport}, guarded, env)
     original = saved_remote(env, syntax)
     if url not in (shown_url(str(original.get(key, "")).strip()) for key in URL_KEYS):
         raise DeclarationFault("args", f"has a `--url` that is not the one in {REMOTE_VARIABLE}", _UNWRAP_FIRST)
@@ -105,7 +166,7 @@ def without_guard(server: str, table: JsonObject, dialect: Dialect, syntax: Synt
         **forwarded_variables(original, dialect),
         REMOTE_VARIABLE: env[REMOTE_VARIABLE],
     }
-    return Unwrapped(original, guarded, tuple(name for name, value in env.items() if expected.get(name) != value))
+    return Unwrapped(original, guarded, {name: value for name, value in env.items() if expected.get(name) != value})
 
 
 def saved_remote(env: JsonObject, syntax: Syntax) -> JsonObject:

@@ -12,7 +12,7 @@ from mcplock.connect.channel import Egress
 from mcplock.connect.http import tls
 from mcplock.connect.http.direct import DirectTransport
 from mcplock.connect.http.proxies import proxy_for
-from mcplock.connect.http.tokens import has_login, token_folder
+from mcplock.connect.http.tokens import signs_in
 from mcplock.connect.http.transport import Request, Response, Transport
 from mcplock.connect.http.urls import Url, parse_url, same_origin
 from mcplock.core.errors import DeniedError, ServerError
@@ -110,7 +110,7 @@ class Client:
 
 def _transport_for(target: Target, url: Url, egress: Egress) -> Transport:
     tls.named_trust()
-    signed_in = has_login(target)
+    signed_in = signs_in(target)
     upgraded = url._replace(scheme="https", port=443) if (url.scheme, url.port) == ("http", 80) else url
     if not (proxy_for(url, os.environ) or proxy_for(upgraded, os.environ) or signed_in):
         return DirectTransport()
@@ -120,7 +120,7 @@ def _transport_for(target: Target, url: Url, egress: Egress) -> Transport:
     if signed_in:
         from mcplock.connect.http import oauth
 
-        oauth.authenticate(client, target, egress, token_folder(target.url))
+        oauth.authenticate(client, target, egress)
     return LibraryTransport(client, target.url)
 
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 import shutil
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,37 +13,33 @@ import httpx2
 from mcp.client import oauth
 
 from mcplock.connect.channel import Egress
-from mcplock.connect.http import errors
+from mcplock.connect.http import errors, tokens
 from mcplock.connect.http.assertions import signer
 from mcplock.connect.http.library import new_client
-from mcplock.core.errors import DeniedError, ServerError, StoreError, cause_of
+from mcplock.connect.http.token_store import KeepingStore, held_tokens
+from mcplock.core.errors import ServerError, StoreError, cause_of
 from mcplock.core.launch import Target
 from mcplock.system.files import make_private_folder, replace_file
 
-_ISSUER_FILE = "issuer.json"
 _SCOPES_FILE = "wanted-scopes"
-_MOST_RENEWALS = 3
 
 
-def authenticate(client: httpx2.AsyncClient, target: Target, egress: Egress, folder: Path) -> None:
-    """It never opens a browser."""
-    client.auth = _unattended(target, egress, folder)
-    client.event_hooks["response"].append(partial(_note_wanted_scopes, target.url, folder))
-
-
-def _unattended(target: Target, egress: Egress, folder: Path) -> httpx2.Auth:
-    client = target.oauth
-    if client.issuer and client.client_id:
-        return oauth.ClientCredentialsAuth(
+def authenticate(client: httpx2.AsyncClient, target: Target, egress: Egress) -> None:
+    """Has the client sign in with client credentials, or else with its owner's login. It never opens a browser."""
+    machine = target.oauth
+    if machine.issuer and machine.client_id:  # Their tokens are kept in memory, for this connection alone.
+        client.auth = oauth.ClientCredentialsAuth(
             target.url,
-            issuer=client.issuer,
-            client_id=client.client_id,
-            client_secret=client.client_secret,
-            assertion_provider=signer(client.client_id, client.key) if client.key else None,
-            scopes=client.scopes or (),
+            issuer=machine.issuer,
+            client_id=machine.client_id,
+            client_secret=machine.client_secret,
+            assertion_provider=signer(machine.client_id, machine.key) if machine.key else None,
+            scopes=machine.scopes or (),
             http_client_factory=partial(new_client, egress),
         )
-    return _user_auth(target, egress, folder, _stored(folder, "issuer"))
+    elif folder := tokens.folder_in_use(target):
+        client.auth = user_auth(target, egress, folder, tokens.remembered(folder, "issuer"), only_refreshes=True)
+        client.event_hooks["response"].append(partial(_note_wanted_scopes, target.url, folder))
 
 
 async def _note_wanted_scopes(url: str, folder: Path, response: httpx2.Response) -> None:
@@ -61,118 +58,48 @@ def _step_up(url: str, folder: Path) -> oauth.Challenge | None:
     return oauth.Challenge(server_url=url, params={"error": "insufficient_scope", "scope": scopes})
 
 
-def login(target: Target, egress: Egress, folder: Path, open_url: Callable[[str], None], timeout: float) -> None:
+def login(target: Target, egress: Egress, open_url: Callable[[str], None], timeout: float) -> None:
+    """Signs the target's owner in. Its earlier tokens are kept for its logout.
+
+    They are not revoked now, since a server may end the whole grant with them, the new tokens included (RFC 7009).
+    """
+    owner = target.owner
+    assert owner
+    folder = tokens.own_folder(owner, target.url)
+    earlier = tokens.folder_in_use(target) or folder
+    # A client that starts the guard may not pass on the variable that names the document.
+    document = target.oauth.metadata_url or tokens.remembered(earlier, "clientMetadataUrl")
+    target = replace(target, oauth=target.oauth._replace(metadata_url=document))
+    issuer = None
+
     async def show(url: str) -> None:
         open_url(url)
 
     async def flow() -> None:
-        issuer = None
+        nonlocal issuer
         if target.oauth.client_id:  # A client registered beforehand belongs to one authorization server.
-            issuer = (await _user_auth(target, egress, folder, None).discover()).authorization_server.issuer
-        auth = _user_auth(target, egress, folder, issuer)
-        await oauth.authorize_in_browser(auth, _step_up(target.url, folder), open_url=show, timeout=timeout)
-        # A client that starts the guard may not pass on the variable that names the document.
-        login = {"version": 1, "issuer": issuer, "clientMetadataUrl": _metadata_url(target, folder)}
-        replace_file(folder / _ISSUER_FILE, json.dumps(login).encode(), private=True)
+            issuer = (await user_auth(target, egress, folder, None).discover()).authorization_server.issuer
+        auth = user_auth(target, egress, folder, issuer)
+        await oauth.authorize_in_browser(auth, _step_up(target.url, earlier), open_url=show, timeout=timeout)
 
-    first_login = not folder.is_dir()
     try:
         make_private_folder(folder)
+        run_flow(flow)
+        facts = {"version": 1, "issuer": issuer, "clientMetadataUrl": document}
+        replace_file(folder / tokens.SIGNED_IN, json.dumps(facts).encode(), private=True)
+        tokens.leave_to_other_heirs(owner, target.url)
     except OSError as fault:
-        raise StoreError(
-            f"cannot create {folder}: {cause_of(fault)}", "make it writable, or set MCPLOCK_HOME"
-        ) from None
-    try:
-        _run(flow)
-    except BaseException:
-        if first_login:
-            shutil.rmtree(folder, ignore_errors=True)
-        raise
+        hint = "make it writable, or set MCPLOCK_HOME"
+        raise StoreError(f"cannot write in {folder}: {cause_of(fault)}", hint) from None
+    finally:
+        with contextlib.suppress(ServerError):
+            if not held_tokens(folder):
+                shutil.rmtree(folder, ignore_errors=True)
 
 
-def logout(target: Target, egress: Egress, folder: Path, *, contact: bool) -> bool:
-    """Forget the tokens. Returns whether the authorization server revoked them too."""
-    revoked = False
-    with contextlib.suppress(ServerError):  # Forgetting them here must not depend on the network.
-        if contact:
-            revoke_tokens(target, egress, folder)
-            revoked = True
-    forget(folder)
-    return revoked
+def run_flow(flow: Callable[[], Awaitable[None]]) -> None:
+    """Runs it to its end. Whatever goes wrong is a `ServerError`."""
 
-
-def forget(folder: Path) -> None:
-    try:
-        shutil.rmtree(folder)
-    except OSError as fault:
-        raise StoreError(f"cannot remove {folder}: {cause_of(fault)}", "remove it by hand") from None
-
-
-def revoke_tokens(target: Target, egress: Egress, folder: Path) -> None:
-    """Have the authorization server revoke them (RFC 7009), or raise `ServerError`. They stay in `folder`.
-
-    The SDK's `delete_tokens` removes them first, and leaves the access token to the server's discretion.
-    """
-
-    async def flow() -> None:
-        auth = _user_auth(target, egress, folder, _stored(folder, "issuer"))
-        context = oauth.StepContext(
-            server_url=target.url,
-            settings=await auth.get_settings(),
-            client_metadata_url=_metadata_url(target, folder),
-            http_client_factory=partial(new_client, egress),
-        )
-        tokens = await auth.get_tokens()
-        for _ in range(_MOST_RENEWALS):
-            if tokens is None:
-                raise ServerError("the stored login holds no tokens that can be read")
-            await _revoke_both(context, tokens)
-            tokens, revoked = await auth.get_tokens(), tokens
-            if tokens == revoked:  # Otherwise another process has renewed them meanwhile.
-                return
-        raise ServerError("another process keeps renewing them", "stop it")
-
-    _run(flow)
-
-
-async def _revoke_both(context: oauth.StepContext, tokens: oauth.Tokens) -> None:
-    kinds = {"refresh": tokens} if tokens.refresh_token else {}
-    kinds["access"] = tokens.model_copy(update={"refresh_token": None})
-    refused = []
-    for kind, each in kinds.items():
-        try:
-            if not await oauth.OAuthSteps().revoke(context, each):
-                raise ServerError("its authorization server has no revocation endpoint")
-        except oauth.OAuthUnavailableError:
-            raise ServerError("its authorization server is unreachable or unavailable", "try again later") from None
-        except oauth.AuthorizationRequiredError:
-            cause = "the secret of the OAuth client that they were issued to is not known here"
-            raise ServerError(cause, "run this where a config gives that client's `oauth` table") from None
-        except oauth.OAuthError:
-            if kind == "refresh" or not tokens.expired:
-                refused.append(kind)
-        except DeniedError as error:
-            cause = f"its authorization server may not be contacted: {error.denial._replace(detour=None).message}"
-            raise ServerError(cause, "have the policy changed, or revoke them at the provider") from None
-    if refused:
-        raise ServerError(f"its authorization server refused to revoke the {' and the '.join(refused)} token")
-
-
-def stored_url(folder: Path) -> str | None:
-    """Whose login a folder holds. The SDK's store cannot list its values, so its file is read."""
-    import sqlite3
-
-    address = f"{(folder / 'oauth.sqlite3').as_uri()}?mode=ro"
-    with (
-        contextlib.suppress(sqlite3.Error, ValueError),
-        contextlib.closing(sqlite3.connect(address, uri=True)) as store,
-    ):
-        for (value,) in store.execute("SELECT value FROM entries WHERE key LIKE '%/tokens/%'"):
-            return oauth.StoredTokens.model_validate_json(value).context.server_url
-    return None
-
-
-def _run(flow: Callable[[], Awaitable[None]]) -> None:
     async def run() -> None:
         await flow()
 
@@ -182,7 +109,10 @@ def _run(flow: Callable[[], Awaitable[None]]) -> None:
         raise errors.explained(fault) from None
 
 
-def _user_auth(target: Target, egress: Egress, folder: Path, issuer: str | None) -> oauth.UserAuth:
+def user_auth(
+    target: Target, egress: Egress, folder: Path, issuer: str | None, *, only_refreshes: bool = False
+) -> oauth.UserAuth:
+    """The SDK's view of the login in that folder."""
     client = target.oauth
     registered = None
     if issuer and client.client_id:
@@ -197,21 +127,9 @@ def _user_auth(target: Target, egress: Egress, folder: Path, issuer: str | None)
     )
     app = oauth.OAuthApp(
         "mcplock",
-        store=oauth.FileOAuthStore(folder, encryption_key=None),
-        client_metadata_url=_metadata_url(target, folder),
+        store=KeepingStore(folder, only_refreshes=only_refreshes),
+        client_metadata_url=client.metadata_url or tokens.remembered(folder, "clientMetadataUrl"),
         server_settings={target.url: settings},
         http_client_factory=partial(new_client, egress),
     )
     return app.auth(target.url, user_id="local")
-
-
-def _metadata_url(target: Target, folder: Path) -> str | None:
-    return target.oauth.metadata_url or _stored(folder, "clientMetadataUrl")
-
-
-def _stored(folder: Path, key: str) -> str | None:
-    try:
-        value = json.loads((folder / _ISSUER_FILE).read_bytes())[key]
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
-    return value if isinstance(value, str) else None

@@ -53,6 +53,8 @@ class NpmLaunch(NamedTuple):
     # None: the package's own.
     executable: str | None
     args: tuple[str, ...]
+    # Each package as the command line has it.
+    texts: tuple[str, ...]
 
     @property
     def name(self) -> str:
@@ -106,7 +108,8 @@ def npm_launch(launch: PackageLaunch) -> NpmLaunch:
         elif not _is_harmless(program, option):
             unknown = f"mcplock cannot reproduce what `{option.flag}` does to {program}"
             raise NotLockableError(_WHY_NOT.get(option.flag, unknown))
-    return NpmLaunch(program, written, tuple(flags), variables, launch.executable, launch.args)
+    texts = tuple(package.text for package in launch.packages)
+    return NpmLaunch(program, written, tuple(flags), variables, launch.executable, launch.args, texts)
 
 
 def _is_harmless(program: str, option: Option) -> bool:

@@ -1,10 +1,11 @@
 """Runs the user's npm with the launcher's registry settings, in a folder of ours, and names its failures."""
 
 import contextlib
+import copy
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +17,14 @@ from mcplock.core.jsontext import object_in
 from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
+from mcplock.releases.variables import script_environment, without_login
 from mcplock.system.temporary import temporary
 
 # Whatever the user has set. Every npm since 9 knows these.
 _FIXED = (
     *("--json", "--parseable=false", "--color=false", "--progress=false", "--loglevel=warn", "--timing=false"),
     *("--update-notifier=false", "--audit=false", "--fund=false", "--global=false", "--location=project"),
+    "--git=git",
 )
 _IN_FOLDER = (
     *("--dry-run=false", "--force=false", "--package-lock=true", "--lockfile-version=3"),
@@ -29,6 +32,8 @@ _IN_FOLDER = (
     *("--legacy-peer-deps=false", "--strict-peer-deps=false", "--install-strategy=hoisted"),
     *("--include=prod", "--include=dev", "--include=optional", "--include=peer"),
 )
+# npm looks for `sh` among the packages' executables first.
+_NO_SHELL_OF_THEIRS = () if os.name == "nt" else ("--script-shell=/bin/sh",)
 # An older npm passes over a variable that it does not know. None takes the user's away.
 _VARIABLES: Mapping[str, str | None] = {
     "allow_git": "none",
@@ -75,9 +80,12 @@ class NpmError(ReleaseError):
 
 
 class Npm:
-    def __init__(self, target: Target, launch: NpmLaunch) -> None:
+    def __init__(self, target: Target, launch: NpmLaunch, env: Mapping[str, str], logins: Collection[str]) -> None:
+        """`env` is for npm, and `logins` are those of its variables that its settings files refer to."""
         self.cwd = Path(os.path.realpath(target.cwd or "."))
-        self.env = target.env
+        self.env, self._logins = env, logins
+        # Only to be read.
+        self.launchers_env = target.env
         self._launcher, self._flags = target.argv[0], launch.flags
         self._times: dict[str, dict[str, datetime]] = {}
 
@@ -138,6 +146,18 @@ class Npm:
         old = [f"--{name}=false" for name in ("global-style", "legacy-bundling") if self.settings.get(name)]
         with _linked(self.project / ".npmrc", folder / ".npmrc"):
             return self._run([words[0], *place, *_IN_FOLDER, *old, *words[1:]], variables)
+
+    def fetch(self, packages: Sequence[str], cache: Path) -> None:
+        """Brings npx's copy of these up to date, and runs none of their code."""
+        named = [f"--cache={cache}", *(f"--package={each}" for each in packages)]
+        self._run(["exec", "--yes", "--ignore-scripts", *named, *_NO_SHELL_OF_THEIRS, "--call=exit"])
+
+    def for_scripts(self) -> "Npm":
+        """The same without any token, since a script inherits npm's variables and gets its flags as more."""
+        bare = copy.copy(self)
+        bare.env = script_environment(self.env, "npm", self._logins)
+        bare._flags = tuple(without_login(flag) for flag in self._flags if not flag.startswith(("--_auth", "--key")))
+        return bare
 
     def node(self, expression: str) -> str:
         return running.run(["node", "--print", expression], str(self.cwd), self.env).out.strip()
@@ -217,10 +237,10 @@ def _linked(source: Path, link: Path) -> Iterator[None]:
                     link.symlink_to(source)
                 except OSError:
                     flags = getattr(os, "O_TEMPORARY", 0)
-                    copy = undo.enter_context(
+                    written = undo.enter_context(
                         open(link, "xb", 0, opener=lambda *how: os.open(link, how[1] | flags, 0o600))
                     )
-                    copy.write(source.read_bytes())
+                    written.write(source.read_bytes())
         yield
 
 

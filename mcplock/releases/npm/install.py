@@ -30,7 +30,7 @@ def install(npm: Npm, tree: Tree, folder: Path) -> None:
     _check_executables(entries, folder)
     allowed = [at for at in present if name_at(at, entries[at]) in tree.release.scripts]
     if allowed:
-        _run_scripts(npm, folder, allowed)
+        run_scripts(npm, folder, allowed)
 
 
 def _clean_install(npm: Npm, folder: Path, *flags: str) -> None:
@@ -103,11 +103,11 @@ def _is_not_for_here(npm: Npm, locations: Collection[str], entries: Entries, fol
     return False
 
 
-def _run_scripts(npm: Npm, folder: Path, locations: Collection[str]) -> None:
+def run_scripts(npm: Npm, folder: Path, locations: Collection[str]) -> None:
     """By folder: to `npm rebuild` a name is an alias, which any package can take."""
     flags = ("--ignore-scripts=false", "--rebuild-bundle=false", "--foreground-scripts=false")
     try:
-        npm.run_in(
+        npm.for_scripts().run_in(
             folder, "rebuild", *flags, *(str(folder / at) for at in locations), dangerously_allow_all_scripts="true"
         )
     except NpmError as error:

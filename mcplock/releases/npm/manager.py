@@ -16,16 +16,21 @@ from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.releases import running
 from mcplock.releases.manager import Resolution
+from mcplock.releases.npm.fence import raise_fence
+from mcplock.releases.npm.npmrc import Npmrc
+from mcplock.releases.variables import manager_environment, runtime_environment
 
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from mcplock.releases.data.launcher import Launcher
     from mcplock.releases.npm.command import Npm
 
 
 class NpmManager:
-    def __init__(self, launch: PackageLaunch, target: Target) -> None:
-        self._launch, self._target = npm_launch(launch), target
+    def __init__(self, launch: PackageLaunch, target: Target, root: Path) -> None:
+        self._launch, self._target, self._root = npm_launch(launch), target, root
+        self.request = " ".join(sorted(self._launch.texts))
         self.package = f"npm:{self._launch.name}"
 
     def admits(self, tree: Tree) -> bool:
@@ -54,7 +59,8 @@ class NpmManager:
     def runtime(self, tree: Tree) -> str:
         """A version manager chooses by the server's folder and environment."""
         try:
-            version = running.ask(("node", "--version"), self._target)
+            env = runtime_environment(self._target, self._root)
+            version = running.ask(("node", "--version"), replace(self._target, env=env))
         except ServerError as fault:
             raise ReleaseError(fault.message, "it needs Node.js on its PATH, and its working folder") from None
         if major := re.match(r"v(\d+)\.", version):
@@ -73,6 +79,17 @@ class NpmManager:
     def is_usable(self, tree: Tree, folder: Path) -> bool:
         return os.path.isfile(self._program(tree, folder))
 
+    def launcher(self) -> "Launcher":
+        from mcplock.releases.npm.launcher import NpmLauncher
+
+        return NpmLauncher(self._launch, self._target.env, self._npmrc, lambda: self._npm)
+
+    def seclude(self, folder: Path) -> None:
+        raise_fence(folder, self._target.env)
+
+    def logins(self) -> frozenset[str]:
+        return self._npmrc.logins
+
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         cwd = Path(os.path.realpath(self._target.cwd or "."))
         env = {**self._target.env, **self._launch.variables, "INIT_CWD": str(cwd)}
@@ -90,7 +107,12 @@ class NpmManager:
     def _npm(self) -> "Npm":
         from mcplock.releases.npm.command import Npm
 
-        return Npm(self._target, self._launch)
+        env = manager_environment(self._target, self._root, "npm", self.logins())
+        return Npm(self._target, self._launch, env, self.logins())
+
+    @cached_property
+    def _npmrc(self) -> Npmrc:
+        return Npmrc(self._target.cwd, self._target.env, self._launch.flags)
 
     def _program(self, tree: Tree, folder: Path) -> str:
         name = self._launch.executable_in(entries_in(tree.files))

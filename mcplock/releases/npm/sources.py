@@ -34,7 +34,9 @@ def _own_registries(npm: Npm, program: str) -> Iterator[str]:
     if program not in _OWN_SETTINGS:
         return
     prefix, files = _OWN_SETTINGS[program]
-    yield from (f"`{name}`" for name in npm.env if name.upper().startswith(prefix) and "REGISTRY" in name.upper())
+    yield from (
+        f"`{name}`" for name in npm.launchers_env if name.upper().startswith(prefix) and "REGISTRY" in name.upper()
+    )
     home = Path(npm.env.get("HOME") or npm.env.get("USERPROFILE") or os.path.expanduser("~"))
     named = (Path(npm.env[name]) for name in ("XDG_CONFIG_HOME", "LOCALAPPDATA") if npm.env.get(name))
     for folder in (npm.cwd, *npm.cwd.parents, home, home / ".config", home / "Library/Preferences", *named):

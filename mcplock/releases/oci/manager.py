@@ -11,17 +11,18 @@ from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import Tree, single_tree
 from mcplock.releases import running
 from mcplock.releases.manager import Resolution
+from mcplock.releases.variables import manager_environment
 
 if TYPE_CHECKING:
     from mcplock.releases.oci.engine import Engine
 
 
 class ContainerManager:
-    def __init__(self, launch: PackageLaunch, target: Target) -> None:
-        self._launch, self._target = launch, target
+    def __init__(self, launch: PackageLaunch, target: Target, root: Path) -> None:
+        self._launch, self._target, self._root = launch, target, root
         self._container = container_of(launch, target.argv)
         self._image = self._container.image
-        self.package = self._image.package
+        self.package = self.request = self._image.package
 
     def admits(self, tree: Tree) -> bool:
         return self._image.admits(tree.release)
@@ -49,9 +50,18 @@ class ContainerManager:
     def is_usable(self, tree: Tree, folder: Path) -> bool:
         argv = (*self._container.engine, "image", "inspect", "--format={{.Id}}", self._image.at(tree.release.tree))
         try:
-            return bool(running.ask(argv, self._target))
+            return bool(running.ask(argv, self._for_engine()))
         except ServerError:
             return False  # `install` then says why.
+
+    def launcher(self) -> None:
+        return None
+
+    def seclude(self, folder: Path) -> None:
+        """A container sees nothing outside its image."""
+
+    def logins(self) -> frozenset[str]:
+        return frozenset()
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         argv = by_digest(self._launch, self._target.argv, self._image.at(tree.release.tree))
@@ -60,4 +70,7 @@ class ContainerManager:
     def _engine(self) -> "Engine":
         from mcplock.releases.oci.engine import Engine
 
-        return Engine(self._launch.launcher.program, self._container, self._target)
+        return Engine(self._launch.launcher.program, self._container, self._for_engine())
+
+    def _for_engine(self) -> Target:
+        return replace(self._target, env=manager_environment(self._target, self._root, "oci"))

@@ -13,8 +13,9 @@ from mcplock.core.ecosystems.pypi_lock import LOCKED, read_locked
 from mcplock.core.packages import normalised
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
 from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in, variable
+from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
+from mcplock.releases.variables import script_environment
 
 # The tree is settled. These could only replace a part of it.
 _RESOLVING = ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_NO_CACHE")
@@ -47,11 +48,15 @@ def install(tools: Tools, tree: Tree, folder: Path) -> None:
                 raise
             built |= more
     _record(tree, python, folder)
-    # Otherwise the first start compiles what it imports, which is half the work of compiling everything.
-    if variable(tools.target.env, "PYTHONDONTWRITEBYTECODE"):
-        # A package may hold files that are not Python 3. With `-S`, none of its code runs.
-        with contextlib.suppress(Failure):
-            tools.run("python", [python.path, "-I", "-S", "-m", "compileall", "-qq", str(environment_in(folder))])
+    _compile(tools, python, folder)
+
+
+def _compile(tools: Tools, python: Interpreter, folder: Path) -> None:
+    """Puts all bytecode into the manifest, in the form that Python never writes again. So any other is foreign."""
+    flags = ["-qq", "-f", "-j0", "--invalidation-mode=unchecked-hash"]
+    # A package may hold files that are not Python 3. With `-S`, none of its code runs.
+    with contextlib.suppress(Failure):
+        tools.run("python", [python.path, "-I", "-S", "-m", "compileall", *flags, str(environment_in(folder))])
 
 
 def _with_uv(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Sequence[str]], object]:
@@ -65,7 +70,23 @@ def _with_pip(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Sequ
     tools.run("venv", [python.path, "-I", "-m", "venv", "--without-pip", str(environment_in(folder))], env)
     flags = ["--no-input", "--no-cache-dir", "--disable-pip-version-check", "--no-compile", "-vv"]
     pip = [*_pip(tools, python, env), "--python", str(python_in(folder)), "install", *flags]
-    return lambda words: tools.run("pip", [*pip, *words], env)
+
+    def attempt(words: Sequence[str]) -> None:
+        builds = any(word.startswith("--no-binary") for word in words)
+        tools.run("pip", [*pip, *words], _with_tokens_in_a_file(tools, env) if builds else env)
+
+    return attempt
+
+
+def _with_tokens_in_a_file(tools: Tools, env: dict[str, str]) -> dict[str, str]:
+    """pip hands its variables to a build. The scratch folder is private, and goes when the install ends."""
+    bare = script_environment(env, "pypi")
+    moved = [name for name in bare if name.startswith("PIP_") and bare[name] != env[name]]
+    lines = [f"{name[4:].lower().replace('_', '-')} = {env[name]}" for name in moved]
+    file = tools.write("pip.conf", ["[install]", *lines])
+    return {name: value for name, value in bare.items() if name not in moved} | (
+        {"PIP_CONFIG_FILE": file} if moved else {}
+    )
 
 
 def _pip(tools: Tools, python: Interpreter, env: dict[str, str]) -> list[str]:

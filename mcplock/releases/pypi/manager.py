@@ -13,12 +13,14 @@ from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi.layout import RECORD, executable_in, python_in, scripts_in, uv_for, variable
+from mcplock.releases.variables import manager_environment
 from mcplock.system import native
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from datetime import datetime
 
+    from mcplock.releases.data.launcher import Launcher
     from mcplock.releases.pypi.tools import Found, Tools
 
 _PYTHON_FLAGS = ("--managed-python", "--no-managed-python", "--python-preference")
@@ -36,7 +38,7 @@ _MODULE = (
 
 
 class PythonManager:
-    def __init__(self, launch: PackageLaunch, target: Target) -> None:
+    def __init__(self, launch: PackageLaunch, target: Target, root: Path) -> None:
         self._launch, self._args = python_launch(launch, target.env), launch.args
         self.package = f"pypi:{self._launch.asked.requests[0].name}"
         if not self._launch.is_pipx and (
@@ -48,7 +50,8 @@ class PythonManager:
             target = replace(
                 target, argv=(program, *target.argv[1:]), cwd=os.path.join(target.cwd or "", folder), env=env
             )
-        self._target = target
+        self._target, self._root = target, root
+        self.request = " ".join(map(str, self._launch.asked.requests))
         self._found: Found = {}
         default = "PIPX_DEFAULT_PYTHON" if self._launch.is_pipx else "UV_PYTHON"
         self._python = self._launch.value("--python") or variable(target.env, default) or None
@@ -98,6 +101,18 @@ class PythonManager:
             for path in (python_in(folder), record["python"], folder / record["metadata"], *_own_files(folder, record))
         )
 
+    def launcher(self) -> "Launcher":
+        from mcplock.releases.pypi.launcher import PythonLauncher
+
+        return PythonLauncher(self._launch, self._target, self._for_tools().env, self._python)
+
+    def seclude(self, folder: Path) -> None:
+        """A virtual environment sees neither the system's packages nor the user's."""
+
+    def logins(self) -> frozenset[str]:
+        """The settings files of uv and pip refer to no variables."""
+        return frozenset()
+
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         env = dict(self._target.env)
         if self._launch.is_pipx:
@@ -111,7 +126,10 @@ class PythonManager:
     def _tools(self, inside: Path | None = None) -> "AbstractContextManager[Tools]":
         from mcplock.releases.pypi.tools import tools_for
 
-        return tools_for(self._launch, self._target, self._python, self._found, inside)
+        return tools_for(self._launch, self._for_tools(), self._python, self._found, inside)
+
+    def _for_tools(self) -> Target:
+        return replace(self._target, env=manager_environment(self._target, self._root, "pypi"))
 
     def _arguments(self, folder: Path) -> tuple[str, ...]:
         args = self._args

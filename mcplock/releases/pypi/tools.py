@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -20,14 +20,16 @@ from mcplock.core.release import ReleaseError
 from mcplock.releases import running
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.layout import on_path, uv_for
+from mcplock.releases.variables import script_environment
 from mcplock.system.temporary import temporary
 
-# These would undo a flag of ours, or clash with one.
-_OVERRULED = (
-    "UV_COMPILE_BYTECODE", "UV_NO_BINARY", "UV_NO_BINARY_PACKAGE", "UV_NO_BUILD", "UV_NO_BUILD_PACKAGE",
-    "UV_NO_VERIFY_HASHES", "UV_REQUIRE_HASHES", "UV_PROJECT", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_VENV_SEED",
-    "UV_WORKING_DIR", "UV_ENV_FILE", "UV_VENV_RELOCATABLE", "RUST_LOG",
-)  # fmt: skip
+# uv hands its variables to a build. Python runs this before any code of the build, which so finds no token.
+_BEFORE_A_BUILD = """\
+import os
+for name in {gone!r}:
+    os.environ.pop(name, None)
+os.environ.update({changed!r})
+"""
 _DESCRIBE = (
     "import json, os, sys; "
     "print(json.dumps([os.path.realpath(getattr(sys, '_base_executable', sys.executable)), sys.version_info[:3]]))"
@@ -51,9 +53,9 @@ class Tools:
         self.python = python
         self.uv_path = uv_for(target)
         given = settings.uv_environment(launch, target)
-        self.env = {name: value for name, value in given.items() if name.upper() not in _OVERRULED} | {
-            "UV_NO_WRAP": "1"
-        }
+        # `UV_NO_BUILD` would clash with a flag of ours.
+        self.env = {name: value for name, value in given.items() if name.upper() != "UV_NO_BUILD"}
+        self.env |= {"UV_NO_WRAP": "1", **without_tokens_in_builds(self.env, scratch)}
         if cache := launch.value("--cache-dir"):
             self.env["UV_CACHE_DIR"] = cache
         self.settings = settings.uv_settings(launch, target.cwd, self.env)
@@ -149,6 +151,18 @@ def tools_for(
         if fault.errno == errno.ENOSPC:
             raise ReleaseError(*CAUSES["space"][1:]) from None
         raise ReleaseError(f"its files cannot be written: {cause_of(fault)}", "correct that, and try again") from None
+
+
+def without_tokens_in_builds(env: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    """The variables to add to uv's, so that it has the registry's tokens and the builds that it starts do not."""
+    bare = script_environment(env, "pypi")
+    if bare == env:
+        return {}
+    changed = {name: value for name, value in bare.items() if value != env[name]}
+    (folder := scratch / "before-a-build").mkdir()
+    text = _BEFORE_A_BUILD.format(gone=sorted(env.keys() - bare.keys()), changed=changed)
+    (folder / "sitecustomize.py").write_text(text, "utf-8")
+    return {"PYTHONPATH": str(folder)}
 
 
 def build_flags(built: Iterable[str]) -> list[str]:

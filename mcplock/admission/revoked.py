@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from mcplock.admission.known_launches import noted_launches
+from mcplock.admission.revocations import Revocations
+from mcplock.admission.same_launch import Disk, command_keys, key_of, url_key
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.config.resolve import resolve_what_is_set
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Launch, OAuthClient, Target
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Denial
-from mcplock.core.same_launch import Disk, command_keys, key_of, url_key
 from mcplock.project import Project
-from mcplock.store.known_launches import noted_launches
-from mcplock.store.revocations import Revocations
 from mcplock.system.folders import home
 
 Keys = frozenset[str]
@@ -42,7 +42,7 @@ def revoked_keys(project: Project, revocations: Revocations, server: str) -> Key
 def _known_here(project: Project, server: str) -> Keys:
     known = [keys for _, keys in noted_launches(server)]
     with contextlib.suppress(McplockError):  # Whoever needs the lock reports it.
-        if pin := (project.read_lock() or {}).get(server):
+        if pin := (project.lock or {}).get(server):
             known.append(pinned_keys(project, pin))
     return frozenset().union(*known, *map(declared_keys, _declarations(project, server)))
 
@@ -64,19 +64,19 @@ def declared_keys(declaration: Declaration) -> Keys:
     target = inspected(declaration)
     keys = target_keys(target)
     anywhere = not REFERENCE.search(" ".join((launch.url, *launch.words))) and _is_portable(target, keys)
-    return keys | _as_written([launch.digest], declaration.workspace, anywhere=anywhere and not launch.cwd)
+    return keys | _as_written(launch.digests, declaration.workspace, anywhere=anywhere and not launch.cwd)
 
 
 def running_keys(project: Project, server: str, target: Target, keys: Keys) -> Keys:
     """A guard's own `keys`, and those by which a lock could know its launch."""
     launch = Launch("auto", url=target.url) if target.url else Launch(command=target.argv[0], args=target.argv[1:])
     declared = (each for each in map(declared_keys, _declarations(project, server)) if each & keys)
-    written = _as_written([launch.digest], Path(target.cwd or "."), anywhere=_is_portable(target, keys))
+    written = _as_written(launch.digests, Path(target.cwd or "."), anywhere=_is_portable(target, keys))
     return keys.union(written, *declared)
 
 
 def login_keys(url: str) -> Keys:
-    return frozenset([url_key(url), key_of(Launch("auto", url=url).digest)])
+    return frozenset([url_key(url), *map(key_of, Launch("auto", url=url).digests)])
 
 
 def target_keys(target: Target) -> Keys:

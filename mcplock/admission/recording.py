@@ -1,58 +1,25 @@
-"""What a server is held to, and recording a judged reading: the steps that commands, guard and library share."""
+"""Records a judged reading, in the same way for commands, the guard and the library."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from mcplock.audit import writer
-from mcplock.compliance import lacking_signature
 from mcplock.core.errors import McplockError, StoreError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.lock import Lock
 from mcplock.core.pinning import repinned
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Expectation, judge
-from mcplock.launch.revoked import Keys, keys_in_project, revocation_of
 from mcplock.project import Project
 from mcplock.store import audit
-from mcplock.store.revocations import Revocations
 from mcplock.store.state import Baseline, LastReading, ServerState
 from mcplock.store.textcache import TextCache
-from mcplock.system.zone import local_zones
 
 # Reviewing a server is not using it, so `diff`, `trust` and `observe` record no first use.
 _RECORD_BASELINES = ("verify", "guard", "library")
 # The others read through a survey, which has cached the texts already.
 _READ_BY_THEMSELVES = ("guard", "library")
-
-
-def expectation_for(
-    project: Project,
-    lock: Lock,
-    revocations: Revocations,
-    server: str,
-    url: str | None = None,
-    *,
-    keys: Callable[[], Keys] | None = None,
-) -> Expectation:
-    """`keys` gives those of the launch in question. Without it, every launch of the id counts."""
-    settings = project.policy.for_server(server)
-    pin = lock.get(server)
-    baseline = None if pin else ServerState(project.lock_path, server).baseline()
-    revocation = revocation_of(project, revocations, server, keys or partial(keys_in_project, project, server, pin))
-    return Expectation(
-        pin=pin,
-        baseline=baseline.pin if baseline else None,
-        baseline_is_tools_only=baseline is not None and baseline.tools_only,
-        strict=settings.posture == "strict",
-        ignore=frozenset(settings.ignore),
-        dynamic=bool(settings.dynamic),
-        zones=local_zones(),
-        needs_signature=project.policy.required_by("signature") is not None,
-        unmet=lacking_signature(project, server, pin),
-        denial=revocation or project.policy.denial(server, url),
-    )
 
 
 def reading_to_review(project: Project, server: str, expectation: Expectation) -> LastReading | None:
@@ -63,7 +30,7 @@ def reading_to_review(project: Project, server: str, expectation: Expectation) -
 
 def _gravity(expectation: Expectation, seen: LastReading) -> int:
     """Judged afresh, since the lock may have come to allow it."""
-    verdict = judge(expectation._replace(denial=None, unmet=()), seen.reading.surface, seen.launch_digest)
+    verdict = judge(expectation.as_pinned(), seen.reading.surface, seen.launch_digest)
     if verdict.outcome == "pass" or not (verdict.changes or verdict.new_launch):
         return 0
     return 2 if verdict.outcome == "block" else 1
@@ -105,7 +72,9 @@ def _with_baselines(project: Project, report: Report, *, tools_only: bool) -> Re
     for server, rows in report.fully_read().items():
         expectation = rows[0].expectation
         lacks_baseline = expectation.baseline is None or (expectation.baseline_is_tools_only and not tools_only)
-        if expectation.pin is None and not expectation.denial and lacks_baseline:
+        # What a trial listed may not be what the server lists to its client.
+        is_trial = any(row.trial for row in rows)
+        if expectation.pin is None and not (expectation.denial or is_trial) and lacks_baseline:
             pin = repinned(None, [row.as_variant() for row in rows], expectation.ignore)
             try:
                 if ServerState(project.lock_path, server).record_baseline(Baseline(pin, tools_only)):

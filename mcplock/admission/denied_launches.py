@@ -19,9 +19,14 @@ _TAG = r":(\w[\w.-]*)(?:@|$)"
 
 
 def command_denial(
-    policy: Policy, argv: Sequence[str], tree: Tree | None, installed: Sequence[Package] = (), *, certain: bool = False
+    policy: Policy,
+    argv: Sequence[str],
+    tree: Tree | None,
+    installed: Sequence[Package] = (),
+    *,
+    release_pending: bool = False,
 ) -> Denial | None:
-    """With `certain`, a release may yet be locked, so a launch that could be any version is not denied for one."""
+    """The rule that covers it. While its release is pending, a launch that may be any version is not denied for one."""
     launched = list(_named_packages(argv))
     for settings in policy.layers:
         for rule in settings.deny:
@@ -29,7 +34,7 @@ def command_denial(
                 continue
             # The names of installs are guesses, and one may be the project's own module.
             named = launched if rule.name == "*" else [*launched, *installed]
-            if (covered := _covered(rule, named, tree, certain=certain)) is not None:
+            if (covered := _covered(rule, named, tree, release_pending=release_pending)) is not None:
                 return Denial("deny", settings.source, rule=rule.text, covered=covered)
     urls = (url for word in argv for pattern in _URLS for url in re.findall(pattern, word))
     return next(filter(None, map(policy.url_denial, urls)), None)
@@ -59,7 +64,7 @@ def _names_in(package: Package) -> Iterator[Package]:
     yield from (package._replace(name=name, version=None, exact=False) for name in sorted(names))
 
 
-def _covered(rule: PackageRule, named: Sequence[Package], tree: Tree | None, *, certain: bool) -> str | None:
+def _covered(rule: PackageRule, named: Sequence[Package], tree: Tree | None, *, release_pending: bool) -> str | None:
     """In words, how the rule applies. Empty where the launch plainly names it, and None where it does not apply."""
     floating = None
     for package in named:
@@ -67,7 +72,7 @@ def _covered(rule: PackageRule, named: Sequence[Package], tree: Tree | None, *, 
             version = _version(rule, package, tree)
             if rule.version is None or (version and rule.covers(package.ecosystem, package.name, version)):
                 return ""
-            if version is None and tree is None and not certain:
+            if version is None and tree is None and not release_pending:
                 floating = "with no locked release it may be any version"
     for each in sorted(tree.packages, key=lambda each: each[:2]) if tree and tree.files else ():
         if tree and rule.covers(tree.release.ecosystem, each.name, each.version):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from mcplock.core.launch import Declaration
 from mcplock.core.result import Report, Result, Shadow
-from mcplock.core.verdict import judge
+from mcplock.core.verdict import Expectation, judge
 from mcplock.project import Project
 
 
@@ -32,7 +32,7 @@ def with_shadows(project: Project, report: Report) -> Report:
                 shadows.append(Shadow(own, rival, unchecked))
         verdict = result.verdict
         if verdict.outcome == "pass" and any(shadow.unchecked for shadow in shadows):
-            shadowed = judge(result.expectation._replace(denial=None), "shadowed")
+            shadowed = judge(Expectation(strict=result.expectation.strict), "shadowed")
             verdict = verdict._replace(outcome=shadowed.outcome, reason=shadowed.reason)
         return result._replace(verdict=verdict, shadows=tuple(shadows))
 

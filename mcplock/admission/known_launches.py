@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from mcplock.admission.same_launch import key_of
 from mcplock.core.digests import bare
 from mcplock.core.errors import McplockError
-from mcplock.core.same_launch import key_of
 from mcplock.store import state
-from mcplock.system.folders import revocations_file, revocations_files
+from mcplock.system.folders import revocation_lists, revocations_file
 
 _FOLDER = "launches"
 # For each id. An argument may differ at every start.
@@ -31,7 +31,7 @@ def note_launch(server: str, keys: frozenset[str]) -> None:
 def noted_launches(server: str | None = None) -> Iterator[tuple[str, frozenset[str]]]:
     """Of one id, or of all. A note that cannot be read must not stand in the way of the kill switch."""
     paths: list[Path] = []
-    for beside in revocations_files():
+    for beside in revocation_lists():
         with contextlib.suppress(OSError):
             paths += beside.with_name(_FOLDER).glob(f"{'*' if server is None else bare(key_of(server))}/*.json")
     for path in paths:

@@ -1,0 +1,1 @@
+"""The one decision: whether a server may run, and on what terms."""

@@ -1,0 +1,100 @@
+"""Says whether a server may run, and on what terms. Every command, the guard and the library ask here.
+
+The expectation that comes back is finished, and nobody else sets its `denial`, `unmet`, `release_fit` or `gaps`.
+The rules, in the order in which they are applied:
+
+1. A revocation, `allow`, `egress`, and `deny` for what the launch itself names.
+2. The locked release: whether the launch is that release, and `deny` for what it holds.
+3. `require`.
+4. Protections that were asked for and are not in force.
+"""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+
+from mcplock.admission import denials, gaps, requirements
+from mcplock.admission.candidate import Candidate
+from mcplock.admission.older_entries import with_current_digests
+from mcplock.admission.other_ids import other_ids
+from mcplock.admission.revocations import read_revocations
+from mcplock.admission.revoked import Keys, declared_keys, keys_in_project, revocation_of
+from mcplock.config.layers import administrator_settings
+from mcplock.core.errors import McplockError
+from mcplock.core.lock import ServerPin
+from mcplock.core.policy import Policy
+from mcplock.core.verdict import Expectation
+from mcplock.project import Project
+from mcplock.store.state import ServerState
+from mcplock.system.zone import local_zones
+
+_ID_ALONE = Candidate()
+
+
+def expectation_for(project: Project, server: str, candidate: Candidate = _ID_ALONE) -> Expectation:
+    """What one launch of a server is held to. Raises if something that decides it cannot be read."""
+    policy, settings = project.policy, project.policy.for_server(server)
+    entry = ((candidate.lock_of or project).lock or {}).get(candidate.pinned_as or server)
+    baseline = None if entry else ServerState(project.lock_path, server).baseline()
+    keys = _keys_of(project, server, candidate, entry)
+    expectation = Expectation(
+        pin=entry and with_current_digests(entry, project, server, candidate.launch),
+        entry=entry,
+        baseline=baseline.pin if baseline else None,
+        baseline_is_tools_only=baseline is not None and baseline.tools_only,
+        strict=settings.posture == "strict",
+        ignore=frozenset(settings.ignore),
+        dynamic=bool(settings.dynamic),
+        zones=local_zones(),
+        needs_signature=policy.required_by("signature") is not None,
+        # A signature is for one id, so a renamed server has none.
+        unmet=requirements.lacking_signature(project, server, None if candidate.pinned_as else entry),
+        denial=revocation_of(project, read_revocations(), server, keys) or denials.of_launch(policy, server, candidate),
+        other_ids=other_ids(project, server, candidate.launch, keys),
+    )
+    if expectation.denial or candidate.release_pending or candidate.off == "disabled":
+        return expectation
+    return _with_release(project, server, candidate, expectation)
+
+
+def _with_release(project: Project, server: str, candidate: Candidate, expectation: Expectation) -> Expectation:
+    """Add what depends on the code that the launch starts."""
+    policy, release = project.policy, expectation.pin.release if expectation.pin else None
+    started = None
+    if candidate.resolved or (release and not candidate.off and (candidate.launch or candidate.target)):
+        from mcplock.admission.release_fit import standing_of  # Most servers have no release.
+
+        locked, started, fit = standing_of(project, server, candidate, release)
+        expectation = expectation._replace(tree=locked, release_fit=fit)
+    is_locked = release is not None and expectation.release_fit == "fits"
+    return expectation._replace(
+        denial=denials.of_code(policy, candidate, started or candidate.running),
+        unmet=(*expectation.unmet, *requirements.lacking(project, candidate, is_locked=is_locked)),
+        gaps=gaps.of_server(project, server, candidate.declarations, expectation),
+    )
+
+
+def despite_fault(project: Project, server: str, candidate: Candidate, last: Expectation) -> Expectation | None:
+    """`last` with the denial that holds although the lock or the settings cannot be read, if there is one.
+
+    A damaged project must blunt neither the kill switch nor an administrator's ban.
+    """
+    denial = None
+    with contextlib.suppress(McplockError):
+        project = replace(project)  # A copy has read nothing yet.
+        denial = revocation_of(project, read_revocations(), server, _keys_of(project, server, candidate, last.entry))
+    with contextlib.suppress(McplockError):
+        policy = Policy(admins=administrator_settings())
+        denial = denial or denials.of_launch(policy, server, candidate)
+        denial = denial or denials.of_code(policy, candidate, candidate.running)
+    return last._replace(denial=denial) if denial else None
+
+
+def _keys_of(project: Project, server: str, candidate: Candidate, entry: ServerPin | None) -> Callable[[], Keys]:
+    """Gives what the launch is known by under any id. Few runs need that."""
+    if candidate.keys:
+        return candidate.keys
+    if candidate.declarations:
+        return cache(partial(declared_keys, candidate.declarations[0]))
+    return cache(partial(keys_in_project, project, server, entry))

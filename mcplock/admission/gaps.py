@@ -1,0 +1,117 @@
+"""Finds protections that the lock or the settings ask for, and that a client would go without."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from mcplock.config.clients.discovery import is_projects
+from mcplock.config.clients.project_variables import not_overridden
+from mcplock.config.other_code import loads_other_code, takes_over_guard
+from mcplock.config.resolve import env_file_of
+from mcplock.core.airlock import rules_for
+from mcplock.core.errors import McplockError
+from mcplock.core.launch import Declaration, ProjectVariable, split_words
+from mcplock.core.policy import Policy, ServerSettings
+from mcplock.core.release import Tree
+from mcplock.core.verdict import Expectation, Gap
+from mcplock.project import Project
+
+_UNLISTED = Gap(
+    "guard",
+    "has a guard that is started by a command which `guard-commands` does not list",
+    "if you trust the code that the guard's command runs, add it to `guard-commands` in mcplock.toml",
+)
+
+
+def of_server(
+    project: Project, server: str, declarations: Sequence[Declaration], expectation: Expectation
+) -> tuple[Gap, ...]:
+    """The gaps of one launch, which these entries start."""
+    in_use = [each for each in declarations if each.launch and not each.off]
+    if not in_use:
+        return ()
+    gaps: list[Gap] = []
+    unguarded = [each for each in in_use if not project.is_guarding(each)]
+    why = "its guard is given another lock" if all(each.guarded for each in unguarded) else "it is not wrapped"
+    if expectation.tree and expectation.release_fit == "fits":
+        if unguarded:
+            gaps.append(Gap("release", f"has a locked release, which its client does not start: {why}"))
+        else:
+            gaps += _other_code(in_use, expectation.tree)
+    holds_calls = rules_for(project.policy, server, expectation.other_ids).on
+    if unguarded and holds_calls:
+        gaps.append(Gap("airlock", f"has calls that the airlock must hold, and nothing holds them: {why}"))
+    if not gaps and (holds_calls or expectation.tree or any("--airlock" in each.guard_options for each in in_use)):
+        gaps += _code_in_guard(in_use, "release" if expectation.tree else "airlock")
+    if any(is_unlisted(project.policy, each) for each in in_use):
+        gaps.append(_UNLISTED)
+    return (*dict.fromkeys(gaps), *_absent_tools(project.policy, server, expectation))
+
+
+def is_unlisted(policy: Policy, declaration: Declaration) -> bool:
+    """Whether its guard is started by a command that could run any code, and that `guard-commands` lacks."""
+    if not declaration.unlisted_guard:
+        return False
+    lists = [
+        each.guard_commands or ()
+        for each in policy.admins
+        if each.guard_commands is not None or "guard" in each.require
+    ]
+    own = policy.project if is_projects(declaration) else policy.user
+    # An administrator's list saves each project from keeping one.
+    if own.guard_commands is not None or not lists:
+        lists.append(own.guard_commands or ())
+    return not all(list(declaration.unlisted_guard) in map(split_words, listed) for listed in lists)
+
+
+def _other_code(declarations: Sequence[Declaration], tree: Tree) -> Iterator[Gap]:
+    """A file's imports are not locked anyway, and a container gets no variable unasked."""
+    given = (each for declaration in declarations for each in _from_other_files(declaration) if tree.files)
+    for each in dict.fromkeys(given):
+        if loads_other_code(each.name, each.value, tree.release.ecosystem):
+            yield Gap("release", f"has a locked release, into which {each.place} loads other code", each.remedy)
+
+
+def _code_in_guard(declarations: Sequence[Declaration], protection: Literal["release", "airlock"]) -> Iterator[Gap]:
+    for declaration in declarations:
+        for each in _from_other_files(declaration):
+            if takes_over_guard(each.name, each.value, declaration.workspace):
+                yield Gap(protection, f"has a guard on which {each.place} acts", each.remedy)
+
+
+def _from_other_files(declaration: Declaration) -> Iterator[ProjectVariable]:
+    """The variables that reach a server, and whose values its launch does not hold."""
+    yield from not_overridden(declaration)
+    launch = declaration.launch
+    with contextlib.suppress(McplockError):  # Whoever starts the server reports a file that cannot be read.
+        for name, value in env_file_of(declaration, os.environ).items():
+            if launch and launch.env_file and name not in launch.env:
+                yield ProjectVariable(name, value, launch.env_file)
+
+
+def _absent_tools(policy: Policy, server: str, expectation: Expectation) -> Iterator[Gap]:
+    """A tool that was renamed, or mistyped, is no longer held. A pattern may be there for tools to come."""
+    settings, pin = policy.project.for_server(server), expectation.pin
+    for key, names in (("dual-control", settings.dual_control), ("airlock-always", settings.airlock_always)):
+        for name in names:
+            if pin and "*" not in name and not any(name in each.surface.tools for each in pin.variants):
+                lack = f"has a setting with no effect: `{name}` in `{key}` names no pinned tool"
+                yield Gap("settings", lack, f"correct the name in {policy.project.source}")
+
+
+def of_stray_settings(project: Project) -> dict[str, Expectation]:
+    """For each id that no config names, and whose table in the project's settings would protect it."""
+    settings = project.policy.project
+    protecting = [server for server, own in settings.servers.items() if _protects(own)]
+    found = {}
+    for server in project.in_no_config(protecting):
+        remedy = f"if it was renamed, rename its table in {settings.source} too; otherwise remove that table"
+        gap = Gap("settings", f"is in no config, so its settings in {settings.source} protect nothing", remedy)
+        found[server] = Expectation(strict=project.policy.for_server(server).posture == "strict", gaps=(gap,))
+    return found
+
+
+def _protects(own: ServerSettings) -> bool:
+    switches = (own.posture == "strict", own.airlock, own.receipts, own.release, own.recheck is not None, own.min_age)
+    return any((*switches, own.airlock_always, own.dual_control))

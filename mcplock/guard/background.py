@@ -1,0 +1,155 @@
+"""Installs in a process that outlives the guard, since a client may give up on a first start that takes long.
+
+The request comes on stdin, and the outcome goes to stdout. If nobody is there to read it, the desktop is told.
+"""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from mcplock.admission.candidate import Candidate
+from mcplock.admission.decision import expectation_for
+from mcplock.admission.revoked import running_keys, target_keys
+from mcplock.audit import origin, writer
+from mcplock.connect.stdio.processes import end_everything, spared
+from mcplock.core.errors import McplockError, ServerError, cause_of
+from mcplock.core.escaping import visible
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.launch import Target
+from mcplock.core.policy import Denial
+from mcplock.core.release import Release, ReleaseError, ReleaseUse, Tree
+from mcplock.guard.startup import GuardSetup
+from mcplock.project import Project
+from mcplock.releases.data.dataset import Dataset
+from mcplock.releases.installs import Install, install_event
+from mcplock.releases.managers import manager_for, tree_of
+from mcplock.store import audit, failed_starts
+from mcplock.system import native
+from mcplock.system.folders import GuardView, guard_view, look_as_guard
+from mcplock.system.threads import start_thread
+
+# The seconds between two looks at the kill switch and the settings.
+_GAP = 0.1
+
+
+def denial_of(project: Project, server: str, target: Target, tree: Tree) -> Denial | None:
+    """Why the server's code may not run, by the files as they are now. Raises if they cannot be read."""
+    project = replace(project)  # A copy has read no settings yet.
+    keys = partial(running_keys, project, server, target, target_keys(target))
+    candidate = Candidate(target=target, keys=keys, resolved=ReleaseUse(tree, tree))
+    return expectation_for(project, server, candidate).denial
+
+
+def install_detached(install: Install, target: Target, setup: GuardSetup, failures: Path, *, notify: bool) -> None:
+    """Waits for it. Raises `ServerError`."""
+    guard, project = origin.of_guard(), setup.project
+    request = {
+        "target": {"argv": target.argv, "cwd": target.cwd, "env": dict(target.env)},
+        "release": install.tree.release.as_json(),
+        "files": dict(install.tree.files),
+        "root": str(project.root),
+        "lock": str(project.lock_path),
+        "configs": [str(path) for path in project.named_configs],
+        "user": project.user,
+        "installs": str(install.home.parent),
+        "dataset": install.dataset and str(install.dataset.folder),
+        "server": setup.server,
+        "log": str((setup.audit_log or audit.default_log()).absolute()),
+        "project": guard.project and str(guard.project),
+        "client": guard.client(),
+        "folders": guard_view(),
+        "notify": notify,
+        "failures": str(failures),
+        "name": install.home.name,
+    }
+    try:
+        with spared(partial(native.spawn_detached, [sys.executable, "-P", "-m", __name__])) as process:
+            said, _ = process.communicate(json.dumps(request).encode())
+        fault = json.loads(said.rpartition(b"\n")[2])  # Python's start-up files may have printed something.
+    except OSError as error:
+        raise ReleaseError(f"its install could not be started: {cause_of(error)}", "run `mcplock install`") from None
+    except ValueError:
+        raise ReleaseError("its install was interrupted", "run `mcplock install`") from None
+    if fault:
+        raise ReleaseError(*fault)
+
+
+class _Job:
+    def __init__(self, request: JsonObject) -> None:
+        given, named = request["target"], request["release"]
+        self._request, self._server = request, request["server"]
+        self._target = Target(argv=tuple(given["argv"]), cwd=given["cwd"], env=given["env"])
+        release = Release(named["package"], named["version"], named["tree"], frozenset(named["scripts"]))
+        self._tree = tree_of(release, request["files"])
+        configs = tuple(map(Path, request["configs"]))
+        self._project = Project(Path(request["root"]), Path(request["lock"]), configs, request["user"])
+        self._over = threading.Event()
+        self.is_denied = self.has_installed = False
+
+    def run(self) -> McplockError | None:
+        request, stopped = self._request, []
+        origin.enter_guard(request["project"] and Path(request["project"])).note_client(request["client"])
+
+        def watch() -> None:
+            while not self._over.wait(_GAP):
+                try:
+                    self._require_admission()
+                except McplockError as fault:
+                    stopped.append(fault)
+                    end_everything()
+                    return
+
+        try:
+            self._require_admission()
+            start_thread(watch)
+            self._install()
+        except McplockError as fault:
+            return stopped[0] if stopped else fault
+        finally:
+            self._over.set()
+        return None
+
+    def _require_admission(self) -> None:
+        look_as_guard(GuardView(*self._request["folders"]))
+        if denial := denial_of(self._project, self._server, self._target, self._tree):
+            self.is_denied = True
+            raise ReleaseError(f"its install was stopped: {denial.message}")
+
+    def _install(self) -> None:
+        request = self._request
+        dataset = Dataset(Path(request["dataset"])) if request["dataset"] else None
+        manager = manager_for(self._target, self._project.root)
+        self.has_installed = Install(manager, self._tree, dataset, Path(request["installs"])).ensure()
+        if self.has_installed:
+            with contextlib.suppress(McplockError):
+                writer.write([install_event(self._server, self._tree.release, "guard")], Path(request["log"]))
+
+
+def _main() -> None:
+    native.leave_parent()
+    request = json.load(sys.stdin.buffer)
+    job, server = _Job(request), request["server"]
+    fault = job.run()
+    quoted = fault.quoted if isinstance(fault, ServerError) else ()
+    try:
+        os.write(1, b"\n" + json.dumps(fault and [fault.message, fault.hint_for(server), quoted]).encode())
+    except OSError:
+        from mcplock.system.desktop import notify
+
+        if job.is_denied:  # Whoever denied it knows.
+            return
+        if fault:
+            failure = (request["release"]["tree"], fault.message, fault.hint_for(server), request["name"])
+            failed_starts.record(Path(request["failures"]), failed_starts.FailedStart(*failure))
+        news = "could not be installed; run `mcplock install`" if fault else "is installed now; connect to it again"
+        if request["notify"] and (fault or job.has_installed):
+            notify(visible(f"mcplock: the server `{server}` {news}."))
+
+
+if __name__ == "__main__":
+    _main()

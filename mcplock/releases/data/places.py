@@ -1,0 +1,157 @@
+"""The folders that hold a server's data, and what is in each."""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from itertools import accumulate
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from mcplock.core.server_data import is_code_name, is_data
+from mcplock.releases.data.launcher import Launcher
+from mcplock.releases.generated import generated_among
+from mcplock.releases.manifest import Differences, Manifest, differences, files_in, leads_to, read_manifest
+
+# `earlier` is an install without a manifest. The `store` is mcplock's own copy, which outlasts all the others.
+Kind = Literal["install", "launcher", "earlier", "store"]
+
+_PYTHON_LIBRARY = r"^env/lib/(?:python|pypy)[\d.]+t?/"
+_ANY_LIBRARY = "env/lib/python/"
+_PNPM_PACKAGE = r"^node_modules/\.pnpm/[^/]+/(?=node_modules/)"
+_WATCHED = 32
+
+
+class Place(NamedTuple):
+    folder: Path
+    kind: Kind
+    # By `key_of`. The key of an empty folder ends with a slash.
+    data: dict[str, Path]
+    # Files that may hold data and cannot be carried: links, and those that are no longer as a package brought them.
+    altered: list[Path]
+    # The keys of its other files.
+    shipped: Container[str]
+    # What was known of the place holds only while this is the same.
+    birth: str = ""
+    # Where an install would have this folder.
+    inside: str = ""
+    # If files of its packages are gone, nobody meant to delete the data that went with them.
+    is_whole: bool = True
+    # The folders in which a server is most likely to make a file.
+    likely: Collection[Path] = ()
+    # Added code and links to data, which stay where they are. By `key_of`.
+    left: Mapping[str, Path] = {}
+
+    def path_of(self, key: str) -> Path | None:
+        """None if the key leads out of the folder."""
+        if key in self.data:
+            return self.data[key]
+        if key.startswith(_ANY_LIBRARY) and self.kind != "store":
+            top = self.folder / "env".removeprefix(self.inside.rstrip("/"))
+            for library in top.glob("lib/*/site-packages"):
+                key = key.replace(_ANY_LIBRARY, f"env/lib/{library.parent.name}/", 1)
+        path = self.folder / key.removeprefix(self.inside)
+        is_within = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.folder))
+        return path if key.startswith(self.inside) and is_within else None
+
+    @property
+    def watched(self) -> list[Path]:
+        """The data and its folders. Every start looks at them, so only a few are the install's own."""
+        parents = {parent for path in self.data.values() for parent in path.parents}
+        inside = (parent for parent in parents if parent.is_relative_to(self.folder))
+        return [self.folder, *self.data.values(), *inside, *self.likely]
+
+
+def key_of(name: str) -> str:
+    """The same for a file under any Python version, and in pnpm's layout."""
+    return re.sub(_PNPM_PACKAGE, "", re.sub(_PYTHON_LIBRARY, _ANY_LIBRARY, name))
+
+
+def store_at(folder: Path) -> Place:
+    data = {name: Path(entry.path) for name, entry in files_in(folder)}
+    return Place(folder, "store", data | {name: folder / name for name in _empty_folders(folder, data, ())}, [], ())
+
+
+def install_at(folder: Path, package: str) -> Place | None:
+    """None if it has no manifest."""
+    if (manifest := read_manifest(folder)) is None:
+        return None
+    found = differences(folder, manifest)
+    left = {*found.code, *found.links} - generated_among(folder, found.code)
+    return Place(
+        folder,
+        "install",
+        {key_of(name): folder / name for name in (*found.data, *_empty_folders(folder, found.data, manifest))},
+        altered_in(folder, manifest, found),
+        set(map(key_of, manifest)),
+        is_whole=not found.missing,
+        likely=_likely(folder, manifest, package),
+        left={key_of(name): folder / name for name in left if "__pycache__/" not in name},
+    )
+
+
+def altered_in(folder: Path, manifest: Manifest, found: Differences) -> list[Path]:
+    """The files of an install that may hold data and cannot be carried."""
+    changed = [name for name in found.changed if not is_code_name(name) and not manifest[name][0].endswith(" x")]
+    links = {name for name in found.code if is_data(name, manifest) and os.path.islink(folder / name)}
+    return [folder / name for name in (*changed, *sorted(links - generated_among(folder, links)))]
+
+
+def copy_at(folder: Path, kind: Kind, launcher: Launcher, manifest: Manifest, package: str) -> Place | None:
+    """A launcher's copy, or an install without a manifest. None if the package is no longer there."""
+    folder = folder / launcher.inside if kind == "earlier" else folder
+    if not launcher.is_in(folder):
+        return None
+    written = launcher.written_in(folder, manifest)
+    added = set(written.added)
+    empty = _empty_folders(folder, added, {*written.names} - added - {*written.code, *written.changed})
+    data = {key_of(launcher.inside + name): folder / name for name in (*written.added, *empty)}
+    shipped = {key_of(launcher.inside + name) for name in written.names} - data.keys()
+    links = [name for name in written.changed if leads_to(added, folder, name)]
+    altered = [folder / name for name in written.changed if name not in links]
+    left = {key_of(launcher.inside + name): folder / name for name in (*written.code, *links)}
+    likely = _likely(folder, written.names, package)
+    return Place(folder, kind, data, altered, shipped, written.birth, launcher.inside, likely=likely, left=left)
+
+
+def open_files(folders: Iterable[Path], *, to_write: bool = False) -> dict[Path, set[str]]:
+    """For each of the folders that a process is running from, the files that such processes have open.
+
+    Only Linux tells which are open `to_write`; elsewhere all count.
+    """
+    import psutil
+
+    spellings = {folder: {f"{folder}{os.sep}", os.path.realpath(folder) + os.sep} for folder in folders}
+    found: dict[Path, set[str]] = {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            command = " ".join(process.cmdline())
+            for folder in (folder for folder in spellings if any(each in command for each in spellings[folder])):
+                files = (file for file in process.open_files() if not to_write or getattr(file, "mode", "") != "r")
+                found.setdefault(folder, set()).update(file.path for file in files)
+    return found
+
+
+def _empty_folders(folder: Path, data: Collection[str], shipped: Iterable[str]) -> Iterator[str]:
+    """Those within a folder that was made for data. A git repository is none without its empty `refs/`."""
+    if not data:
+        return
+    brought = {parent for name in {name.rpartition("/")[0] for name in shipped} for parent in _way_to(name)}
+    ways = (_way_to(name.rpartition("/")[0]) for name in data)
+    for top in {next((each for each in way if each not in brought), "") for way in ways} - {""}:
+        for path, folders, files in os.walk(folder / top):
+            if not folders and not files:
+                yield f"{Path(path).relative_to(folder).as_posix()}/"
+
+
+def _way_to(name: str) -> Iterator[str]:
+    """`a`, `a/b` and `a/b/c` for the last of these."""
+    return accumulate(name.split("/"), "{}/{}".format)
+
+
+def _likely(folder: Path, names: Iterable[str], package: str) -> list[Path]:
+    own = re.sub(r"[-_.]", "[-_./]", re.sub(r"[^\w@/.-]", "", package.partition(":")[2]))
+    folders = {name.rpartition("/")[0] for name in names}
+    near = (each for each in folders if re.search(rf"(?i)/{own}(/|$)|/site-packages$", each))
+    ordered = sorted((each for each in near if "__pycache__" not in each), key=lambda each: (each.count("/"), each))
+    return [folder / each for each in ordered[:_WATCHED]]

@@ -1,0 +1,125 @@
+"""What an install brought, file by file, and how its folder differs from that now."""
+
+import hashlib
+import json
+import os
+import posixpath
+import stat
+import sys
+from collections.abc import Container, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from mcplock.core.server_data import is_data
+from mcplock.system.files import replace_file
+
+MANIFEST = "manifest.json"
+# Ends the name of a data file that is still being copied.
+STAGED = ".mcplock-staged"
+# The starts of a script, and of an ELF or Mach-O program.
+_PROGRAM_MARKS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+
+# A file's name: its content, as `content_of` gives it, and its stamp.
+Manifest = Mapping[str, list[str]]
+
+
+class Differences(NamedTuple):
+    changed: list[str]
+    missing: list[str]
+    # Files that the install did not bring.
+    code: list[str]
+    data: list[str]
+    # Links to data files, which lead to no code.
+    links: list[str]
+
+
+def files_in(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """All but folders, each with its name from the top. No link is followed."""
+    waiting = [("", str(folder))]
+    while waiting:
+        prefix, path = waiting.pop()
+        try:
+            entries = list(os.scandir(path))
+        except FileNotFoundError:  # A running server has removed it.
+            continue
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                waiting.append((f"{prefix}{entry.name}/", entry.path))
+            elif not entry.name.endswith(STAGED):
+                yield prefix + entry.name, entry
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """No program can set `st_ctime` back, so an equal stamp means equal content."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def sha256_of(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def content_of(path: str | Path) -> str:
+    """Its digest and whether it can be run, or where it leads."""
+    mode = os.lstat(path).st_mode
+    if stat.S_ISLNK(mode):
+        return f"link {os.readlink(path)}"
+    if not stat.S_ISREG(mode):
+        return "special"
+    return sha256_of(path) + (" x" if mode & stat.S_IXUSR else "")
+
+
+def is_program(entry: os.DirEntry[str]) -> bool:
+    """Whatever its name. A link counts, since it can lead to one."""
+    if entry.is_symlink():
+        return True
+    if sys.platform == "win32" and entry.name.lower().endswith(".com"):
+        return True
+    try:
+        # Every git repository starts with sample hooks, which nothing runs.
+        if not entry.stat().st_mode & stat.S_IXUSR or entry.name.endswith(".sample"):
+            return False
+        with open(entry.path, "rb") as file:
+            return file.read(4).startswith(_PROGRAM_MARKS)
+    except FileNotFoundError:
+        return False
+
+
+def leads_to(files: Container[str], folder: Path, name: str) -> bool:
+    """Whether `name` is a relative link to one of the folder's `files`."""
+    if not os.path.islink(folder / name):
+        return False
+    target = posixpath.normpath(posixpath.join(posixpath.dirname(name), os.readlink(folder / name)))
+    return target in files and Path(os.path.realpath(folder / name)) == Path(os.path.realpath(folder), target)
+
+
+def write_manifest(folder: Path) -> None:
+    files = {name: [content_of(entry.path), stamp_of(os.lstat(entry.path))] for name, entry in files_in(folder)}
+    replace_file(folder / MANIFEST, json.dumps(files).encode(), private=True)
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None if the install was never finished, or its manifest is damaged."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    return manifest if isinstance(manifest, dict) else None
+
+
+def differences(folder: Path, manifest: Manifest) -> Differences:
+    """Reads only the files whose stamps have changed. Raises `OSError`."""
+    found, seen = Differences([], [], [], [], []), set()
+    for name, entry in files_in(folder):
+        if known := manifest.get(name):
+            seen.add(name)
+            # On Windows `st_ctime` is the time of creation.
+            is_untouched = sys.platform != "win32" and stamp_of(entry.stat(follow_symlinks=False)) == known[1]
+            if not is_untouched and content_of(entry.path) != known[0]:
+                found.changed.append(name)
+        elif name != MANIFEST and (entry.is_file() or entry.is_symlink()):  # A socket holds nothing.
+            (found.data if is_data(name, manifest) and not is_program(entry) else found.code).append(name)
+    found.missing.extend(manifest.keys() - seen)
+    data = set(found.data)
+    links = {name for name in found.code if is_data(name, manifest) and leads_to(data, folder, name)}
+    return Differences(*map(sorted, found._replace(code=[*{*found.code} - links], links=[*links])))

@@ -1,0 +1,167 @@
+"""The copies that npx, bunx and pnpm make of a server, and what it has written in one."""
+
+import base64
+import contextlib
+import glob
+import hashlib
+import os
+import re
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from mcplock.core.ecosystems.npm_launch import NpmLaunch
+from mcplock.core.ecosystems.npm_lock import Entries, exact_version, name_at, top
+from mcplock.core.jsontext import object_in
+from mcplock.core.release import Tree
+from mcplock.core.server_data import Versions, is_code_name, is_data, package_of
+from mcplock.releases.data.launcher import Written
+from mcplock.releases.data.places import key_of
+from mcplock.releases.manifest import MANIFEST, Manifest, files_in, is_program, sha256_of
+from mcplock.releases.npm.command import Npm, manifest_in, text_of
+from mcplock.releases.npm.install import run_scripts
+from mcplock.releases.npm.npmrc import Npmrc
+
+_RECORD = "node_modules/.package-lock.json"
+# The seconds within which a package's files are unpacked.
+_UNPACKING = 2
+# One can only mislead a debugger, and there are thousands of them.
+_SOURCE_MAP = r"\.([cm]?[jt]sx?|css)\.map$"
+# What npm, pnpm, Bun and mcplock put into a copy besides its packages.
+_OF_THE_COPY = rf"({re.escape(MANIFEST)}|package(-lock)?\.json|pnpm-[\w-]+\.yaml|bun\.lockb?)$"
+
+
+class NpmLauncher:
+    inside = ""
+
+    def __init__(self, launch: NpmLaunch, env: Mapping[str, str], npmrc: Npmrc, npm: Callable[[], Npm]) -> None:
+        self._launch, self._env, self._npmrc, self._npm = launch, env, npmrc, npm
+        self._is_npx = launch.program in ("npx", "npm")
+
+    def copies(self) -> list[Path]:
+        if self._is_npx:
+            return list(filter(self.is_in, self.watched()))
+        found = (Path(os.path.realpath(copy)) for folder, pattern in self._caches() for copy in folder.glob(pattern))
+        return sorted(set(filter(self._is_for_this_launch, found)), key=os.path.getmtime, reverse=True)
+
+    def watched(self) -> list[Path]:
+        if not self._is_npx:
+            return [folder for folder, _ in self._caches() if folder.name == "dlx"]
+        # As libnpmexec names it. Its collation puts `@` and `_` before letters, and passes over case.
+        words = sorted(self._launch.texts, key=lambda text: text.lower().replace("_", "\0").replace("@", "/"))
+        return [self._npmrc.cache / "_npx" / hashlib.sha512("\n".join(words).encode()).hexdigest()[:16]]
+
+    def is_in(self, folder: Path) -> bool:
+        return os.path.isfile(folder / top(self._launch.name) / "package.json")
+
+    def written_in(self, folder: Path, manifest: Manifest) -> Written:
+        files = dict(files_in(folder))
+        record: Entries = object_in(text_of(folder / _RECORD)).get("packages", {})
+        by_package: dict[str, list[str]] = {}
+        for name, entry in files.items():
+            if not re.search(_SOURCE_MAP, name) and entry.is_file(follow_symlinks=False):
+                by_package.setdefault(package_of(name) or "", []).append(name)
+        installed = {name: known[0][:64] for name, known in manifest.items()}
+        added: list[str] = []
+        # An archive holds no links, so somebody has put these in place of the server's files.
+        own = f"{top(self._launch.name)}/"
+        changed = [name for name in files if name.startswith(own) and files[name].is_symlink() and is_data(name, files)]
+        for package, names in by_package.items():
+            if f"{package}/package.json" not in files:
+                added += [name for name in names if not re.match(_OF_THE_COPY, name)]
+            elif (shipped := self._shipped(folder, package, record.get(package, {}), installed)) is None:
+                unpacked = files[f"{package}/package.json"].stat().st_mtime + _UNPACKING
+                added += [name for name in names if files[name].stat().st_mtime > unpacked]
+            else:
+                built = set()
+                if record.get(package, {}).get("hasInstallScript"):
+                    # npm writes its record once the scripts have run.
+                    built = {name for name in names if _written_at(files[name]) <= _written_at(files[_RECORD])}
+                new = (name for name in names if key_of(name) not in shipped)
+                added += [name for name in new if not (name in built and self._is_built(name))]
+                known = (name for name in names if key_of(name) in shipped and name not in built)
+                plain = (name for name in known if not (is_code_name(name) or is_program(files[name])))
+                changed += [name for name in plain if sha256_of(folder / name) != shipped[key_of(name)]]
+        others = set(map(key_of, files.keys() - set(added)))
+        data = [name for name in added if is_data(key_of(name), others) and not is_program(files[name])]
+        # The launcher's own files there, such as `.bin/`, have names that start with a dot.
+        code = [name for name in {*added} - {*data} if "node_modules/." not in key_of(name)]
+        status = os.stat(folder / top(self._launch.name) / "package.json")
+        birth = f"{status.st_ino} {status.st_mtime_ns}"
+        return Written(data, changed, birth, list(files), code)
+
+    def next_copy(self, tree: Tree) -> Path | None:
+        """npx replaces a package's folder when a newer version is out, so that has to happen before the data comes."""
+        if not self._is_npx:
+            return None
+        npm, (folder,) = self._npm(), self.watched()
+        before = text_of(folder / _RECORD)
+        npm.fetch(self._launch.texts, self._npmrc.cache)
+        if not self.is_in(folder):
+            return None
+        # npx will take its copy for complete, and run no script.
+        record: Entries = object_in(after := text_of(folder / _RECORD)).get("packages", {})
+        allowed = [at for at, entry in record.items() if name_at(at, entry) in tree.release.scripts]
+        if allowed and after != before:
+            run_scripts(npm, folder, allowed)
+            os.utime(folder / _RECORD)  # What is newer than this is taken for the server's.
+        return folder
+
+    def _is_built(self, name: str) -> bool:
+        """Whether a file that is new in a package, and as old as its install script, is taken for that script's."""
+        own = top(self._launch.name)
+        return package_of(name) != own or name.startswith((f"{own}/build/", f"{own}/prebuilds/"))
+
+    def _shipped(self, folder: Path, package: str, entry: Mapping[str, str], installed: Versions) -> Versions | None:
+        """The digests of what the package brought: those of an install that has it, or else of its cached archive."""
+        if installed.get(key_of(f"{package}/package.json")) == sha256_of(folder / package / "package.json"):
+            return installed
+        algorithm, _, encoded = entry.get("integrity", "").partition(" ")[0].partition("-")
+        with contextlib.suppress(OSError, ValueError, EOFError, tarfile.TarError):
+            name = base64.b64decode(encoded).hex()
+            archive = self._npmrc.cache / "_cacache/content-v2" / algorithm / name[:2] / name[2:4] / name[4:]
+            return {f"{package}/{name}": digest for name, digest in _members(archive)}
+        return None
+
+    def _is_for_this_launch(self, folder: Path) -> bool:
+        version = manifest_in(folder / top(self._launch.name)).get("version")
+        is_asked = self._launch.name in manifest_in(folder).get("dependencies", ())
+        return is_asked and bool(version) and exact_version(self._launch.written[self._launch.name]) in (None, version)
+
+    def _caches(self) -> Iterator[tuple[Path, str]]:
+        """Yarn keeps no copy."""
+        env, home = self._env, self._npmrc.home
+        if self._launch.program in ("bun", "bunx"):
+            cache = env.get("BUN_INSTALL_CACHE_DIR") or Path(env.get("BUN_INSTALL") or home / ".bun", "install/cache")
+            yield Path(cache), f".bunx-*/{self._launch.name}@*"
+            # An older Bun has them here. Other users can write to that folder.
+            shared, pattern = Path(env.get("TMPDIR") or tempfile.gettempdir()), f"bunx-*-{self._launch.name}@*"
+            for copy in (each for each in shared.glob(pattern) if _is_own(each, shared)):
+                yield copy.parent, glob.escape(copy.name)
+        elif self._launch.program in ("pnpm", "pnpx"):
+            usual = {"darwin": home / "Library/Caches/pnpm", "win32": Path(env.get("LOCALAPPDATA", home), "pnpm-cache")}
+            named = env.get("XDG_CACHE_HOME")
+            yield (Path(named, "pnpm") if named else usual.get(sys.platform, home / ".cache/pnpm")) / "dlx", "*/pkg"
+
+
+def _written_at(entry: os.DirEntry[str]) -> int:
+    """A file that was carried here keeps its earlier `st_mtime`."""
+    return max(entry.stat().st_mtime_ns, entry.stat().st_ctime_ns)
+
+
+def _is_own(copy: Path, shared: Path) -> bool:
+    first = shared / copy.relative_to(shared).parts[0]
+    return sys.platform == "win32" or first.lstat().st_uid == os.getuid()
+
+
+def _members(archive: Path) -> Iterator[tuple[str, str]]:
+    with tarfile.open(archive, "r|gz") as members:
+        for member in members:
+            if member.isfile() and (file := members.extractfile(member)):
+                name, digest = os.path.normpath(member.name.partition("/")[2]).replace(os.sep, "/"), hashlib.sha256()
+                digest.update(file.read())
+                yield name, digest.hexdigest()
+                if name.rpartition("/")[2] == ".gitignore":  # npm renames it.
+                    yield name.removesuffix(".gitignore") + ".npmignore", digest.hexdigest()

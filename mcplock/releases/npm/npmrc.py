@@ -1,0 +1,73 @@
+"""Reads npm's settings files, for what must be known without the time that it takes to start npm."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mcplock.core.masking import is_secret_name
+
+_REFERENCE = r"\$\{([^${}?]+)\??\}"
+# A project's file must not be a way to hand npm a variable such as `NODE_OPTIONS`.
+_OF_A_REGISTRY = r"(?i)registry|url|host|user|email|scope|proxy|feed|^CI_|^NPM_(?!CONFIG_)"
+
+
+class Npmrc:
+    def __init__(self, cwd: str | None, env: Mapping[str, str], flags: Sequence[str]) -> None:
+        self._cwd, self._env, self._flags = Path(os.path.abspath(cwd or ".")), env, flags
+        self.home = Path(env.get("USERPROFILE" if os.name == "nt" else "HOME") or os.path.expanduser("~"))
+        # Which folder above is the project, only npm can say.
+        files = [folder / ".npmrc" for folder in (self._cwd, *self._cwd.parents)]
+        files.append(self._path(self._given("userconfig") or "~/.npmrc"))
+        if named := self._given("globalconfig"):
+            files.append(self._path(named))
+        elif prefix := self._given("prefix") or env.get("PREFIX") or self._node_prefix():
+            files.append(self._path(prefix) / "etc" / "npmrc")
+        self._lines = [line.strip() for file in files for line in _lines_of(file)]
+
+    @property
+    def logins(self) -> frozenset[str]:
+        """The variables that the files refer to for a registry's address or token."""
+        used = (line for line in self._lines if "${" in line and not line.startswith(("#", ";")))
+        names = {name for line in used for name in re.findall(_REFERENCE, line)}
+        return frozenset(name for name in names if is_secret_name(name) or re.search(_OF_A_REGISTRY, name))
+
+    @property
+    def cache(self) -> Path:
+        pairs = (line.partition("=") for line in self._lines)
+        written = (value.strip().strip("\"'") for name, _, value in pairs if name.strip() == "cache")
+        if named := self._given("cache") or next(written, None):
+            return self._path(re.sub(_REFERENCE, lambda found: self._env.get(found[1], found[0]), named))
+        if os.name == "nt":
+            return Path(self._env.get("LOCALAPPDATA") or self.home, "npm-cache")
+        return self.home / ".npm"
+
+    def _given(self, name: str) -> str | None:
+        by_flag = [flag.partition("=")[2] for flag in reversed(self._flags) if flag.startswith(f"--{name}=")]
+        by_variable = [value for variable, value in self._env.items() if variable.lower() == f"npm_config_{name}"]
+        return next(filter(None, [*by_flag, *by_variable]), None)
+
+    def _path(self, text: str) -> Path:
+        return self.home / text[2:] if text.startswith(("~/", "~\\")) else self._cwd / text
+
+    def _node_prefix(self) -> str | None:
+        if os.name == "nt":
+            return os.path.join(self._env.get("APPDATA", ""), "npm")
+        return node_prefix(self._env)
+
+
+def node_prefix(env: Mapping[str, str]) -> str | None:
+    """The folder that the `node` on the PATH is installed under."""
+    name = "node.exe" if os.name == "nt" else "node"
+    node = next(filter(os.path.isfile, (os.path.join(folder, name) for folder in os.get_exec_path(env))), None)
+    if node is None:
+        return None
+    folder = os.path.dirname(os.path.realpath(node))
+    return folder if os.name == "nt" else os.path.dirname(folder)
+
+
+def _lines_of(file: Path) -> list[str]:
+    try:
+        return file.read_bytes().decode(errors="replace").splitlines() if os.path.isfile(file) else []
+    except OSError:  # npm passes over it too.
+        return []

@@ -1,0 +1,56 @@
+"""Tells from the packages in an environment whether it was made for certain requests."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from mcplock.core.packages import normalised
+
+# venv may add these.
+_SEEDS = {"pip", "setuptools", "wheel"}
+_EXTRA = r'extra == "([^"]+)"'
+
+
+def holds_only(requests: Iterable[str], distributions: Iterable[Path]) -> bool:
+    """Whether the `.dist-info` folders are those of the requests and their dependencies.
+
+    A dependency for some platforms or Pythons may be there or not, since the interpreter is not asked.
+    """
+    folders = {normalised(each.stem.rpartition("-")[0]): each for each in distributions}
+    waiting = list(_parsed(requests))
+    reached: set[tuple[str, str]] = set()
+    while waiting:
+        needed = waiting.pop()
+        name = normalised(needed.name)
+        if name not in folders:
+            if needed.marker is None or re.fullmatch(_EXTRA, str(needed.marker)):
+                return False
+            continue
+        for extra in ("", *map(normalised, needed.extras)):
+            if (name, extra) not in reached:
+                reached.add((name, extra))
+                waiting += [each for each in _dependencies(folders[name]) if extra in _extras_of(each)]
+    return folders.keys() <= {name for name, _ in reached} | _SEEDS
+
+
+def _extras_of(requirement: Requirement) -> list[str]:
+    """Those that bring it. The empty one stands for the package itself."""
+    return [*map(normalised, re.findall(_EXTRA, str(requirement.marker)))] or [""]
+
+
+def _dependencies(distribution: Path) -> Iterator[Requirement]:
+    with contextlib.suppress(FileNotFoundError):
+        headers = (distribution / "METADATA").read_text("utf-8", "replace").partition("\n\n")[0]
+        yield from _parsed(re.findall(r"(?im)^Requires-Dist:(.*)$", headers))
+
+
+def _parsed(texts: Iterable[str]) -> Iterator[Requirement]:
+    for text in texts:
+        # uv takes versions such as `>=1.*`, which `packaging` refuses. They do not matter here.
+        wanted, _, marker = text.partition(";")
+        plain = re.split(r"[(<>=!~@]", wanted)[0].strip()
+        with contextlib.suppress(InvalidRequirement):
+            yield Requirement(f"{plain}; {marker}" if marker.strip() else plain)

@@ -1,0 +1,157 @@
+"""The environments that uvx and pipx make for a server, and what it has written in one."""
+
+import base64
+import csv
+import os
+import posixpath
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from mcplock.core.ecosystems.pypi_launch import PythonLaunch
+from mcplock.core.launch import Target
+from mcplock.core.packages import normalised
+from mcplock.core.release import ReleaseError, Tree
+from mcplock.core.server_data import is_code_name, is_data
+from mcplock.releases import running
+from mcplock.releases.data.launcher import Written
+from mcplock.releases.manifest import Manifest, files_in, is_program, sha256_of
+from mcplock.releases.pypi import settings
+from mcplock.releases.pypi.closure import holds_only
+from mcplock.releases.pypi.layout import uv_for, variable
+from mcplock.releases.pypi.tools import without_tokens_in_builds
+from mcplock.system.temporary import temporary
+
+# What uv, venv and pipx put into an environment besides its packages.
+_OF_THE_ENVIRONMENT = (
+    ".gitignore",
+    ".lock",
+    "CACHEDIR.TAG",
+    "pipx_metadata.json",
+    "uv-receipt.toml",
+    "pipx_expired_venv",
+)
+_OF_THE_LIBRARY = r"__pycache__/|\.dist-info/|/(_virtualenv\.(py|pth)|pipx_shared\.pth)$"
+_OF_THE_LAUNCHER = r"(UV|PIP|PIPX|XDG)_|(HOME|USERPROFILE)$"
+_WHERE = "import sys; print(sys.executable)"
+_SCRIPTS = ("bin/", "Scripts/")
+
+
+class PythonLauncher:
+    inside = "env/"
+
+    def __init__(self, launch: PythonLaunch, target: Target, tools_env: Mapping[str, str], python: str | None) -> None:
+        self._launch, self._target, self._tools_env, self._python = launch, target, tools_env, python
+        self._request = launch.asked.requests[0]
+
+    def copies(self) -> list[Path]:
+        found = {Path(os.path.realpath(copy)) for folder in self.watched() for copy in folder.glob("*")}
+        own = filter(self._is_for_this_launch, filter(self.is_in, found))
+        return sorted(own, key=lambda each: os.path.getmtime(each / "pyvenv.cfg"), reverse=True)
+
+    def watched(self) -> list[Path]:
+        env = self._target.env
+        home = Path(variable(env, "USERPROFILE" if sys.platform == "win32" else "HOME") or os.path.expanduser("~"))
+        local, caches = Path(variable(env, "LOCALAPPDATA") or home), Path(env.get("XDG_CACHE_HOME") or home / ".cache")
+        of_pipx = [
+            caches / "pipx",
+            home / "Library/Caches/pipx",
+            local / "pipx/pipx/Cache",
+            home / ".local/pipx/.cache",
+        ]
+        if named := env.get("PIPX_HOME"):
+            of_pipx = [Path(named, ".cache")]
+        cache, tools = caches / "uv", Path(env.get("XDG_DATA_HOME") or home / ".local/share", "uv/tools")
+        if sys.platform == "win32":
+            cache, tools = local / "uv/cache", Path(variable(env, "APPDATA") or home, "uv/tools")
+        named = self._launch.value("--cache-dir") or env.get("UV_CACHE_DIR")
+        if named := named or settings.uv_settings(self._launch, self._target.cwd, env).get("cache-dir"):
+            cache = Path(self._target.cwd or "", named).absolute()
+        # There is a folder for each interpreter. uvx prefers a tool that is installed.
+        versions = list(cache.glob("environments-v*")) or [cache]
+        of_uv = [*versions, *cache.glob("environments-v*/*"), Path(env.get("UV_TOOL_DIR") or tools)]
+        return [*of_pipx, *of_uv] if self._launch.is_pipx else of_uv  # pipx hands over to uv, if it finds one.
+
+    def is_in(self, folder: Path) -> bool:
+        return os.path.isfile(folder / "pyvenv.cfg") and self._version_in(folder) is not None
+
+    def written_in(self, folder: Path, manifest: Manifest) -> Written:
+        files, shipped = dict(files_in(folder)), dict(_recorded(folder))
+        made = files["pyvenv.cfg"].stat()
+        links = (name for name, entry in files.items() if entry.is_symlink() and "/site-packages/" in name)
+        added, changed = [], [name for name in links if name not in shipped and is_data(name, shipped)]
+        for name, entry in files.items():
+            if is_code_name(name) or name in _OF_THE_ENVIRONMENT or not entry.is_file() or is_program(entry):
+                continue
+            if name not in shipped:
+                is_activator = name.startswith(_SCRIPTS) and "activate" in name.lower()
+                added += [name] if is_data(name, shipped) and not is_activator else []
+            elif shipped[name] and entry.stat().st_mtime > made.st_mtime and sha256_of(entry.path) != shipped[name]:
+                changed.append(name)
+        new = (name for name in files.keys() - {*shipped, *added, *changed} if "site-packages/" in name)
+        code = [name for name in new if not re.search(_OF_THE_LIBRARY, name)]
+        return Written(added, changed, f"{made.st_ino} {made.st_mtime_ns}", list(files), code)
+
+    def next_copy(self, tree: Tree) -> Path | None:
+        """The launcher is asked for the Python of that environment. With `-S`, no package's code runs."""
+        if (argv := self._command(tree)) is None:
+            return None
+        # pipx names an environment by all of these.
+        own = {name: value for name, value in self._target.env.items() if re.match(_OF_THE_LAUNCHER, name.upper())}
+        env = {**self._tools_env, **own}
+        with temporary(Path(tempfile.mkdtemp(prefix="mcplock-"))) as scratch:
+            env |= without_tokens_in_builds(env, scratch)
+            done = running.run([*argv, "python", "-I", "-S", "-c", _WHERE], self._target.cwd, env)
+        if done.status or not done.out.strip():
+            raise ReleaseError("its launcher could not make an environment for it", "see what it said", done.last_words)
+        folder = Path(os.path.realpath(Path(done.out.splitlines()[-1]).parents[1]))
+        return folder if self.is_in(folder) else None
+
+    def _command(self, tree: Tree) -> list[str] | None:
+        launch = self._launch
+        words = [f"--with={each}" for each in launch.asked.requests[1:]]
+        words += [word for effect in ("index", "general", "resolution") for word in launch.words(effect)]
+        words += [f"{flag}={value}" for flag in ("--cache-dir", "--backend") for value in launch.values(flag)]
+        words += [f"--python={self._python}"] if self._python else []
+        if launch.is_pipx:
+            return [self._target.argv[0], "run", *words, f"--spec={self._request}"]
+        words += [] if tree.release.scripts else ["--no-build"]
+        uv = uv_for(replace(self._target, env=self._tools_env))
+        return [uv, "tool", "run", *words, f"--from={self._request}"] if uv else None
+
+    def _is_for_this_launch(self, folder: Path) -> bool:
+        """Whether it holds what the launch asks for and nothing else. uv keeps no record of who asked."""
+        requests = self._launch.asked.requests
+        versions = _versions_in(folder)
+        is_exact = all(each.exact in (None, versions.get(each.name)) for each in requests)
+        if (folder / "uv-receipt.toml").exists():  # uvx prefers an installed tool, whatever else that was given.
+            return is_exact and folder.name == self._request.name and all(each.name in versions for each in requests)
+        return is_exact and holds_only(map(str, requests), _distributions(folder))
+
+    def _version_in(self, folder: Path) -> str | None:
+        return _versions_in(folder).get(self._request.name)
+
+
+def _versions_in(folder: Path) -> dict[str, str]:
+    pairs = (each.stem.rpartition("-") for each in _distributions(folder))
+    return {normalised(name): version for name, _, version in pairs}
+
+
+def _distributions(folder: Path) -> list[Path]:
+    return [*folder.glob("lib/*/site-packages/*.dist-info"), *folder.glob("Lib/site-packages/*.dist-info")]
+
+
+def _recorded(folder: Path) -> Iterator[tuple[str, str]]:
+    """Each file that a package brought, with its digest if the package gives one."""
+    for record in filter(Path.is_file, (each / "RECORD" for each in _distributions(folder))):
+        library = record.parents[1].relative_to(folder).as_posix()
+        for name, hashed, *_ in (
+            row for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if row[1:]
+        ):
+            algorithm, _, encoded = hashed.partition("=")
+            is_known = algorithm == "sha256" and len(encoded) == 43
+            digest = base64.urlsafe_b64decode(f"{encoded}=").hex() if is_known else ""
+            yield posixpath.normpath(f"{library}/{name}".replace("\\", "/")), digest

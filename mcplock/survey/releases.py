@@ -1,0 +1,225 @@
+"""Settles which release each server of a survey would get, where that may not be the one in the lock."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from mcplock.admission.release_fit import tree_in
+from mcplock.admission.requirements import lacking_release
+from mcplock.admission.unapproved import fetches, steers_package_manager
+from mcplock.core.errors import SERVER_ID, LockError, McplockError, UsageError
+from mcplock.core.release import BuildNeededError, NotLockableError, ReleaseError, ReleaseUse
+from mcplock.core.result import Planned, Result
+from mcplock.project import Project
+from mcplock.releases.locked import admitting_manager
+from mcplock.releases.managers import shared_manager
+from mcplock.releases.options import ReleaseOptions
+from mcplock.survey.options import Consent, SurveyOptions
+from mcplock.system.threads import outcomes_of
+
+
+def resolved_releases(
+    project: Project, plans: Sequence[Planned], survey: SurveyOptions, lock_of: Project
+) -> dict[str, ReleaseUse | McplockError]:
+    """By server. One that is left out keeps what the lock has. Nothing is installed."""
+    by_server: dict[str, list[Planned]] = {}
+    for item in plans:
+        # Under a required signature, a package manager is not run for whoever wrote the config.
+        if item.result.is_in_use and not (survey.enforces and item.result.is_forbidden):
+            by_server.setdefault(item.result.server, []).append(item)
+    options = survey.releases._replace(is_for_one=len(by_server) == 1)
+    uses: dict[str, ReleaseUse | McplockError] = {}
+    to_resolve: dict[str, tuple[Sequence[Planned], ReleaseUse]] = {}
+    new = _new_launches(by_server, survey)
+    for server, items in by_server.items():
+        try:
+            if not (options.resolves or server in new):
+                continue
+            if not (options.resolves or survey.consent.is_possible):  # It will not be read, so no registry is asked.
+                uses |= _if_not_lockable(project, server, items)
+            elif use := _as_locked(project, lock_of, items[0].result, options, is_new=server in new):
+                uses[server] = use
+                if _needs_resolving(project, items, use, options):
+                    _check_resolving(project, items, survey.consent, options)
+                    to_resolve[server] = (items, use)
+        except McplockError as fault:
+            uses[server] = fault
+    uses |= _resolve_all(partial(_resolve, project, options), to_resolve, options, survey.jobs)
+    if not options.approves:
+        uses |= {server: _for_review(fault) for server, fault in uses.items() if isinstance(fault, BuildNeededError)}
+    return _with_consent(uses, options)
+
+
+def _for_review(fault: BuildNeededError) -> BuildNeededError:
+    """Its own hint would approve the package unseen."""
+    flags = shlex.join(word for name in sorted(fault.packages) for word in ("--allow-scripts", name))
+    hint = f"to allow that, review it with `mcplock diff {SERVER_ID} --release {flags} --yes`"
+    return BuildNeededError(fault.message, hint, fault.packages)
+
+
+def _new_launches(by_server: Mapping[str, Sequence[Planned]], survey: SurveyOptions) -> set[str]:
+    """The servers that get a release unasked, since a launch that is new to the lock would fetch a package."""
+    options = survey.releases
+    if not options.for_new_launches or options.lock is False:
+        return set()
+    unlisted = {
+        server: [target.argv for result, target in items if target and target.argv and not result.is_listed]
+        for server, items in by_server.items()
+    }
+    packages = {server for server, commands in unlisted.items() if any(map(fetches, commands))}
+    if packages and options.resolves and not options.approves:
+        # The review ends with `pin --release`, which locks a single file too, so the review must show that.
+        return {server for server, commands in unlisted.items() if commands}
+    return packages
+
+
+def _if_not_lockable(project: Project, server: str, items: Sequence[Planned]) -> dict[str, ReleaseUse]:
+    try:
+        for result, target in items:
+            if target and target.argv and result.release is None:
+                shared_manager(target, project.root)
+    except NotLockableError as obstacle:
+        return {server: ReleaseUse(why_none=obstacle.why)}
+    return {}
+
+
+def _as_locked(
+    project: Project, lock_of: Project, result: Result, options: ReleaseOptions, *, is_new: bool
+) -> ReleaseUse | None:
+    """What to resolve from. None if the server has no release, and is to get none."""
+    pin, by_setting = result.expectation.pin, project.policy.for_server(result.server).release
+    if options.lock is False and by_setting:
+        raise ReleaseError("its settings say `release = true`", "remove that setting, or leave out --no-release")
+    if pin is None and result.release_from and options.lock is not False:
+        with contextlib.suppress(LockError):
+            return ReleaseUse(chosen=tree_in(lock_of, *result.release_from).allowing(frozenset()))
+        return ReleaseUse()
+    if pin is None or pin.release is None:
+        return ReleaseUse() if is_new or options.lock or by_setting else None
+    words = launch.words if (launch := result.declarations[0].launch) and not launch.remote else ()
+    if options.lock is False and (unmet := lacking_release(project.policy, words, is_locked=False)):
+        raise ReleaseError(f"{unmet[0].source} requires a release for it", "leave out --no-release")
+    try:
+        tree = tree_in(lock_of, result.renamed_from or result.server, pin.release)
+    except LockError:
+        if options.upgrade or options.lock is False:
+            return ReleaseUse(dropped=options.lock is False)
+        raise
+    return ReleaseUse(tree, dropped=True) if options.lock is False else ReleaseUse(tree, tree)
+
+
+def _check_resolving(project: Project, items: Sequence[Planned], consent: Consent, options: ReleaseOptions) -> None:
+    """Raise if resolving would do more than ask a registry, and nobody has said yes to that."""
+    if consent.unconfined or consent.yes:
+        return
+    result = items[0].result
+    risks = [steers_package_manager(row, target, project.root, os.environ) for row, target in items if target]
+    # The lock's consent to a build was for an earlier version's code.
+    release = result.release
+    if release and release.ecosystem == "pypi" and (built := release.scripts - release.spelled(options.scripts)):
+        risks.append(f"build {', '.join(sorted(built))}, which runs code")
+    risk = next(filter(None, risks), None)
+    if risk and not (consent.ask and consent.ask("resolve", [(result, risk)])):
+        hint = f"to allow that, review it with `mcplock diff {SERVER_ID}{' --upgrade' * options.upgrade} --yes`"
+        raise ReleaseError(f"resolving it would {risk}, and nobody has approved that", hint)
+
+
+def _needs_resolving(project: Project, items: Sequence[Planned], use: ReleaseUse, options: ReleaseOptions) -> bool:
+    targets = [target for _, target in items if target]
+    if use.dropped or len(targets) < len(items):
+        return False
+    local = [target for target in targets if target.argv]
+    if use.locked is None or options.upgrade or options.as_of or not local:
+        return True
+    if options.is_for_one and use.locked.could_build(options.scripts):
+        return True
+    return not all(admitting_manager(target, project.root, use.locked) for target in local)
+
+
+def _resolve_all(
+    resolve: Callable[[Sequence[Planned], ReleaseUse, frozenset[str]], ReleaseUse],
+    wanted: Mapping[str, tuple[Sequence[Planned], ReleaseUse]],
+    options: ReleaseOptions,
+    jobs: int,
+) -> dict[str, ReleaseUse | McplockError]:
+    outcomes: dict[str, ReleaseUse | McplockError] = {}
+    scripts = {server: options.scripts | _allowed_before(items[0].result) for server, (items, _) in wanted.items()}
+    while wanted:
+        work = {
+            server: (server, partial(resolve, items, use, scripts[server])) for server, (items, use) in wanted.items()
+        }
+        outcomes |= outcomes_of(work, jobs, options.progress("Resolving"))
+        allowed = {
+            server: options.ask_scripts(server, fault.packages - scripts[server])
+            for server in wanted
+            if options.ask_scripts and isinstance(fault := outcomes[server], BuildNeededError)
+        }
+        scripts |= {server: scripts[server] | more for server, more in allowed.items()}
+        wanted = {server: wanted[server] for server, more in allowed.items() if more}
+    return outcomes
+
+
+def _allowed_before(result: Result) -> frozenset[str]:
+    return result.release.scripts if result.release else frozenset()
+
+
+def _resolve(
+    project: Project,
+    options: ReleaseOptions,
+    items: Sequence[Planned],
+    use: ReleaseUse,
+    scripts: frozenset[str],
+) -> ReleaseUse:
+    """So far, `use.chosen` is the locked tree, perhaps from under another id."""
+    from mcplock.releases.resolving import SeveralReleasesError, newest, resolution_for, resolved
+
+    result, targets = items[0].result, [target for _, target in items if target]
+    try:
+        managers = [
+            shared_manager(target, project.root) for target in [each for each in targets if each.argv] or targets
+        ]
+        if result.release and not managers[0].package.startswith(f"{result.release.ecosystem}:"):
+            scripts -= result.release.scripts - options.scripts  # There the name is somebody else's.
+        foreseen = scripts if options.is_for_one else scripts & _allowed_before(result)
+        resolution = resolution_for(project.policy, result.server, options.as_of)
+        resolution = resolution._replace(scripts=scripts, foreseen=foreseen)
+        if options.as_of:
+            tree = resolved(managers, resolution, use.chosen)
+        elif options.upgrade:
+            tree = newest(managers, resolution, use.chosen)
+        else:
+            tree = resolved(managers, resolution._replace(keep=use.chosen), use.chosen)
+    except SeveralReleasesError as fault:
+        if result.release or options.lock or project.policy.for_server(result.server).release:
+            raise
+        return ReleaseUse(why_none=fault.message)
+    except NotLockableError as obstacle:
+        if result.release is None:
+            return ReleaseUse(why_none=obstacle.why)
+        hint = f"to give up the locked one, run `mcplock pin {SERVER_ID} --no-release`"
+        raise ReleaseError(f"it no longer has a release to lock: {obstacle.why}", hint) from None
+    return use._replace(chosen=tree.allowing(scripts))
+
+
+def _with_consent(
+    uses: Mapping[str, ReleaseUse | McplockError], options: ReleaseOptions
+) -> dict[str, ReleaseUse | McplockError]:
+    """A person is asked about a script once, when it comes into the tree."""
+    consented = dict(uses)
+    unused = set(options.scripts)
+    for server, use in uses.items():
+        if isinstance(use, McplockError):
+            unused.clear()  # The package may be in a tree that is not known.
+        elif use.chosen:
+            unused -= {name for name in unused if use.chosen.has_script(name)}
+            tree = use.chosen.allowing(use.chosen.release.scripts | options.scripts) if options.scripts else use.chosen
+            new = tree.scripts_off - (use.locked.with_scripts if use.locked else frozenset())
+            if new and options.ask_scripts:
+                tree = tree.allowing(tree.release.scripts | options.ask_scripts(server, new))
+            consented[server] = use._replace(chosen=tree)
+    if unused:
+        hint = "name a package that `mcplock pin --release --dry-run` lists, with --release if there is none yet"
+        raise UsageError(f"no release here has an install script of `{min(unused)}`", hint)
+    return consented
