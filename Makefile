@@ -8,6 +8,8 @@ ACTIONLINT := $(if $(shell command -v micromamba),$(TOOLS)/actionlint/bin/action
 NO_ACTIONLINT := @echo "actionlint was not run: install it, or micromamba"; test -z "$(CI)"
 # So do podman and the docker client. Without them their tests are skipped, except in CI.
 CONTAINER_TOOLS := $(if $(and $(shell command -v micromamba),$(filter Linux,$(shell uname))),$(TOOLS)/containers/.installed)
+# The oldest and newest package managers that mcplock supports.
+MANAGERS := $(TOOLS)/npm-versions/.installed $(TOOLS)/python-versions/.installed
 # Else each worker of pytest compiles the tests and its plugins anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -28,7 +30,7 @@ test-slow: $(VENV)/.installed-dev test-servers
 	$(BIN)/pytest -n 3 --dist worksteal -m "not registry" tests/slow $(PYTEST_ARGS)
 
 # Locked releases, with real package managers and container engines.
-test-releases: $(VENV)/.installed-dev test-servers $(TOOLS)/launchers/.installed $(CONTAINER_TOOLS)
+test-releases: $(VENV)/.installed-dev test-servers $(TOOLS)/launchers/.installed $(MANAGERS) $(CONTAINER_TOOLS)
 	$(BIN)/pytest -n 2 --dist worksteal -m registry tests/slow tests/e2e $(PYTEST_ARGS)
 
 # The station, in the Chromium or Chrome that is installed. Without one it fails.
@@ -87,7 +89,7 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 test-servers: $(TOOLS)/sdk1/.installed $(if $(shell command -v npm),$(TOOLS)/node/.installed)
 
 # What the other suites install, so that CI can fetch it while the first tests run.
-tools: $(CONTAINER_TOOLS) $(addprefix $(TOOLS)/,$(addsuffix /.installed,launchers clients conformance windows)) $(ACTIONLINT)
+tools: $(CONTAINER_TOOLS) $(MANAGERS) $(addprefix $(TOOLS)/,$(addsuffix /.installed,launchers clients conformance windows)) $(ACTIONLINT)
 
 $(TOOLS)/sdk1/.installed: tests/third_party/sdk1.txt
 	$(PYTHON) -m venv $(@D)
@@ -119,6 +121,12 @@ $(TOOLS)/node/.installed $(TOOLS)/launchers/.installed:
 	mkdir -p $(@D)
 	cp $^ $(@D)/
 	cd $(@D) && npm install --no-audit --no-fund --no-package-lock --ignore-scripts --no-update-notifier --loglevel=error
+	touch $@
+
+$(TOOLS)/%-versions/.installed: tests/third_party/%_versions.sh | $(VENV)/.installed-dev
+	rm -rf $(@D)
+	mkdir -p $(@D)
+	PYTHON=$(PYTHON) sh $< $(@D)
 	touch $@
 
 $(TOOLS)/clients/.installed: tests/clients/package.json tests/clients/install.sh
