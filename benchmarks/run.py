@@ -7,6 +7,7 @@ import tempfile
 
 from airlock import approval_delay, call_beside_waiting_calls, call_not_held
 from commands import large_repository, many_servers, many_tools, one_server, real_servers, slow_servers
+from policy import many_deny_rules
 from releases import install_presence, locked_start, locked_verify
 from remote import remote_call, remote_first_list
 from sessions import audit_append, guard_memory, guarded_call, recheck
@@ -21,6 +22,7 @@ BENCHMARKS = {
         locked_start,
         locked_verify,
         install_presence,
+        many_deny_rules,
         guarded_call,
         recheck,
         guard_memory,

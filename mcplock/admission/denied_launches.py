@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mcplock.core import launchers
-from mcplock.core.deny_rules import PackageRule
+from mcplock.core.deny_rules import PackageRule, RuleIndex, index_of
 from mcplock.core.packages import Ecosystem, Package, package_of
 from mcplock.core.policy import Denial, Policy
-from mcplock.core.release import Tree
+from mcplock.core.release import LockedPackage, Tree
 
 # Punctuation may end a URL in a script, or be part of its password.
 _URLS = (r"""(?i)https?://[^\s"',;&|()<>]+""", r"(?i)https?://\S+")
@@ -29,15 +29,29 @@ def command_denial(
     """The rule that covers it. While its release is pending, a launch that may be any version is not denied for one."""
     launched = list(_named_packages(argv))
     for settings in policy.layers:
-        for rule in settings.deny:
-            if not isinstance(rule, PackageRule):
-                continue
+        index = index_of(settings.deny)
+        held = _held_by_rule(index, tree)
+        by_name = (index.for_package(package.ecosystem, package.name) for package in (*launched, *installed))
+        for place in sorted(set(held).union(*by_name)):
+            rule = settings.deny[place]
+            assert isinstance(rule, PackageRule)
             # The names of installs are guesses, and one may be the project's own module.
             named = launched if rule.name == "*" else [*launched, *installed]
-            if (covered := _covered(rule, named, tree, release_pending=release_pending)) is not None:
+            covered = _covered(rule, named, tree, held.get(place, ()), release_pending=release_pending)
+            if covered is not None:
                 return Denial("deny", settings.source, rule=rule.text, covered=covered)
     urls = (url for word in argv for pattern in _URLS for url in re.findall(pattern, word))
     return next(filter(None, map(policy.url_denial, urls)), None)
+
+
+def _held_by_rule(index: RuleIndex, tree: Tree | None) -> dict[int, list[LockedPackage]]:
+    """For the place of a rule, the packages of the tree that it may cover."""
+    held: dict[int, list[LockedPackage]] = {}
+    if tree and tree.files:
+        for package in tree.packages:
+            for place in index.for_package(tree.release.ecosystem, package.name):
+                held.setdefault(place, []).append(package)
+    return held
 
 
 def _named_packages(argv: Sequence[str]) -> Iterator[Package]:
@@ -64,7 +78,14 @@ def _names_in(package: Package) -> Iterator[Package]:
     yield from (package._replace(name=name, version=None, exact=False) for name in sorted(names))
 
 
-def _covered(rule: PackageRule, named: Sequence[Package], tree: Tree | None, *, release_pending: bool) -> str | None:
+def _covered(
+    rule: PackageRule,
+    named: Sequence[Package],
+    tree: Tree | None,
+    held: Sequence[LockedPackage],
+    *,
+    release_pending: bool,
+) -> str | None:
     """In words, how the rule applies. Empty where the launch plainly names it, and None where it does not apply."""
     floating = None
     for package in named:
@@ -74,7 +95,7 @@ def _covered(rule: PackageRule, named: Sequence[Package], tree: Tree | None, *, 
                 return ""
             if version is None and tree is None and not release_pending:
                 floating = "with no locked release it may be any version"
-    for each in sorted(tree.packages, key=lambda each: each[:2]) if tree and tree.files else ():
+    for each in sorted(held, key=lambda each: each[:2]):
         if tree and rule.covers(tree.release.ecosystem, each.name, each.version):
             return f"its release holds {each.name} {each.version}"
     return floating

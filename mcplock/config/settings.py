@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mcplock.config.guard_command import is_program
 from mcplock.config.syntax.document import parse_document
+from mcplock.config.syntax.spans import KeyPath
 from mcplock.core.deny_rules import deny_rule
 from mcplock.core.durations import seconds_in
 from mcplock.core.errors import ConfigError, Place
@@ -23,6 +24,7 @@ PYPROJECT_NAME = "pyproject.toml"
 _TOOL_LISTS = ("airlock-always", "airlock-exempt", "dual-control")
 _OLDEST = 50 * 365 * 86400
 _SMALLEST_LOG = 1024
+_SHOWN = 100
 _HOST_RULE = r"\*|(\*\.)?[\w.-]+|\[?[0-9a-fA-F:.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*\]?"
 
 
@@ -43,6 +45,14 @@ def _size(value: Json) -> int | None:
     parts = re.fullmatch(r"\s*(\d{1,6}) ?([KMG])(?:i?B)?\s*", value, re.A | re.I) if isinstance(value, str) else None
     size = int(parts[1]) << 10 * ("KMG".index(parts[2].upper()) + 1) if parts else 0
     return size if size >= _SMALLEST_LOG else None
+
+
+def _entry_shown(entry: Json) -> str:
+    if not isinstance(entry, str):
+        return "an entry that is not a text in quotes"
+    # A URL may hold a login, or a key in its query.
+    text = re.sub(r"(?s)\?.*", "?…", re.sub(r"://[^/]*@", "://", entry))
+    return f"`{text[:_SHOWN]}{'…' * (len(text) > _SHOWN)}`"
 
 
 def _as_held(key: str, value: Json) -> Json:
@@ -158,7 +168,7 @@ def parse_settings(text: str, shown: str, layer: Layer = "project") -> Settings 
         if table is None:
             return None
 
-    def fault(path: tuple[str, ...], cause: str, hint: str) -> ConfigError:
+    def fault(path: KeyPath, cause: str, hint: str) -> ConfigError:
         return ConfigError(cause, hint, at=Place(shown, parse_document(text, "toml", shown).line((*prefix, *path))))
 
     def checked(values: Json, path: tuple[str, ...], keys: Collection[str]) -> JsonObject:
@@ -171,8 +181,13 @@ def parse_settings(text: str, shown: str, layer: Layer = "project") -> Settings 
                 who, where = _WHOSE[_LAYERS[key][0]]
                 raise fault((*path, key), f"`{key}` is for {who} to set", f"move it to {where}")
             what, holds = _RULES[key]
-            if not holds(value):
-                raise fault((*path, key), f"`{key}` must be {what}", "correct the value")
+            if holds(value):
+                continue
+            if isinstance(value, list) and holds([]):
+                place = next(place for place, entry in enumerate(value) if not holds([entry]))
+                cause = f"`{key}` must be {what}, and has {_entry_shown(value[place])}"
+                raise fault((*path, key, place), cause, "correct that entry")
+            raise fault((*path, key), f"`{key}` must be {what}", "correct the value")
         return {key.replace("-", "_"): _as_held(key, value) for key, value in values.items()}
 
     top = checked(table, (), _TOP_KEYS)

@@ -4,11 +4,13 @@ Where two spellings may mean the same, the rule covers both: a ban must not depe
 """
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from mcplock.core.hosts import address_of, normal_host, normal_path
 from mcplock.core.packages import image_parts, normalised
-from mcplock.core.patterns import fits
+from mcplock.core.patterns import PatternIndex, fits
 
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 # Ecosystem: a name, in which `*` may be used, and perhaps one exact version.
@@ -67,6 +69,33 @@ class UrlRule(NamedTuple):
 
 
 DenyRule = PackageRule | UrlRule
+
+
+class RuleIndex:
+    """Shortlists the rules of one `deny` for a package or a URL, by their places in it."""
+
+    def __init__(self, rules: Sequence[DenyRule]) -> None:
+        patterns: dict[str, list[tuple[int, str]]] = {kind: [] for kind in (*_PACKAGE_RULES, "url")}
+        for place, rule in enumerate(rules):
+            if isinstance(rule, UrlRule):
+                patterns["url"].append((place, normal_host(rule.host)))
+            elif rule.ecosystem == "oci":  # A mirror may put a folder in front.
+                patterns["oci"].append((place, f"*{_image_parts(rule.name)[1]}"))
+            else:
+                patterns[rule.ecosystem].append((place, _normal_name(rule.ecosystem, rule.name)))
+        self._indexes = {kind: PatternIndex(numbered) for kind, numbered in patterns.items()}
+
+    def for_package(self, ecosystem: str, name: str) -> set[int]:
+        text = _image_parts(name)[1] if ecosystem == "oci" else _normal_name(ecosystem, name)
+        return self._indexes[ecosystem].candidates(text)
+
+    def for_url(self, url: str) -> set[int]:
+        address = address_of(url)
+        return self._indexes["url"].candidates(address.host) if address else set()
+
+
+# Every server of a project is held to the same few lists.
+index_of = lru_cache(maxsize=8)(RuleIndex)
 
 
 def deny_rule(text: str) -> DenyRule | None:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from mcplock.core.deny_rules import DenyRule, UrlRule
+from mcplock.core.deny_rules import DenyRule, UrlRule, index_of
 from mcplock.core.hosts import host_matches, host_of
 from mcplock.core.limits import DEFAULT_TIMEOUT
 
@@ -200,8 +200,9 @@ class Policy(NamedTuple):
         return self.url_denial(url)
 
     def url_denial(self, url: str) -> Denial | None:
-        for settings in self.layers:
-            for rule in settings.deny:
+        for settings in (each for each in self.layers if each.deny):
+            for place in sorted(index_of(settings.deny).for_url(url)):
+                rule = settings.deny[place]
                 if isinstance(rule, UrlRule) and rule.covers(url):
                     return Denial("deny", settings.source, rule=rule.text)
         return None

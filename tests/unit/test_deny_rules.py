@@ -3,9 +3,12 @@
 import shlex
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mcplock.admission.denied_launches import command_denial
 from mcplock.core.deny_rules import deny_rule
+from mcplock.core.patterns import PatternIndex, fits
 from mcplock.core.policy import Policy, Settings
 from mcplock.core.release import LockedPackage, Release, Tree, single_tree
 
@@ -134,3 +137,9 @@ def test_urls(rule, url, denied):
 )
 def test_what_would_never_match_is_no_rule(text):
     assert deny_rule(text) is None
+
+
+@given(st.lists(st.text("ab*", max_size=6), max_size=8), st.text("ab", max_size=6))
+def test_the_index_misses_no_pattern(patterns, name):
+    fitting = {number for number, pattern in enumerate(patterns) if fits(name, pattern)}
+    assert fitting <= PatternIndex(enumerate(patterns)).candidates(name)
