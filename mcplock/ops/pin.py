@@ -1,8 +1,9 @@
 """Writes readings into the lock. Nothing else writes it."""
 
 import contextlib
+from dataclasses import replace
 
-from mcplock.core.errors import StoreError
+from mcplock.core.errors import LockError, StoreError, cause_of
 from mcplock.core.lock import Lock
 from mcplock.core.pinning import PinOptions, PinResult, apply_pins
 from mcplock.core.result import Report
@@ -31,7 +32,7 @@ def pin(project: Project, report: Report, options: PinOptions, *, dry_run: bool 
         with exclusive(project.lock_path):
             old = project.read_lock() or {}
             pinned = apply_pins(old, report, options)
-            _write(project, old, pinned)
+            pinned = _write(project, old, pinned)
     except OSError as fault:
         raise unwritable(project.lock_name, fault) from None
     for server, action in pinned.actions.items():
@@ -44,7 +45,9 @@ def pin(project: Project, report: Report, options: PinOptions, *, dry_run: bool 
     return pinned
 
 
-def _write(project: Project, old: Lock, pinned: PinResult) -> None:
+def _write(project: Project, old: Lock, pinned: PinResult) -> PinResult:
+    """A fault after the lock has been replaced is a problem in the report, since the pins stand and must be logged."""
+
     def write() -> None:
         if pinned.lock != old:
             write_lock(project.lock_path, project.lock_name, pinned.lock)
@@ -57,4 +60,14 @@ def _write(project: Project, old: Lock, pinned: PinResult) -> None:
             files[row.release.tree] = native_files.read_files(
                 project.lock_path, project.lock_name, row.renamed_from, row.release
             )
-    native_files.write_with_lock(project.lock_path, old, pinned.lock, files, write)
+    try:
+        native_files.write_with_lock(project.lock_path, old, pinned.lock, files, write)
+    except native_files.UnfinishedError as unfinished:
+        folder = native_files.folder_of(project.lock_path).name
+        state = "is as it was" if pinned.lock == old else "was written"
+        problem = LockError(
+            f"{project.lock_name} {state}, but {folder} could not be updated: {cause_of(unfinished.fault)}",
+            f"check the permissions and the free space of {folder}, then pin again before you commit",
+        )
+        return pinned._replace(report=replace(pinned.report, problems=(*pinned.report.problems, problem)))
+    return pinned

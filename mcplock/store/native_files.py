@@ -14,8 +14,7 @@ from mcplock.core.digests import bare, digest
 from mcplock.core.errors import LockError, Place
 from mcplock.core.lock import Lock
 from mcplock.core.release import NATIVE_FILES, Release, tree_digest, with_lf
-from mcplock.system import native
-from mcplock.system.files import is_present, read_text, replace_file
+from mcplock.system.files import flush_names, is_present, read_text, replace_file
 
 Files = Mapping[str, str]
 
@@ -73,10 +72,21 @@ def _staged(lock_path: Path, release: Release) -> Path:
     return folder_of(lock_path) / _STAGING / bare(release.tree)
 
 
+class UnfinishedError(Exception):
+    """The lock has been written, and its folder of native files could not be brought in line."""
+
+    def __init__(self, fault: OSError) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+
 def write_with_lock(
     lock_path: Path, old: Lock, new: Lock, files: Mapping[str, Files], write_lock: Callable[[], None]
 ) -> None:
-    """`files` are by tree digest, for each release that is new to its server. The lock's folder must be held."""
+    """Writes the lock and its native files. After any error but `UnfinishedError`, the lock is as it was.
+
+    `files` are by tree digest, for each release that is new to its server. The lock's folder must be held.
+    """
     top = folder_of(lock_path)
     releases = {
         server: pin.release for server, pin in new.items() if pin.release and paths_of(lock_path, server, pin.release)
@@ -94,11 +104,21 @@ def write_with_lock(
     }
     for server, release in waiting.items():
         _refuse_links(paths_of(lock_path, server, release), top)
+        _refuse_read_only(top / folder_name(server), top)
+    for server, release in waiting.items():
         _write(_staged(lock_path, release), texts[server], top)
     write_lock()
-    for server in waiting:
-        _write(top / folder_name(server), texts[server], top)
-    for server in {*old, *new} if os.path.isdir(top) and not top.is_symlink() else ():
+    try:
+        for server in waiting:
+            _write(top / folder_name(server), texts[server], top)
+        _tidy(top, {*old, *new}, releases)
+    except OSError as fault:
+        raise UnfinishedError(fault) from None
+
+
+def _tidy(top: Path, servers: Iterable[str], releases: Mapping[str, Release]) -> None:
+    """Removes the staged files, and those of the `servers` that no release needs."""
+    for server in servers if os.path.isdir(top) and not top.is_symlink() else ():
         kept = NATIVE_FILES[releases[server].ecosystem] if server in releases else ()
         if server in releases or not any(folder_name(server).lower() == folder_name(each).lower() for each in releases):
             _remove(top / folder_name(server), _ALL_NAMES - set(kept))
@@ -122,7 +142,19 @@ def _write(folder: Path, files: Files, top: Path) -> None:
     for name, text in files.items():
         folder.mkdir(parents=True, exist_ok=True)
         replace_file(folder / name, text.encode())
-        native.flush_folder(folder)
+        for parent in folder.parents[: len(folder.relative_to(top.parent).parts)]:  # Any of them may be new.
+            flush_names(parent)
+
+
+def _refuse_read_only(folder: Path, top: Path) -> None:
+    """Finds out before the lock is replaced what would fail after it."""
+    for each in (top, folder):
+        if os.path.lexists(each) and not (each.is_dir() and os.access(each, os.W_OK)):
+            shown = each.relative_to(top.parent).as_posix()
+            raise LockError(
+                f"cannot write to {shown}: {'permission denied' if each.is_dir() else 'it is not a folder'}",
+                "the lock is as it was; correct that, then pin again",
+            )
 
 
 def _refuse_links(paths: Iterable[Path], top: Path) -> None:

@@ -67,7 +67,10 @@ def decode_text(data: bytes, shown: str, error: type[McplockError]) -> TextFile:
 
 
 def replace_file(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:
-    """Write beside the file, then rename over it. A link is followed and the file's mode is kept."""
+    """Write beside the file, then rename over it. A link is followed and the file's mode is kept.
+
+    If this raises, the file is as it was. A `durable` one is on the disk when this returns.
+    """
     path = Path(os.path.realpath(path))
     try:
         mode: int | None = stat.S_IMODE(path.stat().st_mode)
@@ -88,6 +91,14 @@ def replace_file(path: Path, data: bytes, *, private: bool = False, durable: boo
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise
+    if durable:
+        flush_names(path.parent)
+
+
+def flush_names(folder: Path) -> None:
+    """Make the renames in a folder survive a power cut. They have happened, so a system that cannot is no error."""
+    with contextlib.suppress(OSError):
+        native.flush_folder(folder)
 
 
 def replace_without_copy(path: Path, data: bytes, scratch_folders: Sequence[Path]) -> None:
@@ -131,6 +142,7 @@ def _replace_through(temporary: Path, path: Path, data: bytes, status: os.stat_r
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise
+    flush_names(path.parent)
 
 
 def _open_nameless(folder: Path) -> int | None:
@@ -153,6 +165,7 @@ def make_private_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
+        flush_names(folder.parent)
 
 
 @contextlib.contextmanager
@@ -163,7 +176,9 @@ def exclusive(path: Path) -> Iterator[None]:
         deadline = time.monotonic() + _LOCK_WAIT
         while not native.try_lock(descriptor):
             if time.monotonic() > deadline:
-                raise OSError(errno.EBUSY, f"Another process has held it for {_LOCK_WAIT:.0f} seconds")
+                holder = native.lock_holder(descriptor)
+                who = f"Process {holder}" if holder else "Another process"
+                raise OSError(errno.EBUSY, f"{who} has held it for {_LOCK_WAIT:.0f} seconds")
             time.sleep(0.002)
         yield
     finally:

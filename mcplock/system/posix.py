@@ -145,6 +145,24 @@ def flush_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def flush_tree(folder: Path) -> None:
+    """Put every file below the folder on the disk."""
+    if sys.platform == "linux":
+        import ctypes
+
+        # One call for the whole file system, since an `fsync` for each of 10,000 files takes many seconds.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        finally:
+            os.close(descriptor)
+    else:
+        for path in folder.rglob("*"):
+            if not path.is_symlink() and (path.is_file() or path.is_dir()):
+                flush_folder(path)  # The same call serves for a file.
+
+
 def when_free(use: Callable[[], T]) -> T:
     """An open file is in nobody's way here."""
     return use()
@@ -169,6 +187,17 @@ def try_lock(descriptor: int) -> bool:
 
 try_lock_file = try_lock
 close_lock = os.close
+
+
+def lock_holder(descriptor: int) -> int | None:
+    """The process that has the lock for which `descriptor` waits. Only Linux tells."""
+    with contextlib.suppress(OSError):
+        status = os.fstat(descriptor)
+        locked = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}"
+        for words in map(str.split, Path("/proc/locks").read_text().splitlines()):
+            if words[1] == "FLOCK" and words[5] == locked:
+                return int(words[4])
+    return None
 
 
 def prepare_streams() -> None:

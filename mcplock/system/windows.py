@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TextIO, TypeVar
 
@@ -126,6 +127,14 @@ def flush_folder(folder: Path) -> None:
     """A folder cannot be opened to flush it here. NTFS journals the rename."""
 
 
+def flush_tree(folder: Path) -> None:
+    """Put every file below the folder on the disk. A read-only one cannot be opened for that."""
+    for path in folder.rglob("*"):
+        if not path.is_symlink() and path.is_file() and os.access(path, os.W_OK):
+            with when_free(partial(path.open, "r+b")) as file:
+                os.fsync(file.fileno())
+
+
 def when_free(use: Callable[[], T]) -> T:
     """A file cannot be replaced or removed while it is open, nor opened while it is being replaced. That passes."""
     deadline = time.monotonic() + _SHARING_WAIT
@@ -159,6 +168,11 @@ def open_lock(path: Path) -> int:
 
 try_lock = winapi.try_mutex
 close_lock = winapi.close_mutex
+
+
+def lock_holder(descriptor: int) -> int | None:
+    """A mutex does not tell who has it."""
+    return None
 
 
 def try_lock_file(descriptor: int) -> bool:
