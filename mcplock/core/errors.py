@@ -73,6 +73,10 @@ class NoAnswerError(ServerError):
     """A server's time ran out."""
 
 
+class EndedError(ServerError):
+    """A server's process ended, or closed its output."""
+
+
 class DeniedError(ServerError):
     """A server sent us on to a host that policy excludes."""
 

@@ -82,6 +82,8 @@ class Result(NamedTuple):
     trial: Trial | None = None
     # What its install needs once the server has ended. It returns notes.
     after_reading: Callable[[], Sequence[str]] | None = None
+    # What to try if its release ends before it has answered.
+    crash_hint: Callable[[], str | None] | None = None
 
     def noting(self, *notes: str) -> "Result":
         return self._replace(notes=tuple(dict.fromkeys((*self.notes, *notes))))

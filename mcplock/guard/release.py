@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from mcplock.connect.channel import Channel, Listener
-from mcplock.core.errors import SERVER_ID, ServerError
+from mcplock.core.errors import SERVER_ID, EndedError, ServerError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target
 from mcplock.core.policy import Policy
@@ -18,6 +18,7 @@ from mcplock.guard.startup import GuardSetup
 from mcplock.launch.start import Proceed
 from mcplock.releases.installs import Install, install_for
 from mcplock.releases.managers import manager_for
+from mcplock.releases.turns import running_from
 from mcplock.releases.variables import declared_variables, without_inherited
 from mcplock.store import failed_starts
 from mcplock.store.state import ServerState
@@ -51,8 +52,9 @@ class LockedRun:
         self._passed = policy.for_server(start.setup.server).pass_env
         self._install: Install | None = None
         self._left: list[str] = []
-        self._is_starting = False
+        self._is_starting = self._is_closing = False
         self._ended = threading.Event()
+        self._leases = contextlib.ExitStack()
 
     def step(self, target: Target, proceed: Proceed) -> Channel:
         start, setup = self._start, self._setup
@@ -74,6 +76,12 @@ class LockedRun:
             failed_starts.forget(self._state)
 
     def lost(self, error: ServerError) -> None:
+        from mcplock.releases.crashes import scripts_hint
+
+        has_crashed = isinstance(error, EndedError) and not self._is_closing
+        if has_crashed and (hint := scripts_hint(self._start.tree)):
+            error = EndedError(error.message, hint)
+            self._say(error.hint_for(self._setup.server) or "")
         if self._is_starting:
             self._record(error, f"it {error.message}")
 
@@ -98,6 +106,9 @@ class LockedRun:
             install.require_data_unused(folder)
             locked = install.target(folder)
             install.note_service(folder)
+        if install.dataset:
+            with contextlib.suppress(OSError):  # Where no lease can be made, nothing can be pruned.
+                self._leases.enter_context(running_from(folder))
         self._left = install.left_behind(folder)
         declarations = [each for each in project.configs.declarations if each.id == server]
         declared = declared_variables(declarations, self._passed)
@@ -118,11 +129,12 @@ class LockedRun:
 
     @contextlib.contextmanager
     def _closing(self) -> Iterator[None]:
-        self._is_starting = False  # From here on, its end is our doing.
+        self._is_starting, self._is_closing = False, True  # From here on, its end is our doing.
         try:
             yield
             self._share_data()
         finally:
+            self._leases.close()
             if self in _unended:
                 _unended.remove(self)
             self._ended.set()

@@ -1,8 +1,8 @@
 """The user's installs: one for each tree, set of allowed scripts, platform, runtime and dataset.
 
-Each attempt fills a folder of its own, and only then is named in `ready`. So whatever a kill or a full disk leaves, or
-a package manager that outlives its caller goes on writing, is never used. They are not in the cache folder, since a
-server may keep data beside its code.
+Each attempt fills a folder of its own, is flushed, and only then is named in `ready`. So whatever a kill, a power cut
+or a full disk leaves, or a package manager that outlives its caller goes on writing, is never used. They are not in the
+cache folder, since a server may keep data beside its code.
 """
 
 import contextlib
@@ -21,7 +21,8 @@ from mcplock.core.release import Release, ReleaseError, Tree
 from mcplock.releases.data.dataset import LEDGER, Dataset, data_folder, served_mark
 from mcplock.releases.manager import Manager
 from mcplock.releases.turns import READY, Ready, held, read_ready, write_ready
-from mcplock.system.files import make_private_folder
+from mcplock.system import native
+from mcplock.system.files import make_private_folder, replace_file
 from mcplock.system.folders import cache_folder, installs_folder
 
 if TYPE_CHECKING:
@@ -212,7 +213,7 @@ class Install:
         make_private_folder(self.home)
         remove_unfinished(self.home)  # They may be what fills the disk.
         if self.dataset:
-            (self.home / DATASET).write_bytes(self.dataset.folder.name.encode())
+            replace_file(self.home / DATASET, self.dataset.folder.name.encode(), private=True)
         folder = self.home / os.urandom(3).hex()
         folder.with_suffix(UNFINISHED).touch()
         try:
@@ -223,6 +224,7 @@ class Install:
                 mend_fence(folder)
             self.manager.seclude(folder)  # For its install scripts too.
             self.manager.install(self.tree, folder)
+            native.flush_tree(folder)  # Else a power cut could leave `ready` over empty files.
             write_manifest(folder)
         except BaseException:
             remove_unfinished(self.home)

@@ -10,7 +10,7 @@ from mcplock.core.release import ReleaseError
 from mcplock.releases.data.dataset import Dataset, data_folder, served_mark
 from mcplock.releases.installs import DATASET, DAY, UNFINISHED, attempts_in
 from mcplock.releases.manifest import MANIFEST, differences, read_manifest
-from mcplock.releases.turns import READY, held, is_ready
+from mcplock.releases.turns import READY, held, is_ready, is_run_from
 from mcplock.system.files import make_private_folder
 
 _UNUSED_DAYS = 60
@@ -39,7 +39,7 @@ def _prune_home(home: Path) -> None:
     is_unused = _is_unused(home)
     attempts = attempts_in(home) if is_unused else _replaced_in(home)
     for folder in set(attempts) - open_files(attempts).keys():
-        if (home / DATASET).exists() and not _save_written(folder):
+        if is_run_from(folder) or ((home / DATASET).exists() and not _save_written(folder)):
             continue
         if is_ready(folder):
             (home / READY).unlink()

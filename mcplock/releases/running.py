@@ -6,12 +6,15 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
+from mcplock.connect.stdio.pipes import chunks
 from mcplock.connect.stdio.processes import ProcessTree, spared, spawn
 from mcplock.core.launch import Target
+from mcplock.core.limits import MAX_BYTES
 from mcplock.core.release import ReleaseError
 from mcplock.system import native
+from mcplock.system.threads import start_thread
 
 _PATIENCE = 1800
 _QUESTION_PATIENCE = 30
@@ -36,13 +39,27 @@ def path_folders(env: Mapping[str, str]) -> list[str]:
 def run(argv: Sequence[str], cwd: str | None, env: Mapping[str, str]) -> Finished:
     """Its input is empty. Raises `ServerError` if it cannot be started."""
     tree = ProcessTree(Target(argv=tuple(argv), cwd=cwd, env=env), share_stderr=False)
+    process = tree.process
+    assert process.stdin and process.stdout and process.stderr
     try:
-        out, err = tree.process.communicate(timeout=_PATIENCE)
-    except subprocess.TimeoutExpired:
-        raise ReleaseError("its package manager did not finish in half an hour", "check the registry") from None
+        process.stdin.close()
+        out, err = bytearray(), bytearray()
+        readers = [start_thread(partial(_keep_end, *pair)) for pair in ((process.stdout, out), (process.stderr, err))]
+        if not tree.exited.wait(_PATIENCE):
+            raise ReleaseError("its package manager did not finish in half an hour", "check the registry")
     finally:
         tree.end()
-    return Finished(tree.process.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
+    for reader in readers:
+        reader.join(_QUESTION_PATIENCE)  # A daemon that a script started may hold the pipe.
+    return Finished(process.returncode, out.decode(errors="replace"), err.decode(errors="replace"))
+
+
+def _keep_end(stream: IO[bytes], kept: bytearray) -> None:
+    """Keeps the last `MAX_BYTES` that the stream gives, since an install script may print without end."""
+    with stream:
+        for chunk in chunks(stream.fileno()):
+            kept += chunk
+            del kept[:-MAX_BYTES]
 
 
 def ask(argv: Sequence[str], target: Target) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.core.errors import UsageError
+from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
 from mcplock.system import native
 
 
@@ -37,8 +38,11 @@ class Revision(NamedTuple):
     def read(self, path: Path) -> bytes | None:
         """None if the revision has no such file."""
         name = self.relative(path).as_posix()
-        if _git(self.top, "--literal-pathspecs", "ls-tree", self.commit, "--", name) == b"":
+        listed = _git(self.top, "--literal-pathspecs", "ls-tree", "--long", self.commit, "--", name)
+        if listed == b"":
             return None
+        if listed and (size := listed.split()[3]).isdigit() and int(size) > MAX_BYTES:
+            raise UsageError(f"{name} at `{self.name}` is over the limit of {MAX_BYTES_TEXT}", "name another revision")
         content = _git(self.top, "cat-file", "blob", f"{self.commit}:{name}")
         if content is None:
             raise UsageError(f"git cannot read {name} at `{self.name}`", "fetch that revision in full")

@@ -11,7 +11,9 @@ from mcplock.core.result import Planned, Result
 from mcplock.project import Project
 from mcplock.releases.installs import Install, install_for
 from mcplock.releases.locked import admitting_manager
+from mcplock.releases.manager import Manager
 from mcplock.releases.managers import shared_manager
+from mcplock.releases.options import ReleaseOptions
 from mcplock.releases.variables import declared_variables, without_inherited
 from mcplock.survey.options import SurveyOptions
 from mcplock.system.threads import outcomes_of
@@ -20,7 +22,7 @@ from mcplock.system.threads import outcomes_of
 def installed(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Planned]:
     """The plans, in which a target that has a release starts its install. One that is missing is made."""
     looks = {
-        index: (result.server, partial(_look, project, result, target, tree))
+        index: (result.server, partial(_look, project, result, target, tree, options.releases))
         for index, (result, target) in enumerate(plans)
         if target and target.argv and (tree := result.tree_to_start)
     }
@@ -34,7 +36,9 @@ def installed(project: Project, plans: Sequence[Planned], options: SurveyOptions
     return ready
 
 
-def _look(project: Project, result: Result, target: Target, tree: Tree) -> Planned | Callable[[], Planned]:
+def _look(
+    project: Project, result: Result, target: Target, tree: Tree, asked: ReleaseOptions
+) -> Planned | Callable[[], Planned]:
     """The plan that starts the install, or, if there is none yet, the work that makes it and returns that."""
     manager = shared_manager(target, project.root)
     if result.trial:
@@ -45,6 +49,7 @@ def _look(project: Project, result: Result, target: Target, tree: Tree) -> Plann
         if result.release_use and result.release_use.locked:
             install.replaces = result.release_use.locked.release
     declared = declared_variables(result.declarations, project.policy.for_server(result.server).pass_env)
+    result = result._replace(crash_hint=partial(_crash_hint, result, manager, asked))
 
     def started(folder: Path) -> Planned:
         locked = without_inherited(starter.target(folder), tree.release.ecosystem, declared, manager.logins())
@@ -55,6 +60,17 @@ def _look(project: Project, result: Result, target: Target, tree: Tree) -> Plann
         return started(install.installed_folder())
 
     return started(folder) if (folder := install.checked_folder()) else made
+
+
+def _crash_hint(result: Result, manager: Manager, asked: ReleaseOptions) -> str | None:
+    from mcplock.releases.crashes import new_tree_hint, scripts_hint
+
+    use = result.release_use
+    assert use and use.chosen
+    flag = "--upgrade" if asked.upgrade else "--release"
+    if asked.as_of:
+        return scripts_hint(use.chosen, f"{flag} --as-of {asked.as_of.date()}")
+    return new_tree_hint(use.chosen, manager, flag) if use.moved else scripts_hint(use.chosen)
 
 
 def _after_reading(install: Install, folder: Path) -> list[str]:

@@ -7,7 +7,7 @@ from functools import partial
 
 from mcplock.connect.reader import Pace, read_server
 from mcplock.core.allowances import in_survey
-from mcplock.core.errors import MalformedError, NoAnswerError, ServerError
+from mcplock.core.errors import EndedError, MalformedError, NoAnswerError, ServerError
 from mcplock.core.launch import Target
 from mcplock.core.masking import Secrets
 from mcplock.core.result import Planned, Result, Withheld
@@ -63,6 +63,8 @@ def read_planned(project: Project, plans: Sequence[Planned], request: SurveyOpti
 
 def _concluded(result: Result, outcome: Reading | ServerError) -> Result:
     notes = result.after_reading() if result.after_reading else ()
+    if isinstance(outcome, EndedError) and result.crash_hint and (hint := result.crash_hint()):
+        outcome = EndedError(outcome.message, hint, outcome.quoted)
     return judged(result, outcome).noting(*notes)
 
 

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 from support.client import Client
-from support.world import eventually, is_running, need, tool
+from support.world import bound_by_permissions, eventually, is_running, need, tool
 
 # The real command, which sends itself a signal at the Nth moment: just before it opens, renames or locks a file,
 # or starts a process. It prints how many moments there were.
@@ -100,15 +100,6 @@ def test_a_full_disk(world, size):
     assert not list(world.folder.rglob("*.tmp"))
     assert "{+New+}" in world.run("diff").out
     world.run("audit", "verify", expect=0)
-
-
-def bound_by_permissions():
-    """Root too, once it has given up the right to override them."""
-    if os.geteuid() == 0:
-        import ctypes
-
-        drop_from_bounding_set, dac_override = 24, 1
-        assert ctypes.CDLL(None).prctl(drop_from_bounding_set, dac_override, 0, 0, 0) == 0
 
 
 def test_read_only_folders(world):

@@ -38,6 +38,7 @@ async function act({ write: files = {}, read: names = [], load = [], open = [] }
   return { read: names.map(read), loaded: await Promise.all(load.flatMap(tryBoth)) };
 }
 facts.found = (process.env.READ_AT_START || "").split(" ").filter(Boolean).map(read);
+if (process.env.TITLE) process.title = process.env.TITLE;
 write(JSON.parse(process.env.WRITE_AT_START || "{}"));
 if (process.env.STARTS_FILE) fs.appendFileSync(process.env.STARTS_FILE, `${JSON.stringify(facts)}\n`);
 

@@ -48,6 +48,15 @@ def is_running(pid):
         return False
 
 
+def bound_by_permissions():
+    """Root too, once it has given up the right to override them."""
+    if os.geteuid() == 0:
+        import ctypes
+
+        drop_from_bounding_set, dac_override = 24, 1
+        assert ctypes.CDLL(None).prctl(drop_from_bounding_set, dac_override, 0, 0, 0) == 0
+
+
 def need(present, what):
     """Skip for want of a program, except in CI."""
     if not present:

@@ -7,7 +7,7 @@ from typing import IO
 from mcplock.connect.channel import Listener
 from mcplock.connect.stdio.pipes import Outbox, chunks, lines
 from mcplock.connect.stdio.processes import ProcessTree
-from mcplock.core.errors import MalformedError, ServerError
+from mcplock.core.errors import EndedError, MalformedError, ServerError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target
 from mcplock.system.threads import start_thread
@@ -90,11 +90,11 @@ class StdioChannel:
         status = self._process.returncode
         hint = "run its command by hand to see why"
         if status is None:
-            return ServerError("closed its output before it answered", hint)
+            return EndedError("closed its output before it answered", hint)
         if not self._closing:  # Otherwise it is our doing.
             self.exit_status = status if status >= 0 else 128 - status
         how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
-        return ServerError(f"{how} before it answered", hint)
+        return EndedError(f"{how} before it answered", hint)
 
     def _announce(self, error: ServerError) -> None:
         if self._announced.acquire(blocking=False):

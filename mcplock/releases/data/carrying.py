@@ -21,7 +21,7 @@ from mcplock.releases.data.places import Kind, Place, copy_at, install_at, key_o
 from mcplock.releases.manifest import STAGED, files_in, read_manifest, sha256_of, stamp_of
 from mcplock.releases.turns import held
 from mcplock.system import native
-from mcplock.system.files import make_private_folder
+from mcplock.system.files import flush_names, make_private_folder
 from mcplock.system.temporary import temporary
 
 # Of a launcher's copies that hold no data, no more than these are searched.
@@ -263,6 +263,9 @@ class _Carrying:
             for key in sorted(staged):
                 native.replace(staged[key], paths[key])
                 now[key], place.data[key] = [agreed[key], stamp_of(paths[key].stat())], paths[key]
+        # Before the ledger names them, or a power cut would make the old versions look like changes.
+        for parent in {paths[key].parent for key in files}:
+            flush_names(parent)
         for key in filter(_is_folder, agreed):
             if path := place.path_of(key):
                 make_private_folder(path)
@@ -277,6 +280,7 @@ class _Carrying:
                 each.rename(f"{each}.{os.urandom(3).hex()}")
         make_private_folder(kept.parent)
         _copy(path, kept)
+        flush_names(kept.parent)
 
     def _note(self, folder: Path) -> None:
         place = self._places[folder]

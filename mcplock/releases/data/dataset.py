@@ -94,7 +94,11 @@ class Dataset(NamedTuple):
         shared: bool,
     ) -> None:
         """`watched` has, for each folder, paths of which one changes with nearly any write there."""
-        stamps = {place: {str(path): _stamp(path) for path in paths} for place, paths in watched.items()}
+        stamps = {}
+        for place, paths in watched.items():
+            # npx makes and removes a lock at the top of its copy at every start. So a top counts by its names.
+            keys = (os.path.join(path, "") if place in ("", str(path)) else str(path) for path in paths)
+            stamps[place] = {key: _stamp(key) for key in keys}
         summary = {"current": list(current), "running": list(running), "stamps": stamps, "left": left, "shared": shared}
         replace_file(self.folder / "summary.json", json.dumps(summary).encode(), private=True, durable=False)
 
@@ -122,7 +126,10 @@ def _stand(stamps: Mapping[str, str]) -> bool:
 
 
 def _stamp(path: str | Path) -> str:
+    """Changes when the file does. With a separator at its end, when the names in the folder do."""
     try:
+        if str(path).endswith(os.sep):
+            return digest([*map(ascii, sorted(os.listdir(path)))])
         status = os.stat(path)
     except OSError:
         return ""
