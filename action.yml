@@ -60,7 +60,7 @@ runs:
     - name: Restore the archives
       id: restore
       if: ${{ steps.key.outputs.archives != '' }}
-      uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/mcplock-npm/_cacache
         key: mcplock-archives-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.archives }}
@@ -79,7 +79,7 @@ runs:
 
     - name: Save the archives
       if: ${{ steps.releases.outputs.complete == 'true' && steps.restore.outputs.cache-hit != 'true' }}
-      uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/mcplock-npm/_cacache
         key: mcplock-archives-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.archives }}
@@ -87,7 +87,7 @@ runs:
     # Text is hashed again on use and never decides a verdict, so it can be saved after the servers have run.
     - name: Restore the text cache
       if: ${{ inputs.cache == 'true' }}
-      uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: |
           ${{ runner.temp }}/mcplock-home/cache/text
@@ -110,7 +110,7 @@ runs:
 
     - name: Save the text cache
       if: ${{ !cancelled() && inputs.cache == 'true' && inputs.offline != 'true' }}
-      uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: |
           ${{ runner.temp }}/mcplock-home/cache/text

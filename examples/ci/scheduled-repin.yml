@@ -36,7 +36,7 @@ jobs:
           fi
           exit "$code"
       - if: ${{ !cancelled() && steps.pin.outputs.changed == 'true' }}
-        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: repin
           path: ${{ runner.temp }}/repin

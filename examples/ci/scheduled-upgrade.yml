@@ -68,7 +68,7 @@ jobs:
           mcplock pin --upgrade --expect "$(jq -r .token "$RUNNER_TEMP/diff.json")" -- "$SERVER"
           cp mcp-tools.lock "$RUNNER_TEMP/upgrade/"
           if [ -d mcp-tools.d ]; then cp -R mcp-tools.d "$RUNNER_TEMP/upgrade/"; fi
-      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: upgrade-${{ matrix.server.slug }}
           path: ${{ runner.temp }}/upgrade
