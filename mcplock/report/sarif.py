@@ -1,7 +1,6 @@
 """`--format sarif`: SARIF 2.1.0 for code scanning."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from urllib.parse import quote
 
@@ -26,8 +25,7 @@ def sarif_report(annotations: Iterable[Annotation], exit_code: int, left_out: It
         }
         for name, rule in RULES.items()
     ]
-    seen: Counter[str] = Counter()
-    results = [_result(annotation, seen) for annotation in annotations]
+    results = list(map(_result, annotations))
     notes = [{"level": "note", "message": _message(text)} for text in left_out]
     notes += [{"level": "error", "message": each["message"]} for each in results if each["ruleId"] == _UNREADABLE]
     run = {
@@ -43,10 +41,9 @@ def _message(text: str) -> JsonObject:
     return {"text": re.sub(r"[\[\]{}<]", lambda found: f"\\x{ord(found[0]):02x}", visible(text))}
 
 
-def _result(annotation: Annotation, seen: Counter[str]) -> JsonObject:
-    """Of the fingerprints, GitHub reads only `primaryLocationLineHash`: a hash, and which occurrence of it this is."""
+def _result(annotation: Annotation) -> JsonObject:
+    """`primaryLocationLineHash` is left to `upload-sarif`, which calculates it and warns of any other value."""
     about = bare(digest([annotation.rule, *map(visible, annotation.about)]))
-    seen[about] += 1
     place = {
         "artifactLocation": {"uri": quote(annotation.file, errors="replace")},
         "region": {"startLine": annotation.line},
@@ -57,5 +54,5 @@ def _result(annotation: Annotation, seen: Counter[str]) -> JsonObject:
         "level": annotation.level,
         "message": _message(annotation.message),
         "locations": [{"physicalLocation": place}],
-        "partialFingerprints": {"mcplock/v1": about, "primaryLocationLineHash": f"{about[:16]}:{seen[about]}"},
+        "partialFingerprints": {"mcplock/v1": about},
     }

@@ -102,7 +102,8 @@ def test_sarif_keeps_its_alerts_when_one_server_is_unreadable(world):
     assert partly["invocations"][0]["executionSuccessful"] is True
     assert [note["level"] for note in partly["invocations"][0]["toolExecutionNotifications"]] == ["error"]
     prints = [result["partialFingerprints"] for result in partly["results"]]
-    assert len({each["primaryLocationLineHash"] for each in prints}) == 2
-    assert all(each["primaryLocationLineHash"] == f"{each['mcplock/v1'][:16]}:1" for each in prints)
+    assert [list(each) for each in prints] == [["mcplock/v1"]] * 2 and prints[0] != prints[1]
+    world.write(".mcp.json", "\n\n" + (world.root / ".mcp.json").read_text())
+    assert [result["partialFingerprints"] for result in run()["results"]] == prints
     world.write("mcp-tools.lock", "[")
     assert run()["invocations"][0]["executionSuccessful"] is False
