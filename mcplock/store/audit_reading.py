@@ -1,26 +1,30 @@
 """Reads the audit log and its rotated files as one, and checks the chain."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from mcplock.core.digests import digest, digest_bytes
+from mcplock.core.digests import digest
 from mcplock.core.errors import MalformedError, StoreError, cause_of
 from mcplock.core.jsontext import JsonObject
 from mcplock.store.audit import (
     HEAD_LOST_EVENT,
     ROTATED_EVENT,
     START,
-    TORN_EVENT,
     Link,
+    Tear,
     head_file,
+    lines_of,
     link_of,
     read_head,
     record_in,
     rotated_files,
 )
 from mcplock.system.files import exclusive, is_present
+
+_MOST_FAULTS = 1000
 
 
 class ChainCheck(NamedTuple):
@@ -44,6 +48,24 @@ class _Line(NamedTuple):
     @property
     def place(self) -> str:
         return f"{self.file} line {self.number}".lstrip()
+
+
+class _Progress(NamedTuple):
+    link: Link = START
+    records: int = 0
+    first: int | None = None
+    head_seen: bool = False
+    oldest_missing: bool = False
+
+
+class _Damage(NamedTuple):
+    """A line that is no record, and how far the check had come. It goes back there if a record names the tear."""
+
+    place: str
+    tear: Tear
+    progress: _Progress
+    faults: int
+    notes: int
 
 
 def exists(log: Path) -> bool:
@@ -70,11 +92,16 @@ def _snapshot(log: Path) -> Iterator[tuple[Link | None, list[Path], Iterator[_Li
 def _lines(older: Sequence[Path], current: BinaryIO | None, size: int) -> Iterator[_Line]:
     for path in older:
         with path.open("rb") as file:
-            yield from (_Line(path.name, number, data) for number, data in enumerate(file, start=1))
-    number = 0
-    while current and size > 0 and (data := current.readline(size)):
-        size, number = size - len(data), number + 1
-        yield _Line("", number, data)
+            yield from _numbered(path.name, file, os.fstat(file.fileno()).st_size)
+    if current:
+        yield from _numbered("", current, size)
+
+
+def _numbered(name: str, file: BinaryIO, size: int) -> Iterator[_Line]:
+    number = 1
+    for data in lines_of(file, size):
+        yield _Line(name, number, data)
+        number += data.endswith(b"\n")
 
 
 def records(log: Path) -> Iterator[JsonObject]:
@@ -87,42 +114,49 @@ def check_chain(log: Path, kept_from: int = 1) -> ChainCheck:
     """The records before `kept_from` may be gone."""
     faults: list[str] = []
     notes: list[str] = []
-    link, count, first, head_seen, oldest_missing = START, 0, None, False, False
-    broken: _Line | None = None
+    at, last_broken = _Progress(), None
+    # The first and the latest that no record has named yet.
+    damages: list[_Damage] = []
     with _snapshot(log) as (head, files, lines):
         for line in lines:
+            if len(faults) >= _MOST_FAULTS:
+                notes.append(f"the check stopped at {line.place}, after {_MOST_FAULTS:,} faults")
+                return ChainCheck(at.records, at.link.hash, faults, notes, at.first, len(files))
             record = record_in(line.data)
-            if broken and _is_repair(record, broken):
-                notes.append(f"{broken.place}: a record torn by a crash; the chain goes on after it")
-            elif broken:
-                faults.append(f"{broken.place}: not an audit record")
-            if (own := link_of(record)) is None:
-                broken = line
+            own = link_of(record)
+            if own and (named := next((each for each in damages if each.tear.is_named_by(record)), None)):
+                del faults[named.faults :], notes[named.notes :], damages[damages.index(named) :]
+                notes.append(f"{named.place}: a record torn by a crash; the chain goes on after it")
+                at = named.progress
+            if own is None:
+                damages[1:] = [_Damage(line.place, Tear(), at, len(faults), len(notes))]
+                faults.append(f"{line.place}: not an audit record")
+            for damage in damages:
+                damage.tear.add(line.data)
+            last_broken = None if own else line.place
+            if own is None:
                 continue
-            broken = None
-            if first is None and own.seq > 1 and (own.seq <= kept_from or record.get("event") == ROTATED_EVENT):
-                link, oldest_missing = Link(own.seq - 1, str(record.get("prev"))), own.seq > kept_from
-                if oldest_missing:
-                    faults.append(f"records {kept_from} to {link.seq} are missing: the oldest files were removed")
+            if at.first is None and own.seq > 1 and (own.seq <= kept_from or record.get("event") == ROTATED_EVENT):
+                gone = Link(own.seq - 1, str(record.get("prev")))
+                at = at._replace(link=gone, oldest_missing=own.seq > kept_from)
+                if at.oldest_missing:
+                    faults.append(f"records {kept_from} to {gone.seq} are missing: the oldest files were removed")
                 else:
-                    notes.append(f"records 1 to {link.seq} are gone and were not checked; they ended at {link.hash}")
-            if fault := _record_fault(record, own, link, files):
+                    notes.append(f"records 1 to {gone.seq} are gone and were not checked; they ended at {gone.hash}")
+            if fault := _record_fault(record, own, at.link, files):
                 faults.append(f"{line.place}: {fault}")
-            link, count, head_seen = own, count + 1, head_seen or own == head
-            first = own.seq if first is None else first
-    if broken:
-        faults.append(f"{broken.place}: the last record is torn or cut off")
-    if head is None and (count or broken):
+            first = own.seq if at.first is None else at.first
+            at = _Progress(own, at.records + 1, first, at.head_seen or own == head, at.oldest_missing)
+    if last_broken:
+        faults[-1] = f"{last_broken}: the last record is torn or cut off"
+    if head is None and (at.records or last_broken):
         faults.append(f"{head_file(log).name} is missing or damaged, so records may have been cut off the end")
-    elif head and head.seq > link.seq:
-        faults.append(f"the log is cut off: it ends at record {link.seq}, but the head is record {head.seq}")
-    elif head and head != START and not head_seen:
+    elif head and head.seq > at.link.seq:
+        faults.append(f"the log is cut off: it ends at record {at.link.seq}, but the head is record {head.seq}")
+    elif head and head != START and not at.head_seen:
         faults.append(f"record {head.seq} is not the one that the head names")
-    return ChainCheck(count, link.hash, faults, notes, first, len(files), oldest_missing and len(faults) == 1)
-
-
-def _is_repair(record: JsonObject, torn: _Line) -> bool:
-    return record.get("event") == TORN_EVENT and record.get("torn") == digest_bytes(torn.data.removesuffix(b"\n"))
+    only_oldest = at.oldest_missing and len(faults) == 1
+    return ChainCheck(at.records, at.link.hash, faults, notes, at.first, len(files), only_oldest)
 
 
 def _record_fault(record: JsonObject, own: Link, before: Link, files: Sequence[Path]) -> str | None:

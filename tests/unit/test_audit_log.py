@@ -11,6 +11,7 @@ from support.world import REPOSITORY, WINDOWS
 
 from mcplock.config.settings import parse_settings
 from mcplock.core.audit_filter import EVENTS, record_filter
+from mcplock.core.digests import digest
 from mcplock.core.errors import ConfigError, StoreError, UsageError
 from mcplock.core.syslog_messages import messages_of
 from mcplock.store import audit
@@ -71,6 +72,85 @@ def test_tampering_with_a_file_is_found_and_later_rotations_do_not_hide_it(log, 
     for _ in range(2):
         add(log)
         assert check_chain(log).faults
+
+
+def rehashed(record, **changes):
+    record = {key: value for key, value in (record | changes).items() if key != "hash"}
+    return record | {"hash": digest(record)}
+
+
+def write_records(path, some):
+    path.write_text("".join(json.dumps(each) + "\n" for each in some))
+
+
+@pytest.mark.parametrize(
+    ("index", "changes", "fault"),
+    [
+        (1, {"user": "v"}, "line 3: record 11 does not follow from the record before it"),
+        (0, {"prev": audit.START.hash}, "line 1: record 9 does not follow from the record before it"),
+        (2, {"user": "v"}, "record 11 is not the one that the head names"),
+        (2, {"seq": 12}, "line 3: record 12 follows record 10: records were dropped or reordered"),
+    ],
+)
+def test_an_edit_with_its_own_hash_recomputed(log, index, changes, fault):
+    last = list(records(log))[-3:]
+    last[index] = rehashed(last[index], **changes)
+    write_records(log, last)
+    assert fault in check_chain(log).faults
+    add(log)
+    assert check_chain(log).faults
+
+
+def test_a_record_that_has_no_digest_was_edited(log):
+    log.write_bytes(log.read_bytes().replace(b'"u"', b'"\\udcff"', 1))
+    assert check_chain(log).faults == ["line 1: record 9 was edited"]
+
+
+@pytest.mark.parametrize("edit", [{"torn": audit.START.hash}, {"event": "freeze"}])
+def test_only_the_record_that_names_a_tear_excuses_it(log, edit):
+    log.write_bytes(log.read_bytes() + b'{"seq":12,')
+    before = audit.head_file(log).read_bytes()
+    (repair,) = audit.append(log, []).records
+    audit.head_file(log).write_bytes(before)
+    assert not check_chain(log).faults
+    keep_lines(log, slice(-1))
+    log.write_bytes(log.read_bytes() + json.dumps(rehashed(repair, **edit)).encode() + b"\n")
+    assert check_chain(log).faults == ["line 4: not an audit record"]
+
+
+@pytest.mark.parametrize(
+    "tamper",
+    [
+        lambda data: data + b"a line that no crash leaves\n",
+        lambda data: data[:-50] + bytes(50),
+        lambda data: data[:50] + bytes(50) + data[100:],
+    ],
+)
+def test_damage_that_no_power_cut_explains_stays_a_fault(log, tamper):
+    log.write_bytes(tamper(log.read_bytes()))
+    add(log, 2**30)
+    assert check_chain(log).faults
+
+
+def test_a_second_crash_while_the_first_is_mended(log):
+    log.write_bytes(log.read_bytes() + b'{"seq":12,"ti\n{"seq":12,"time')
+    add(log)
+    assert check_chain(log)[2:4] == ([], ["line 4: a record torn by a crash; the chain goes on after it"])
+
+
+def test_a_line_over_the_limit_is_neither_written_nor_read(log, monkeypatch):
+    audit.append(log, [{"event": "freeze", "server": "s" * 2000}])
+    monkeypatch.setattr(audit, "LONGEST_LINE", 1000)
+    monkeypatch.setattr(audit, "_LONGEST_VALUE", 100)
+    assert check_chain(log).faults[0] == "line 4: not an audit record"
+    audit.append(other := log.with_name("other"), [{"event": "freeze", "server": "s" * 2000}])
+    assert next(records(other))["server"] == digest("s" * 2000) and not check_chain(other).faults
+
+
+def test_the_check_of_a_file_that_is_no_log_ends_early(log):
+    log.write_bytes(b"x\n" * 5000)
+    check = check_chain(log)
+    assert len(check.faults) == 1000 and "stopped at line 1001" in check.notes[0]
 
 
 def test_only_what_was_said_to_be_removed_may_be_gone(log):
