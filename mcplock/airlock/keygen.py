@@ -1,15 +1,18 @@
 """People's keys stay with `ssh-keygen`, which knows passphrases, agents and security keys."""
 
+import contextlib
 import os
 import subprocess
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mcplock.airlock.sshsig import Signature
-from mcplock.core.errors import AirlockError, cause_of
+from mcplock.core.errors import AirlockError, McplockError, cause_of
 from mcplock.system import native
+from mcplock.system.folders import state_folder
 
 
 class Signed(NamedTuple):
@@ -19,54 +22,81 @@ class Signed(NamedTuple):
 
 
 def sign_with(key: Path, message: bytes, namespace: str) -> Signed:
-    output, silent = _sign(key, namespace, message)
-    return _signed(output, silent=silent)
+    return sign_all(key, [message], namespace)[0]
 
 
 def sign_all(key: Path, messages: Sequence[bytes], namespace: str) -> list[Signed]:
-    """Asks for a passphrase once. The messages pass through files, so they must hold no secret."""
+    """Asks for a passphrase once. The messages pass through files, so they must hold no secret.
+
+    They cannot go to stdin: `ssh-keygen` asks at the terminal only if that is its stdin, or there is no display.
+    """
+    if not os.path.isfile(key):
+        raise AirlockError(f"there is no key at {key}", "give --key the file of an SSH key")
     try:
-        with tempfile.TemporaryDirectory(prefix="mcplock-sign-") as folder:
+        with _scratch_folder() as folder:
             files = [Path(folder, str(number)) for number in range(len(messages))]
             for file, message in zip(files, messages, strict=True):
                 file.write_bytes(message)
-            _, silent = _sign(key, namespace, b"", files)
-            return [_signed(file.with_suffix(".sig").read_bytes(), silent=silent) for file in files]
+            unattended = _sign(key, namespace, files)
+            return [Signed(Signature.read(file.with_suffix(".sig").read_bytes()), unattended) for file in files]
     except OSError as fault:
         raise AirlockError(f"cannot use the temporary folder: {cause_of(fault)}", "check its free space") from None
 
 
-def _signed(armoured: bytes, *, silent: bool) -> Signed:
-    signature = Signature.read(armoured)
-    return Signed(signature, silent and not signature.key[4:].startswith(b"sk-"))
+def _scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+    """In the state folder, if there is one.
+
+    A message is read only after the passphrase, and an agent's sandbox often lets it write the system's folder.
+    """
+    with contextlib.suppress(OSError, McplockError):
+        return tempfile.TemporaryDirectory(prefix="sign-", dir=os.path.abspath(state_folder()))
+    return tempfile.TemporaryDirectory(prefix="mcplock-sign-")
 
 
-def _sign(key: Path, namespace: str, message: bytes, files: Sequence[Path] = ()) -> tuple[bytes, bool]:
-    """First with no way to ask for a passphrase, to learn whether one is needed. Also returns whether that worked."""
-    if not os.path.isfile(key):
-        raise AirlockError(f"there is no key at {key}", "give --key the file of an SSH key")
-    silent = _run(key, namespace, message, files, may_ask=False)
-    done = silent if silent.returncode == 0 else _run(key, namespace, message, files, may_ask=True)
-    if done.returncode:
+def _sign(key: Path, namespace: str, files: Sequence[Path]) -> bool:
+    """Returns whether the key signed without asking, which a first try with no way to ask finds out.
+
+    A security key gets no such try: it would wait for a touch that nobody was asked for, or fail for want of its PIN.
+    """
+    arguments = ["-q", "-Y", "sign", "-n", namespace, "-f", os.path.abspath(key), *map(str, files)]
+    failure = f"ssh-keygen could not sign with {key}"
+    if not _silently(["-l", "-f", os.path.abspath(key)]).stdout.rstrip().endswith((b"-SK)", b"-SK-CERT)")):
+        silent = _silently(arguments)
+        if silent.returncode == 0:
+            return True
         cause = silent.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise AirlockError(f"ssh-keygen could not sign with {key}", f"it said: {cause}" if cause else None)
-    return done.stdout, done is silent
+        if "passphrase" not in cause:  # As when a person has told their agent no: they are not asked again.
+            raise AirlockError(failure, f"it said: {cause}" if cause else None)
+    with _keyboard() as stdin:
+        if _run(arguments, stdin=stdin).returncode:
+            hint = "give its passphrase, PIN or touch when asked; without a terminal, use ssh-agent or SSH_ASKPASS"
+            raise AirlockError(failure, hint)
+    return False
 
 
-def _run(
-    key: Path, namespace: str, message: bytes, files: Sequence[Path], *, may_ask: bool
-) -> subprocess.CompletedProcess[bytes]:
-    for file in files:  # It would ask whether to overwrite what a first try has left.
-        file.with_suffix(".sig").unlink(missing_ok=True)
-    no_prompt = {} if may_ask else {"SSH_ASKPASS_REQUIRE": "force", "SSH_ASKPASS": os.devnull}
+@contextlib.contextmanager
+def _keyboard() -> Iterator[int | None]:
+    """The stdin on which `ssh-keygen` can ask. Piped input is never taken for a passphrase or a PIN."""
+    if sys.stdin is not None and native.is_terminal(sys.stdin):
+        yield None
+        return
+    with contextlib.ExitStack() as stack:
+        stdin = subprocess.DEVNULL
+        if sys.platform != "win32" and not os.environ.get("SSH_ASKPASS"):
+            with contextlib.suppress(OSError):
+                stdin = stack.enter_context(open("/dev/tty", "rb", 0)).fileno()
+        yield stdin
+
+
+def _silently(arguments: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+    env = {**os.environ, "SSH_ASKPASS_REQUIRE": "force", "SSH_ASKPASS": os.devnull}
+    return _run(arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, env=env)
+
+
+def _run(arguments: Sequence[str], **how: Any) -> subprocess.CompletedProcess[bytes]:
     try:
         return subprocess.run(
-            [native.own_program("ssh-keygen"), "-q", "-Y", "sign", "-n", namespace, "-f", os.path.abspath(key), *files],
-            input=message,
-            stdout=subprocess.PIPE,
-            stderr=None if may_ask else subprocess.PIPE,
-            env={**os.environ, **no_prompt},
-            check=False,
+            [native.own_program("ssh-keygen"), *arguments], stdout=subprocess.PIPE, check=False, **how
         )
     except OSError:
         raise AirlockError(
