@@ -10,6 +10,7 @@ from commands import large_repository, many_servers, many_tools, one_server, rea
 from releases import install_presence, locked_start, locked_verify
 from remote import remote_call, remote_first_list
 from sessions import audit_append, guard_memory, guarded_call, recheck
+from signers import many_signers
 from startup import guard_start
 
 COMMANDS = (one_server, slow_servers, real_servers, many_tools, many_servers, large_repository)
@@ -25,6 +26,7 @@ BENCHMARKS = {
         recheck,
         guard_memory,
         audit_append,
+        many_signers,
         approval_delay,
         call_not_held,
         call_beside_waiting_calls,

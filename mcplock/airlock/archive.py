@@ -4,15 +4,16 @@ import os
 from typing import NamedTuple, get_args
 
 from mcplock.airlock import sshsig
+from mcplock.airlock.exports import read_part
 from mcplock.airlock.folders import receipts_folder, using
 from mcplock.airlock.queue import PAYLOAD_FILE, REQUEST_FILE
 from mcplock.airlock.receipts import SIGNED_RECEIPT, Outcome, guard_key, split_receipt
 from mcplock.airlock.request import ID, ApprovalRequest, read_time, reading_document
-from mcplock.airlock.signers import NAME, RECEIPT
+from mcplock.airlock.signer_lines import NAME
+from mcplock.airlock.signers import RECEIPT
 from mcplock.airlock.sshsig import Signature
 from mcplock.core.digests import DIGEST, digest_bytes
 from mcplock.core.errors import AirlockError
-from mcplock.system import native
 
 RECEIPT_FILE, RECEIPT_SIGNATURE = "receipt.json", "receipt.sig"
 
@@ -107,4 +108,4 @@ def stored_receipt(receipt_id: str) -> tuple[Receipt, bytes, Signature]:
 
 def stored_file(receipt_id: str, name: str) -> bytes:
     with using(f"the receipt's {name}"):
-        return native.when_free((receipts_folder() / receipt_id / name).read_bytes)
+        return read_part(receipts_folder() / receipt_id / name)

@@ -10,14 +10,25 @@ from mcplock.airlock.enrolled import administrator_lists, enrolled_signers, sign
 from mcplock.airlock.folders import signers_file, using
 from mcplock.airlock.queue import Queue
 from mcplock.airlock.receipts import guard_key
-from mcplock.airlock.signers import GUARD, NAME, RECEIPT, SIGNERS, THAW, Signer, parse_signers, signer_line, signer_of
+from mcplock.airlock.signer_lines import NAME, without_name
+from mcplock.airlock.signers import (
+    GUARD,
+    RECEIPT,
+    SIGNERS,
+    THAW,
+    Signer,
+    parse_signers,
+    signer_line,
+    signer_of,
+    signers_text,
+)
 from mcplock.airlock.sshsig import Signature
 from mcplock.core.errors import AirlockError
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import Json
 from mcplock.store.freeze import is_frozen, record_thaw, set_frozen
 from mcplock.system import native
-from mcplock.system.files import exclusive, is_present, make_private_folder, read_text, replace_file
+from mcplock.system.files import exclusive, flush_names, is_present, make_private_folder, replace_file
 from mcplock.system.folders import freeze_files
 
 # Gets a signature of a message in a namespace, or raises `AirlockError`. It is called only if one is needed.
@@ -51,12 +62,13 @@ def remove_signer(name: str, sign: Sign, log: Path | None = None) -> None:
     if not numbers:
         raise AirlockError(f"there is no signer `{name}`", "`mcplock signers list` shows them")
     by = authorised(sign, SIGNERS, remove=name)
+    shared = {each.line for each in signers if each.name != name}
     lines = []
     for number, line in enumerate(text.split("\n"), start=1):
         if number not in numbers:
             lines.append(line)
-        elif others := [each.name for each in signers if each.line == number and each.name != name]:
-            lines.append(f"{','.join(others)} {line.split(None, 1)[1]}")
+        elif number in shared:
+            lines.append(without_name(line, name))
     events.log(log, "signer_removed", signer=name, by=by)
     _replace_signers(text, "\n".join(lines))
 
@@ -64,7 +76,7 @@ def remove_signer(name: str, sign: Sign, log: Path | None = None) -> None:
 def exported_signers() -> str:
     """The file that `receipts verify` and `ssh-keygen` need: the signers, and the key that signs receipts."""
     numbers = {each.line for each in enrolled_signers()}
-    text = _signers_text()
+    text = _signers_text().encode(errors="replace").decode()
     if administrator_lists():
         text = "".join(f"{line}\n" for number, line in enumerate(text.split("\n"), start=1) if number in numbers)
     return text + "\n" * (text[-1:] not in ("", "\n")) + signer_line(GUARD, _guards_public_key(), namespace=RECEIPT)
@@ -92,6 +104,7 @@ def thaw(sign: Sign, log: Path | None = None) -> bool:
     with using("the freeze file"):
         for path in freeze_files():
             native.when_free(partial(path.unlink, missing_ok=True))
+            flush_names(path.parent)
     return True
 
 
@@ -116,7 +129,7 @@ def _own_signers_text() -> str:
 
 def _signers_text() -> str:
     path = signers_files()[0]
-    return read_text(path, str(path), AirlockError).text if is_present(path) else ""
+    return signers_text(path, str(path)) if is_present(path) else ""
 
 
 def _parsed(text: str) -> list[Signer]:
@@ -124,9 +137,10 @@ def _parsed(text: str) -> list[Signer]:
 
 
 def _replace_signers(old: str, new: str) -> None:
+    _parsed(new)  # So that no change takes the file past a limit.
     with using("the signers file"):
         make_private_folder(signers_file().parent)
         with exclusive(signers_file()):
             if _signers_text() != old:
                 raise AirlockError("the signers changed meanwhile, so nothing was done", "run it again")
-            replace_file(signers_file(), new.encode(), private=True)
+            replace_file(signers_file(), new.encode(errors="surrogateescape"), private=True)

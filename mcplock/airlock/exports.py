@@ -2,33 +2,53 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 
 from mcplock.core.errors import AirlockError, cause_of
 from mcplock.core.payload import MAX_PAYLOAD
+from mcplock.system import native
+from mcplock.system.files import flush_names
 
+# Of any one file of a request or a receipt.
+LARGEST_PART = 2 * MAX_PAYLOAD
 # An exported request holds its payload and description escaped once more.
 _LARGEST = 8 * MAX_PAYLOAD
 _MOST_FILES = 200
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: Path, largest: int = _LARGEST) -> bytes:
     with _reporting("read", path), open(path, "rb") as file:
-        data = file.read(_LARGEST + 1)
-    if len(data) > _LARGEST:
+        data = file.read(largest + 1)
+    if len(data) > largest:
         raise AirlockError(f"{path} is too large", "check that this is the right file")
     return data
 
 
+def read_part(path: Path) -> bytes:
+    """Empty unless it is a plain file of a size that could be right, so that it fails its check. Raises `OSError`."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_PART:
+        return b""
+    with native.when_free(lambda: open(path, "rb")) as file:
+        return file.read(LARGEST_PART)
+
+
 def read_folder(folder: Path, wanted: Callable[[str], bool]) -> dict[str, bytes]:
     """Every name in it. The content is empty unless it is wanted, and is a plain file of a size that could be right."""
-    with _reporting("read", folder):
-        paths = list(folder.iterdir())
-        if len(paths) > _MOST_FILES:
-            raise AirlockError(f"{folder} has too many files for a receipt", "check that this is the right folder")
-        readable = {path for path in paths if wanted(path.name) and path.is_file() and path.stat().st_size <= _LARGEST}
-    return {path.name: read_file(path) if path in readable else b"" for path in paths}
+    with _reporting("read", folder), os.scandir(folder) as entries:
+        paths = [folder / entry.name for entry in islice(entries, _MOST_FILES + 1)]
+    if len(paths) > _MOST_FILES:
+        raise AirlockError(f"{folder} has too many files for a receipt", "check that this is the right folder")
+    files, size = {}, 0
+    for path in paths:
+        with _reporting("read", path):
+            files[path.name] = read_part(path) if wanted(path.name) and path.is_file() else b""
+        if (size := size + len(files[path.name])) > _LARGEST:
+            raise AirlockError(f"{folder} is too large for a receipt", "check that this is the right folder")
+    return files
 
 
 def write_file(path: Path, data: bytes, *, private: bool) -> None:
@@ -41,9 +61,12 @@ def write_file(path: Path, data: bytes, *, private: bool) -> None:
         try:
             with file:
                 file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
         except BaseException:
             path.unlink(missing_ok=True)
             raise
+    flush_names(path.parent)
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], *, private: str) -> None:
@@ -55,6 +78,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes], *, private: str) -> N
         raise AirlockError(f"{folder} has other content, and was left as it is", "give --output a new folder")
     for name, data in files.items():
         write_file(folder / name, data, private=name == private)
+    flush_names(folder.parent)
 
 
 @contextlib.contextmanager

@@ -8,8 +8,11 @@ import shlex
 import sys
 from collections.abc import Collection
 
+from mcplock.airlock.exports import read_file
 from mcplock.core.errors import McplockError
 from mcplock.system.folders import home
+
+LARGEST_PUBLIC_KEY = 64 * 1024
 
 _NEW_KEY = "mcplock"
 _USUAL = (_NEW_KEY, "id_ed25519_sk", "id_ecdsa_sk", "id_ed25519", "id_ecdsa", "id_rsa")
@@ -52,9 +55,9 @@ def _own_keys() -> dict[str, bytes]:
     with contextlib.suppress(OSError, McplockError):
         folder = home() / ".ssh"
         for name in dict.fromkeys([*_USUAL, *sorted(path.stem for path in folder.glob("*.pub"))]):
-            with contextlib.suppress(OSError, ValueError):
+            with contextlib.suppress(OSError, ValueError, McplockError):
                 if (folder / name).is_file() and (public := folder / f"{name}.pub").is_file():
-                    kind, encoded = public.read_bytes().split()[:2]
+                    kind, encoded = read_file(public, LARGEST_PUBLIC_KEY).split()[:2]
                     if kind != b"ssh-dss":
                         keys[name] = base64.b64decode(encoded)
     return keys

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from mcplock.airlock import sshsig
+from mcplock.airlock.exports import read_part
 from mcplock.airlock.folders import using
 from mcplock.airlock.request import HeldCall, written_time
 from mcplock.airlock.signers import RECEIPT
@@ -18,7 +19,6 @@ from mcplock.core.errors import AirlockError
 from mcplock.core.escaping import json_text
 from mcplock.core.exactjson import parse_exact
 from mcplock.store.audit import Link
-from mcplock.system import native
 from mcplock.system.files import exclusive, make_private_folder, replace_file
 from mcplock.system.folders import airlock_folder
 
@@ -40,7 +40,7 @@ def guard_key() -> Ed25519PrivateKey:
                 if not path.exists():
                     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
                     replace_file(path, Ed25519PrivateKey.generate().private_bytes(*form), private=True)
-        data = native.when_free(path.read_bytes)
+        data = read_part(path)
     try:
         if isinstance(key := serialization.load_pem_private_key(data, None), Ed25519PrivateKey):
             return key

@@ -1,54 +1,57 @@
 """Who may approve: a file in OpenSSH's `allowed_signers` format, and how many people a set of signatures is."""
 
 import base64
-import calendar
+import functools
 import hashlib
-import re
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.airlock import sshsig
+from mcplock.airlock.signer_lines import Limits, SignerLine
 from mcplock.airlock.sshsig import Signature
-from mcplock.core.errors import AirlockError, Place
-from mcplock.system.files import is_present, read_text
+from mcplock.core.errors import AirlockError, Place, cause_of
+from mcplock.system import native
+from mcplock.system.files import decode_text, is_present
 
 APPROVAL, RECEIPT, SIGNERS, THAW = "mcplock-approval", "mcplock-receipt", "mcplock-signers", "mcplock-thaw"
 LOCK, UNREVOKE = "mcplock-lock", "mcplock-unrevoke"
 # The name of the key that signs receipts. It is never a person.
 GUARD = "mcplock-guard"
-NAME = re.compile(r"[A-Za-z0-9_][\w.@+-]{0,63}", re.A)
 
-_LINE = re.compile(r'("[^"]*"|\S+)\s+(?:((?:[^\s"]|"[^"]*")+)\s+)??((?:ssh|ecdsa|sk)-\S+)\s+(\S+)(?:\s+(.*))?')
-_OPTION = re.compile(r'([\w-]+)(?:="([^"]*)")?(?:,|$)')
+_LARGEST_FILE = 32 * 1024**2
+_MOST_ENTRIES = 100_000
 
 
 class Signer(NamedTuple):
     name: str
     key: bytes
-    # Patterns; none means any.
-    namespaces: tuple[str, ...] = ()
-    valid_after: float = 0
-    valid_before: float = float("inf")
+    limits: Limits = Limits()
     comment: str = ""
     line: int = 0
-    # For each further list, its entries for this key. One of each must allow a signature too.
-    also_in: tuple[tuple["Signer", ...], ...] = ()
+    # Equal for all entries of a file that are one person's.
+    person: int = 0
+    # For each further list, what its entries for this key allow. One of each must allow a signature too.
+    also_in: tuple[frozenset[Limits], ...] = ()
 
     @property
     def fingerprint(self) -> str:
         return "SHA256:" + base64.b64encode(hashlib.sha256(self.key).digest()).decode().rstrip("=")
 
     def may_sign(self, namespace: str, when: float) -> bool:
-        patterns = (each.replace("[", "[[]") for each in self.namespaces)  # To OpenSSH only `*` and `?` are special.
-        named = [each.startswith("!") for each in patterns if fnmatchcase(namespace, each.removeprefix("!"))]
-        allowed = not self.namespaces or (bool(named) and not any(named))
-        allowed &= all(any(each.may_sign(namespace, when) for each in entries) for entries in self.also_in)
         return (
-            allowed and (self.name == GUARD) == (namespace == RECEIPT) and self.valid_after <= when <= self.valid_before
+            (self.name == GUARD) == (namespace == RECEIPT)
+            and self.limits.allow(namespace, when)
+            and _further_lists_allow(self.also_in, namespace, when)
         )
+
+
+class SignersFile(NamedTuple):
+    signers: tuple[Signer, ...]
+    # The number of each line that enrols nobody, and why. As in OpenSSH, it spoils no other line.
+    passed_over: tuple[tuple[int, str], ...]
 
 
 def signer_line(name: str, key: bytes, *, namespace: str = "", comment: str = "") -> str:
@@ -59,33 +62,66 @@ def signer_line(name: str, key: bytes, *, namespace: str = "", comment: str = ""
     )
 
 
+def signers_text(path: Path, shown: str) -> str:
+    """Bytes that are not UTF-8, as a comment may have, are kept as surrogates."""
+    try:
+        with native.when_free(lambda: open(path, "rb")) as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as fault:
+        raise AirlockError(f"cannot read {shown}: {cause_of(fault)}", "check the path and its permissions") from None
+    if len(data) > _LARGEST_FILE:
+        limit = f"{_LARGEST_FILE // 1024**2} MiB"
+        raise AirlockError(f"{shown} is over the limit of {limit}", "check that this is the right file")
+    try:
+        return decode_text(data, shown, AirlockError).text
+    except AirlockError:
+        return data.decode(errors="surrogateescape")
+
+
 def read_signers(path: Path) -> list[Signer]:
-    """No file means nobody. A file that cannot be read whole is an error."""
-    return parse_signers(read_text(path, path.name, AirlockError).text, path.name) if is_present(path) else []
+    """No file means nobody. One whose every person is passed over is an error, or else anyone could enrol."""
+    if not is_present(path):
+        return []
+    signers, passed_over = parse_file(signers_text(path, path.name), path.name)
+    if passed_over and all(each.name == GUARD for each in signers):
+        number, why = passed_over[0]
+        raise AirlockError(why, "correct or remove that line", at=Place(path.name, number))
+    return list(signers)
 
 
 def parse_signers(text: str, shown: str) -> list[Signer]:
-    signers = []
-    for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
-        if "\r" in line:  # To OpenSSH that ends no line, so what follows would pass for a comment.
-            raise AirlockError(
-                "a line ends with a carriage return alone",
-                "save the file with LF or CRLF line ends",
-                at=Place(shown, number),
-            )
+    return list(parse_file(text, shown).signers)
+
+
+@functools.lru_cache(maxsize=4)  # The file is read again for each server and each look at a request.
+def parse_file(text: str, shown: str) -> SignersFile:
+    _refuse_if_too_many(text.count("\n"), shown)
+    signers: list[Signer] = []
+    passed_over, people, names = [], _People(), 0
+    for number, written in _entries(text, shown):
         try:
-            signers += _signers_on(line, number) if line and not line.startswith("#") else []
+            line = SignerLine.parse(written)
         except AirlockError as error:
-            raise AirlockError(error.message, "correct or remove that line", at=Place(shown, number)) from None
-    return signers
+            passed_over.append((number, error.message))
+            continue
+        _refuse_if_too_many(names := names + len(line.principals), shown)
+        try:
+            signers += _signers_on(line, number, people)
+        except AirlockError as error:
+            passed_over.append((number, error.message))
+    return SignersFile(tuple(each._replace(person=people.of(each.name)) for each in signers), tuple(passed_over))
 
 
 def narrowed(signers: Sequence[Signer], further: Sequence[Sequence[Signer]]) -> list[Signer]:
     """Those whose key is in every further list too."""
-    entries = [
-        tuple(tuple(each for each in other if each.key == signer.key) for other in further) for signer in signers
-    ]
-    return [signer._replace(also_in=own) for signer, own in zip(signers, entries, strict=True) if all(own)]
+    kept = list(signers)
+    for other in further:
+        found: defaultdict[bytes, set[Limits]] = defaultdict(set)
+        for each in other:
+            found[each.key].add(each.limits)
+        limits = {key: frozenset(own) for key, own in found.items()}
+        kept = [each._replace(also_in=(*each.also_in, limits[each.key])) for each in kept if each.key in limits]
+    return kept
 
 
 def signer_of(
@@ -97,7 +133,8 @@ def signer_of(
     known = [each for each in signers if each.key == signature.key]
     if not known:
         raise AirlockError("the key is not an enrolled signer's", "`mcplock signers list` shows who may sign")
-    allowed = [each for each in known if each.may_sign(namespace, time.time() if when is None else when)]
+    when = time.time() if when is None else when
+    allowed = [each for each in known if each.may_sign(namespace, when)]
     if not allowed or (namespace != RECEIPT and sshsig.key_identity(signature.key) in guards):
         raise AirlockError(f"the key of `{known[0].name}` may not sign this, or not at this time")
     return allowed[0]
@@ -105,62 +142,74 @@ def signer_of(
 
 def people_among(some: Iterable[Signer], signers: Sequence[Signer]) -> list[str]:
     """One name for each person. Two names with one key are one person, and so are two keys under one name."""
-    groups: list[set[object]] = []
-    for signer in signers:
-        marks = {signer.name.casefold(), sshsig.key_identity(signer.key)}
-        groups = [group for group in groups if not group & marks] + [marks.union(*(g for g in groups if g & marks))]
+    person_called = {each.name: each.person for each in signers}
     people: dict[int, str] = {}
     for signer in some:
-        person = next(index for index, group in enumerate(groups) if signer.name.casefold() in group)
-        people.setdefault(person, signer.name)
+        people.setdefault(person_called[signer.name], signer.name)
     return sorted(people.values())
 
 
 def approvers(signers: Sequence[Signer]) -> list[str]:
-    return people_among((each for each in signers if each.may_sign(APPROVAL, time.time())), signers)
+    now = time.time()
+    return people_among((each for each in signers if each.may_sign(APPROVAL, now)), signers)
 
 
-def _signers_on(line: str, number: int) -> list[Signer]:
-    found = _LINE.fullmatch(line)
-    if found is None:
-        raise AirlockError("expected a name, a key's type and the key")
-    names, options, kind, encoded, comment = found.groups(default="")
-    try:
-        key = base64.b64decode(encoded, validate=True)
-    except ValueError:
-        raise AirlockError("the key is not base64") from None
-    if sshsig.key_type(key) != kind:
+@functools.lru_cache(maxsize=1024)  # Many names may share one key, and with it these.
+def _further_lists_allow(lists: tuple[frozenset[Limits], ...], namespace: str, when: float) -> bool:
+    return all(any(each.allow(namespace, when) for each in entries) for entries in lists)
+
+
+def _refuse_if_too_many(count: int, shown: str) -> None:
+    if count > _MOST_ENTRIES:
+        message = f"{shown} is over the limit of {_MOST_ENTRIES:,} lines or names"
+        raise AirlockError(message, "check that this is the right file")
+
+
+def _entries(text: str, shown: str) -> Iterable[tuple[int, str]]:
+    """Each line that is neither blank nor a comment, with its number."""
+    for number, whole in enumerate(text.split("\n"), start=1):
+        line = whole.rstrip(" \t\r").lstrip(" \t")
+        if "\r" in line:  # To OpenSSH that ends no line, so what follows would pass for a comment.
+            raise AirlockError(
+                "a line ends with a carriage return alone",
+                "save the file with LF or CRLF line ends",
+                at=Place(shown, number),
+            )
+        if line and not line.startswith("#"):
+            yield number, line
+
+
+def _signers_on(line: SignerLine, number: int, people: "_People") -> list[Signer]:
+    """Even a line that enrols nobody tells whose a key is, so that comes first."""
+    people.join(line.literals, line.key)
+    people.join(line.literals, sshsig.key_identity(line.key))
+    if sshsig.key_type(line.key) != line.kind:
         raise AirlockError("the key is not of the type that the line gives")
-    limits = _options(options)
-    after, before = limits.get("valid-after"), limits.get("valid-before")
-    signer = Signer(
-        "",
-        key,
-        tuple(limits["namespaces"].split(",")) if "namespaces" in limits else (),
-        _moment(after) if after is not None else 0,
-        _moment(before) if before is not None else float("inf"),
-        comment,
-        number,
-    )
-    principals = names.strip('"').split(",")
-    if not all(map(NAME.fullmatch, principals)):
-        raise AirlockError("a name may have up to 64 letters, digits and `_.@+-`; patterns name no one person")
-    return [signer._replace(name=name) for name in principals]
+    limits = line.limits()
+    return [Signer(name, line.key, limits, line.comment, number) for name in line.names()]
 
 
-def _options(text: str) -> dict[str, str]:
-    options = {name.lower(): value for name, value in _OPTION.findall(text)}
-    if _OPTION.sub("", text) or options.keys() - {"namespaces", "valid-after", "valid-before"}:
-        raise AirlockError("the only options here are namespaces, valid-after and valid-before")
-    if len(options) < len(_OPTION.findall(text)):
-        raise AirlockError("an option is given twice")
-    return options
+class _People:
+    """Disjoint sets of names and keys."""
 
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = {}
+        self._parents: list[int] = []
 
-def _moment(text: str) -> float:
-    digits = text.removesuffix("Z")
-    try:
-        parts = time.strptime(digits, {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}[len(digits)])
-        return calendar.timegm(parts) if text.endswith("Z") else time.mktime(parts)
-    except (KeyError, ValueError, OverflowError):
-        raise AirlockError("a time must be written as YYYYMMDD, with HHMM or HHMMSS and a Z if wanted") from None
+    def join(self, names: Iterable[str], key: object) -> None:
+        for name in names:
+            one, other = sorted((self.of(name), self._root(key)))
+            self._parents[other] = one
+
+    def of(self, name: str) -> int:
+        return self._root(name.casefold())
+
+    def _root(self, mark: object) -> int:
+        parents = self._parents
+        number = self._numbers.setdefault(mark, len(parents))
+        if number == len(parents):
+            parents.append(number)
+        while parents[number] != number:
+            parents[number] = parents[parents[number]]
+            number = parents[number]
+        return number

@@ -1,6 +1,7 @@
 """OpenSSH's signature format, SSHSIG. This is only its encoding: `cryptography` does all signing and verifying."""
 
 import base64
+import functools
 import hashlib
 import json
 import re
@@ -19,7 +20,10 @@ PASSKEY_APPLICATION = "localhost"
 
 _MAGIC = b"SSHSIG"
 _BEGIN, _END = "-----BEGIN SSH SIGNATURE-----", "-----END SSH SIGNATURE-----"
+_ARMOURED = re.compile(rf"{_BEGIN}\r?\n([^-]*)\n{_END}\s*".encode())
 _LARGEST = 16 * 1024
+# Of a signature as text, in a file or in a code.
+LONGEST_TEXT = 2 * _LARGEST
 _SECURITY_KEY_ED25519 = "sk-ssh-ed25519@openssh.com"
 _WEBAUTHN = f"webauthn-{PASSKEY_TYPE}"
 _CURVES: dict[str, tuple[ec.EllipticCurve, hashes.HashAlgorithm]] = {
@@ -29,7 +33,7 @@ _CURVES: dict[str, tuple[ec.EllipticCurve, hashes.HashAlgorithm]] = {
     PASSKEY_TYPE: (ec.SECP256R1(), hashes.SHA256()),
 }
 _RSA_HASHES: dict[str, hashes.HashAlgorithm] = {"rsa-sha2-256": hashes.SHA256(), "rsa-sha2-512": hashes.SHA512()}
-_FEWEST_RSA_BITS = 2048
+_FEWEST_RSA_BITS, _MOST_RSA_BITS = 2048, 16384
 _USER_PRESENT, _USER_VERIFIED, _HAS_CREDENTIAL, _HAS_EXTENSIONS = 0x01, 0x04, 0x40, 0x80
 _STATION_ORIGIN = re.compile(r"http://localhost(:[0-9]{1,5})?")
 _DAMAGE = (
@@ -69,11 +73,10 @@ class Signature(NamedTuple):
 
     @classmethod
     def read(cls, armoured: bytes) -> "Signature":
-        text = armoured.decode("ascii", "replace").strip()
         try:
-            if not text.startswith(_BEGIN) or not text.endswith(_END):
+            if len(armoured) > LONGEST_TEXT or not (found := _ARMOURED.fullmatch(armoured)):
                 raise ValueError
-            return cls.parse(base64.b64decode("".join(text[len(_BEGIN) : -len(_END)].split()), validate=True))
+            return cls.parse(base64.b64decode(b"".join(found[1].split()), validate=True))
         except ValueError:
             raise AirlockError("the signature is damaged", "sign it again") from None
 
@@ -116,15 +119,12 @@ def ed25519_key(key: ed25519.Ed25519PublicKey) -> bytes:
 
 def key_type(key: bytes) -> str:
     """Raises `AirlockError` for a key that could not be used."""
-    try:
-        return _load_key(key)[0]
-    except _DAMAGE:
-        raise AirlockError("that is not a whole public key", "give the key's .pub file") from None
+    return _usable_key(key)[0]
 
 
 def key_identity(key: bytes) -> object:
     """Equal for one key in any encoding, as when a plain key is passed off as a security key."""
-    public = _load_key(key)[1]
+    public = _usable_key(key)[1]
     if isinstance(public, ed25519.Ed25519PublicKey):
         return public.public_bytes_raw()
     return public.public_numbers().n if isinstance(public, rsa.RSAPublicKey) else public.public_numbers().x
@@ -156,6 +156,14 @@ def passkey_signature(
     return Signature(key, namespace, "sha512", value)
 
 
+@functools.lru_cache(maxsize=1)  # A key's type and identity are asked for together.
+def _usable_key(key: bytes) -> tuple[str, _PublicKey, bytes | None]:
+    try:
+        return _load_key(key)
+    except _DAMAGE:
+        raise AirlockError("that is not a whole public key", "give the key's .pub file") from None
+
+
 def _load_key(key: bytes) -> tuple[str, _PublicKey, bytes | None]:
     """Its type, the key, and a security key's application."""
     fields = _Fields(key)
@@ -174,10 +182,14 @@ def _load_key(key: bytes) -> tuple[str, _PublicKey, bytes | None]:
             raise AirlockError(
                 f"an RSA key needs at least {_FEWEST_RSA_BITS} bits", "make one with `ssh-keygen -t ed25519`"
             )
+        if public.key_size > _MOST_RSA_BITS:  # OpenSSH takes no larger one.
+            raise ValueError
     else:
         raise AirlockError("certificates and keys of that type are not supported", "use an Ed25519, ECDSA or RSA key")
     application = fields.string() if kind.startswith("sk-") else None
     fields.end()
+    if application and b"\0" in application:
+        raise ValueError
     return kind, public, application
 
 

@@ -3,14 +3,17 @@
 import base64
 import re
 
+from mcplock.airlock.exports import LARGEST_PART
 from mcplock.airlock.request import ID, HeldCall
-from mcplock.airlock.sshsig import Signature
+from mcplock.airlock.sshsig import LONGEST_TEXT, Signature
 from mcplock.core.errors import AirlockError, MalformedError
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import as_object, parse
 
 _VERSION = 1
 _PARTS = ("request", "payload", "description")
+# A few strings with little between them. Megabytes of any other JSON take far more memory to parse.
+_FEW_VALUES = re.compile(rb'(?:[^"]{0,256}+"(?:[^"\\]++|\\.)*+"){0,64}+[^"]{0,256}+')
 _CODE = re.compile(rf"mcplock1\.({ID.pattern})\.([A-Za-z0-9_-]+)")
 
 
@@ -23,13 +26,15 @@ def export_file(call: HeldCall) -> bytes:
 def call_in(export: bytes, now: float) -> HeldCall:
     """Raises `AirlockError` unless the parts belong together, and the request can still be approved."""
     try:
-        document = as_object(parse(export))
+        document = as_object(parse(export)) if _FEW_VALUES.fullmatch(export) else {}
         if document["version"] > _VERSION:
             raise AirlockError("the file was made by a newer mcplock", "upgrade mcplock")
         parts = [document[name].encode() for name in _PARTS]
     except (MalformedError, LookupError, TypeError, AttributeError, UnicodeError):
         hint = "make one with `mcplock airlock export ID --output FILE`"
         raise AirlockError("the file is damaged, or is not an exported request", hint) from None
+    if max(map(len, parts)) > LARGEST_PART:
+        raise AirlockError("the file is too large for an exported request", "check that this is the right file")
     call = HeldCall.checked(*parts)
     if now < call.request.created and call.request.has_expired(now):
         raise AirlockError(f"request {call.request.id} is dated in the future", "check both machines' clocks")
@@ -47,7 +52,7 @@ def read_code(code: str) -> tuple[str, Signature]:
     """The request's id, and a signature that is yet to be verified. A mail program may have broken the line."""
     code = "".join(code.split())
     try:
-        if found := _CODE.fullmatch(code):
+        if len(code) <= LONGEST_TEXT and (found := _CODE.fullmatch(code)):
             signature = Signature.parse(base64.urlsafe_b64decode(found[2] + "=="))
             if code_for(found[1], signature) == code:
                 return found[1], signature

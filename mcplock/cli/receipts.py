@@ -8,12 +8,10 @@ from pathlib import Path
 
 from mcplock.airlock import exports
 from mcplock.cli.options import FormatOptions, argument, option, options, switch
-from mcplock.core.errors import AirlockError
 from mcplock.core.escaping import json_text
 from mcplock.report.airlock_text import check_lines, fault_lines, receipt_json, receipt_table
 from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import done, hint, labelled
-from mcplock.system.files import read_text
 
 
 @options
@@ -77,12 +75,14 @@ def verify(options: VerifyOptions) -> int:
 
     Example: mcplock receipts verify receipt --signers allowed_signers
     """
-    from mcplock.airlock.signers import parse_signers
+    from mcplock.airlock.signers import parse_file, signers_text
     from mcplock.airlock.verification import check_receipt, is_evidence
+    from mcplock.cli.signing import warn_of_lines_passed_over
 
     shown = str(options.signers)
-    signers = parse_signers(read_text(options.signers, shown, AirlockError).text, shown)
-    check = check_receipt(exports.read_folder(options.folder, is_evidence), signers)
+    trusted = parse_file(signers_text(options.signers, shown), shown)
+    warn_of_lines_passed_over(trusted, shown)
+    check = check_receipt(exports.read_folder(options.folder, is_evidence), trusted.signers)
     if options.signers.resolve().is_relative_to(options.folder.resolve()):
         trust = "the signers file is in the receipt's folder; if it came with the receipt, this proves nothing"
         stderr().show([labelled("warning", "yellow", trust)])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from mcplock.airlock.enrolled import administrator_lists, administrators_way, enrolled_signers, signers_files
 from mcplock.airlock.exports import read_file
-from mcplock.airlock.own_keys import first_enrolment
+from mcplock.airlock.own_keys import LARGEST_PUBLIC_KEY, first_enrolment
 from mcplock.cli.options import FormatOptions, KeyOptions, argument, options, switch
 from mcplock.core.errors import AirlockError, UsageError
 from mcplock.core.escaping import json_text
@@ -17,6 +17,7 @@ from mcplock.ops.held import own_key
 from mcplock.report.airlock_text import people, table
 from mcplock.report.terminal import Line, stdout
 from mcplock.report.text import done, hint, labelled
+from mcplock.system.files import is_present
 
 if TYPE_CHECKING:
     from mcplock.airlock.signers import Signer
@@ -44,7 +45,6 @@ def add(options: AddOptions) -> int:
     Example: mcplock signers add bob bob.pub --key ~/.ssh/id_ed25519
     """
     from mcplock.airlock import control
-    from mcplock.airlock.signers import people_among
     from mcplock.cli.signing import present_signer
 
     key, comment = _public_key(options.public_key.expanduser())
@@ -52,7 +52,8 @@ def add(options: AddOptions) -> int:
     new = control.add_signer(options.name, key, sign, options.audit_log, comment=comment)
     signers = _signers()
     lines: list[Line] = [done(f"Enrolled {new.name} with the key {new.fingerprint}")]
-    names = {each.name for each in signers if each.name != new.name and len(people_among([each, new], signers)) == 1}
+    person = {each.person for each in signers if each.name == new.name}
+    names = {each.name for each in signers if each.name != new.name and each.person in person}
     if names:
         same = f"this is the same person as {', '.join(sorted(names))}, and counts once for dual control"
         lines.append(labelled("warning", "yellow", same))
@@ -67,7 +68,8 @@ def list_signers(options: ListOptions) -> int:
     Example: mcplock signers list --export > allowed_signers
     """
     from mcplock.airlock import control, sshsig
-    from mcplock.airlock.signers import approvers
+    from mcplock.airlock.signers import approvers, parse_file, signers_text
+    from mcplock.cli.signing import warn_of_lines_passed_over
 
     if options.export:
         if options.format == "json":
@@ -75,6 +77,8 @@ def list_signers(options: ListOptions) -> int:
         stdout().write(control.exported_signers())
         return 0
     signers = _signers()
+    for path in filter(is_present, signers_files()):
+        warn_of_lines_passed_over(parse_file(signers_text(path, path.name), path.name), str(path))
     rows = [(each.name, sshsig.key_type(each.key), each.fingerprint) for each in signers]
     files, by_administrator = [str(path) for path in signers_files()], bool(administrator_lists())
     whose = f"An administrator's list, in place of your own: {' and '.join(files)}"
@@ -102,9 +106,10 @@ def remove(options: RemoveOptions) -> int:
     from mcplock.airlock import control
     from mcplock.cli.signing import present_signer
 
+    is_last = all(each.name == options.name for each in _signers())
     control.remove_signer(options.name, present_signer(options.key, "removing a signer"), options.audit_log)
     lines = [done(f"Removed {options.name}")]
-    if not _signers():
+    if is_last:
         lines.append(labelled("warning", "yellow", "nobody is left, so held calls are refused, and anyone may enrol"))
     stdout().show(lines)
     return 0
@@ -122,7 +127,7 @@ def _public_key(path: Path) -> tuple[bytes, str]:
     from mcplock.airlock.signers import Signer
     from mcplock.station.passkeys import credential_of
 
-    data = read_file(path).strip()
+    data = read_file(path, LARGEST_PUBLIC_KEY).strip()
     if b"PRIVATE KEY-----" in data:
         raise AirlockError(f"{path} is a private key", f"give its public half, usually {path}.pub")
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 from mcplock.airlock.control import Sign
 from mcplock.airlock.keygen import Signed, sign_all, sign_with
 from mcplock.airlock.own_keys import path_word
-from mcplock.airlock.signers import LOCK
+from mcplock.airlock.signers import LOCK, SignersFile
 from mcplock.airlock.sshsig import Signature
 from mcplock.cli.common import at_terminal, confirm
 from mcplock.core.errors import UsageError
@@ -16,6 +16,8 @@ from mcplock.ops.held import own_key
 from mcplock.report.terminal import stderr
 from mcplock.report.text import hint, labelled
 from mcplock.report.wording import count
+
+_MOST_WARNINGS = 20
 
 
 def signature_by(key: Path, message: bytes, namespace: str) -> Signature:
@@ -33,6 +35,13 @@ def warn_if_unattended(key: Path, signed: Signed) -> None:
                 hint(f"give it a passphrase (`ssh-keygen -p -f {private}`); in ssh-agent, load it with `ssh-add -c`"),
             ]
         )
+
+
+def warn_of_lines_passed_over(file: SignersFile, shown: str) -> None:
+    texts = [f"{shown}:{number} is passed over: {why}" for number, why in file.passed_over[:_MOST_WARNINGS]]
+    if (more := len(file.passed_over) - _MOST_WARNINGS) > 0:
+        texts.append(f"{shown} has {count(more, 'further line')} that cannot be used")
+    stderr().show([labelled("warning", "yellow", text) for text in texts])
 
 
 def present_signer(key: Path | None, change: str) -> Sign:

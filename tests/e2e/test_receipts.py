@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
+import time
 
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -171,6 +173,48 @@ def test_the_guards_key_alone_forges_nothing(made):
         (made.resigned(tool="read_note"), "different calls"),
     ]:
         assert cause in made.faults(files)
+
+
+def test_each_part_is_held_to_the_digest_that_names_it(made):
+    """Each of these is validly signed, or well formed, so no other check finds it."""
+    other = "sha256:" + "0" * 64
+    approvals = json.loads(made.files["receipt.json"])["approvals"]
+    payload = made.files["payload.json"].replace(b'"transfer"', b'"read_note"')
+    request = made.files["request.json"].replace(
+        digest_bytes(made.files["payload.json"]).encode(), digest_bytes(payload).encode()
+    )
+    for files, cause in [
+        (made.resigned(request=other), "request.json is not the one that the receipt names"),
+        (made.resigned(approvals=approvals | {"bob": other}), "approval-bob.sig: it is not the one"),
+        (made.resigned(approvals=approvals | {"eve": other}), "approval-eve.sig: it is missing"),
+        (made.resigned(id="0" * 12), "different calls"),
+        (made.resigned(server="other"), "different calls"),
+        (made.resigned({"payload.json": payload, "request.json": request}), "not the payload"),
+        (made.files | {"Receipt.JSON": b""}, "Receipt.JSON is not one"),
+        (made.files | {"other.sig": b""}, "other.sig is not one"),
+        (made.files | {"approvals.txt": b""}, "approvals.txt is not one"),
+        *((made.resigned(**{key: value}), "damaged") for key, value in (("outcome", "fine"), ("time", "now"))),
+        (made.resigned(approvals=approvals | {"../a": other}), "damaged"),
+    ]:
+        assert cause in made.faults(files)
+
+
+def test_a_key_is_judged_as_of_the_decision(made, monkeypatch):
+    expiring = made.signers.read_text().replace("alice ", 'alice valid-before="29990101" ', 1)
+    monkeypatch.setattr(time, "time", lambda: 1e11)
+    assert made.faults(made.files, expiring) == ""
+
+
+def test_files_too_large_for_a_receipt(made, tmp_path):
+    folder = shutil.copytree(made.folder, tmp_path / "copy")
+    os.truncate(folder / "receipt.json", 3 * 1024**2)
+    assert "receipt.json: the receipt is damaged" in made.verify(folder, 1).out
+    for number in range(5):
+        (folder / f"{number}.sig").write_bytes(bytes(2 * 1024**2))
+    assert "too large for a receipt" in made.verify(folder, 2).err
+    (huge := tmp_path / "signers").touch()
+    os.truncate(huge, 33 * 1024**2)
+    assert "over the limit of 32 MiB" in made.verify(made.folder, 2, huge).err
 
 
 def test_the_signers_file_decides_who_is_who(made):

@@ -8,7 +8,7 @@ from support.signatures import APPROVAL, Key, armoured
 from support.world import need
 
 from mcplock.airlock import sshsig
-from mcplock.airlock.signers import parse_signers, signer_of
+from mcplock.airlock.signers import parse_file, parse_signers, signer_of
 from mcplock.airlock.sshsig import Signature
 from mcplock.core.errors import AirlockError
 
@@ -88,5 +88,17 @@ def test_what_we_sign(tmp_path):
 
 def test_a_short_rsa_key_is_refused(tmp_path):
     keygen("-t", "rsa", "-b", "1024", "-N", "", "-f", tmp_path / "key")
-    with pytest.raises(AirlockError, match="2048 bits"):
-        parse_signers(f"alice {(tmp_path / 'key.pub').read_text()}", "signers")
+    signers, ((_, why),) = parse_file(f"alice {(tmp_path / 'key.pub').read_text()}", "signers")
+    assert not signers and "2048 bits" in why
+
+
+def test_armour_that_ssh_keygen_refuses(tmp_path):
+    key = Key()
+    (tmp_path / "signers").write_text(key.line("alice"))
+    good = armoured(key.sign(MESSAGE))
+    for text in (b" " + good, good.replace(b"-\n", b"- ", 1), good.replace(b"\n-", b"-")):
+        (tmp_path / "sig").write_bytes(text)
+        files = ("-f", tmp_path / "signers", "-s", tmp_path / "sig")
+        assert keygen("-Y", "verify", "-I", "alice", "-n", APPROVAL, *files, message=MESSAGE).returncode
+        with pytest.raises(AirlockError, match="damaged"):
+            Signature.read(text)

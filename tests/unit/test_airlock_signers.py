@@ -3,7 +3,8 @@
 import pytest
 from support.signatures import APPROVAL, Key
 
-from mcplock.airlock.signers import RECEIPT, approvers, parse_signers, signer_of
+from mcplock.airlock.signer_lines import without_name
+from mcplock.airlock.signers import RECEIPT, approvers, narrowed, parse_file, parse_signers, read_signers, signer_of
 from mcplock.airlock.sshsig import Signature
 from mcplock.core.errors import AirlockError
 
@@ -29,6 +30,14 @@ def signed_by(text, key=A, namespace=APPROVAL, **how):
         ([A.line("alice"), B.line("bob"), A.line("carol"), B.line("carol")], ["alice"]),
         ([A.line("alice"), Key("sk-ed25519", A.private).line("bob")], ["alice"]),
         ([A.line("alice"), B.line("mcplock-guard")], ["alice"]),
+        # A pattern is nobody, and so is an authority.
+        ([A.line("alice"), B.line("*"), C.line("*@example.com")], ["alice"]),
+        ([A.line("alice,*"), B.line("bob,*")], ["alice", "bob"]),
+        ([A.line("alice"), B.line("bob"), C.line("alice,bob", "cert-authority")], ["alice", "bob"]),
+        # What is passed over still shows that two keys are one person's.
+        ([A.line("alice"), B.line("bob"), B.line("alice", "unknown")], ["alice"]),
+        ([A.line("alice,José"), B.line("bob"), B.line("José")], ["alice"]),
+        ([A.line("alice"), B.line("bob"), "alice,bob ssh-future AAAAAAAA\n"], ["alice"]),
     ],
 )
 def test_how_many_people_a_file_names(lines, people):
@@ -63,14 +72,37 @@ def test_a_lines_limits(options, allowed):
         "alice ssh-ed25519 AAAA",
         "alice ssh-ed25519 not*base64",
         A.line("alice").replace("ssh-ed25519", "ssh-rsa"),
-        *(A.line(name) for name in ("*", "a?", "!a", "../a", "a,", "a" * 65)),
+        *(A.line(name) for name in ("*", "a?", "!a", "../a", "a,!a", "a" * 65)),
         *(A.line("a", each) for each in ("cert-authority", 'valid-after="soon"', 'namespaces="a",namespaces="*"')),
     ],
     ids=lambda line: line.partition("AAAA")[0],
 )
-def test_a_line_that_cannot_be_read_is_an_error_with_its_number(line):
+def test_a_line_that_cannot_be_used_is_passed_over_but_never_leaves_the_list_open(line, tmp_path):
+    signers, passed_over = parse_file(B.line("bob") + line, "signers")
+    assert ([each.name for each in signers], [number for number, _ in passed_over]) == (["bob"], [2])
+    (tmp_path / "signers").write_text(B.line("mcplock-guard") + line)
     with pytest.raises(AirlockError, match="signers:2"):
-        parse_signers(B.line("bob") + line, "signers")
+        read_signers(tmp_path / "signers")
+
+
+def test_a_further_list_only_narrows():
+    first = parse_signers(A.line("alice") + B.line("bob") + C.line("carol"), "first")
+    second = A.line("x", 'namespaces="git"') + A.line("y") + B.line("z", 'namespaces="git"')
+    assert approvers(narrowed(first, [parse_signers(second, "second")])) == ["alice"]
+    assert approvers(narrowed(first, [parse_signers(second, "second"), first[1:]])) == []
+
+
+@pytest.mark.parametrize(
+    ("names", "left"), [("a,b", "b"), ('"a,b,c d"', '"b,c d"'), ("b,a,*,!c", "b,*,!c"), ("a,#,b", '"#,b"')]
+)
+def test_removing_a_name_leaves_the_rest_of_its_line(names, left):
+    assert without_name(A.line(names).strip(), "a") == A.line(left).strip()
+
+
+@pytest.mark.parametrize("text", ["\n" * 100_001, A.line("a," * 30_000 + "a") * 4], ids=["lines", "names"])
+def test_too_many_signers(text):
+    with pytest.raises(AirlockError, match="limit of 100,000"):
+        parse_signers(text, "signers")
 
 
 def test_the_guards_key_and_a_persons_never_stand_in_for_each_other():
