@@ -7,8 +7,6 @@ from functools import partial
 
 from harness import MCPLOCK, Project, in_turn, report
 
-from mcplock.airlock import signers
-
 _FEW, _MANY = 4000, 40_000
 _ED25519 = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"
 
@@ -20,6 +18,8 @@ def _list(count):
 
 
 def _count_people(text):
+    from mcplock.airlock import signers  # Not at the top: our size would count in the memory that others measure.
+
     signers.parse_file.cache_clear()
     began = time.perf_counter()
     listed = signers.parse_signers(text, "signers")

@@ -20,9 +20,10 @@ _LONGEST_PATTERN = 1022
 
 # Only a space or a tab parts two fields. A quote may open anywhere in the names, and its end is theirs.
 _NAMES = re.compile(r'[ \t]*+([^ \t"]*+)(?:"([^"]*+)"|[ \t])[ \t]*+(.*)')
-_QUOTED = r'"((?:\\"|[^"])*+)"'
+# Atomic groups, since Python before 3.11.5 gets a possessive repeat of a group wrong.
+_QUOTED = r'"((?>(?:\\"|[^"])*))"'
 _OPTIONS_AND_KEY = re.compile(
-    rf'(?:(?P<options>(?:\\"|{_QUOTED}|[^ \t"])++)[ \t]++)??'
+    rf'(?:(?P<options>(?>(?:\\"|{_QUOTED}|[^ \t"])+))[ \t]++)??'
     r'(?P<kind>[^ \t"]++)[ \t]++(?P<key>AAAA[^ \t]*+)[ \t]*+(?P<comment>.*)'
 )
 _OPTION = re.compile(rf",*+(namespaces|valid-after|valid-before)={_QUOTED}(?:,(?=.)|\Z)", re.I | re.A)

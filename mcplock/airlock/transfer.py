@@ -12,8 +12,7 @@ from mcplock.core.jsontext import as_object, parse
 
 _VERSION = 1
 _PARTS = ("request", "payload", "description")
-# A few strings with little between them. Megabytes of any other JSON take far more memory to parse.
-_FEW_VALUES = re.compile(rb'(?:[^"]{0,256}+"(?:[^"\\]++|\\.)*+"){0,64}+[^"]{0,256}+')
+_MOST_STRINGS, _MOST_BETWEEN_STRINGS = 64, 4096
 _CODE = re.compile(rf"mcplock1\.({ID.pattern})\.([A-Za-z0-9_-]+)")
 
 
@@ -26,7 +25,7 @@ def export_file(call: HeldCall) -> bytes:
 def call_in(export: bytes, now: float) -> HeldCall:
     """Raises `AirlockError` unless the parts belong together, and the request can still be approved."""
     try:
-        document = as_object(parse(export)) if _FEW_VALUES.fullmatch(export) else {}
+        document = as_object(parse(export)) if _has_few_values(export) else {}
         if document["version"] > _VERSION:
             raise AirlockError("the file was made by a newer mcplock", "upgrade mcplock")
         parts = [document[name].encode() for name in _PARTS]
@@ -41,6 +40,12 @@ def call_in(export: bytes, now: float) -> HeldCall:
     if call.request.has_expired(now):
         raise AirlockError(f"request {call.request.id} has expired", "a repeat of the call makes a new request")
     return call
+
+
+def _has_few_values(text: bytes) -> bool:
+    """Whether it is a few strings with little between them. Megabytes of other JSON take far more memory to parse."""
+    pieces = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * _MOST_STRINGS)
+    return sum(map(len, pieces[::2])) <= _MOST_BETWEEN_STRINGS
 
 
 def code_for(request_id: str, signature: Signature) -> str:
