@@ -148,6 +148,7 @@ def test_verify_takes_keys_from_the_given_file_alone(made, tmp_path):
 
 def test_each_edit_and_each_missing_file_fails(made):
     assert made.faults(made.files) == made.faults(made.resigned()) == ""
+    assert made.faults(made.resigned({"approval-bob.sig": None}, outcome="denied")) == ""
     for name, data in made.files.items():
         for at in range(0, len(data), 7):
             assert made.faults(made.files | {name: data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]}), (name, at)
@@ -193,7 +194,8 @@ def test_each_part_is_held_to_the_digest_that_names_it(made):
         (made.files | {"Receipt.JSON": b""}, "Receipt.JSON is not one"),
         (made.files | {"other.sig": b""}, "other.sig is not one"),
         (made.files | {"approvals.txt": b""}, "approvals.txt is not one"),
-        *((made.resigned(**{key: value}), "damaged") for key, value in (("outcome", "fine"), ("time", "now"))),
+        *((made.resigned(**{key: "x"}), "damaged") for key in ("id", "outcome", "time", "request")),
+        (made.resigned(server=1), "damaged"),
         (made.resigned(approvals=approvals | {"../a": other}), "damaged"),
     ]:
         assert cause in made.faults(files)

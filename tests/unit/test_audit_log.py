@@ -101,6 +101,19 @@ def test_an_edit_with_its_own_hash_recomputed(log, index, changes, fault):
     assert check_chain(log).faults
 
 
+def test_what_is_said_of_the_head(tmp_path):
+    log = tmp_path / "log"
+    audit.append(log, [])
+    assert check_chain(log).faults == []
+    audit.head_file(log).unlink()
+    assert check_chain(log).faults == []
+    log.write_bytes(b'{"seq":1,')
+    assert check_chain(log).faults == [
+        "line 1: the last record is torn or cut off",
+        "log.head is missing or damaged, so records may have been cut off the end",
+    ]
+
+
 def test_a_record_that_has_no_digest_was_edited(log):
     log.write_bytes(log.read_bytes().replace(b'"u"', b'"\\udcff"', 1))
     assert check_chain(log).faults == ["line 1: record 9 was edited"]
