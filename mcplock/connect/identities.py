@@ -53,7 +53,7 @@ IDENTITIES = {
         probes=True,
     ),
     "continue": Identity("continue-client", {}),
-    "copilot": Identity("github-copilot-developer", {"sampling": {}, "elicitation": {}}),
+    "copilot": Identity("copilot-cli", {"sampling": {}, **_ELICITATION}, {"version": "1.0.102"}, probes=True),
     "cursor": Identity("cursor-vscode", {**_ROOTS, "elicitation": {}, **_APPS}),
     "gemini": Identity("gemini-cli-mcp-client", {**_ROOTS}, {"version": "0.72.0"}),
     "goose": Identity("goose", {}),

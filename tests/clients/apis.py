@@ -16,7 +16,8 @@ class Turn:
 
     def find(self, tool):
         """The client's name for a tool, to which it adds the server's id, or None if it is not offered."""
-        return tool if tool in self.tools else next((name for name in self.tools if name.endswith(f"_{tool}")), None)
+        prefixed = (name for name in self.tools if name.endswith((f"_{tool}", f"-{tool}")))
+        return tool if tool in self.tools else next(prefixed, None)
 
 
 class ToolUse(NamedTuple):
@@ -104,7 +105,7 @@ class Responses:
 
 
 class Chat:
-    """OpenAI's chat completions, for OpenCode."""
+    """OpenAI's chat completions, for OpenCode and Copilot CLI."""
 
     def read(self, body):
         messages = body["messages"]

@@ -7,6 +7,7 @@ import platform
 import subprocess
 
 import psutil
+import pytest
 import tomlkit
 from support.world import REPOSITORY, Run, need
 
@@ -233,4 +234,29 @@ class OpenCode(Driver):
         return "todowrite", {"todos": [{"content": f"Turn {number}", "status": "completed", "priority": "low"}]}
 
 
+class Copilot(Driver):
+    name = "copilot"
+    program = f"@github/copilot-linux-{CPU}/copilot"
+    config = ".mcp.json"
+    headless = ("--allow-all-tools", "--prompt")
+
+    def set_up(self):
+        self.env |= {
+            "COPILOT_OFFLINE": "true",  # No sign-in, no telemetry and no built-in server.
+            "COPILOT_AUTO_UPDATE": "false",
+            "COPILOT_PROVIDER_BASE_URL": f"{self.model.url}/v1",
+            "COPILOT_MODEL": "mock",
+            "COPILOT_PKG_CACHE_HOME": str(TOOLS / "copilot"),  # It would unpack 235 MB into each home.
+        }
+        self._write_home(".copilot/config.json", {"trustedFolders": [str(self.world.folder)]})
+
+    def configure(self, **servers):
+        self.world.write(self.config, {"mcpServers": servers})
+
+    def idle(self, number):
+        return "glob", {"pattern": f"nothing-{number}"}
+
+
+# Every test runs in these. Copilot CLI runs in its own tests, and in those marked `with_copilot`.
 DRIVERS = (ClaudeCode, Codex, GeminiCli, OpenCode)
+with_copilot = pytest.mark.parametrize("client", [*DRIVERS, Copilot], indirect=True, ids=lambda driver: driver.name)

@@ -1,11 +1,13 @@
 from support.world import PROSE
 
+from clients.drivers import with_copilot
 from clients.model import Call, Offered
 
 # Not the server's usual reply: Gemini CLI fails on a text that is JSON but no object.
 NOTE = {"id": "7", "result": {"content": [{"type": "text", "text": "Buy milk"}]}}
 
 
+@with_copilot
 def test_a_call_passes_through_the_guard(world, client):
     server = world.server(configured=False)
     client.configure(notes=server.entry)

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.world import eventually, read_only, tool
 
-from clients.drivers import DRIVERS, ClaudeCode, Codex, GeminiCli, OpenCode
+from clients.drivers import DRIVERS, ClaudeCode, Codex, GeminiCli, OpenCode, with_copilot
 from clients.model import Call, NextTurn, Offered, Until
 
 POISON = "POISONED-TEXT"
@@ -66,6 +66,7 @@ def test_a_block_at_the_start_and_recovery(world, client, era):
     assert BLOCKED in world.notifications[0]
 
 
+@with_copilot
 def test_a_block_in_mid_session_then_recovery_then_revoke(world, client):
     server = guarded(world, client, "--strict")
     first, refused, again, revoked = (Call("read_note", NOTE | {"id": str(number)}) for number in range(4))

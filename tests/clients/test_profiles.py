@@ -4,6 +4,7 @@ import json
 
 from support.world import npm_server
 
+from clients.drivers import with_copilot
 from clients.model import Call, Offered
 from mcplock.core.protocol import CAPABILITIES_KEY, CLIENT_KEY, GREETINGS, VERSION_KEY
 
@@ -23,6 +24,7 @@ def greetings(server):
 FACTS = {"protocolVersion": VERSION_KEY, "capabilities": CAPABILITIES_KEY, "clientInfo": CLIENT_KEY}
 
 
+@with_copilot
 def test_the_profile_is_what_the_client_sends(world, client):
     server = world.server(configured=False)
     client.configure(notes=server.entry)
@@ -33,6 +35,7 @@ def test_the_profile_is_what_the_client_sends(world, client):
     assert greetings(server) == real
 
 
+@with_copilot
 def test_server_everything_passes_a_strict_guard_after_one_pin(world, client):
     client.configure(everything=npm_server("everything"))
     world.settings('posture = "strict"')
