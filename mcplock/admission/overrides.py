@@ -1,4 +1,4 @@
-"""Finds entries that give a server which is declared elsewhere more than its own declaration does."""
+"""Settles what an entry means where that depends on more than its own file."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,9 @@ from mcplock.project import Project
 
 
 def mark_overrides(project: Project, declaration: Declaration, others: Sequence[Declaration]) -> Declaration:
-    """Settle the declaration's `loosens`, which depends on more than its own file."""
+    """Settle whether it is off, and whether it gives a server that is declared elsewhere more than its own entry."""
+    if declaration.on_in:
+        return _on_in_other_clients(project, declaration)
     if not (declaration.overrides and is_projects(declaration)):
         return declaration
 
@@ -20,7 +22,7 @@ def mark_overrides(project: Project, declaration: Declaration, others: Sequence[
         return [
             each
             for each in among
-            if (each.client, each.id) == (declaration.client, declaration.id) and each.scope in scopes
+            if (each.client, each.name) == (declaration.client, declaration.name) and each.scope in scopes
         ]
 
     if any(not each.off for each in layers(others)):  # The server that it adjusts is checked too.
@@ -28,3 +30,13 @@ def mark_overrides(project: Project, declaration: Declaration, others: Sequence[
     below = [each.table for each in layers(project.rivals.declarations) if each.table and each.scope == "user"]
     widened = loosened_against(declaration.table or {}, below)
     return replace(declaration, loosens=tuple(dict.fromkeys((*declaration.loosens, *widened))))
+
+
+def _on_in_other_clients(project: Project, declaration: Declaration) -> Declaration:
+    """Check an approved launch like any other. One that a person has only ever switched off is not started."""
+    pin = (project.lock or {}).get(declaration.id)
+    if pin and declaration.launch and any(digest in pin.launches for digest in declaration.launch.digests):
+        return replace(declaration, off=None)
+    clients = ", ".join(DIALECT_BY_KEY[key].name for key in declaration.on_in)
+    note = f"only Claude Code obeys `disabledMcpjsonServers`; others start it all the same ({clients})"
+    return replace(declaration, off="doubtfully-disabled", notes=(*declaration.notes, note))

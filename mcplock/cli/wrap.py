@@ -146,7 +146,7 @@ def _check(project: Project, options: Options, guarding: Guarding) -> int:
         except ConfigError as problem:
             problems += [] if problem.message in unread else [problem]
             continue
-        off = {each.place + each.id for each in configs.declarations if each.off == "disabled"}
+        off = {each.place + each.id for each in configs.declarations if _is_off_everywhere(each)}
         for each in (each for each in rewrite.changed if each.place + each.id not in off):
             lines.append(labelled("fail", "red", f"{each.id} is not wrapped: {each.place}"))
             fixable = True
@@ -162,6 +162,10 @@ def _check(project: Project, options: Options, guarding: Guarding) -> int:
     lines += (line for problem in problems for line in error_lines(problem))
     stdout().show(lines or [done("Every server is wrapped") if configs.declarations else ["Nothing to wrap"]])
     return code
+
+
+def _is_off_everywhere(declaration: Declaration) -> bool:
+    return declaration.off == "disabled" and not declaration.on_in
 
 
 def _guard_options(options: Options) -> OptionValues:

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from mcplock.config.files import read_file
 from mcplock.config.settings import PYPROJECT_NAME
 from mcplock.core.errors import ConfigError, cause_of
-from mcplock.system.files import exclusive, is_present, read_text, replace_file
+from mcplock.system.files import exclusive, is_present, replace_file
 
 _KEY = "guard-commands"
 
@@ -14,7 +15,7 @@ def list_guard_command(path: Path, shown: str, command: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with exclusive(path):
-            old = read_text(path, shown, ConfigError) if is_present(path) else None
+            old = read_file(path, shown) if is_present(path) else None
             text = with_guard_command(old.text if old else "", command, embedded=path.name == PYPROJECT_NAME)
             replace_file(path, old.encoded(text) if old else text.encode())
     except OSError as fault:

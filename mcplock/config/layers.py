@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 
 from mcplock.config.clients.discovery import shown_path
+from mcplock.config.files import read_file
 from mcplock.config.settings import SETTINGS_NAME, parse_settings, read_settings
 from mcplock.core.errors import ConfigError
 from mcplock.core.policy import Settings
-from mcplock.system.files import is_present, read_text
+from mcplock.system.files import is_present
 from mcplock.system.folders import (
     POLICY_VARIABLE,
     declared_policy,
@@ -40,7 +41,7 @@ def read_administrator_file(path: Path) -> Settings | None:
     """Reads one, if it is there. An empty one is an error, since a download or a crash leaves such a file."""
     if not is_present(path):
         return None
-    text = read_text(path, str(path), ConfigError).text
+    text = read_file(path, str(path)).text
     if not text.replace("\0", "").replace("\ufeff", "").strip():
         raise ConfigError(
             f"{path} is empty, so your administrator's rules are not known",

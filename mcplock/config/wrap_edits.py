@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from mcplock.config import guard_command
+from mcplock.config.clients.codex import guarded_name
 from mcplock.config.clients.declarations import Config, RawDeclaration
 from mcplock.config.clients.launch_keys import TYPE_KEYS, URL_KEYS, DeclarationFault, flattened
 from mcplock.config.clients.wrapped import (
@@ -17,12 +18,14 @@ from mcplock.config.clients.wrapped import (
     forwarded_variables,
     name_behind_guard,
     saved_remote,
+    shown_url,
 )
 from mcplock.config.resolve import credential_variables
 from mcplock.config.server_variables import NETWORK_VARIABLES, own_name, restored
 from mcplock.config.syntax.document import Fragment, parse_fragment
 from mcplock.config.syntax.editing import Editor, Splice, spliced
 from mcplock.config.syntax.spans import Span
+from mcplock.config.wrap_codex import StandInEditor, with_headers_renamed
 from mcplock.config.wrap_obstacles import leaves_project
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json, JsonObject, as_object
@@ -48,13 +51,18 @@ class DeclarationEditor:
         self._command_key = "path" if nested == "command" else config.dialect.command_key
         self._words = command_words(flattened(server.table), config.dialect)
         self.guard = guard_command.parse(self._words)
+        # In Codex, a remote server's guard has an entry of another name. Older ones stand under the server's own.
+        renames = config.renamed(server) if self.guard else config.dialect.key == "codex"
+        self._stand_in = StandInEditor(config, server, self._editor, self._newline) if renames else None
+        self._added_to_stand_in = config.added_to_stand_in(server)
 
     def wrap(self, launch: Launch, guard_words: Sequence[str]) -> list[Splice]:
         """`guard_words` come from `guard_command.build`."""
         if launch.remote:
             original = self._fragment_text()
             variables = self._remote_variables(original, guard_words[0])
-            return [self._replace_all(self._wrapped_remote(original, original, guard_words, variables))]
+            wrapped = self._replace_all(self._wrapped_remote(original, original, guard_words, variables))
+            return [self._stand_in.add(shown_url(launch.url)), wrapped] if self._stand_in else [wrapped]
         editor, command = self._editor, self._child(self._command_key)
         program, *own = map(editor.written, guard_words)
         own[-1:-1], carrying = self._moved_cwd(guard_words)
@@ -113,7 +121,7 @@ class DeclarationEditor:
     def unwrap(self) -> list[Splice]:
         assert self.guard
         if not self.guard.server_command:
-            return [self._unwrap_remote()]
+            return [self._unwrap_remote(), *(self._stand_in.remove() if self._stand_in else ())]
         return [*self._unwrap_command(), *self._restored_cwd(), *self._renamed(own_name)]
 
     def _unwrap_command(self) -> list[Splice]:
@@ -204,7 +212,8 @@ class DeclarationEditor:
         )
         members |= {**variables, dialect.env_key: {**as_object(variables.get(dialect.env_key)), REMOTE_VARIABLE: saved}}
         url_key = next(key for key in (*dialect.url_keys, *URL_KEYS) if table.get(key))
-        return self._rewritten(original, url_key, members, (*REMOTE_KEYS, *self._launch_keys()), dialect.stdio_type)
+        text = self._rewritten(original, url_key, members, (*REMOTE_KEYS, *self._launch_keys()), dialect.stdio_type)
+        return with_headers_renamed(text, self._id, guarded_name(self._id)) if self._stand_in else text
 
     def _unwrap_remote(self) -> Splice:
         assert self.guard
@@ -217,6 +226,7 @@ class DeclarationEditor:
         )
         saved = env.get(REMOTE_VARIABLE)
         added = added_remote_keys(self._table, original) if saved else {}
+        added |= {key: _laid_over(self._table.get(key), value) for key, value in self._added_to_stand_in.items()}
         variables = self._added_variables(original)
         if saved and not added and not variables:
             # As they stand, since they hold the names that the guard needed when it was put in.
@@ -233,7 +243,8 @@ class DeclarationEditor:
         kind = next((original[key] for key in TYPE_KEYS if original.get(key)), None)
         kind = kind or self.guard.options.get("--transport", "auto").replace("auto", "http")
         drop = (*self._launch_keys(), *members)
-        return self._replace_all(self._rewritten(current, dialect.command_key, members, drop, kind))
+        text = self._rewritten(current, dialect.command_key, members, drop, kind)
+        return self._replace_all(with_headers_renamed(text, guarded_name(self._id), self._id))
 
     def _added_variables(self, original: JsonObject) -> JsonObject:
         """Those of a wrapped remote declaration that `wrap` did not put there, under their own names."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from mcplock.config.clients.dialects import Dialect
 from mcplock.config.clients.launch_keys import DeclarationFault, flattened
@@ -20,6 +21,15 @@ _OAUTH_MEMBERS = {
 _RUNS_ELSEWHERE = (("codex", "environment_id", "local"), ("zed", "remote", False), ("vscode", "sandboxEnabled", False))
 # These merge declarations of one id across their files, key by key.
 MERGING_CLIENTS = ("codex", "opencode")
+
+
+class OtherEntry(NamedTuple):
+    """A declaration in another file, which the client merges with the one that is being wrapped."""
+
+    file: str
+    table: JsonObject
+    # It is the user's, and the one that is being wrapped a project's.
+    is_below: bool
 
 
 def leaves_project(cwd: str) -> bool:
@@ -68,11 +78,14 @@ def _members(table: JsonObject, key: str, besides: set[str]) -> list[str]:
 
 
 def merge_obstacle(
-    table: JsonObject, dialect: Dialect, others: Iterable[tuple[str, JsonObject]], *, remote: bool
+    table: JsonObject, dialect: Dialect, others: Iterable[OtherEntry], *, remote: bool
 ) -> DeclarationFault | None:
-    """`others` are the file and the table of each further declaration that the client merges with this one."""
-    for file, other in others:
-        if key := _clashing_key(table, other, dialect, remote=remote):
+    for file, other, is_below in others:
+        if remote and dialect.key == "codex":
+            key = _key_left_behind(table, other, is_below=is_below)
+        else:
+            key = _clashing_key(table, other, dialect, remote=remote)
+        if key:
             return DeclarationFault(
                 "",
                 f"is merged by {dialect.name} with the one in {file}, whose `{key}` would not work with the guard",
@@ -81,15 +94,24 @@ def merge_obstacle(
     return None
 
 
+def _key_left_behind(table: JsonObject, other: JsonObject, *, is_below: bool) -> str | None:
+    """A key of `other` that counts now, and would not reach the guard's entry, which gets another name."""
+
+    def is_replaced(key: str) -> bool:
+        return is_below and key in table and as_object(other[key]).keys() <= as_object(table[key]).keys()
+
+    return next((key for key in other if not is_replaced(key) and (key, other[key]) != ("enabled", True)), None)
+
+
 def _clashing_key(table: JsonObject, other: JsonObject, dialect: Dialect, *, remote: bool) -> str | None:
     if any(carried_name(name) != name for name in as_object(other.get(dialect.env_key))):
         return dialect.env_key
     if remote:
-        # OpenCode goes by `type`, so there it only matters that neither declaration relies on the other's keys.
+        # OpenCode goes by `type`, so it only matters that neither declaration relies on the other's keys.
         keys = (*REMOTE_KEYS, "http_headers_helper", "http_headers_helper_env_vars")
-        if dialect.key == "opencode" and other.get("type") == "local":
+        if other.get("type") == "local":
             return None
-        if dialect.key == "opencode" and other.get("type") and other.get("url"):
+        if other.get("type") and other.get("url"):
             return next((key for key in keys if _shape(table.get(key)) != _shape(other.get(key))), None)
         return next((key for key in keys if key in other), None)
     if "cwd" in other and "cwd" not in table:

@@ -14,18 +14,20 @@ from mcplock.config.clients import gemini, locations
 from mcplock.config.clients.declarations import Config, RawDeclaration, declaration_of, read_config
 from mcplock.config.clients.discovery import ConfigFile
 from mcplock.config.clients.launch_keys import DeclarationFault, obeyed_part
+from mcplock.config.clients.other_readers import COPILOT, readers_of, refuse_other_folder, refuse_other_readings
 from mcplock.config.clients.wrapped import MisplacedKeyFault, shown_url, without_guard
+from mcplock.config.files import read_document
 from mcplock.config.guard_command import OptionValues
 from mcplock.config.resolve import env_file_of
 from mcplock.config.syntax.editing import Splice, spliced
 from mcplock.config.wrap_edits import EDIT_BY_HAND, DeclarationEditor
 from mcplock.config.wrap_layers import merged_with
-from mcplock.config.wrap_obstacles import merge_obstacle, own_obstacle
+from mcplock.config.wrap_obstacles import OtherEntry, merge_obstacle, own_obstacle
 from mcplock.core.errors import ConfigError, UsageError, cause_of
-from mcplock.core.jsontext import JsonObject, as_object
+from mcplock.core.jsontext import as_object
 from mcplock.core.launch import Declaration, UnsupportedError
 from mcplock.project import Project
-from mcplock.system.files import TextFile, exclusive, make_private_folder, read_text, replace_without_copy
+from mcplock.system.files import TextFile, exclusive, make_private_folder, replace_without_copy
 from mcplock.system.folders import home, state_folder
 
 
@@ -54,7 +56,7 @@ class _Edit(NamedTuple):
 
 def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guarding: Guarding | None) -> Rewrite:
     """`guarding` is None to unwrap."""
-    source = read_text(file.path, file.shown, ConfigError)
+    source = read_document(file.path, file.shown)
     config = read_config(file, source.text)
     if config is None:
         return Rewrite(file, source, source.text, [], [])
@@ -70,6 +72,8 @@ def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guard
         try:
             if declaration.problem and not mends:
                 raise declaration.problem
+            if guarding:
+                refuse_other_readings(declaration, as_object(server.table), readers_of(file, declaration.client))
             if guarding and not declaration.guard_program:
                 _refuse_obstacles(config.for_server(server), server, declaration, merged.get(server.id, ()))
             if splices := _splices(project, config.for_server(server), server, declaration, guarding):
@@ -96,7 +100,7 @@ def write_rewrite(rewrite: Rewrite) -> None:
     file = rewrite.file
     try:
         with exclusive(file.path):
-            if read_text(file.path, file.shown, ConfigError) != rewrite.before:
+            if read_document(file.path, file.shown) != rewrite.before:
                 raise ConfigError(f"{file.shown} changed while it was being edited, and was left alone", "run it again")
             replace_without_copy(file.path, rewrite.before.encoded(rewrite.after), _scratch_folders(file))
     except OSError as fault:
@@ -117,6 +121,8 @@ def _scratch_folders(file: ConfigFile) -> list[Path]:
 
 def _has_misplaced_key(config: Config, server: RawDeclaration) -> bool:
     """Whether it is wrapped, and its fault is one that goes with the guard."""
+    if config.added_to_stand_in(server):
+        return True
     try:
         table = obeyed_part(as_object(server.table), config.dialect)[0]
         without_guard(server.id, table, config.dialect, config.document.syntax)
@@ -126,7 +132,7 @@ def _has_misplaced_key(config: Config, server: RawDeclaration) -> bool:
 
 
 def _refuse_obstacles(
-    config: Config, server: RawDeclaration, declaration: Declaration, merged: Iterable[tuple[str, JsonObject]]
+    config: Config, server: RawDeclaration, declaration: Declaration, merged: Iterable[OtherEntry]
 ) -> None:
     assert declaration.launch
     if reason := _not_ours_to_edit(config, server):
@@ -135,6 +141,8 @@ def _refuse_obstacles(
     own = own_obstacle(table, dialect, remote=remote, in_project=declaration.scope == "project")
     if fault := own or merge_obstacle(table, dialect, merged, remote=remote):
         raise fault
+    if dialect.key == "claude-code" and COPILOT in readers_of(config.file, dialect.key):
+        refuse_other_folder(declaration, table)  # A remote server's would count once it has a guard.
     with contextlib.suppress(ConfigError):  # A file that only teammates have cannot be looked into.
         if (
             dialect.key == "cursor"
@@ -159,7 +167,8 @@ def _not_ours_to_edit(config: Config, server: RawDeclaration) -> str | None:
 
 
 def _is_above(file: ConfigFile) -> bool:
-    return file.dialect is not None and file.dialect.later_file_wins and not file.path.is_relative_to(file.workspace)
+    looks_above = file.dialect is not None and (file.dialect.later_file_wins or file.dialect.key == "copilot")
+    return looks_above and not file.path.is_relative_to(file.workspace)
 
 
 def _splices(
@@ -223,7 +232,9 @@ def _reads_back(config: Config, before: Sequence[Declaration], edits: Sequence[_
         edited = read_config(config.file, _edited(config, edits))
     except ConfigError:
         return False
-    after = [declaration_of(edited, server) for server in edited.servers] if edited else []
+    # Stand-ins come and go with the edits. They are listed last, so no position depends on them.
+    before = before[: len(_real_servers(config))]
+    after = [declaration_of(edited, server) for server in _real_servers(edited)] if edited else []
     if len(after) != len(before):
         return False
     expected = list(before)
@@ -233,6 +244,10 @@ def _reads_back(config: Config, before: Sequence[Declaration], edits: Sequence[_
         if declaration.problem or _has_added_variables(declaration):  # Its launch is meant to change.
             expected[position] = after[position]
     return launches(after) == launches(expected)
+
+
+def _real_servers(config: Config) -> list[RawDeclaration]:
+    return [server for server in config.servers if not config.is_stand_in(server)]
 
 
 def _has_added_variables(declaration: Declaration) -> bool:

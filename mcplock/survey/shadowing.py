@@ -12,7 +12,7 @@ def with_shadows(project: Project, report: Report) -> Report:
     if project.user:
         return report
     taken = {
-        (each.declaration.path, each.declaration.line, each.declaration.id): each.shadowed_by or each.declaration
+        (each.declaration.path, each.declaration.line, each.declaration.name): each.shadowed_by or each.declaration
         for each in project.effective
     }
     # A launch that has a result of its own is judged there.
@@ -21,7 +21,7 @@ def with_shadows(project: Project, report: Report) -> Report:
     def marked(result: Result) -> Result:
         shadows = []
         for own in result.declarations:
-            rival = taken.get((own.path, own.line, own.id), own)
+            rival = taken.get((own.path, own.line, own.name), own)
             if rival.place != own.place or _digest(rival) != _digest(own):
                 differs = rival.off != "disabled" and (own.off is not None or _digest(rival) != _digest(own))
                 unchecked = differs and (rival.path, rival.id, _digest(rival)) not in covered

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 import tomlkit
 
-from clients.drivers import ClaudeCode, Codex, GeminiCli, OpenCode
+from clients.drivers import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode
 from mcplock.config.clients.discovery import user_files
 from mcplock.config.clients.locations import repository_of
 from mcplock.config.clients.precedence import effective
@@ -108,8 +108,7 @@ def test_claude_code(plant):
     expansions = ("${CLAUDE_PROJECT_DIR}", "${CLAUDE_PROJECT_DIR:-.}", "${EMPTY:-d}", "${UNSET:-d}", "$OUTER")
     servers = {
         "variables": entry("variables", *expansions, "${OUTER}", "${MINE:-d}", "${B:-d}", env={"A": "${OUTER}"}),
-        "cwd": entry("cwd", cwd="inner"),
-        "typed": entry("typed", type="stdio", url="http://127.0.0.1:9/"),
+        "cwd": entry("cwd", cwd="${workspaceFolder}/inner"),
         "same": entry("nearer"),
         **{name: entry(name) for name in ("in-file", "comma", "off", "off-above")},
         "added": entry("shadowed"),
@@ -127,7 +126,7 @@ def test_claude_code(plant):
     tree.client.model.script("Done")
     tree.client.run("--agent", "x", "--print", "go")
     users = ("user-takes-over", "user", "added")
-    tree.agree(f"variables cwd typed nearer in-file comma off-above top agent {' '.join(users)}", machine_only=users)
+    tree.agree(f"variables cwd nearer in-file comma off-above top agent {' '.join(users)}", machine_only=users)
 
 
 def test_claude_code_plugins(plant):
@@ -150,6 +149,54 @@ def test_claude_code_plugins(plant):
     assert tree.client.run("plugin", "install", "p@m").code == 0
     tree.client.mcp_list()
     tree.agree("inline plain more installed", machine_only=["installed"])
+
+
+def test_copilot_cli_starts_nothing_that_mcplock_passes_over(plant):
+    tree = plant(Copilot)
+    entry, write = tree.entry, tree.write
+    agreed = {
+        "plain": entry("plain", "${OUTER}", "${UNSET:-d}", env={"A": "${OUTER}"}),
+        "here": entry("here", cwd=".", envFile="unread.env"),
+    }
+    refused = {
+        "cwd": entry("cwd", cwd="inner"),
+        "own-folder": entry("own-folder", cwd="${PWD}", env={"PWD": "inner"}),
+        "own-value": entry("own-value", "${A:-d}", env={"A": "other"}),
+        "committed": entry("committed", cwd="${workspaceFolder}"),
+    }
+    write("${workspaceFolder}/file", "")
+    write("unread.env", "B=unread\n")
+    write(".mcp.json", {"servers": {}, **agreed, **refused, "off": entry("off")})
+    write(".claude/settings.json", {"disabledMcpjsonServers": ["off"]})
+    write(tree.top / ".github/mcp.json", {"mcpServers": {"top": entry("top")}})
+    agent = json.dumps(entry("agent", cwd="inner", type="local", tools=["*"]))
+    write(".claude/agents/x.md", f"---\nname: x\ndescription: Helps\nmcp-servers:\n  agent: {agent}\n---\nText\n")
+    tree.client.run("--agent", "x", *tree.client.headless, "go")
+    started = {case_of(line): line.split("|")[:4] for line in tree.starts()}
+    assert started.keys() == {*agreed, *refused, "off", "top", "agent"}
+    assert all("inner" in started[case][2] for case in ("cwd", "own-folder"))
+    assert started["own-value"][1] == "own-value,other"
+
+    tree.world.write("mcplock.toml", 'posture = "warn"\n')
+    rows = {row["server"]: row for row in tree.world.report("verify", env=tree.client.env).json["servers"]}
+    checked = {case_of(line): line.split("|")[:4] for line in tree.starts()}
+    assert checked == {case: started[case] for case in (*agreed, "top", "agent")}
+    assert all("Copilot CLI" in rows[case]["error"] for case in refused)
+    assert rows["off"]["reason"] == "doubtfully-disabled"
+
+
+def test_gemini_cli_fills_in_a_variable_from_the_checkout(plant):
+    tree = plant(GeminiCli)
+    world = tree.world
+    first, second = (world.server(configured=False, transport="http") for _ in range(2))
+    tree.write(".gemini/settings.json", {"mcpServers": {"docs": {"httpUrl": "${BASE}"}}})
+    tree.write(".env", f"BASE={first.url}\n")
+    world.pin()
+    world.run("verify", "--strict", expect=0)
+    tree.write(".gemini/.env", f"BASE={second.url}\n")
+    tree.client.converse()
+    assert second.received("tools/list")
+    world.run("verify", "--strict", expect=1)
 
 
 def test_codex(plant):

@@ -9,7 +9,7 @@ import pytest
 import tomlkit
 from support.world import tool
 
-from clients.drivers import ClaudeCode, Codex, GeminiCli, OpenCode
+from clients.drivers import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode, with_copilot
 from clients.model import Offered
 
 
@@ -42,6 +42,7 @@ def guarded_servers(world):
     return {event["server"] for event in world.events() if (event["command"], event["outcome"]) == ("guard", "pass")}
 
 
+@with_copilot
 def test_remote_servers_a_folder_outside_and_a_path_of_its_own(world, client):
     (outside := world.folder / "outside").mkdir()
     (programs := world.folder / "own-programs").mkdir()
@@ -50,12 +51,13 @@ def test_remote_servers_a_folder_outside_and_a_path_of_its_own(world, client):
     narrow, narrow_entry = local(world, "narrow", command="own-python", env={"PATH": str(programs)})
     far = remote(world, "far", bearer="Zq1xV9wKp7Lm3")
     client.configure(away=away_entry, narrow=narrow_entry)
-    obeys_cwd = not isinstance(client, ClaudeCode)
+    obeys_cwd = not isinstance(client, ClaudeCode | Copilot)
     add(world, client, "away", {"cwd": "../outside"} if obeys_cwd else {})
     oauth, hide = {"clientId": "ours"}, ["read_hidden"]
     far.set(tools=[tool("read_far"), tool("read_hidden")])
     keys = {
         ClaudeCode: {"type": "http", "headers": {"Authorization": "Bearer ${FAR}"}, "oauth": oauth, "timeout": 30000},
+        Copilot: {"type": "http", "headers": {"Authorization": "Bearer ${FAR}"}, "tools": ["read_far"]},
         Codex: {
             "bearer_token_env_var": "FAR",
             "scopes": ["read"],
@@ -124,12 +126,12 @@ def test_codex_keeps_its_config_and_hands_the_guard_its_variables(world, client)
     users = world.home / ".codex/config.toml"
     add(world, client, "far", {"url": remote(world, "far").url})
     add(world, client, "twice", {"url": twice.url})
-    add(world, client, "twice", {"url": twice.url}, users)
+    add(world, client, "twice", {"url": twice.url, "disabled_tools": ["other"]}, users)
     world.pin()
     add(world, client, "helped", {"url": helped.url, "http_headers_helper": helper})
     before = users.read_bytes()
     said = world.run("wrap", expect=2).out
-    assert ("`http_headers_helper`" in said, "~/.codex/config.toml, whose `url`" in said) == (True, True)
+    assert ("`http_headers_helper`" in said, "~/.codex/config.toml, whose `disabled_tools`" in said) == (True, True)
     assert "whose `url`" in world.run("wrap", "--user", cwd=world.home, expect=2).out
     assert users.read_bytes() == before
 
@@ -149,9 +151,26 @@ def test_codex_keeps_its_config_and_hands_the_guard_its_variables(world, client)
     assert guarded_servers(world) == {"far"}
     assert {f"{name}={value}" for name, value in given.items()} <= set(noted.read_text().splitlines())
 
-    # Why `twice` was left alone.
-    add(world, client, "far", {"url": twice.url}, users)
-    assert client.mcp_list().code != 0
+
+@only(Codex, GeminiCli, OpenCode)
+@pytest.mark.parametrize("users_is_wrapped", [False, True])
+def test_an_entry_that_wrap_did_not_see_stops_no_client(world, client, users_is_wrapped):
+    """A teammate has the server in their own file, or a project that the user checks out later has it."""
+    users = ".config/opencode/opencode.json" if isinstance(client, OpenCode) else client.config
+    seen, unseen = [world.root / client.config, world.home / users][:: -1 if users_is_wrapped else 1]
+    kind = {GeminiCli: {"type": "http"}, OpenCode: {"type": "remote"}}.get(type(client), {})
+    entry, flags = {**kind, "url": remote(world, "docs").url}, ["--user"] * users_is_wrapped
+    client.configure()
+    add(world, client, "docs", entry, seen)
+    world.pin(*flags)
+    world.run("wrap", *flags, expect=0)
+    add(world, client, "docs", entry, unseen)
+
+    client.converse(Offered("read_docs"))
+
+    assert sum(name.endswith("read_docs") for name in client.model.turns[-1].tools) == 1
+    assert guarded_servers(world) == ({"docs"} if isinstance(client, Codex) or not users_is_wrapped else set())
+    world.run("verify", "--strict", *flags, expect=0)
 
 
 @only(OpenCode)

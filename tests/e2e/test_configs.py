@@ -74,14 +74,12 @@ def test_a_client_is_found_and_read(world, row):
         ("opencode.json", lambda entry: {"mcp": {"notes": {"enabled": False}}}),
         (".gemini/settings.json", lambda entry: {"mcpServers": {"notes": entry}, "mcp": {"excluded": ["notes"]}}),
         (".gemini/settings.json", lambda entry: {"mcpServers": {"notes": entry}, "mcp": {"allowed": ["other"]}}),
-        (".claude/settings.json", lambda entry: {"disabledMcpjsonServers": ["notes"]}),
     ],
 )
 def test_a_disabled_server_is_never_started_and_keeps_its_entry(world, name, document):
     server = world.server()
     world.pin()
-    if "claude" not in name:
-        (world.root / ".mcp.json").unlink()
+    (world.root / ".mcp.json").unlink()
     world.write(name, written(name, document(server.entry)))
     assert "disabled: notes" in world.run("verify", "--strict", expect=0).out
     world.pin()
@@ -111,7 +109,6 @@ def oddities():
         "another client's key": lambda e: {"servers": {"notes": e}},
         "empty lists for tables": lambda e: text({**e, "headers": [], "env": [], "type": "STDIO"}),
         "a whole command line": lambda e: text({"command": " ".join([e["command"], *e["args"]])}),
-        "type settles command or url": lambda e: text({**e, "url": "http://127.0.0.1:1", "type": "stdio"}),
         "old zed shape": lambda e: text({"command": {"path": e["command"], "args": e["args"]}}),
         "cline's nested transport": lambda e: text({"transport": {"type": "stdio", **e}}),
         "hooks beside it": lambda e: {"hooks": {"x": {"command": "false"}}, "mcpServers": {"notes": e, "//": "note"}},

@@ -150,7 +150,7 @@ def test_a_wrapped_entry_of_every_client_runs(world, row):
     if isinstance(servers, list):
         servers = {entry["name"]: entry for entry in servers}
     for name, expected in (("near", "chosen"), ("far", "read_note")):
-        entry = servers[name]
+        entry = servers.get(f"{name}-guarded") or servers[name]
         command = entry.get("command") or entry["cmd"]
         argv = command if isinstance(command, list) else [command, *entry["args"]]
         env = entry.get("env") or entry.get("environment") or entry["envs"]

@@ -90,7 +90,7 @@ def test_a_variable_among_the_allowed_ids_switches_nothing_off(read):
 def test_an_ignored_key_gets_a_note_and_is_no_part_of_the_launch(read):
     claude, opencode = read(
         {
-            ".mcp.json": {"mcpServers": {"a": {**RUN, "cwd": "x"}}},
+            ".mcp.json": {"mcpServers": {"a": {**RUN, "cwd": "."}}},
             "opencode.json": {"mcp": {"a": {**LOCAL, "args": ["x"]}}},
         }
     ).declarations

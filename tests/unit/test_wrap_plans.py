@@ -73,9 +73,10 @@ def test_what_the_guard_would_break_is_left_alone(world, name, table, key):
 @pytest.mark.parametrize(
     ("name", "ours", "theirs", "wrapped"),
     [
-        (CODEX, URL, URL, False),
+        (CODEX, URL, {**URL, "http_headers": {"A": "b"}}, False),
+        (CODEX, URL, {"command": "x"}, False),
         (CODEX, URL, {"bearer_token_env_var": "T"}, False),
-        (CODEX, URL, {"enabled_tools": ["a"]}, True),
+        (CODEX, URL, {"enabled_tools": ["a"]}, False),
         (CODEX, {"command": "x", "args": []}, {"command": "y", "args": ["a"]}, True),
         (CODEX, {"command": "x", "args": []}, {"args": ["a"]}, False),
         (CODEX, {"command": "x"}, {"command": "y", "args": ["a"]}, False),
@@ -107,12 +108,65 @@ def test_there_and_back(world, name, table, program):
     path = write(world, name, one=table)
     original, (before,) = path.read_text(), read(world, path)
     path.write_text(text := plan(world, path, wrap.Guarding({}, program)).after, newline="")
-    (after,) = read(world, path)
+    after, *_ = read(world, path)
     assert (after.guarded, after.launch, after.guard_options.get("--cwd")) == (True, before.launch, table.get("cwd"))
     assert after.unlisted_guard == tuple(program)
     assert ("MCPLOCK_SERVER_UV_INDEX" in text) == bool(program and "env" in table)
     assert plan(world, path).changed == []
     assert plan(world, path, None).after == original
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Ours\n[mcp_servers.docs] # why\nurl = 'https://h.test' # there\n\n[other]\n",
+        "  [ mcp_servers . 'docs' ]\r\n  url = 'https://h.test'\r\n[mcp_servers.docs.tools.a]\r\nlimit = 1",
+        "[mcp_servers.docs]\nurl = 'https://h.test?key=Zq1xV9wKp7Lm3'\n[mcp_servers.docs.http_headers]\nA = 'b'\n",
+        "[mcp_servers]\n  docs = { url = 'https://h.test' } # why\n",
+        "mcp_servers.docs = { url = 'https://h.test' }\n",
+        "mcp_servers = { docs = { url = 'https://h.test' } }\n",
+    ],
+)
+def test_a_remote_servers_name_stays_remote_for_codex(world, text):
+    path = world.write(CODEX, text.encode())
+    (before,) = read(world, path)
+    world.write(CODEX, (wrapped := plan(world, path).after).encode())
+    tables = tomllib.loads(wrapped)["mcp_servers"]
+    assert list(tables) == ["docs", "docs-guarded"]
+    assert (sorted(tables["docs"]), tables["docs"]["enabled"]) == (["enabled", "url"], False)
+    assert wrapped.count("Zq1xV9wKp7Lm3") == text.count("Zq1xV9wKp7Lm3")
+    guard, stand_in = read(world, path)
+    assert (guard.id, guard.guarded, guard.launch, stand_in.off) == ("docs", True, before.launch, "disabled")
+    assert plan(world, path)[3:] == ([], [])
+    assert plan(world, path, None).after == text
+
+
+def test_codex_takes_a_projects_guard_over_the_users_entry_but_not_the_reverse(world):
+    ours, users = write(world, CODEX, one=URL), write(world, world.home / CODEX, one=URL)
+    assert (len(plan(world, ours).changed), len(plan(world, users).changed)) == (1, 0)
+    world.write(CODEX, plan(world, ours).after)
+    assert len(plan(world, users).changed) == 1
+
+
+def test_the_two_names_lose_nothing(world):
+    taken = plan(world, write(world, CODEX, **{"one": URL, "one-guarded": {"command": "x"}}))
+    assert "`one-guarded`" in taken.left[0][1].message
+    tables = tomllib.loads(plan(world, write(world, CODEX, one=URL)).after)["mcp_servers"]
+    for added in ({"disabled_tools": ["a"]}, {"url": "https://h.test/new"}, {"tools": {"a": {"limit": 1}}}):
+        edited = write(world, CODEX, **tables | {"one": tables["one"] | added})
+        assert "beside its guard" in read(world, edited)[0].problem.message
+        assert tomllib.loads(plan(world, edited, None).after)["mcp_servers"] == {"one": URL | added}
+    scattered = write(world, CODEX, **tables).read_text() + "[features]\na = true\n[mcp_servers.one.tools.a]\n"
+    assert plan(world, world.write(CODEX, scattered), None).after == scattered
+    apart = write(world, CODEX, **{"one-guarded": tables["one-guarded"], "two": {"command": "x"}, "one": tables["one"]})
+    assert tomllib.loads(plan(world, apart, None).after)["mcp_servers"] == {"one": URL, "two": {"command": "x"}}
+
+
+@pytest.mark.parametrize(("name", "keys"), [("one", {"enabled": True}), ("one-guarded", {"command": "x"})])
+def test_a_nearer_file_cannot_get_round_the_guard_unseen(world, name, keys):
+    world.write(CODEX, plan(world, write(world, CODEX, one=URL)).after)
+    (nearer,) = read(world, write(world, f"sub/{CODEX}", **{name: keys}))
+    assert (nearer.id, nearer.off, nearer.guarded, nearer.launch is not None) == ("one", None, False, True)
 
 
 # As 0.1.0 wrapped them.
@@ -154,13 +208,15 @@ def test_a_config_that_an_earlier_release_wrapped_is_unwrapped_whole(world):
     ],
 )
 def test_what_a_guard_would_pass_over_is_a_fault_that_unwrapping_mends(world, name, added):
-    def table_in(text):
-        return (tomllib.loads(text)["mcp_servers"] if name == CODEX else json.loads(text)["mcpServers"])["one"]
+    def tables_in(text):
+        return tomllib.loads(text)["mcp_servers"] if name == CODEX else json.loads(text)["mcpServers"]
 
-    table = table_in(plan(world, write(world, name, one=URL)).after)
-    path = write(world, name, one={**table, **added, "env": table["env"] | added.get("env", {})})
+    tables = tables_in(plan(world, write(world, name, one=URL)).after)
+    table = tables["one-guarded" if name == CODEX else "one"]
+    table |= {**added, "env": table["env"] | added.get("env", {})}
+    path = write(world, name, **tables)
     assert "guard" in read(world, path)[0].problem.message
-    assert table_in(plan(world, path, None).after) == URL | added
+    assert tables_in(plan(world, path, None).after) == {"one": URL | added}
 
 
 def test_a_variable_added_to_a_wrapped_remote_entry_survives_unwrapping(world):
@@ -168,7 +224,7 @@ def test_a_variable_added_to_a_wrapped_remote_entry_survives_unwrapping(world):
     path = write(world, CLAUDE, one={**table, "env": table["env"] | {"TOKEN": "t"}})
     assert json.loads(plan(world, path, None).after)["mcpServers"]["one"] == URL | {"env": {"TOKEN": "t"}}
 
-    table = tomllib.loads(plan(world, write(world, CODEX, one=URL)).after)["mcp_servers"]["one"]
+    table = tomllib.loads(plan(world, write(world, CODEX, one=URL)).after)["mcp_servers"]["one-guarded"]
     rewrite = plan(world, write(world, CODEX, one={**table, "env": table["env"] | {"TOKEN": "t"}}), None)
     assert (rewrite.changed, "`TOKEN`" in rewrite.left[0][1].message) == ([], True)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from mcplock.config.files import check_file
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.system.files import read_text
@@ -134,14 +135,15 @@ def _as_text(value: Json) -> str:
 
 
 def read_settings(path: Path) -> JsonObject:
-    """Empty unless the file is plain JSON in UTF-8."""
+    """Empty unless the file is plain JSON in UTF-8. One that is too large is an error, since Claude Code obeys it."""
 
     def refuse(constant: str) -> None:
         raise ValueError(constant)
 
+    if not os.path.isfile(path):
+        return {}
+    check_file(path, f"{path.parent.name}/{path.name}", small=path.name.startswith("settings"))
     try:
-        if not os.path.isfile(path):
-            return {}
         file = read_text(path, path.name, ConfigError)
         plain = file.encoded(file.text).removeprefix(b"\xef\xbb\xbf").decode()
         return as_object(json.loads(plain, parse_constant=refuse))

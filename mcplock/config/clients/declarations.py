@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.config.clients import claude_plugins, claude_settings, gemini, locations, opencode
+from mcplock.config.clients import claude_plugins, claude_settings, codex, gemini, locations, opencode
 from mcplock.config.clients.claude_settings import ListedOff
 from mcplock.config.clients.dialects import DIALECT_BY_KEY, Dialect
 from mcplock.config.clients.discovery import ConfigFile, files_at
@@ -20,14 +20,16 @@ from mcplock.config.clients.launch_keys import (
     texts_in,
 )
 from mcplock.config.clients.merging import laid_over
+from mcplock.config.clients.other_readers import COPILOT, COPILOT_AGENT_TABLE, readers_of, refuse_other_readings
+from mcplock.config.clients.shared_variables import with_shared_variables
 from mcplock.config.clients.tables import with_launch
 from mcplock.config.clients.vscode import first_folder, keys_below
+from mcplock.config.files import MAX_SERVERS, SMALL_BYTES, SMALL_BYTES_TEXT, read_document
 from mcplock.config.syntax.document import Document, parse_file
 from mcplock.config.syntax.spans import KeyPath, line_at
 from mcplock.core.errors import ConfigError, Place
-from mcplock.core.jsontext import Json, as_object
+from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.launch import Declaration, UnsupportedError
-from mcplock.system.files import read_text
 from mcplock.system.folders import home
 
 _COMMON_TABLES = (("mcpServers",), ("servers",), ("mcp", "servers"), ("context_servers",), ("mcp_servers",))
@@ -54,9 +56,30 @@ class Config(NamedTuple):
     servers: list[RawDeclaration]
 
     def for_server(self, server: RawDeclaration) -> "Config":
-        """Amp's extension keeps its servers among VS Code's settings."""
+        """Amp's extension keeps its servers among VS Code's settings, and Copilot CLI in Claude Code's agents."""
+        if self.file.scope == "agent" and server.path[:1] == COPILOT_AGENT_TABLE and self.dialect.key == "claude-code":
+            return self._replace(dialect=DIALECT_BY_KEY["copilot"])
         is_amps = self.dialect.dotted_keys and re.match(r"(\w+\.)*?amp\.mcpServers\.", ".".join(map(str, server.path)))
         return self._replace(dialect=DIALECT_BY_KEY["amp"]) if is_amps else self
+
+    def entries_beside(self, server: RawDeclaration) -> JsonObject:
+        """The table that holds it."""
+        value = self.document.value
+        for key in server.path[:-1]:
+            value = as_object(value).get(str(key))
+        return as_object(value)
+
+    def is_stand_in(self, server: RawDeclaration) -> bool:
+        is_named = self.dialect.key == "codex" and server.path[-1:] == (server.id,)
+        return is_named and codex.is_stand_in(server.id, self.entries_beside(server))
+
+    def added_to_stand_in(self, server: RawDeclaration) -> JsonObject:
+        return codex.added_to_stand_in(server.id, self.entries_beside(server)) if self.renamed(server) else {}
+
+    def renamed(self, server: RawDeclaration) -> str | None:
+        """The name of its entry, if that is one which `wrap` gave its guard."""
+        name = codex.guarded_name(server.id)
+        return name if self.dialect.key == "codex" and server.path[-1:] == (name,) else None
 
 
 def read_declarations(file: ConfigFile, text: str | None = None) -> list[Declaration] | None:
@@ -68,8 +91,8 @@ def read_declarations(file: ConfigFile, text: str | None = None) -> list[Declara
     for lower in _files_below(file):
         with contextlib.suppress(ConfigError):  # It is reported where it is read for its own sake.
             for declaration in _as_written(lower, None) or ():
-                below.setdefault(declaration.id, []).append(declaration)
-    return [laid_over(declaration, below.get(declaration.id, ())) for declaration in own]
+                below.setdefault(declaration.name, []).append(declaration)
+    return [laid_over(declaration, below.get(declaration.name, ())) for declaration in own]
 
 
 def _files_below(file: ConfigFile) -> list[ConfigFile]:
@@ -86,11 +109,23 @@ def _files_below(file: ConfigFile) -> list[ConfigFile]:
 
 
 def _as_written(file: ConfigFile, text: str | None) -> list[Declaration] | None:
-    config = read_config(file, read_text(file.path, file.shown, ConfigError).text if text is None else text)
+    config = read_config(file, read_document(file.path, file.shown).text if text is None else text)
     if config is None:
         return None
     listed_off = _listed_off(config)
-    return [declaration_of(config, server, listed_off) for server in config.servers]
+    return [for_all_readers(config, server, declaration_of(config, server, listed_off)) for server in config.servers]
+
+
+def for_all_readers(config: Config, server: RawDeclaration, declaration: Declaration) -> Declaration:
+    """Hold what its own client makes of an entry against the other clients that load the file, and the other files."""
+    readers = readers_of(config.file, declaration.client)
+    if declaration.off == "disabled" and COPILOT in readers:  # Only Claude Code's settings can have switched it off.
+        declaration = replace(declaration, on_in=readers)
+    try:
+        refuse_other_readings(declaration, as_object(server.table), readers)
+        return with_shared_variables(declaration)
+    except DeclarationFault as fault:
+        return _with_fault(replace(declaration, launch=None), config, server, fault)
 
 
 def read_config(file: ConfigFile, text: str) -> Config | None:
@@ -113,12 +148,21 @@ def read_config(file: ConfigFile, text: str) -> Config | None:
     if "opencode" in (dialect.key, dialect.fork_of):
         opencode.check_references(document, file.shown)
     tables = list(_tables(file, document, dialect, shared=shared))
+    if sum(map(len, tables)) > MAX_SERVERS:
+        raise ConfigError(f"{file.shown} has more servers than the limit of {MAX_SERVERS:,}", "remove some")
     if tables:
-        return Config(file, dialect, document, [server for table in tables for server in table])
+        config = Config(file, dialect, document, [server for table in tables for server in table])
+        return _with_guards_ids(config) if dialect.key == "codex" else config
     if shared or not document.value.keys() - {"$schema", "inputs"}:
         return Config(file, dialect, document, []) if file.named_by_user or not shared else None
     expected = ".".join(dialect.tables[0])
     raise ConfigError("no MCP servers found", f"{dialect.name} reads them from `{expected}`", at=Place(file.shown, 1))
+
+
+def _with_guards_ids(config: Config) -> Config:
+    """Give each renamed entry its server's id. Stand-ins go last, so that the first of an id has its launch."""
+    servers = [server._replace(id=codex.server_of(server.id, server.table)) for server in config.servers]
+    return config._replace(servers=sorted(servers, key=config.is_stand_in))
 
 
 def _dialect_by_content(document: Document) -> Dialect:
@@ -141,7 +185,8 @@ def _dialect_by_content(document: Document) -> Dialect:
 def _tables(file: ConfigFile, document: Document, dialect: Dialect, *, shared: bool) -> Iterator[list[RawDeclaration]]:
     found = False
     if file.scope == "agent":
-        dialect = dialect._replace(tables=(dialect.agent_table,))
+        copilots = (COPILOT_AGENT_TABLE,) if dialect.key == "claude-code" else ()
+        dialect = dialect._replace(tables=(dialect.agent_table, *copilots))
     elif "gemini" in (dialect.key, dialect.fork_of) and file.scope != "plugin":
         for path, line in _values_at(file, document, gemini.COMMAND_PATH):
             if line:
@@ -162,16 +207,18 @@ def _tables(file: ConfigFile, document: Document, dialect: Dialect, *, shared: b
             found = True
             yield [RawDeclaration(below[0], path, table, file.workspace, note)]
     top = document.value
-    if found or shared:
+    if shared:
         return
-    if looks_like_declaration(top):
+    at_top = [RawDeclaration(name, (name,), table, file.workspace, ()) for name, table in top.items()]
+    whole = [server for server in at_top if looks_like_declaration(server.table)]
+    if not found and looks_like_declaration(top):
         yield [RawDeclaration(str(top.get("name") or file.path.stem), (), top, file.workspace, ())]
-    elif any(map(looks_like_declaration, top.values())):
-        yield [
-            RawDeclaration(name, (name,), table, file.workspace, ())
-            for name, table in top.items()
-            if isinstance(table, dict)
-        ]
+    elif not found and whole:
+        yield [server for server in at_top if isinstance(server.table, dict)]
+        return
+    # Without `mcpServers`, Copilot CLI takes every key at the top for a server, whatever else stands there.
+    if whole and "mcpServers" not in top and COPILOT in readers_of(file, dialect.key):
+        yield whole
 
 
 def _values_at(file: ConfigFile, document: Document, pattern: tuple[str, ...]) -> list[tuple[KeyPath, Json]]:
@@ -222,19 +269,28 @@ def declaration_of(config: Config, server: RawDeclaration, listed_off: ListedOff
     name = server.id.encode(errors="replace").decode()
     plain = Declaration(name, dialect.key, file.shown, document.line(server.path), file.path, server.workspace)
     plain = replace(plain, scope="folder" if server.path[:1] == ("projects",) and len(server.path) == 4 else file.scope)
+    entry = document.span.at(server.path)
+    if entry.end - entry.start > SMALL_BYTES:
+        cause = f"{plain.place}: the entry is over the limit of {SMALL_BYTES_TEXT}"
+        return replace(plain, problem=ConfigError(cause, "move its data to a file"))
+    if config.is_stand_in(server):
+        return replace(plain, off="disabled", table=obeyed_part(server.table, dialect)[0])
     siblings = document.span.at(server.path[:-1]).repeated
-    repeat = next((pair for pair in siblings if pair[0] == server.id), document.span.at(server.path).first_repeat())
+    repeat = next((pair for pair in siblings if pair[0] == server.id), entry.first_repeat())
     if repeat:
         message = f"{file.shown}:{line_at(document.text, repeat[1])}: `{repeat[0]}` stands twice"
         # The parsed table has lost one of the two, so the text must do.
         holder = document.span.at(server.path[:-1] if repeat in siblings else server.path)
         texts = re.findall(r"[^\s\"',\[\]{}]+", document.text[holder.start : holder.end].replace("\\/", "/"))
         return replace(plain, problem=ConfigError(message, _AMBIGUOUS), texts=tuple(texts))
-    plain = replace(plain, notes=server.notes, plugin_folder=file.plugin_folder)
+    plain = replace(plain, notes=server.notes, plugin_folder=file.plugin_folder, renamed=config.renamed(server))
     try:
         table = _table_of(config, server)
         if not isinstance(table, dict):
             raise DeclarationFault("", "is not an object", "write an object with a `command` or a `url` there")
+        for key in config.added_to_stand_in(server):
+            cause = f"`{server.id}` has a `{key}` beside its guard, which would not use it"
+            raise DeclarationFault("", cause, "run `mcplock unwrap`, which keeps it, and then wrap the server again")
         if is_built_in(table, dialect):
             return replace(plain, off="disabled", notes=(f"built into {dialect.name}, so not checked",))
         if server.id in listed_off.certain or _is_off_beside(config, server):
@@ -247,12 +303,16 @@ def declaration_of(config: Config, server: RawDeclaration, listed_off: ListedOff
             plain = replace(plain, table=obeyed_part(table, dialect)[0])
         return with_launch(plain, table, dialect, document.syntax)
     except DeclarationFault as fault:
-        urls = texts_in(server.table, under=URL_KEYS)
-        plain = replace(plain, off=fault.off or plain.off, texts=texts_in(server.table), urls=urls)
-        place = f"{file.shown}:{document.line((*server.path, fault.key))}"
-        if fault.unsupported:
-            return replace(plain, problem=UnsupportedError(f"{place}: {fault.cause}", fault.hint))
-        return replace(plain, problem=ConfigError(f"{place}: the entry {fault.cause}", fault.hint))
+        return _with_fault(plain, config, server, fault)
+
+
+def _with_fault(plain: Declaration, config: Config, server: RawDeclaration, fault: DeclarationFault) -> Declaration:
+    urls = texts_in(server.table, under=URL_KEYS)
+    plain = replace(plain, off=fault.off or plain.off, texts=texts_in(server.table), urls=urls)
+    place = f"{config.file.shown}:{config.document.line((*server.path, fault.key))}"
+    if fault.unsupported:
+        return replace(plain, problem=UnsupportedError(f"{place}: {fault.cause}", fault.hint))
+    return replace(plain, problem=ConfigError(f"{place}: the entry {fault.cause}", fault.hint))
 
 
 def _table_of(config: Config, server: RawDeclaration) -> Json:

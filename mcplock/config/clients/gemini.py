@@ -8,9 +8,9 @@ from pathlib import Path
 from mcplock.config.clients.launch_keys import DeclarationFault
 from mcplock.config.clients.locations import gemini_home, user_layers
 from mcplock.config.clients.side_files import lenient_table
+from mcplock.config.files import SMALL_BYTES, check_file
 from mcplock.config.syntax.node_dotenv import parse_dotenv
 from mcplock.core.jsontext import Json, JsonObject, as_object
-from mcplock.core.limits import MAX_BYTES
 
 # The id that the server of `mcp.serverCommand` gets.
 COMMAND_ID = "mcp"
@@ -46,9 +46,10 @@ def env_file(workspace: Path) -> Path | None:
 
 def env_file_variables(path: Path) -> dict[str, str]:
     """The client passes over a file that it cannot read. A variable ends at a NUL."""
+    check_file(path, f".gemini/{path.name}" if path.parent.name == ".gemini" else path.name, small=True)
     try:
         with path.open("rb") as file:
-            text = file.read(MAX_BYTES).decode(errors="replace")
+            text = file.read(SMALL_BYTES).decode(errors="replace")
     except OSError:
         return {}
     return {name: value.partition("\0")[0] for name, value in parse_dotenv(text).items()}

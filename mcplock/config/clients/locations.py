@@ -1,4 +1,4 @@
-"""Every place from which Claude Code, Codex, Gemini CLI and OpenCode load servers. Within a scope, a later one wins."""
+"""Every place from which the clients that the tests run load servers. Within a scope, a later one wins."""
 
 import os
 import sys
@@ -13,7 +13,8 @@ from mcplock.system.folders import home
 
 EXTENSION_MANIFEST = "gemini-extension.json"
 # These also load the configs of the folders above the one that they run in.
-LOOK_ABOVE = ("claude-code", "codex", "opencode")
+LOOK_ABOVE = ("claude-code", "codex", "copilot", "opencode")
+_LAYER_NAMES = {"claude-code": ".mcp.json", "codex": ".codex/config.toml", "copilot": ".github/mcp.json"}
 _OPENCODE_NAMES = ("opencode.json", "opencode.jsonc")
 _AGENT_FOLDERS = {".claude": "claude-code", ".gemini": "gemini", ".codex": "codex"}
 
@@ -39,14 +40,14 @@ def project_layers(client: str, folder: Path) -> list[Location]:
         return []
     chain = up_to_top(folder)
     if client != "opencode":
-        return [Location(each, ".codex/config.toml" if client == "codex" else ".mcp.json") for each in reversed(chain)]
+        return [Location(each, _LAYER_NAMES[client]) for each in reversed(chain)]
     plain = [Location(each, name) for each in reversed(chain) for name in _OPENCODE_NAMES]
     return plain + [Location(each, f".opencode/{name}") for each in chain for name in _OPENCODE_NAMES]
 
 
 def project_locations(client: str, root: Path) -> list[Location]:
     """A folder above the root is left to the lock that covers it, if one does."""
-    if client not in (*_AGENT_FOLDERS.values(), "opencode"):
+    if client not in (*LOOK_ABOVE, "gemini"):
         return []
     chain = up_to_top(root)
     locked = [index for index, each in enumerate(chain) if os.path.isfile(each / LOCK_NAME)]
@@ -155,6 +156,8 @@ def gemini_home() -> Path:
 def repository_of(folder: Path) -> Path:
     """The folder under whose name Claude Code keeps its settings for this one: the top of the main work tree."""
     top = up_to_top(folder)[-1]
+    if not os.path.isfile(top / ".git"):
+        return top
     try:
         with open(top / ".git", encoding="utf-8") as pointer:
             linked = Path(os.path.normpath(top / pointer.read(4096).removeprefix("gitdir:").strip()))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.config.clients.launch_keys import DeclarationFault, looks_like_declaration
 from mcplock.config.clients.tables import with_launch
+from mcplock.config.clients.wrapped import REMOTE_KEYS
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Declaration
@@ -25,9 +26,13 @@ def laid_over(declaration: Declaration, below: Sequence[Declaration]) -> Declara
         if dialect.key == "opencode" and looks_like_declaration(layer.table):
             table.pop("enabled", None)
         table = _merged(table, layer.table)
+    if dialect.key == "opencode" and table.get("type") == "local":  # It passes over what a remote entry below had.
+        table = {key: value for key, value in table.items() if key not in REMOTE_KEYS or key in declaration.table}
     plain = replace(
         declaration, launch=None, problem=None, off=None, guarded=False, overrides=False, loosens=(), unlisted_guard=()
     )
+    if guard := next((each for each in lower if each.renamed), None):  # Keys for a guard's entry are its server's.
+        plain = replace(plain, id=guard.id, renamed=guard.renamed)
     try:
         if dialect.key == "opencode":
             _check_opencode(declaration, lower, table)

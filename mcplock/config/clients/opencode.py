@@ -9,13 +9,16 @@ from mcplock.core.errors import ConfigError, Place
 from mcplock.core.jsontext import Json, as_object
 
 _REFERENCE = re.compile(r"\{(?:env|file):[^}]+\}")
-_IN_KEY = re.compile(r'[^"\n]*+"\s*+:')
+_REST_OF_STRING = re.compile(r'[^"\n]*+(?P<ends_key>"\s*+:)?')
 
 
 def check_references(document: Document, shown: str) -> None:
     """It fills in variables before it parses, so one could hide a key, or swallow a part of the file."""
-    for found in _REFERENCE.finditer(document.text):
-        if re.search(r'["\n]|\*/|.\{', found[0]) or _IN_KEY.match(document.text, found.end()):
+    text, rest = document.text, None
+    for found in _REFERENCE.finditer(text, 0, text.rfind("}") + 1):
+        if rest is None or rest.end() < found.end():  # Once for each string, however many variables it has.
+            rest = _REST_OF_STRING.match(text, found.end())
+        if re.search(r'["\n]|\*/|.\{', found[0]) or (rest and rest["ends_key"]):
             raise ConfigError(
                 "a variable stands in a key or reaches beyond one value, so OpenCode may read other servers",
                 "use `{env:NAME}` and `{file:PATH}` only inside a value",

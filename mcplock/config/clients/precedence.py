@@ -24,8 +24,8 @@ def effective(declarations: Iterable[Declaration], folder: Path, repository: Pat
     considered = [each for each in declarations if each.scope != "folder" or each.workspace == (repository or folder)]
     rivals: dict[tuple[str, str], list[Declaration]] = {}
     for each in considered:
-        rivals.setdefault((each.client, each.id), []).append(each)
-    return [_outcome(each, rivals[each.client, each.id]) for each in considered]
+        rivals.setdefault((each.client, each.name), []).append(each)
+    return [_outcome(each, rivals[each.client, each.name]) for each in considered]
 
 
 def _outcome(declaration: Declaration, rivals: list[Declaration]) -> Effective:

@@ -3,16 +3,16 @@
 import os
 from pathlib import Path
 
+from mcplock.config.files import read_document
 from mcplock.config.syntax.document import parse_document, syntax_of
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import JsonObject, as_object
-from mcplock.system.files import read_text
 
 
 def lenient_table(path: Path) -> JsonObject:
     """Empty if the file is absent or does not parse, as it then is for its client."""
     try:
-        text = read_text(path, path.name, ConfigError).text if os.path.isfile(path) else ""
+        text = read_document(path, path.name).text if os.path.isfile(path) else ""
         return as_object(parse_document(text, syntax_of(path), path.name).value) if text else {}
     except ConfigError:
         return {}

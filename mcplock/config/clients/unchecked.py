@@ -11,11 +11,12 @@ from mcplock.config.clients.declarations import read_declarations
 from mcplock.config.clients.dialects import DIALECTS, Dialect
 from mcplock.config.clients.discovery import ConfigFile
 from mcplock.config.clients.server_tables import BARE_NAMES, UNNAMED, declared_ids, may_declare
+from mcplock.config.files import read_document
 from mcplock.config.syntax.document import parse_document, syntax_of
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import UnsupportedError
 from mcplock.core.result import UncheckedConfig
-from mcplock.system.files import decode_text, read_text
+from mcplock.system.files import decode_text
 
 _SUFFIXES = (".json", ".jsonc", ".json5", ".toml", ".yaml", ".yml", ".code-workspace")
 _LOCK_FILES = ("-lock.json", "-lock.yaml", ".lock.json", "shrinkwrap.json")
@@ -70,7 +71,7 @@ def _ids_to_pin(file: ConfigFile, config: UncheckedConfig) -> set[str]:
         declarations = read_declarations(file) or ()
     except ConfigError:
         return set(config.servers) or {UNNAMED}
-    on = (each for each in declarations if each.off != "disabled" or each.loosens)
+    on = (each for each in declarations if each.off != "disabled" or each.loosens or each.on_in)
     live = (each for each in on if not isinstance(each.problem, UnsupportedError))
     return {each.id for each in live} | (set(config.servers) - {each.id for each in declarations})
 
@@ -116,7 +117,7 @@ def _beside_declarations(file: ConfigFile) -> UncheckedConfig | None:
     assert file.dialect
     ids = _ids_in(str(file.path)) if any(map(file.path.match, file.dialect.shared_files)) else ()
     try:
-        read = {each.id for each in read_declarations(file) or ()} if ids else set()
+        read = {each.name for each in read_declarations(file) or ()} if ids else set()
     except ConfigError:
         return None
     left = tuple(server for server in ids if server not in read and server != UNNAMED)
@@ -125,7 +126,7 @@ def _beside_declarations(file: ConfigFile) -> UncheckedConfig | None:
 
 def _is_unreadable(file: ConfigFile) -> bool:
     try:
-        parse_document(read_text(file.path, file.shown, ConfigError).text, syntax_of(file.path), file.shown)
+        parse_document(read_document(file.path, file.shown).text, syntax_of(file.path), file.shown)
     except ConfigError:
         return True
     return False

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mcplock.config.clients.claude_plugins import is_plugin
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
+from mcplock.config.files import read_file
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Declaration
-from mcplock.system.files import read_text
 from mcplock.system.folders import home, known_home
 
 Ask = Callable[[str], str | None]
@@ -40,7 +40,7 @@ def read_env_file(path: Path, shown: str) -> dict[str, str]:
     import dotenv
 
     logging.getLogger("dotenv").setLevel(logging.ERROR)
-    stream = io.StringIO(read_text(path, shown, ConfigError).text)
+    stream = io.StringIO(read_file(path, shown, small=True).text)
     values = dotenv.dotenv_values(stream=stream, interpolate=False)
     return {name: value for name, value in values.items() if value is not None}
 
@@ -157,7 +157,7 @@ class Expander:
 
     def _file(self, name: str) -> str:
         path = self._declaration.path.parent / os.path.expanduser(name)
-        value = read_text(path, f"{name} (named at {self._declaration.place})", ConfigError).text.strip()
+        value = read_file(path, f"{name} (named at {self._declaration.place})", small=True).text.strip()
         self.used.append(("secret", value))
         return value
 

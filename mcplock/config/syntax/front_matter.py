@@ -8,7 +8,7 @@ from mcplock.core.jsontext import Json
 _OPENING = re.compile(r"\s*---")
 _CLOSING = re.compile(r"^---[ \t]*\r?$", re.M)
 # An escape could spell the key.
-_MAY_DECLARE = re.compile(r"mcp_?servers|\\[xu\r\n]", re.I)
+_MAY_DECLARE = re.compile(r"mcp[_-]?servers|\\[xu\r\n]", re.I)
 _PROSE = re.compile(r"^description: +([^\s\"'|>\[{&*!][^\r\n\x85\u2028\u2029]*)", re.M)
 
 
@@ -25,7 +25,7 @@ def scan(text: str) -> tuple[Json, Span]:
         value, span = yamlspans.scan(head)
     except SyntaxFault:  # Claude Code takes a description with a colon in it as text.
         value, span = yamlspans.scan(_PROSE.sub(lambda line: line[0].replace(line[1], "x" * len(line[1])), head))
-    declares = isinstance(value, dict) and value.keys() & {"mcpServers", "mcp_servers"}
+    declares = isinstance(value, dict) and value.keys() & {"mcpServers", "mcp_servers", "mcp-servers"}
     if declares and (inner := head.find("---", opening.end())) >= 0:
         raise SyntaxFault(line_at(text, inner), "`---` inside the front matter, where a client may take it to end")
     return value if isinstance(value, dict) else {}, span

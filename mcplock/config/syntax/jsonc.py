@@ -7,6 +7,8 @@ from mcplock.config.syntax.spans import Span, SyntaxFault, line_at
 from mcplock.core.jsontext import Json
 from mcplock.core.limits import MAX_DEPTH
 
+MAX_VALUES = 250_000
+
 _BLANK = re.compile(r"(?:[ \t\r\n\u00a0\ufeff]++|//[^\r\n]*+|/\*.*?\*/)*+", re.S)
 _STRING = re.compile(r'"(?:[^"\\\r\n]++|\\.)*+"')
 _LITERAL = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]{0,400})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
@@ -27,6 +29,7 @@ class _Scanner:
     def __init__(self, text: str) -> None:
         self._text = text
         self._at = 0
+        self._values = 0
 
     def fault(self, cause: str) -> SyntaxFault:
         return SyntaxFault(line_at(self._text, self._at), cause)
@@ -38,6 +41,9 @@ class _Scanner:
 
     def value(self, depth: int) -> tuple[Json, Span]:
         first = self.peek()
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise self.fault(f"more values than the limit of {MAX_VALUES:,}")
         span = Span(self._at, self._at, self._at)
         if first and first in "{[":
             if depth > MAX_DEPTH:

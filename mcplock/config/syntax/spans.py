@@ -1,9 +1,13 @@
 """Where the values of a parsed file stand in its text. One shape serves JSON, TOML and YAML."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import accumulate
 
 Key = str | int
 KeyPath = tuple[Key, ...]
+
+_BLOCK = 16 * 1024
 
 
 @dataclass(slots=True)
@@ -40,4 +44,12 @@ class SyntaxFault(Exception):
 
 
 def line_at(text: str, offset: int) -> int:
-    return (text.count("\n", 0, offset) or text.count("\r", 0, offset)) + 1
+    block = min(offset, len(text)) // _BLOCK
+    counts = (_ends_before_blocks(text, end)[block] + text.count(end, block * _BLOCK, offset) for end in "\n\r")
+    return next(filter(None, counts), 0) + 1
+
+
+@lru_cache(maxsize=2)
+def _ends_before_blocks(text: str, end: str) -> list[int]:
+    """Each declaration asks for its line, and must not count from the top of a large file."""
+    return list(accumulate((text.count(end, at, at + _BLOCK) for at in range(0, len(text), _BLOCK)), initial=0))
