@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from mcplock.config.files import read_file
 from mcplock.config.guard_command import is_program
 from mcplock.config.syntax.document import parse_document
 from mcplock.config.syntax.spans import KeyPath
@@ -16,7 +17,7 @@ from mcplock.core.launch import split_words
 from mcplock.core.limits import MAX_TIMEOUT
 from mcplock.core.policy import Layer, ServerSettings, Settings
 from mcplock.core.surface import IGNORABLE
-from mcplock.system.files import is_present, read_text
+from mcplock.system.files import is_present
 
 SETTINGS_NAME = "mcplock.toml"
 PYPROJECT_NAME = "pyproject.toml"
@@ -151,7 +152,7 @@ def project_settings(folder: Path) -> Settings | None:
 def read_settings(path: Path, shown: str, layer: Layer = "project") -> Settings | None:
     if not is_present(path):
         return None
-    return parse_settings(read_text(path, shown, ConfigError).text, shown, layer)
+    return parse_settings(read_file(path, shown).text, shown, layer)
 
 
 def parse_settings(text: str, shown: str, layer: Layer = "project") -> Settings | None:

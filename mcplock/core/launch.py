@@ -70,6 +70,8 @@ class Launch:
     oauth: OAuthClient = field(default_factory=OAuthClient)
     # A shell command that the client runs to get more headers.
     headers_helper: str | None = None
+    # The values that its client fills in from the checkout's other files.
+    shared_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def remote(self) -> bool:
@@ -83,6 +85,8 @@ class Launch:
     def digest(self) -> str:
         """What the lock knows it by: all of it as written, but for its secrets."""
         env = {name: f"${{{name}}}" for name in self.forwarded} | _pinned_values(self.env)
+        # No variable of `env` has `=` in its name.
+        env |= {f"={name}": labelled_secrets.in_value("", value) for name, value in self.shared_variables.items()}
         if not self.remote:
             return self._digest(env, labelled_secrets.in_words(self.words))
         named = {name: f"{each.prefix}${{{each.variable}}}" for name, each in self.header_variables.items()}
@@ -157,6 +161,10 @@ class Declaration:
     problem: ConfigError | None = None
     # `doubtfully-disabled`: by a key that this file's client does not obey.
     off: Literal["disabled", "doubtfully-disabled"] | None = None
+    # Clients that load its file too, and start it although its own client has it off.
+    on_in: tuple[str, ...] = ()
+    # Its name in the file, where that is not its id.
+    renamed: str | None = None
     guarded: bool = False
     # Of a wrapped declaration, as written: the program that the client starts, and the guard's flags with their values.
     guard_program: str | None = None
@@ -181,6 +189,11 @@ class Declaration:
     @property
     def place(self) -> str:
         return f"{self.source}:{self.line}"
+
+    @property
+    def name(self) -> str:
+        """What its client knows it by."""
+        return self.renamed or self.id
 
 
 class UnsupportedError(ConfigError):

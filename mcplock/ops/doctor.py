@@ -15,6 +15,7 @@ from mcplock.airlock.enrolled import administrators_way, enrolled_signers
 from mcplock.airlock.own_keys import first_enrolment
 from mcplock.config.clients import claude_settings, gemini
 from mcplock.config.clients.locations import LOOK_ABOVE, claude_folder, project_layers, repository_of, user_layers
+from mcplock.config.clients.other_readers import readers_of
 from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
 from mcplock.config.clients.variables import REFERENCE, LenientExpander
@@ -327,7 +328,8 @@ def _bypassed(server: str, own: Lock | McplockError, guards_lock: Lock | Mcplock
 
 def _may_be_from(client_name: str | None, declaration: Declaration) -> bool:
     """A client that we do not know by name could have read any config."""
-    return _CLIENT_BY_NAME.get(client_name or "", declaration.client) == declaration.client
+    client = _CLIENT_BY_NAME.get(client_name or "", declaration.client)
+    return client == declaration.client or client in readers_of(declaration, declaration.client)
 
 
 def _last_reading(state: ServerState, result: Result) -> tuple[Verdict, str] | None:

@@ -30,6 +30,16 @@ def unignored_files(folder: str) -> list[str]:
     return [name for name in names if (modules not in name and packages not in name) or not _is_installed(name)]
 
 
+def is_ignored(top: str, name: str) -> bool:
+    """Whether git ignores one file, and does not track it. `name` is relative to `top`, with `/`."""
+    if os.path.exists(os.path.join(top, ".git")):
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            return bool(_git(top, *_LIST[:4], "--others", "--ignored", "--exclude-standard", "--", f":(literal){name}"))
+    folders = ["", *(name[: slash.end()] for slash in re.finditer("/", name))]
+    rules = [(each, matcher(_lines(os.path.join(top, each, ".gitignore")))) for each in reversed(folders)]
+    return _is_ignored(name, rules)
+
+
 def matcher(patterns: Sequence[str]) -> Matcher:
     """For patterns as in `.gitignore`. Like git, it passes over one that is not valid."""
     import pathspec
@@ -48,14 +58,18 @@ def _is_installed(name: str) -> bool:
 
 
 def _listed_by_git(folder: str) -> list[str]:
-    environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     try:
-        command = [native.own_program("git"), *_LIST]
-        done = subprocess.run(
-            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=True
-        )
+        return _git(folder, *_LIST)
     except (OSError, subprocess.CalledProcessError):
         return []
+
+
+def _git(folder: str, *arguments: str) -> list[str]:
+    environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    command = [native.own_program("git"), *arguments]
+    done = subprocess.run(
+        command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=True
+    )
     return os.fsdecode(done.stdout).split("\0")[:-1]
 
 
