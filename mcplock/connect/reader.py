@@ -13,7 +13,7 @@ from mcplock.core.errors import DeniedError, MalformedError, ServerError
 from mcplock.core.jsontext import JsonObject, as_object
 from mcplock.core.limits import EMPTY_LIST_WAIT
 from mcplock.core.protocol import MODERN_VERSION, PROMPTS, TEMPLATES, TOOLS, ListKind, Pager
-from mcplock.core.surface import Reading, reading_of
+from mcplock.core.surface import Reading, name_of, reading_of
 
 _RELISTS = 5
 # A server that has answered has nothing left to save, so it gets only a moment to see its input end.
@@ -203,7 +203,7 @@ class _Lists:
         protocol.check_listing_size(sum(pager.size for pager in self._pagers.values()))
         if kind is TOOLS:
             pager.check_not_rewritten(list(self._tools_seen.values()))
-            self._tools_seen |= {tool["name"]: tool for tool in (*pager.abandoned, *pager.items)}
+            self._tools_seen |= {name_of(tool): tool for tool in (*pager.abandoned, *pager.items)}
 
     def _reading(self) -> Reading:
         pagers = self._pagers

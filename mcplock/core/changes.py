@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.privilege import Privilege, Widening, widenings
+from mcplock.core.privilege import LOOSE_READ_ONLY, Privilege, Widening, widenings
 from mcplock.core.surface import FIELDS, Surface, ToolPin
 
 Kind = Literal["tool", "prompt", "instructions", "templates"]
@@ -61,14 +61,17 @@ def compare_tool(name: str, old: ToolPin | None, new: ToolPin | None, ignore: Co
     if old is None or new is None:
         return Change("tool", name, "removed" if new is None else "added", before=before, after=after)
     same_claims = all(old.fields.get(field) == new.fields.get(field) for field in ("annotations", "_meta"))
-    widened = widenings(old.privilege, new.privilege)
+    # A stored pin of `ReadOnlyHint` may say that the claim is loose, and not that it is respelled.
+    is_same_loose_claim = same_claims and LOOSE_READ_ONLY in old.privilege.hints
+    pinned = new.privilege if is_same_loose_claim and old.privilege == new.privilege.without_spelling else old.privilege
+    widened = widenings(pinned, new.privilege)
     never_ignored = {rule.field for rule in widened}
     fields = tuple(
         field
         for field in FIELDS
         if field in never_ignored or (field not in ignore and old.fields.get(field) != new.fields.get(field))
     )
-    if same_claims and old.privilege != new.privilege and not widened:
+    if same_claims and pinned != new.privilege and not widened:
         fields = (*fields, "annotations")  # An edited `tier` or `hints` in the lock would disarm the widening rules.
     return Change("tool", name, "modified", fields, widened, before, after) if fields else None
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from mcplock.core.jsontext import JsonObject, as_object
-from mcplock.core.lookalikes import folded
+from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.lookalikes import folded, in_any_case
 
 Tier = Literal["read", "execute"]
 
@@ -13,10 +13,16 @@ DESTRUCTIVE = "destructive"
 LOOSE_READ_ONLY = "loose-read-only"
 NON_DESTRUCTIVE = "non-destructive"
 REQUIRES_INTERACTION = "requires-interaction"
-HINTS = frozenset({CLOSED_WORLD, DESTRUCTIVE, LOOSE_READ_ONLY, NON_DESTRUCTIVE, REQUIRES_INTERACTION})
+_READ_ONLY = "read-only"
+_PLAIN_HINTS = frozenset({CLOSED_WORLD, DESTRUCTIVE, LOOSE_READ_ONLY, NON_DESTRUCTIVE, REQUIRES_INTERACTION})
+# For each claim, the hint which says that only a reader that ignores case finds it.
+_RESPELLED = {claim: f"respelled-{claim}" for claim in (_READ_ONLY, *_PLAIN_HINTS)}
+HINTS = _PLAIN_HINTS.union(_RESPELLED.values())
 
 
 class Privilege(NamedTuple):
+    """Where readers differ, the tier and the plain hints are the most permissive that any of them finds."""
+
     tier: Tier
     hints: frozenset[str]
 
@@ -25,8 +31,34 @@ class Privilege(NamedTuple):
         return {NON_DESTRUCTIVE, CLOSED_WORLD} <= self.hints
 
     @property
+    def is_surely_read_only(self) -> bool:
+        """Every reader takes it for read-only."""
+        return self.tier == "read" and LOOSE_READ_ONLY not in self.hints
+
+    @property
     def skips_prompt(self) -> bool:
-        return not all(client.asks(self) for client in CLIENTS if not client.preapproved)
+        return not all(client.asks(each) for each in self.readings for client in CLIENTS if not client.preapproved)
+
+    @property
+    def without_spelling(self) -> "Privilege":
+        return self._replace(hints=self.hints & _PLAIN_HINTS)
+
+    @property
+    def readings(self) -> tuple["Privilege", "Privilege"]:
+        """As a reader finds it that minds case, and as one that does not."""
+        if self.hints <= _PLAIN_HINTS:
+            return self, self
+        respelled = {claim for claim, hint in _RESPELLED.items() if hint in self.hints}
+        claims = (self.hints & _PLAIN_HINTS) | respelled
+        if _READ_ONLY in respelled:
+            claims -= {LOOSE_READ_ONLY}
+        elif self.is_surely_read_only:
+            claims |= {_READ_ONLY}
+        return _privilege(claims - respelled), _privilege(claims)
+
+
+def _privilege(claims: frozenset[str]) -> Privilege:
+    return Privilege("read" if claims & {_READ_ONLY, LOOSE_READ_ONLY} else "execute", claims - {_READ_ONLY})
 
 
 class Client(NamedTuple):
@@ -37,19 +69,15 @@ class Client(NamedTuple):
     preapproved: bool = False
 
 
-def _is_literally_read_only(tool: Privilege) -> bool:
-    return tool.tier == "read" and LOOSE_READ_ONLY not in tool.hints
-
-
 def _codex_asks(tool: Privilege, *, read_only: bool) -> bool:
     return DESTRUCTIVE in tool.hints or not (read_only or tool.claims_harmless)
 
 
 # Goose, Codex in its `writes` mode, and the plan modes of Gemini CLI and Claude Code.
-_LITERAL = Client(lambda tool: not _is_literally_read_only(tool))
+_LITERAL = Client(lambda tool: not tool.is_surely_read_only)
 # VS Code takes any truthy value, the Python SDK "yes" and 1, and Go any case of the name.
 _LENIENT = Client(lambda tool: tool.tier != "read")
-_CODEX = Client(lambda tool: _codex_asks(tool, read_only=_is_literally_read_only(tool)))
+_CODEX = Client(lambda tool: _codex_asks(tool, read_only=tool.is_surely_read_only))
 # Codex behind a proxy that turns loose values into booleans, as one built on the Python SDK does.
 _LENIENT_CODEX = Client(lambda tool: _codex_asks(tool, read_only=tool.tier == "read"))
 _CLAUDE_CODE = Client(lambda tool: REQUIRES_INTERACTION in tool.hints, preapproved=True)
@@ -62,19 +90,37 @@ def respells_read_only(name: str) -> bool:
 
 
 def privilege_of(tool: JsonObject) -> Privilege:
-    annotations = as_object(tool.get("annotations"))
-    read_only = annotations.get("readOnlyHint")
-    # Some client reads each other value as true, "false" and [] included.
-    claims = [read_only, *(value for name, value in annotations.items() if respells_read_only(name))]
-    tier: Tier = "execute" if all(claim in (None, False, "") for claim in claims) else "read"
+    exact, respelled = _claims(tool, dict.get), _claims(tool, in_any_case)
+    respelled -= exact
+    annotations = as_object(in_any_case(tool, "annotations"))
+    if not (exact | respelled) & {_READ_ONLY, LOOSE_READ_ONLY} and _may_be_true(annotations.get("read_only_hint")):
+        respelled |= {LOOSE_READ_ONLY}
+    # A claim that restrains is left out, since some reader misses it.
+    permissive = respelled - {DESTRUCTIVE, REQUIRES_INTERACTION}
+    if _READ_ONLY in respelled:
+        permissive |= {LOOSE_READ_ONLY}
+    return _privilege(exact | permissive | {_RESPELLED[claim] for claim in respelled})
+
+
+def _claims(tool: JsonObject, member: Callable[[JsonObject, str], Json]) -> frozenset[str]:
+    """What a reader finds that looks members up with `member`."""
+    annotations, meta = as_object(member(tool, "annotations")), as_object(member(tool, "_meta"))
+    read_only, destructive = member(annotations, "readOnlyHint"), member(annotations, "destructiveHint")
     claimed = {
-        CLOSED_WORLD: annotations.get("openWorldHint") is False,
-        DESTRUCTIVE: annotations.get("destructiveHint") is True,
-        LOOSE_READ_ONLY: tier == "read" and read_only is not True,
-        NON_DESTRUCTIVE: annotations.get("destructiveHint") is False,
-        REQUIRES_INTERACTION: as_object(tool.get("_meta")).get("anthropic/requiresUserInteraction") is True,
+        _READ_ONLY: read_only is True,
+        LOOSE_READ_ONLY: read_only is not True and _may_be_true(read_only),
+        CLOSED_WORLD: member(annotations, "openWorldHint") is False,
+        DESTRUCTIVE: destructive is True,
+        NON_DESTRUCTIVE: destructive is False,
+        # The keys of `_meta` are data, whose case every reader minds.
+        REQUIRES_INTERACTION: meta.get("anthropic/requiresUserInteraction") is True,
     }
-    return Privilege(tier, frozenset(hint for hint, holds in claimed.items() if holds))
+    return frozenset(claim for claim, holds in claimed.items() if holds)
+
+
+def _may_be_true(value: Json) -> bool:
+    """Some client reads each other value as true, "false" and [] included."""
+    return value not in (None, False, "")
 
 
 class Widening(NamedTuple):
@@ -135,11 +181,18 @@ WIDENINGS = (
 
 
 def widenings(old: Privilege, new: Privilege) -> tuple[Widening, ...]:
-    """Empty exactly if every client that asked before still does."""
+    """Empty exactly if every client that asked before still does, whether or not it minds case."""
     if old == new:
         return ()
+    found = {rule.id for pair in zip(old.readings, new.readings, strict=True) for rule in _widenings_as_read(*pair)}
+    if old.tier == "read" and new.is_surely_read_only and "read-only" in found:  # The claim itself is not new.
+        found = found - {"read-only"} | {"literal-read-only"}
+    return tuple(rule for rule in WIDENINGS if rule.id in found)
+
+
+def _widenings_as_read(old: Privilege, new: Privilege) -> list[Widening]:
     stopped = {client for client in CLIENTS if client.asks(old) and not client.asks(new)}
-    return tuple(rule for rule in WIDENINGS if stopped.intersection(rule.clients) and rule.describes(old, new))
+    return [rule for rule in WIDENINGS if stopped.intersection(rule.clients) and rule.describes(old, new)]
 
 
 def without_prompt_skipping(tool: JsonObject) -> JsonObject:
@@ -148,9 +201,9 @@ def without_prompt_skipping(tool: JsonObject) -> JsonObject:
         return tool
     kept = {
         name: value
-        for name, value in tool["annotations"].items()
+        for name, value in in_any_case(tool, "annotations").items()
         if not (name == "readOnlyHint" and value is not False)
         and not respells_read_only(name)
-        and not (name in ("destructiveHint", "openWorldHint") and value is not True)
+        and not (folded(name) in ("destructivehint", "openworldhint") and value is not True)
     }
-    return {**tool, "annotations": kept}
+    return {key: kept if folded(key) == "annotations" else value for key, value in tool.items()}

@@ -8,7 +8,7 @@ from mcplock.core.errors import MalformedError, ServerError
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT, MAX_ITEMS, MAX_PAGES
 from mcplock.core.lookalikes import Members
-from mcplock.core.surface import add_named
+from mcplock.core.surface import add_named, name_of
 
 LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN_VERSION = "2026-07-28"
@@ -186,9 +186,9 @@ class Pager:
     def check_not_rewritten(self, earlier: list[JsonObject]) -> None:
         """Raises `MalformedError` if a client that stopped at an earlier listing holds another definition."""
         for item in earlier:
-            if (now := self.named(item["name"])) and canonical(now) != canonical(item):
+            if (now := self.named(name_of(item))) and canonical(now) != canonical(item):
                 raise MalformedError(
-                    f"listed two different {self.kind.noun}s named `{item['name']}`, one after the other",
+                    f"listed two different {self.kind.noun}s named `{name_of(item)}`, one after the other",
                     "try again; if it always changes as it starts, set its `settle` setting",
                 )
 

@@ -10,7 +10,7 @@ from mcplock.core.digests import bare, canonical, digest, digest_bytes, utf16_or
 from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.limits import MAX_ITEMS, MAX_NAME
-from mcplock.core.lookalikes import Members
+from mcplock.core.lookalikes import Members, in_any_case
 from mcplock.core.privilege import Privilege, privilege_of
 
 IDENTITY_MEMBERS = ("name", "description", "inputSchema", "annotations")
@@ -20,9 +20,8 @@ SERVER_PARTS = ("instructions", "prompts", "templates")
 IGNORABLE = frozenset((*FIELDS, *SERVER_PARTS)) - set(IDENTITY_MEMBERS)
 
 _TOOL = Members("name", *NAMED_FIELDS)
-_PROMPT = Members("name")
-_HINTS = Members("destructiveHint", "openWorldHint")
-_ALL_HINTS = Members("readOnlyHint", "destructiveHint", "openWorldHint")
+_PROMPT = Members("name", "title", "description", "arguments", "icons", "_meta")
+_ANNOTATIONS = Members("title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,17 +81,13 @@ def reading_of(
         return key
 
     def pin(tool: JsonObject) -> ToolPin:
+        respelled = _TOOL.respelled(tool)
+        identifying = {key for name in IDENTITY_MEMBERS for key in respelled.get(name, (name,))}
         # Hashed first: it enforces the nesting limit, which the walk over `required` relies on.
-        identity = digest({name: tool[name] for name in IDENTITY_MEMBERS if name in tool})
-        further = {name: value for name, value in tool.items() if name not in IDENTITY_MEMBERS}
-        canonical(further)
-        values = {name: tool[name] for name in NAMED_FIELDS if name in tool}
-        if other := {name: value for name, value in further.items() if name not in NAMED_FIELDS}:
-            values["other"] = other
-        fields = {name: filed(_required_sorted(value)) for name, value in values.items()}
-        annotations = as_object(tool.get("annotations"))
-        # By itself, a misspelt `readOnlyHint` counts as a loose claim. Real servers have that typo.
-        (_ALL_HINTS if "readOnlyHint" in annotations else _HINTS).check(annotations)
+        identity = digest({key: tool[key] for key in identifying if key in tool})
+        canonical({key: value for key, value in tool.items() if key not in identifying})
+        _ANNOTATIONS.respelled(as_object(in_any_case(tool, "annotations")))
+        fields = {name: filed(_required_sorted(value)) for name, value in _fields_of(tool, respelled).items()}
         return ToolPin(identity, privilege_of(tool), fields)
 
     surface = Surface(
@@ -104,6 +99,19 @@ def reading_of(
     return Reading(surface, texts)
 
 
+def _fields_of(tool: JsonObject, respelled: Mapping[str, list[str]]) -> JsonObject:
+    """`Description` is the field `description`, so that ignoring `other` hides only how it is spelled."""
+    values = {name: in_any_case(tool, name) for name in NAMED_FIELDS if name in tool or name in respelled}
+    other = {key: value for key, value in tool.items() if key != "name" and key not in NAMED_FIELDS}
+    other |= {key: f"in place of `{name}`" for name, keys in respelled.items() for key in keys}
+    return values | ({"other": other} if other else {})
+
+
+def name_of(item: JsonObject) -> str:
+    """Of a tool or prompt that `add_named` has taken."""
+    return str(in_any_case(item, "name"))
+
+
 def by_name(items: Iterable[Json], noun: str) -> dict[str, JsonObject]:
     named: dict[str, JsonObject] = {}
     for item in items:
@@ -113,10 +121,10 @@ def by_name(items: Iterable[Json], noun: str) -> dict[str, JsonObject]:
 
 def add_named(named: dict[str, JsonObject], item: Json, noun: str) -> None:
     """An exact repeat is one item; two different items of one name are malformed."""
-    name = item.get("name") if isinstance(item, dict) else None
+    name = in_any_case(item, "name") if isinstance(item, dict) else None
     if not isinstance(name, str):
         raise MalformedError(f"listed a {noun} without a string name")
-    (_TOOL if noun == "tool" else _PROMPT).check(item)
+    (_TOOL if noun == "tool" else _PROMPT).respelled(item)
     if len(name) > MAX_NAME:
         raise MalformedError(f"listed a {noun} whose name is over the limit of {MAX_NAME} characters")
     if not name.isascii():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.lookalikes import in_any_case
 from mcplock.core.protocol import LIST_KINDS, PROMPTS, TOOLS, ListKind
 from mcplock.core.verdict import only_missing_tools
 from mcplock.guard import notices
@@ -172,14 +173,14 @@ def _use(request: Request, kind: ListKind, context: Context) -> Decision:
     if kind is not TOOLS:
         return Forward()
     assert surface.reading
-    name, settings = item["name"], context.settings
+    name, settings = params["name"], context.settings
     if (settings.airlock.on or settings.frozen) and (decision := _in_airlock(request, name, context)):
         return decision
     report = request.hold.report if request.hold else _NOT_HELD
     if settings.receipts and not request.logged:
         call = LogCall(name, surface.reading.surface.tools[name].digest, request.message.data, report.payload_digest)
         return Wait(WaitReason.DISK, call)
-    return Forward(item.get("inputSchema"), report.approved)
+    return Forward(in_any_case(item, "inputSchema"), report.approved)
 
 
 def withdrawal(request: Request, context: Context) -> Answer | None:

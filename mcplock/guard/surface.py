@@ -9,7 +9,7 @@ from mcplock.core.errors import MalformedError, McplockError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.privilege import without_prompt_skipping
 from mcplock.core.protocol import PROMPTS, TEMPLATES, TOOLS, ListKind, Pager
-from mcplock.core.surface import Reading, Surface, ToolPin, reading_of
+from mcplock.core.surface import Reading, Surface, ToolPin, name_of, reading_of
 from mcplock.core.verdict import Expectation, Verdict, judge, withheld_claims
 from mcplock.guard.actions import Record
 from mcplock.guard.state import GateEvent, GateState, States
@@ -114,7 +114,7 @@ class JudgedSurface:
         items = self.lists[kind].items
         if kind is not TOOLS:
             return items
-        return [without_prompt_skipping(tool) if tool["name"] in self.withheld else tool for tool in items]
+        return [without_prompt_skipping(tool) if name_of(tool) in self.withheld else tool for tool in items]
 
     def _judge(self) -> Record | None:
         assert self.reading

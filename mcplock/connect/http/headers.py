@@ -3,6 +3,7 @@
 import re
 
 from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.lookalikes import in_any_case
 from mcplock.core.protocol import VERSION_KEY, meta_of, params_of
 
 VERSION_HEADER = "mcp-protocol-version"
@@ -34,11 +35,11 @@ def modern_headers(message: JsonObject, schema: Json) -> dict[str, str]:
 
 def has_valid_headers(tool: JsonObject) -> bool:
     """An HTTP client must drop a tool whose `x-mcp-header` breaks the rules."""
-    if not _asks_for_headers(tool.get("inputSchema")):
+    if not _asks_for_headers(schema := in_any_case(tool, "inputSchema")):
         return True
     from mcp.shared.inbound import find_invalid_x_mcp_header
 
-    return find_invalid_x_mcp_header(tool["inputSchema"]) is None
+    return find_invalid_x_mcp_header(schema) is None
 
 
 def _asks_for_headers(schema: Json) -> bool:
