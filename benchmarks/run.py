@@ -7,6 +7,7 @@ import tempfile
 
 from airlock import approval_delay, call_beside_waiting_calls, call_not_held
 from commands import large_repository, many_servers, many_tools, one_server, real_servers, slow_servers
+from floods import held_repeats, oversized_payload
 from releases import install_presence, locked_start, locked_verify
 from remote import remote_call, remote_first_list
 from sessions import audit_append, guard_memory, guarded_call, recheck
@@ -28,6 +29,8 @@ BENCHMARKS = {
         approval_delay,
         call_not_held,
         call_beside_waiting_calls,
+        held_repeats,
+        oversized_payload,
         remote_first_list,
         remote_call,
     )

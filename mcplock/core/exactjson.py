@@ -1,6 +1,7 @@
 """JSON whose numbers stay as they were written. To `json`, 1.10 is 1.1, and long decimals are rounded."""
 
 import json
+from functools import lru_cache
 
 from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import Json, unique_members
@@ -9,12 +10,15 @@ from mcplock.core.jsontext import Json, unique_members
 class Number(str):
     """A number's own characters."""
 
+    __slots__ = ()
+
 
 def parse_exact(data: bytes) -> Json:
     """Raises `MalformedError`."""
+    number = lru_cache(1024)(Number)  # Else each `0,` of a long list would take 90 bytes.
     try:
         return json.loads(
-            data.decode(), parse_int=Number, parse_float=Number, parse_constant=Number, object_pairs_hook=unique_members
+            data.decode(), parse_int=number, parse_float=number, parse_constant=number, object_pairs_hook=unique_members
         )
     except (ValueError, RecursionError):
         raise MalformedError("is not JSON") from None

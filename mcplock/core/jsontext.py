@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from mcplock.core.errors import MalformedError
-from mcplock.core.limits import MAX_DEPTH
+from mcplock.core.jsonsize import envelope_of, has_more_values
+from mcplock.core.limits import MAX_DEPTH, MAX_VALUES
 
 Json = Any
 JsonObject = dict[str, Any]
@@ -35,6 +36,8 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def parse(data: bytes) -> Json:
+    if has_more_values(data, MAX_VALUES):
+        raise MalformedError(f"sent more JSON values than fit in memory: the limit is {MAX_VALUES:,}")
     try:
         text = data.decode().strip(" \t\r\n")
         value, end = _decode(text)
@@ -64,6 +67,8 @@ def batch_leniently(data: bytes) -> list[JsonObject]:
 
 
 def _lenient(data: bytes) -> Json:
+    if has_more_values(data, MAX_VALUES):
+        data = envelope_of(data)
     try:
         return json.loads(data.decode(errors="replace"), parse_int=_short_int)
     except (ValueError, RecursionError, MemoryError):

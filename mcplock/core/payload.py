@@ -4,11 +4,14 @@ from mcplock.core import protocol
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import AirlockError, MalformedError
 from mcplock.core.exactjson import Number, encode_exact, parse_exact
+from mcplock.core.jsonsize import size_outside_strings
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.limits import MAX_DEPTH
 from mcplock.core.lookalikes import folded
 
 MAX_PAYLOAD = 1024 * 1024
+# Room for what a request has besides its payload.
+_ENVELOPE_ROOM = 64 * 1024
 
 # The protocol's own members of `_meta`, which belong to one request and not to the call. They are not stored.
 _PER_REQUEST = frozenset(
@@ -25,7 +28,7 @@ _CLIENTS_NUMBERING = frozenset(
 
 def params_to_hold(request: bytes) -> JsonObject:
     """Raises `AirlockError` for parameters that a person could not be sure of."""
-    if len(request) > 8 * MAX_PAYLOAD:
+    if len(request) > 8 * MAX_PAYLOAD or size_outside_strings(request) > MAX_PAYLOAD + _ENVELOPE_ROOM:
         raise _too_large()
     try:
         params = _without_meta(protocol.params_of(parse_exact(request)), _PER_REQUEST)

@@ -102,11 +102,13 @@ class Actions:
     def __init__(self) -> None:
         # Records and logged calls that are not on disk yet.
         self.unwritten = 0
+        # Of the replies that this event has brought, those that wait in a batch included.
+        self.answered_bytes = 0
         self._actions: list[Action] = []
         self._said: set[str] = set()
 
     def take(self) -> list[Action]:
-        actions, self._actions = self._actions, []
+        actions, self._actions, self.answered_bytes = self._actions, [], 0
         return actions
 
     def add(self, action: AirlockAction | Notify | StartServer | StopServer) -> None:

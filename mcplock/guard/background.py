@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -36,6 +37,9 @@ from mcplock.system.threads import start_thread
 # The seconds between two looks at the kill switch and the settings.
 _GAP = 0.1
 
+# By install, so that switching to a branch again and again starts one process for it and not one each time.
+_turns: dict[Path, threading.Lock] = {}
+
 
 def denial_of(project: Project, server: str, target: Target, tree: Tree) -> Denial | None:
     """Why the server's code may not run, by the files as they are now. Raises if they cannot be read."""
@@ -45,8 +49,27 @@ def denial_of(project: Project, server: str, target: Target, tree: Tree) -> Deni
     return expectation_for(project, server, candidate).denial
 
 
-def install_detached(install: Install, target: Target, setup: GuardSetup, failures: Path, *, notify: bool) -> None:
-    """Waits for it. Raises `ServerError`."""
+def install_detached(
+    install: Install,
+    target: Target,
+    setup: GuardSetup,
+    failures: Path,
+    *,
+    notify: bool,
+    is_wanted: Callable[[], bool] = lambda: True,
+) -> None:
+    """Waits for it. Behind an earlier start of the same install, only while it `is_wanted`. Raises `ServerError`."""
+    turn = _turns.setdefault(install.home, threading.Lock())
+    while not turn.acquire(timeout=_GAP):
+        if not is_wanted():
+            raise ReleaseError("its install is no longer waited for")
+    try:
+        _run_installer(install, target, setup, failures, notify=notify)
+    finally:
+        turn.release()
+
+
+def _run_installer(install: Install, target: Target, setup: GuardSetup, failures: Path, *, notify: bool) -> None:
     guard, project = origin.of_guard(), setup.project
     request = {
         "target": {"argv": target.argv, "cwd": target.cwd, "env": dict(target.env)},
@@ -69,6 +92,8 @@ def install_detached(install: Install, target: Target, setup: GuardSetup, failur
     }
     try:
         with spared(partial(native.spawn_detached, [sys.executable, "-P", "-m", __name__])) as process:
+            # It forks and ends at once. As a zombie, it would keep those of the server from being collected.
+            start_thread(process.wait, shallow=True)
             said, _ = process.communicate(json.dumps(request).encode())
         fault = json.loads(said.rpartition(b"\n")[2])  # Python's start-up files may have printed something.
     except OSError as error:

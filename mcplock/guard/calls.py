@@ -2,12 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
 from mcplock.core.lookalikes import in_any_case
 from mcplock.core.protocol import LIST_KINDS, PROMPTS, TOOLS, ListKind
 from mcplock.core.verdict import only_missing_tools
@@ -25,7 +26,9 @@ from mcplock.guard.replies import (
     greeting_result,
     list_reply,
     not_run,
+    over_limit,
 )
+from mcplock.guard.room import MIB, Room
 from mcplock.guard.session import Session
 from mcplock.guard.settings import GuardSettings
 from mcplock.guard.state import GateState, Handshake, States
@@ -87,6 +90,7 @@ class Context:
     usable: Callable[[JsonObject], bool] | None
     # The text behind a digest, if it is at hand.
     text_of: Callable[[str], bytes | None]
+    held: Room = field(default_factory=lambda: Room(500, 32 * MIB, "calls that wait for a person"))
 
     @property
     def is_shut(self) -> bool:
@@ -155,8 +159,10 @@ def greeting_answer(request: Request, context: Context) -> Answer:
     return Answer(protocol.success(request.id, result))
 
 
-def _list_answer(request: Request, kind: ListKind, context: Context) -> Answer:
+def _list_answer(request: Request, kind: ListKind, context: Context) -> Answer | Refuse:
     surface = context.surface
+    if context.actions.answered_bytes > MAX_BYTES:
+        return over_limit(f"{MAX_BYTES_TEXT} of lists at once")
     items = [item for item in surface.offered(kind) if kind is not TOOLS or context.can_carry(item)]
     return Answer(list_reply(request.message, surface.lists[kind], items, bare=surface.expectation.strict))
 
@@ -205,6 +211,8 @@ def _in_airlock(request: Request, name: str, context: Context) -> Decision | Non
     if hold and hold.is_void:
         return _not_run(request, "a freeze or a block voided its approval", context)
     tool = HeldTool(name, surface.reading.surface.tools[name], is_pinned, description, needs)
+    if hold is None and not context.held.admits(request.cost):
+        return _not_run(request, f"it is over the limit of {context.held.limit}", context)
     if hold is None or (hold.tool != tool and not hold.spending):
         return Wait(WaitReason.PERSON, hold=tool)
     report = hold.report

@@ -4,8 +4,13 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from mcplock.core import protocol
+from mcplock.core.limits import MAX_BYTES
 from mcplock.guard.actions import HeldTool
-from mcplock.guard.messages import Message, RequestId
+from mcplock.guard.messages import Message, RequestId, message_of
+from mcplock.guard.room import MIB, Room, cost_of
+
+_MOST_ERROR_BYTES = 8 * MIB
 
 
 class AirlockReport(NamedTuple):
@@ -43,6 +48,8 @@ class Request:
     id: RequestId
     message: Message
     method: str
+    # The memory that it takes.
+    cost: int
     # The server's reply to `initialize` or `server/discover`, while it is kept from the client.
     greeting: Message | None = None
     # Whether a reading has ended that began after the request came.
@@ -69,17 +76,15 @@ class Batch:
     open: int = 1
     replies: list[bytes] = field(default_factory=list)
 
-    def close_one(self, reply: bytes | None) -> bytes | None:
-        self.open -= 1
-        self.replies += [reply] if reply else []
-        return b"[" + b",".join(self.replies) + b"]" if self.replies and not self.open else None
-
 
 class OpenRequests:
     def __init__(self) -> None:
         self._open: dict[RequestId, tuple[Request, Batch | None]] = {}
         # Those that the server has been given and may therefore answer, by the id that it knows.
         self.forwarded: dict[RequestId, Request] = {}
+        self.room = Room(10_000, 128 * MIB, "open requests")
+        # Of the replies that wait for the rest of their batch.
+        self._batched_bytes = 0
 
     def __contains__(self, request_id: object) -> bool:
         return request_id in self._open
@@ -95,6 +100,7 @@ class OpenRequests:
 
     def open(self, request: Request, batch: Batch | None) -> None:
         self._open[request.id] = request, batch
+        self.room.take(request.id, request.cost)
         if batch:
             batch.open += 1
 
@@ -103,7 +109,25 @@ class OpenRequests:
         if self.is_forwarded(request):
             del self.forwarded[request.server_id]
         _, batch = self._open.pop(request.id)
-        return batch.close_one(reply) if batch else reply
+        self.room.release(request.id)
+        return self.close_in_batch(batch, reply) if batch else reply
+
+    def overfills_batch(self, request: Request) -> bool:
+        return self._batched_bytes > MAX_BYTES and self._open[request.id][1] is not None
+
+    def add_to_batch(self, batch: Batch, reply: bytes) -> None:
+        batch.replies.append(reply)
+        self._batched_bytes += len(reply)
+
+    def close_in_batch(self, batch: Batch, reply: bytes | None) -> bytes | None:
+        """All the batch's replies, once this was the last."""
+        batch.open -= 1
+        if reply:
+            self.add_to_batch(batch, reply)
+        if batch.open or not batch.replies:
+            return None
+        self._batched_bytes -= sum(map(len, batch.replies))
+        return b"[" + b",".join(batch.replies) + b"]"
 
 
 class UnaddressedErrors:
@@ -114,12 +138,14 @@ class UnaddressedErrors:
         self.notifications = 0
         self.errors: list[Message] = []
         self._candidates: set[RequestId] = set()
+        self._bytes = 0
 
     def note(self, error: Message, unanswered: Iterable[RequestId]) -> None:
         if self.notifications:
             self.notifications -= 1
         elif len(self.errors) < len(candidates := self._candidates.union(unanswered)):
-            self.errors.append(error)
+            self._bytes += cost_of(error.data)
+            self.errors.append(_without_text(error) if self._bytes > _MOST_ERROR_BYTES else error)
             self._candidates = candidates
 
     def attribute(self, unanswered: Container[RequestId]) -> list[tuple[RequestId, Message]]:
@@ -128,5 +154,10 @@ class UnaddressedErrors:
         if len(self._candidates) > len(self.errors):
             return []
         pairs = list(zip(self._candidates, self.errors, strict=False))
-        self.errors, self._candidates = [], set()
+        self.errors, self._candidates, self._bytes = [], set(), 0
         return pairs
+
+
+def _without_text(error: Message) -> Message:
+    code = protocol.error_code(error.body) or protocol.INTERNAL_ERROR
+    return message_of(protocol.failure(None, code, "mcplock: the server's error was too large to keep"))

@@ -1,18 +1,19 @@
 """The way to the client. A server's message is passed on, stripped of its text, deferred or withheld."""
 
 from mcplock.core import protocol
+from mcplock.core.jsonsize import parsed_size
 from mcplock.core.jsontext import encode
-from mcplock.core.limits import MAX_BYTES
+from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
 from mcplock.guard.calls import Context, Queues
 from mcplock.guard.client import OpenRequests, Request
 from mcplock.guard.holds import Holds
 from mcplock.guard.messages import Message, message_of, with_id
-from mcplock.guard.replies import Refuse, after_sending
+from mcplock.guard.replies import Refuse, after_sending, over_limit
 from mcplock.guard.server_text import bare_message, bare_reply, has_short_id
 from mcplock.guard.state import GateState, HandshakeEvent
 
 _MOST_DEFERRED = 1000
-# Parsed, a message takes several times its size. One alone may be as large as any message.
+# One alone may be as large as any message.
 _MOST_DEFERRED_BYTES = MAX_BYTES // 8
 # A server that reads nothing would otherwise have our refusals pile up.
 _MOST_REFUSALS = 1000
@@ -45,6 +46,10 @@ class Delivery:
             self._holds.end(request, None)
         if self._waiting.reasons:
             self._waiting.remove(request.id)
+        self._context.actions.answered_bytes += len(reply or b"")
+        if reply and self._requests.overfills_batch(request):
+            refusal = over_limit(f"{MAX_BYTES_TEXT} of replies that wait in batches")
+            reply = encode(protocol.failure(request.id, *after_sending(refusal)))
         self._context.actions.to_client(self._requests.close(request, reply))
         if request is self.kept_greeting:
             self.kept_greeting = None
@@ -84,7 +89,7 @@ class Delivery:
             self._withhold(message)
         else:
             self.deferred.append(message)
-            self._deferred_bytes += len(message.data)
+            self._deferred_bytes += parsed_size(message.data)
 
     def _take_deferred(self) -> list[Message]:
         messages, self.deferred, self._deferred_bytes = self.deferred, [], 0

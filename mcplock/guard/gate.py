@@ -38,7 +38,8 @@ from mcplock.guard.holds import Holds
 from mcplock.guard.messages import Message, as_id, message_in, message_of, unpack, with_id
 from mcplock.guard.notices import without_dialog_answer
 from mcplock.guard.reader import Reader
-from mcplock.guard.replies import Refusals, Refuse, after_sending, invalid_reply
+from mcplock.guard.replies import Refusals, Refuse, after_sending, invalid_reply, over_limit
+from mcplock.guard.room import cost_of
 from mcplock.guard.server_text import ACKNOWLEDGED
 from mcplock.guard.session import Session
 from mcplock.guard.settings import GuardSettings
@@ -52,6 +53,8 @@ _QUESTION_PATIENCE = 5.0
 _CHECK_LASTS = 1.0
 # A session that ends sooner is opened again only when a request needs it.
 _LASTING_SESSION = 5.0
+# Each verdict that waits for the disk keeps its reading.
+_MOST_UNWRITTEN = 32
 
 
 class Gate:
@@ -89,6 +92,11 @@ class Gate:
     @property
     def is_holding(self) -> bool:
         return bool((self._waiting.reasons and self._waiting.need_guard) or self._delivery.deferred)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether the client's next request may be refused for want of room that is likely to come free."""
+        return self._requests.room.is_full or self._holds.airlock_is_behind
 
     def is_busy(self, *, remote: bool) -> bool:
         """Whether a request has yet to reach the server. A remote server cannot be left to finish by itself."""
@@ -135,15 +143,16 @@ class Gate:
         self._now = now
         try:
             messages, batched = unpack(data)
-        except MalformedError:
-            self._out.to_client(invalid_reply(Message("invalid", data, parse_leniently(data)), protocol.PARSE_ERROR))
+        except MalformedError as fault:
+            refused = Message("invalid", data, parse_leniently(data))
+            self._out.to_client(invalid_reply(refused, protocol.PARSE_ERROR, fault))
             return self._finish()
         batch = Batch() if batched else None
         for message in messages:
             if rejection := self._client_message(message, batch):
-                batch.replies.append(rejection) if batch else self._out.to_client(rejection)
+                self._requests.add_to_batch(batch, rejection) if batch else self._out.to_client(rejection)
         if batch:
-            self._out.to_client(batch.close_one(None))
+            self._out.to_client(self._requests.close_in_batch(batch, None))
         return self._finish()
 
     def from_server(self, data: bytes, now: float) -> list[Action]:
@@ -287,11 +296,14 @@ class Gate:
         if message.kind == "request" and request_id is not None:
             if request_id in self._requests:
                 return invalid_reply(message._replace(body={}), protocol.INVALID_REQUEST)
+            cost = cost_of(message.data)
+            if refusal := self._lacks_room(message, cost):
+                return encode(protocol.failure(request_id, *refusal))
             if self._session.can_show_dialog:
                 message = without_dialog_answer(message, self._alerts.token)
-            self._session.note_request(message.body)
+            self._session.note_request(message.body, cost)
             self._surface.client = self._session.client
-            request = Request(request_id, message, method)
+            request = Request(request_id, message, method, cost)
             self._requests.open(request, batch)
             self._holds.resume(request, self._now)
             self._admit(request)
@@ -306,6 +318,13 @@ class Gate:
             self._send_alerts()
         elif method not in GATED and not self._alerts.take_answer(message, self._now) and self.states.running:
             self._notify_server(message)
+        return None
+
+    def _lacks_room(self, request: Message, cost: int) -> Refuse | None:
+        if not self._requests.room.admits(cost):
+            return over_limit(self._requests.room.limit)
+        if not self._session.has_room_for(request.body, cost):
+            return over_limit(self._session.subscriptions.limit)
         return None
 
     def _notify_server(self, message: Message) -> None:
@@ -500,7 +519,7 @@ class Gate:
     # Readings, and the requests that wait for them.
 
     def _start_reading(self) -> None:
-        if self._reader.current is None:
+        if self._reader.current is None and self._out.unwritten < _MOST_UNWRITTEN:
             waiting = self._waiting.for_reading()
             kinds = {GATED.get(request.method, TOOLS) for request in waiting}
             needs_verdict = (

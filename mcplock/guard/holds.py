@@ -11,6 +11,7 @@ from mcplock.guard.client import AirlockReport, Hold, Request
 from mcplock.guard.messages import Message, as_id
 
 _PROGRESS_GAP = 5.0
+_LONGEST_TOKEN = 1024
 # So that the client has our answer before it gives up.
 _MARGIN = 5.0
 _MOST_ROUNDS_AWAITED = 100
@@ -26,6 +27,12 @@ class Holds:
         # Approved calls that the server answered with `input_required`, each with the state that it gave.
         self._between_rounds: OrderedDict[Hold, object] = OrderedDict()
         self._progress_at = 0.0
+        # Calls that the airlock has yet to report on. It has their bytes until then, even if they are cancelled.
+        self._unreported: set[int] = set()
+
+    @property
+    def airlock_is_behind(self) -> bool:
+        return bool(self._unreported) and self._context.held.is_full
 
     def begin(self, request: Request, tool: HeldTool, now: float) -> None:
         context = self._context
@@ -35,11 +42,14 @@ class Holds:
         self.end(request, None)
         request.hold = hold = Hold(next(self._numbers), tool, deadline)
         self._requests[hold.number] = request
+        self._unreported.add(hold.number)
+        context.held.take(hold.number, request.cost)
         description = reading.texts.get(tool.description or "") if reading else None
         context.actions.add(HoldCall(hold.number, tool, request.message.data, description))
 
     def spend(self, hold: Hold, now: float) -> None:
         hold.spending, hold.spent_at = True, now
+        self._context.held.release(hold.number)
         self._context.actions.add(SpendApproval(hold.number))
 
     def void_spent(self) -> None:
@@ -53,6 +63,9 @@ class Holds:
     def note(self, number: int, report: AirlockReport, now: float) -> Request | None:
         """Returns the call, if it still waits."""
         request = self._requests.get(number)
+        self._unreported.discard(number)
+        if request is None:
+            self._context.held.release(number)
         if request and (hold := request.hold):
             is_first, hold.report = hold.report.request_id is None, report
             hold.timed_out = now >= hold.deadline
@@ -79,6 +92,8 @@ class Holds:
         if hold is None:
             return
         del self._requests[hold.number]
+        if hold.number not in self._unreported:
+            self._context.held.release(hold.number)
         result = as_object(reply.body.get("result")) if reply else {}
         if result.get("resultType") == "input_required" and hold.is_void:
             self._context.actions.add(EndHold(hold.number, "unknown"))
@@ -115,7 +130,7 @@ class Holds:
 
     def _send_progress(self, request: Request, hold: Hold) -> None:
         token = as_id(protocol.meta_of(request.message.body).get("progressToken"))
-        if token is not None:
+        if token is not None and len(str(token)) <= _LONGEST_TOKEN:
             hold.progress += 1
             # Tiny steps, since the server's own progress must be higher still.
             params = {"progressToken": token, "progress": hold.progress / 1e6}

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from mcplock.core.errors import MalformedError
 from mcplock.core.exactjson import encode_exact, parse_exact
 from mcplock.core.jsontext import Json, JsonObject, encode, parse
+from mcplock.core.limits import MAX_BATCH
 
 RequestId = str | int
 
@@ -32,6 +33,8 @@ def unpack(data: bytes) -> tuple[list[Message], bool]:
     if isinstance(parsed, list):
         if not parsed:
             raise MalformedError("sent an empty batch")
+        if len(parsed) > MAX_BATCH:
+            raise MalformedError(f"sent a batch over the limit of {MAX_BATCH:,} messages")
         return [
             _classified(encode_exact(exact), item) for exact, item in zip(parse_exact(data), parsed, strict=True)
         ], True

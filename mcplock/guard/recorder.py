@@ -13,6 +13,8 @@ from mcplock.guard.startup import GuardSetup
 from mcplock.store.guards import GuardStatus, StatusFile, forget_failure, note_failure
 from mcplock.store.state import ServerState
 
+_MOST_REMEMBERED = 1000
+
 
 class Recorder:
     """Raises if a log that was asked for cannot be written. The relay then forwards nothing more."""
@@ -63,6 +65,8 @@ class Recorder:
 
     def _conclude(self, report: Report) -> None:
         warnings = tuple(warning for warning in report.warnings if warning not in self._warned)
+        if len(self._warned) > _MOST_REMEMBERED:  # Each held call has a note of its own.
+            self._warned.clear()
         self._warned.update(warnings)
         self._show(replace(report, warnings=warnings, problems=()))
         if report.problems:

@@ -3,6 +3,7 @@
 Whatever may wait for a disk or for stderr is done by a further thread, outside that lock.
 """
 
+import gc
 import os
 import threading
 import time
@@ -12,6 +13,7 @@ from queue import SimpleQueue
 from typing import assert_never
 
 from mcplock.audit import origin
+from mcplock.connect.channel import Channel
 from mcplock.connect.http.headers import has_valid_headers
 from mcplock.connect.stdio import processes
 from mcplock.connect.stdio.pipes import Outbox, chunks, lines
@@ -54,6 +56,12 @@ _TICK = 0.2
 # Clients commonly wait two seconds after closing our input before they send SIGTERM.
 _EXIT_GRACE = 1.0
 _LAST_WORK = 5.0
+# How long the client is kept waiting for room before its requests are refused. Its next message may be what makes room.
+_ROOM_PATIENCE = 2.0
+_GLANCE = 0.005
+# Beyond these, a stderr or a desktop that takes nothing gets no more.
+_MOST_NOTES = 1000
+_MOST_NOTIFYING = 8
 
 
 class Relay:
@@ -80,6 +88,9 @@ class Relay:
         self._setup, self._origin = setup, origin.of_guard()
         self._to_airlock: SimpleQueue[AirlockAction | None] = SimpleQueue()
         self._airlock_thread: threading.Thread | None = None
+        self._stopping: threading.Thread | None = None
+        self._notifying = threading.Semaphore(_MOST_NOTIFYING)
+        self._crowded_since: float | None = None
         self._over = threading.Event()
         self._client_left = self._abandoned = False
         self._fault: Exception | None = None
@@ -146,7 +157,8 @@ class Relay:
                 if line and not line.isspace():
                     self._handle(partial(self._gate.from_client, line), watch=True)
                     self._origin.note_client(self._gate.client_name)
-                    self._wait_for_server()
+                    self._wait_for_peers()
+                    self._wait_while_crowded()
         except MalformedError as error:
             self._fault = McplockError(f"the client {error.message}")
         # A script may send its requests and close its end at once. What is on its way is still answered.
@@ -160,11 +172,22 @@ class Relay:
         self._client_left = not self._over.is_set()
         self._over.set()
 
-    def _wait_for_server(self) -> None:
-        """Read no more from the client while the server is behind, unless the client has gone."""
-        while (upstream := self._upstream) and upstream.channel and not upstream.channel.wait_for_room(_TICK):
+    def _wait_for_peers(self) -> None:
+        """Read no more from the client while the server or the client itself is behind, unless the client has gone."""
+        while not self._client.wait_for_room(_TICK) or (
+            (upstream := self._upstream) and upstream.channel and not upstream.channel.wait_for_room(_TICK)
+        ):
             if native.has_hung_up(_STDIN):
                 return
+
+    def _wait_while_crowded(self) -> None:
+        """A burst is only slowed down. If no room comes free, the wait is not repeated and refusals are quick."""
+        while self._gate.is_crowded:
+            self._crowded_since = self._crowded_since or time.monotonic()
+            if time.monotonic() - self._crowded_since > _ROOM_PATIENCE:
+                return
+            time.sleep(_GLANCE)
+        self._crowded_since = None
 
     def _handle(self, event: Event, *, watch: bool = False, source: Upstream | None = None) -> None:
         """With `watch`, the kill switch, the lock and the settings are looked at first."""
@@ -193,14 +216,17 @@ class Relay:
                 case ToServer():
                     if self._upstream and self._upstream.channel:
                         self._upstream.channel.send(*action)
-                case Record() | LogCall() | Say():
+                case Record() | LogCall():
                     self._to_write.put(action)
+                case Say():
+                    if self._to_write.qsize() < _MOST_NOTES:
+                        self._to_write.put(action)
                 case HoldCall() | SpendApproval() | EndHold():
                     self._airlock_thread = self._airlock_thread or start_thread(self._run_airlock)
                     self._to_airlock.put(action)
                 case Notify():
-                    if self._watch.policy.user.notify:
-                        start_thread(partial(_notify, action.notice))
+                    if self._watch.policy.user.notify and self._notifying.acquire(blocking=False):
+                        start_thread(partial(self._notify, action.notice))
                 case StartServer():
                     self._start_server()
                 case StopServer():
@@ -210,6 +236,14 @@ class Relay:
         if self._client.closed:
             self._client_left = True
             self._over.set()
+
+    def _notify(self, notice: str) -> None:
+        from mcplock.system.desktop import notify
+
+        try:
+            notify(notice)
+        finally:
+            self._notifying.release()
 
     def _run_airlock(self) -> None:
         """In a thread of its own, so that loading `cryptography` holds up no other call."""
@@ -230,18 +264,22 @@ class Relay:
         self._tell(Say(note))
 
     def _start_server(self) -> None:
+        # What a server leaves behind can be ended only while no other runs. A release waits for that by itself.
+        if self._stopping and not (self._target.url or self._watch.locked_start):
+            self._stopping.join(_LAST_WORK)
         self._upstream, self._first = self._first or Upstream(self._target, self._watch, self._steps), None
         self._upstream.attach(self)
 
     def _stop_server(self) -> None:
         upstream, self._upstream = self._upstream, None
         if upstream and (channel := upstream.channel):
-            start_thread(lambda: channel.close(0))
+            self._stopping = start_thread(partial(_stop, channel))
 
     def server_sent(self, source: Upstream, data: bytes) -> None:
         # A held call may be let through now, so the kill switch is read first.
         self._handle(partial(self._gate.from_server, data), watch=self._gate.is_holding, source=source)
-        self._client.wait_for_room()
+        while not self._client.wait_for_room(_TICK) and source is self._upstream:
+            pass
 
     def may_send(self, source: Upstream) -> bool:
         """A call that waited in the channel must not outlive a revocation."""
@@ -277,10 +315,9 @@ class Relay:
         self._handle(ended, source=source)
 
 
-def _notify(notice: str) -> None:
-    from mcplock.system.desktop import notify
-
-    notify(notice)
+def _stop(channel: Channel) -> None:
+    channel.close(0)
+    gc.collect()  # A start's objects refer to each other, and the collector seldom runs by itself.
 
 
 def _cached_text(digest: str) -> bytes | None:

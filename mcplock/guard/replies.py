@@ -6,6 +6,7 @@ A model may read a refusal. So it holds nothing that the server chose, and names
 from typing import NamedTuple
 
 from mcplock.core import protocol
+from mcplock.core.errors import MalformedError
 from mcplock.core.escaping import visible
 from mcplock.core.jsontext import Json, JsonObject, encode
 from mcplock.core.policy import Denial
@@ -18,6 +19,7 @@ from mcplock.guard.state import GateState
 GATE_SHUT = -31001
 NOT_LISTED = -31002
 NO_REPLY = -31003
+OVER_LIMIT = -31004
 
 
 class Refuse(NamedTuple):
@@ -82,14 +84,19 @@ def not_run(why: str, request_id: str | None) -> str:
     )
 
 
+def over_limit(limit: str) -> Refuse:
+    return Refuse(OVER_LIMIT, f"mcplock: this request is over the limit of {limit}. Try again with fewer at once.")
+
+
 def after_sending(refusal: Refuse) -> Refuse:
     """A model must not take a call that was cut short for one that did not run."""
     return refusal._replace(message=f"{refusal.message} This request had been sent already, and may have run.")
 
 
-def invalid_reply(message: Message, code: int) -> bytes:
+def invalid_reply(message: Message, code: int, fault: MalformedError | None = None) -> bytes:
     request_id = message.id if "method" in message.body else None
-    return encode(protocol.failure(request_id, code, "mcplock: not one unambiguous JSON-RPC message with an unused id"))
+    text = "mcplock: not one unambiguous JSON-RPC message with an unused id"
+    return encode(protocol.failure(request_id, code, f"{text}: the client {fault.message}" if fault else text))
 
 
 def list_reply(request: Message, judged: Pager, items: list[JsonObject], *, bare: bool) -> JsonObject:

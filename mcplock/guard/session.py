@@ -7,6 +7,7 @@ from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.protocol import LIST_KINDS, SUBSCRIPTION_KEY, ListKind
 from mcplock.guard.client import Request
 from mcplock.guard.notices import KNOWN_CLIENTS, ClientTraits
+from mcplock.guard.room import MIB, Room
 from mcplock.guard.state import Handshake, HandshakeEvent, States
 
 _IDENTITY_KEYS = (protocol.VERSION_KEY, protocol.CAPABILITIES_KEY, protocol.CLIENT_KEY)
@@ -33,6 +34,7 @@ class Session:
         self._initialize: JsonObject | None = None
         # The client's requests that set something up for the session, by what each is about.
         self._setup_requests: dict[str, JsonObject] = {}
+        self.subscriptions = Room(10_000, 32 * MIB, "resource subscriptions")
         self._clients_ids = clients_ids
         self._first_id = self._next_id = _LOWEST_ID + int(nonce, 16) % _ID_RANGE
 
@@ -53,13 +55,20 @@ class Session:
     def declared(self) -> list[ListKind]:
         return protocol.declared_kinds(self.capabilities)
 
-    def note_request(self, request: JsonObject) -> None:
+    def has_room_for(self, request: JsonObject, cost: int) -> bool:
+        if request["method"] not in _SETUP_METHODS or request["method"] == "resources/unsubscribe":
+            return True
+        return self.subscriptions.admits(cost) or _about(request) in self._setup_requests
+
+    def note_request(self, request: JsonObject, cost: int) -> None:
         method, params = request["method"], protocol.params_of(request)
         if method in _SETUP_METHODS:
-            about = repr(params.get("uri"))
+            about = _about(request)
             self._setup_requests[about] = request
+            self.subscriptions.take(about, cost)
             if method == "resources/unsubscribe":
                 del self._setup_requests[about]
+                self.subscriptions.release(about)
         if method == "initialize":
             self._note_client(params.get("clientInfo"), params.get("capabilities"))
         elif self._initialize is None and protocol.VERSION_KEY in (meta := as_object(params.get("_meta"))):
@@ -126,3 +135,7 @@ class Session:
             for kind in kinds
             if as_object(protocol.params_of(request.message.body).get("notifications")).get(kind.subscription)
         ]
+
+
+def _about(request: JsonObject) -> str:
+    return repr(protocol.params_of(request).get("uri"))

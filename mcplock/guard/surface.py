@@ -14,6 +14,9 @@ from mcplock.core.verdict import Expectation, Verdict, judge, withheld_claims
 from mcplock.guard.actions import Record
 from mcplock.guard.state import GateEvent, GateState, States
 
+# Each is remembered, so that it cannot come back rewritten.
+_MOST_TOOLS_IN_SESSION = 50_000
+
 
 class JudgedSurface:
     """A method that judges returns the record to write, or None if the verdict is the same as the last."""
@@ -60,6 +63,9 @@ class JudgedSurface:
             tools, prompts, templates = (
                 merged[kind].items if kind in merged else [] for kind in (TOOLS, PROMPTS, TEMPLATES)
             )
+            if len(self._accepted.keys() | map(name_of, tools)) > _MOST_TOOLS_IN_SESSION:
+                cause = f"listed more tools in one session than the limit of {_MOST_TOOLS_IN_SESSION:,}"
+                raise MalformedError(cause, "reconnect it in the client")
             self._standings.clear()
             self._served = reading_of(tools, prompts, templates, instructions)
             self.reading = in_session(self._served, self.expectation, self.launch_digest)

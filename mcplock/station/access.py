@@ -3,7 +3,10 @@
 import hashlib
 import secrets
 import threading
+from collections import deque
 from collections.abc import Callable
+
+_MOST_TABS = 100
 
 
 class Access:
@@ -15,7 +18,7 @@ class Access:
         self.origin = f"http://{self.host}"
         self._announce = announce
         self._code = secrets.token_urlsafe(24)
-        self._tokens: set[bytes] = set()
+        self._tokens: deque[bytes] = deque(maxlen=_MOST_TABS)
         self._lock = threading.Lock()
 
     @property
@@ -28,7 +31,7 @@ class Access:
             if _digest(code) != _digest(self._code):
                 return None
             self._code, token = secrets.token_urlsafe(24), secrets.token_urlsafe(32)
-            self._tokens.add(_digest(token))
+            self._tokens.append(_digest(token))
             self._announce(self.link)
         return token
 

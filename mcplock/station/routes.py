@@ -1,14 +1,17 @@
 """The station's HTTP: what is refused, the page's files, and a route for each action."""
 
+import asyncio
 import socket
 from collections.abc import Callable
 from importlib import resources
+from typing import ClassVar
 
 import uvicorn
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from mcplock.core.errors import MalformedError, McplockError, UsageError
 from mcplock.core.escaping import json_text
@@ -18,6 +21,7 @@ from mcplock.station.actions import Actions, explained
 
 _TOKEN_HEADER = "x-station-token"
 _LARGEST_BODY = 64 * 1024
+_MOST_CONNECTIONS = 128
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -41,11 +45,28 @@ class _RefusedError(McplockError):
         self.status = status
 
 
+class _Connection(H11Protocol):
+    """Over the limit the oldest is closed. To refuse the newest would let idle ones keep a person from freezing."""
+
+    _open: ClassVar[dict["_Connection", None]] = {}
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._open[self] = None
+        if len(self._open) > _MOST_CONNECTIONS:
+            del self._open[oldest := next(iter(self._open))]
+            oldest.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._open.pop(self, None)
+        super().connection_lost(exc)
+
+
 def serve(listener: socket.socket, access: Access) -> None:
     config = uvicorn.Config(
         Station(access),
         loop="asyncio",
-        http="h11",
+        http=_Connection,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -1,6 +1,7 @@
 """HTTP bodies and event streams, in bounded memory. The limit applies after decompression."""
 
 import asyncio
+import io
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
@@ -19,18 +20,18 @@ _UNREADABLE = "sent a body that cannot be decompressed"
 
 
 async def body_of(response: Response) -> bytes:
-    parts, message, read = [], PartialMessage(), _decompressed(response)
+    body, message, read = io.BytesIO(), PartialMessage(), _decompressed(response)
     try:
         while chunk := await read():
             message.size += len(chunk)
             if message.size > MAX_BYTES:
                 raise MalformedError(MESSAGE_TOO_LARGE)
-            parts.append(chunk)
+            body.write(chunk)
             while message.must_wait():
                 await asyncio.sleep(PAUSE)
-        return b"".join(parts).removeprefix(BOM)
+        return body.getvalue().removeprefix(BOM)
     finally:
-        parts.clear()  # A traceback would keep them.
+        body.close()  # A traceback would keep its bytes.
         message.end()
 
 

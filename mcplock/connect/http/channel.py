@@ -80,10 +80,11 @@ class RemoteChannel:
         await self._closing.wait()
         for task in self._tasks:
             task.cancel()
-        async with asyncio.timeout(_GOODBYE):
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-            with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(_GOODBYE):
+                await asyncio.gather(*self._tasks, return_exceptions=True)
                 await self._session.end()
+        async with asyncio.timeout(_GOODBYE):  # Also if the server never answered the goodbye.
             await self._client.close()
             await self._loop.shutdown_asyncgens()
 
@@ -118,8 +119,13 @@ class RemoteChannel:
     def _start_request(self, request: Outgoing) -> None:
         self._modern |= VERSION_KEY in meta_of(request.message) and not self._session.is_sse
         key = repr(request.id)
-        entry = self._requests[key] = request, self._spawn(self._send(request))
+        entry = self._requests[key] = request, self._spawn(self._send_unless_cancelled(request))
         entry[1].add_done_callback(lambda _: self._requests.get(key) is entry and self._requests.pop(key))
+
+    async def _send_unless_cancelled(self, request: Outgoing) -> None:
+        # A task that ends as cancelled keeps its traceback, which holds the request and refers back to the task.
+        with contextlib.suppress(asyncio.CancelledError):
+            await self._send(request)
 
     async def _cancel(self, notice: Outgoing) -> None:
         request, task = self._requests.get(repr(params_of(notice.message).get("requestId")), (None, None))

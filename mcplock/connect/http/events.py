@@ -9,6 +9,8 @@ from mcplock.core.limits import MAX_BYTES, MAX_TIMEOUT, MESSAGE_TOO_LARGE
 BOM = b"\xef\xbb\xbf"
 
 _SHORTEST_WAIT = 0.05
+# An id outlives its stream, and is sent back in a header.
+_LONGEST_ID = 64 * 1024
 _FIELD_NAME = len(b"data: ")
 
 
@@ -73,7 +75,7 @@ class EventParser:
         elif name == b"event":
             self._kind = bytes(line)
         elif name == b"id" and b"\0" not in line:
-            self._id = bytes(line)
+            self._id = bytes(line) if len(line) <= _LONGEST_ID else b""
         elif name == b"retry" and line.isdigit():
             self.wait = min(max(float(line) / 1000, _SHORTEST_WAIT), MAX_TIMEOUT)
         return None

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 
 import httpx2
 
@@ -20,7 +20,8 @@ from mcplock.connect.http.transport import (
     UnreachableError,
 )
 from mcplock.connect.http.urls import parse_url
-from mcplock.core.errors import DeniedError
+from mcplock.core.errors import DeniedError, MalformedError
+from mcplock.core.limits import MAX_BYTES, MESSAGE_TOO_LARGE
 
 _TIMEOUT = httpx2.Timeout(None, connect=CONNECT_TIMEOUT)
 
@@ -30,6 +31,17 @@ def new_client(egress: Egress) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
         headers={"user-agent": USER_AGENT}, timeout=_TIMEOUT, transport=_Router(egress), trust_env=False
     )
+
+
+class _BoundedResponse(httpx2.Response):
+    """The libraries read some bodies whole: those of OAuth, and a refusal that is retried with a new token."""
+
+    async def aiter_bytes(self, chunk_size: int | None = None) -> AsyncGenerator[bytes]:
+        size = 0
+        async for chunk in super().aiter_bytes(chunk_size):
+            if (size := size + len(chunk)) > MAX_BYTES:
+                raise MalformedError(MESSAGE_TOO_LARGE)
+            yield chunk
 
 
 class _Router(httpx2.AsyncBaseTransport):
@@ -46,7 +58,8 @@ class _Router(httpx2.AsyncBaseTransport):
                 max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=IDLE_SECONDS
             )
             self._by_proxy[proxy] = httpx2.AsyncHTTPTransport(verify=tls.trust(), proxy=proxy, limits=limits)
-        return await self._by_proxy[proxy].handle_async_request(request)
+        got = await self._by_proxy[proxy].handle_async_request(request)
+        return _BoundedResponse(got.status_code, headers=got.headers, stream=got.stream, extensions=got.extensions)
 
     async def aclose(self) -> None:
         for transport in self._by_proxy.values():

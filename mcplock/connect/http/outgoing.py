@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from mcplock.core.jsonsize import parsed_size
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.protocol import READING_METHODS
 
@@ -71,7 +72,7 @@ class Backlog:
         with self._changed:
             if self._unsent[outgoing.kind] > _REFUSE_AT:
                 return False
-            self._open[outgoing] = size = len(outgoing.data) + _OVERHEAD
+            self._open[outgoing] = size = parsed_size(outgoing.data) + _OVERHEAD
             self._unsent[outgoing.kind] += size
             return True
 

@@ -51,13 +51,17 @@ class StdioChannel:
 
     def close(self, grace: float) -> None:
         self._tree.note_strays()
-        if self._outbox.finish(grace) and self._process.stdin:
-            self._process.stdin.close()
+        self._close_input(grace)
         if self._tree.exited.wait(grace):
             self._ending()
         self._closing = True
         self._tree.end()
+        self._close_input(_SETTLE / 4)  # A write that the server left waiting has failed by now.
         self._stdout_thread.join(grace)
+
+    def _close_input(self, patience: float) -> None:
+        if self._outbox.finish(patience) and self._process.stdin:
+            self._process.stdin.close()
 
     def _read(self, stdout: IO[bytes]) -> None:
         with stdout:

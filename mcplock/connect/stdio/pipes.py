@@ -1,5 +1,6 @@
 """Lines in and out of pipes, in bounded memory."""
 
+import io
 import threading
 import time
 from collections import deque
@@ -14,6 +15,8 @@ from mcplock.system.threads import start_thread
 _SMALL_READ = 64 * 1024
 _LARGE_READ = 1024 * 1024
 _BACKLOG = 8 * 1024 * 1024
+# What a queued message takes besides its bytes.
+_OVERHEAD = 300
 
 
 def chunks(descriptor: int) -> Iterator[bytes]:
@@ -45,7 +48,7 @@ def lines(source: Iterator[bytes], limit: int = MAX_BYTES) -> Iterator[bytes]:
 
 def _long_line(chunk: bytes, source: Iterator[bytes], limit: int) -> tuple[bytes, bytes]:
     """The line that starts with `chunk`, and what was read beyond it."""
-    parts: list[bytes] = []
+    line = io.BytesIO()
     message = PartialMessage()
     try:
         while True:
@@ -55,13 +58,13 @@ def _long_line(chunk: bytes, source: Iterator[bytes], limit: int) -> tuple[bytes
                 time.sleep(PAUSE)
             if message.size > limit:
                 raise MalformedError(MESSAGE_TOO_LARGE)
-            parts.append(part)
+            line.write(part)
             if newline or not (chunk := next(source, b"")):
-                return b"".join(parts), rest
+                return line.getvalue(), rest
     except MemoryError:
         raise MalformedError("sent more than fits in memory") from None
     finally:
-        parts.clear()  # A traceback would keep them.
+        line.close()  # A traceback would keep its bytes.
         message.end()
 
 
@@ -90,7 +93,7 @@ class Outbox:
                 return
             if written < len(data):
                 self._queue.append((memoryview(data)[written:], None if written else is_withdrawn))
-                self._queued += len(data) - written
+                self._queued += len(data) - written + _OVERHEAD
                 if not self._writing:
                     self._writing = True
                     start_thread(self._drain)
@@ -130,5 +133,5 @@ class Outbox:
             except OSError:
                 self.closed = True
             with self._changed:
-                self._queued -= size
+                self._queued -= size + _OVERHEAD
                 self._changed.notify_all()
