@@ -13,7 +13,7 @@ _TAIL = rb"[\]}]\s*+((?:,%s)*+\})\s*+\Z" % _PLAIN_MEMBER
 
 
 def has_more_values(data: bytes, most: int) -> bool:
-    """Whether it has more than so many items, members, arrays and objects."""
+    """Whether it has more than so many items and members. An empty array or object counts twice."""
     return len(data) > most and _values_in(data) > most and _count_values(data) > most
 
 
