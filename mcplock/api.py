@@ -17,7 +17,7 @@ from mcplock.core.escaping import visible
 from mcplock.core.masking import Secrets
 from mcplock.core.privilege import without_prompt_skipping
 from mcplock.core.result import Report, Result
-from mcplock.core.surface import Reading, by_name, reading_of
+from mcplock.core.surface import Reading, by_name, name_of, reading_of
 from mcplock.core.verdict import Outcome, PinState, judge, withheld_claims
 from mcplock.project import Project
 from mcplock.report.wording import headline
@@ -88,7 +88,7 @@ def check_tools(
         raise report.problems[0]
 
     withheld = withheld_claims(verdict, reading.surface)
-    usable = [without_prompt_skipping(tool) if tool["name"] in withheld else tool for tool in listed if verdict.allows]
+    usable = [without_prompt_skipping(tool) if name_of(tool) in withheld else tool for tool in listed if verdict.allows]
     judgement = Judgement(server, verdict.outcome, verdict.pin_state, reading.surface.digest, verdict.changes, usable)
     if not verdict.allows:
         error = Blocked if verdict.outcome == "block" else CheckFailed

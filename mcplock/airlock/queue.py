@@ -32,7 +32,7 @@ from mcplock.core.payload import MAX_PAYLOAD, payload_file, repeat_key
 from mcplock.store.freeze import is_frozen
 from mcplock.store.reserve import make_empty_file
 from mcplock.system import native
-from mcplock.system.files import exclusive, is_present, make_private_folder, replace_file
+from mcplock.system.files import exclusive, flush_names, is_present, make_private_folder, replace_file
 
 MOST_OPEN = 100
 DENIAL_LASTS = 15 * 60
@@ -244,6 +244,7 @@ class Queue:
             for name, data in (files | {f"approval-{name}.sig": each for name, each in approvals.items()}).items():
                 replace_file(folder / name, data, private=True)
             write_receipt(folder, call, approvals, outcome, head, decided=now)
+        flush_names(receipts_folder())
 
     def _close(self, request_id: str, closure: Closure) -> None:
         path = closed_folder() / request_id

@@ -85,7 +85,7 @@ class Standing(NamedTuple):
 def standing_of(name: str, live: ToolPin, expectation: Expectation, launch_digest: str | None) -> Standing:
     pins = pins_of(name, expectation, launch_digest)
     same = [pin for pin in pins if not compare_tool(name, pin, live, expectation.ignore)]
-    is_read = live.privilege.tier == "read" and any(pin.privilege.tier == "read" for pin in same)
+    is_read = live.privilege.is_surely_read_only and any(pin.privilege.is_surely_read_only for pin in same)
     return Standing(bool(same), is_read, (same or pins)[0].fields.get("description") if pins else None)
 
 

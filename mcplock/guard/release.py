@@ -14,6 +14,7 @@ from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target
 from mcplock.core.policy import Policy
 from mcplock.core.release import Tree
+from mcplock.guard.room import MIB, cost_of
 from mcplock.guard.startup import GuardSetup
 from mcplock.launch.start import Proceed
 from mcplock.releases.installs import Install, install_for
@@ -28,6 +29,7 @@ _STILL_FINISHES = "if the client gives up first, the install still finishes, and
 # The seconds between two looks at the server's data, and how many times longer than its work a guard then rests.
 _SHARING_GAP, _SHARING_REST = 0.5, 10
 _LAST_WORK = 5.0
+_MOST_UNSENT = 8 * MIB
 
 # The starts of this guard whose servers have not ended.
 _unended: list["LockedRun"] = []
@@ -92,7 +94,8 @@ class LockedRun:
             label, failures = self._start.release.label, failed_starts.file_of(self._state)
             self._say(f"installing {label}; {_STILL_FINISHES}")
             with self._noted(install.home.name):
-                install_detached(install, target, self._setup, failures, notify=self._start.notify)
+                notify, is_wanted = self._start.notify, self._listener.may_send
+                install_detached(install, target, self._setup, failures, notify=notify, is_wanted=is_wanted)
                 self._say(f"installed {label}")
                 folder = install.installed_folder()
         for run in earlier:  # The last release may save its data as it ends.
@@ -189,6 +192,7 @@ class _LockedChannel:
         self._proceed, self._listener, self._closing = proceed, listener, closing
         self._lock = threading.Lock()
         self._unsent: list[tuple[bytes, JsonObject, Json]] = []
+        self._unsent_cost = 0
         self._channel: Channel | None = None
         self._closed = False
         self.pid: int | None = None
@@ -200,6 +204,7 @@ class _LockedChannel:
                 channel = self._proceed(target)
                 for message in self._unsent:
                     channel.send(*message)
+                self._unsent.clear()
                 self._channel, self.pid = channel, channel.pid
 
     def open_when(self, prepare: Callable[[], Target]) -> None:
@@ -222,9 +227,14 @@ class _LockedChannel:
                 self._channel.send(data, message, schema)
             else:
                 self._unsent.append((data, message, schema))
+                self._unsent_cost += cost_of(data)
 
     def wait_for_room(self, seconds: float) -> bool:
-        return self._channel is None or self._channel.wait_for_room(seconds)
+        if self._channel:
+            return self._channel.wait_for_room(seconds)
+        if is_full := self._unsent_cost > _MOST_UNSENT:
+            time.sleep(seconds)
+        return not is_full
 
     def last_words(self) -> list[str]:
         return self._channel.last_words() if self._channel else []

@@ -9,10 +9,13 @@ from mcplock.core.errors import MalformedError, McplockError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.privilege import without_prompt_skipping
 from mcplock.core.protocol import PROMPTS, TEMPLATES, TOOLS, ListKind, Pager
-from mcplock.core.surface import Reading, Surface, ToolPin, reading_of
+from mcplock.core.surface import Reading, Surface, ToolPin, name_of, reading_of
 from mcplock.core.verdict import Expectation, Verdict, judge, withheld_claims
 from mcplock.guard.actions import Record
 from mcplock.guard.state import GateEvent, GateState, States
+
+# Each is remembered, so that it cannot come back rewritten.
+_MOST_TOOLS_IN_SESSION = 50_000
 
 
 class JudgedSurface:
@@ -60,6 +63,9 @@ class JudgedSurface:
             tools, prompts, templates = (
                 merged[kind].items if kind in merged else [] for kind in (TOOLS, PROMPTS, TEMPLATES)
             )
+            if len(self._accepted.keys() | map(name_of, tools)) > _MOST_TOOLS_IN_SESSION:
+                cause = f"listed more tools in one session than the limit of {_MOST_TOOLS_IN_SESSION:,}"
+                raise MalformedError(cause, "reconnect it in the client")
             self._standings.clear()
             self._served = reading_of(tools, prompts, templates, instructions)
             self.reading = in_session(self._served, self.expectation, self.launch_digest)
@@ -114,7 +120,7 @@ class JudgedSurface:
         items = self.lists[kind].items
         if kind is not TOOLS:
             return items
-        return [without_prompt_skipping(tool) if tool["name"] in self.withheld else tool for tool in items]
+        return [without_prompt_skipping(tool) if name_of(tool) in self.withheld else tool for tool in items]
 
     def _judge(self) -> Record | None:
         assert self.reading
