@@ -74,7 +74,7 @@ BUN = Flags(
     valued="-p --package",
 )
 
-# uv 0.12: its shell completion for `uv tool run`, which lists the hidden flags too.
+# uv 0.14: its shell completion for `uv tool run`, which lists the hidden flags too.
 UV = Flags(
     switches="""
     -U -n -q -v --allow-python-downloads --binary --build --build-isolation --compile-bytecode --isolated --lfs
@@ -82,7 +82,7 @@ UV = Flags(
     --no-compile-bytecode --no-config --no-env-file --no-index --no-installer-metadata --no-managed-python
     --no-native-tls --no-offline --no-preview --no-progress --no-python-downloads --no-refresh --no-reinstall
     --no-sources --no-system-certs --no-upgrade --offline --pre --preview --quiet --refresh --reinstall
-    --show-resolution --system-certs --upgrade --verbose
+    --show-resolution --system-certs --upgrade --verbose --no-require-build-hashes --require-build-hashes
     """,
     valued="""
     -C -P -b -c -f -i -p -w --allow-insecure-host --build-constraints --cache-dir --color --config-file
@@ -92,6 +92,7 @@ UV = Flags(
     --no-sources-package --overrides --prerelease --prerelease-package --preview-features --project --python
     --python-fetch --python-platform --python-preference --refresh-package --reinstall-package --resolution
     --torch-backend --upgrade-group --upgrade-package --with --with-editable --with-requirements
+    --tls-ca-store --variants-target
     """,
 )
 

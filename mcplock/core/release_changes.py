@@ -1,11 +1,12 @@
 """What differs between two trees."""
 
-import re
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.release import LockedPackage, Release, Tree
+from mcplock.core.versions import order
 
 
 class PackageChange(NamedTuple):
@@ -64,7 +65,7 @@ def release_change(old: Tree | None, new: Tree | None) -> ReleaseChange:
         was = {version for version in before.get(name, ()) if f"{name} {version}" not in new_downloads}
         now = after.get(name, set())
         if was != now:
-            change = PackageChange(name, tuple(sorted(was - now)), tuple(sorted(now - was)))
+            change = PackageChange(name, _in_order(old, was - now), _in_order(new, now - was))
             (added if not was else removed if not now else moved).append(change)
     rehashed = [key for key, hashes in hashed.items() if not hashes <= known.get(key, hashes)]
     scripts = {each.name for each in packages if each.has_script and not (old and each in old.packages)}
@@ -92,14 +93,12 @@ def lowered_packages(old: Tree, new: Tree) -> list[tuple[str, str]]:
         versions.setdefault(each.name, set()).add(each.version)
     still_there = (each for each in old.packages if each.hashes and each.name in versions)
     gone = (each for each in still_there if each.version not in versions[each.name])
-    return sorted(each[:2] for each in gone if min(map(_order, versions[each.name])) < _order(each.version))
+    key = partial(order, new.release.ecosystem)
+    return sorted(each[:2] for each in gone if min(map(key, versions[each.name])) < key(each.version))
 
 
-def _order(version: str) -> tuple[list[int], bool, list[int]]:
-    """Near enough for npm and Python alike: a prerelease comes before its release."""
-    release, *rest = re.split(r"-|\.?(?=a|b|rc|dev)", version.partition("+")[0], maxsplit=1)
-    first, second = ([int(each) for each in re.findall(r"[0-9]{1,20}", part)] for part in (release, "".join(rest)))
-    return first, not rest, second
+def _in_order(tree: Tree | None, versions: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(sorted(versions), key=partial(order, tree.release.ecosystem))) if tree else ()
 
 
 def _versions(tree: Tree | None) -> dict[str, set[str]]:

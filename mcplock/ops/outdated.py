@@ -13,6 +13,7 @@ from mcplock.core.errors import McplockError
 from mcplock.core.launch import Target
 from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree
 from mcplock.core.release_changes import ReleaseChange, release_change
+from mcplock.core.versions import commit_in
 from mcplock.ops.locked_servers import LockedServer
 from mcplock.project import Project
 from mcplock.releases.manager import Resolution
@@ -64,7 +65,9 @@ def _look_up(project: Project, server: LockedServer) -> Outdated:
     elif is_young(manager.published(server.release.name, server.release.version), resolution):
         release = server.release
     else:
-        release = server.release._replace(version=manager.newest_version(resolution))
+        # A repository may not say its version without a build. Then the locked one stands, with the new commit.
+        keep = server.tree if commit_in(server.release.version) else None
+        release = server.release._replace(version=manager.newest_version(resolution._replace(keep=keep)))
     published = None
     with contextlib.suppress(ReleaseError):
         published = manager.published(release.name, release.version)

@@ -23,12 +23,16 @@ class Resolution(NamedTuple):
     takes_undated: bool = False
     # Those of `scripts` that count even if this platform needs no build of them, since another may.
     foreseen: frozenset[str] = frozenset()
+    # Whether to take what the launcher would start now, where it has a copy that is not the newest.
+    as_launched: bool = False
+    # The date that a person gave. Unlike an age it applies to commits, whose dates are their author's word.
+    as_of: "datetime | None" = None
 
 
 class Manager(Protocol):
     """Made for one target, without I/O. A method that fails raises `ReleaseError`."""
 
-    # As a release has it.
+    # As a release has it. If only a repository can tell the name, something that stands for the repository.
     package: str
     # What the launch asks for, as its launcher tells one copy from another.
     request: str

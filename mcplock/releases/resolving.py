@@ -8,6 +8,7 @@ from mcplock.core.errors import SERVER_ID
 from mcplock.core.policy import Policy
 from mcplock.core.release import OtherBytesError, ReleaseError, Tree
 from mcplock.core.release_changes import lowered_packages, replaced_packages
+from mcplock.core.versions import commit_in
 from mcplock.releases.manager import Manager, Resolution
 
 
@@ -20,7 +21,7 @@ def resolution_for(policy: Policy, server: str, as_of: datetime | None = None) -
     min_age = policy.for_server(server).min_age
     by_age = datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=min_age) if min_age else None
     before = min(filter(None, (by_age, as_of)), default=None)
-    return Resolution(before, takes_undated=as_of is None and not policy.sets_min_age(server))
+    return Resolution(before, takes_undated=as_of is None and not policy.sets_min_age(server), as_of=as_of)
 
 
 def is_young(published: datetime | None, resolution: Resolution) -> bool:
@@ -31,10 +32,18 @@ def is_admitted(tree: Tree, managers: Sequence[Manager]) -> bool:
     return all(manager.admits(tree) for manager in managers)
 
 
+def is_of_package(manager: Manager, tree: Tree) -> bool:
+    """Whether the tree is of the launch's package, in whatever version. A launch from git may not say its name."""
+    if manager.package == tree.release.package:
+        return True
+    is_from_git = bool(commit_in(tree.release.version)) and ":git+" in manager.package
+    return is_from_git and manager.package.startswith(f"{tree.release.ecosystem}:")
+
+
 def resolved(managers: Sequence[Manager], resolution: Resolution, locked: Tree | None) -> Tree:
     """One tree for all the launches of a server. Raises `NotLockableError` or `ServerError`."""
     for manager in managers if len({manager.package for manager in managers}) == 1 else ():
-        keep = resolution.keep if resolution.keep and resolution.keep.release.package == manager.package else None
+        keep = resolution.keep if resolution.keep and is_of_package(manager, resolution.keep) else None
         tree = manager.resolve(resolution._replace(keep=keep))
         if is_admitted(tree, managers):
             return _with_locked_bytes(tree, locked) if locked else tree

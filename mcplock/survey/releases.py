@@ -9,7 +9,9 @@ from functools import partial
 from mcplock.admission.release_fit import tree_in
 from mcplock.admission.requirements import lacking_release
 from mcplock.admission.unapproved import fetches, steers_package_manager
+from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.errors import SERVER_ID, LockError, McplockError, UsageError
+from mcplock.core.launch import Declaration
 from mcplock.core.release import BuildNeededError, NotLockableError, ReleaseError, ReleaseUse
 from mcplock.core.result import Planned, Result
 from mcplock.project import Project
@@ -116,6 +118,9 @@ def _check_resolving(project: Project, items: Sequence[Planned], consent: Consen
         return
     result = items[0].result
     risks = [steers_package_manager(row, target, project.root, os.environ) for row, target in items if target]
+    words = (word for row, _ in items if not row.is_listed for each in row.declarations for word in _words(each))
+    if any("git+" in word and REFERENCE.search(word) for word in words):
+        risks.append("send a variable's value to a repository that it names")
     # The lock's consent to a build was for an earlier version's code.
     release = result.release
     if release and release.ecosystem == "pypi" and (built := release.scripts - release.spelled(options.scripts)):
@@ -124,6 +129,10 @@ def _check_resolving(project: Project, items: Sequence[Planned], consent: Consen
     if risk and not (consent.ask and consent.ask("resolve", [(result, risk)])):
         hint = f"to allow that, review it with `mcplock diff {SERVER_ID}{' --upgrade' * options.upgrade} --yes`"
         raise ReleaseError(f"resolving it would {risk}, and nobody has approved that", hint)
+
+
+def _words(declaration: Declaration) -> tuple[str, ...]:
+    return declaration.launch.words if declaration.launch else ()
 
 
 def _needs_resolving(project: Project, items: Sequence[Planned], use: ReleaseUse, options: ReleaseOptions) -> bool:
@@ -190,7 +199,7 @@ def _resolve(
         elif options.upgrade:
             tree = newest(managers, resolution, use.chosen)
         else:
-            tree = resolved(managers, resolution._replace(keep=use.chosen), use.chosen)
+            tree = resolved(managers, resolution._replace(keep=use.chosen, as_launched=use.chosen is None), use.chosen)
     except SeveralReleasesError as fault:
         if result.release or options.lock or project.policy.for_server(result.server).release:
             raise

@@ -16,7 +16,7 @@ from support.python_machine import PYTHON, refusal, versions, whoami
 from support.world import need
 
 from mcplock.core.ecosystems.pypi_lock import read_locked
-from mcplock.core.release import BuildNeededError
+from mcplock.core.release import BuildNeededError, NotLockableError
 from mcplock.releases.manager import Resolution
 from mcplock.releases.resolving import newest
 
@@ -69,9 +69,7 @@ def test_the_users_settings_apply_and_stay_out_of_the_files(machine, index):
     assert "other bytes" in refusal(machine.install, plain).message
 
 
-@pytest.mark.parametrize(
-    "setting", ['no-binary-package = ["dep"]', '[pip]\nno-binary = ["dep"]', '[pip]\ntarget = "t"']
-)
+@pytest.mark.parametrize("setting", ['no-binary-package = ["dep"]', "no-binary = true"])
 def test_a_setting_that_cannot_be_overruled_is_named(machine, setting):
     machine.write(".config/uv/uv.toml", setting)
     assert "uv's setting" in refusal(machine.resolve).message
@@ -93,9 +91,7 @@ def test_pipx_uses_the_index_of_pip(machine, index):
 
 def test_pipx_is_asked_for_its_python(machine):
     tree = machine.resolve()
-    (machine.programs / "pipx").write_text(
-        '#!/bin/sh\ntest "$*" = "environment --value PIPX_DEFAULT_PYTHON" && echo 3.99'
-    )
+    (machine.programs / "pipx").write_text('#!/bin/sh\ntest "$*" = environment && echo PIPX_DEFAULT_PYTHON=3.99')
     (machine.programs / "pipx").chmod(0o755)
     assert "no Python" in refusal(machine.install, tree, "pipx run srv").message
 
@@ -311,6 +307,46 @@ def test_the_guard_runs_the_locked_tree_on_a_fresh_machine_and_then_offline(worl
     assert (first["version"], first["dependencies"], first["argv"]) == ("1.0", {"dep": "1.0"}, ["--flag"])
     index.stop()
     assert guarded(world)["program"] == first["program"]
+
+
+def test_the_login_of_a_named_index_reaches_uv_alone(world, index):
+    index.publish_server("srv", "2.0", dependencies=["dep"], sdist=True)
+    index.login = "me:SECRET"
+    world.env |= index.env | {"UV_PYTHON": PYTHON, "UV_DEFAULT_INDEX": f"my-own={index.url}"}
+    world.env |= {"UV_INDEX_MY_OWN_USERNAME": "me", "UV_INDEX_MY_OWN_PASSWORD": "SECRET"}
+    world.configure("srv", {"command": "uvx", "args": ["srv"]})
+    world.pin("--release", "--allow-scripts", "srv")
+    world.run("wrap", expect=0)
+    shutil.rmtree(world.state)
+    assert index.was_built("srv")
+    assert "SECRET" not in f"{guarded(world)} {index.variables_of_build('srv')}"
+
+
+def test_an_installed_tool_is_locked_as_it_is_until_an_upgrade(world, index):
+    world.env |= index.env | {"UV_PYTHON": PYTHON, "UV_TOOL_BIN_DIR": str(world.folder / "tools")}
+    subprocess.run(["uv", "tool", "install", "srv"], env=world.env, check=True)
+    index.publish_server("srv", "2.0")
+    world.configure("srv", {"command": "uvx", "args": ["srv"]})
+    for flag, version in (("--release", "1.0"), ("--upgrade", "2.0")):
+        world.pin(flag)
+        assert world.pinned["srv"]["release"]["version"] == version
+
+
+def test_which_of_the_environments_of_uvx_are_a_launchs(machine, index):
+    def found(command):
+        return [next(each.rglob("srv-*")).stem for each in machine.manager(command).launcher().copies()]
+
+    index.publish_server("srv", "2.0", dependencies=["dep"])
+    for command in ("uvx srv", "uvx srv@1.0"):
+        whoami(machine.target(command))
+    assert (found("uvx srv"), found("uvx srv@1.0"), found("uvx srv<2")) == (["srv-2.0"], ["srv-1.0"], ["srv-1.0"])
+
+
+def test_pipx_would_take_the_projects_own_package(machine):
+    (machine.project / "__pypackages__/3.11/lib/bin").mkdir(parents=True)
+    (machine.project / "__pypackages__/3.11/lib/bin/srv").touch()
+    with pytest.raises(NotLockableError, match="__pypackages__"):
+        machine.resolve("pipx run srv")
 
 
 def test_a_build_by_pip_gets_no_token(machine, index):

@@ -174,6 +174,9 @@ class PythonIndex:
         executables = [name] if executables is None else executables
         self.publish(name, version, dependencies=dependencies, executables=executables, code=code, **options)
 
+    def file_of(self, name, version):
+        return self._published[name, version][-1][0]
+
     def tamper(self, name, version):
         """Other bytes under the same names. The listing gives their hashes, as that of a hostile index would."""
         for file, build in self._published[name, version]:

@@ -26,7 +26,7 @@ class Machine:
             each.mkdir()
         for name, program in (("uv", BIN / "uv"), ("uvx", BIN / "uvx"), ("python3", PYTHON)):
             (self.programs / name).symlink_to(program)
-        for name in ("dirname", "realpath"):  # The scripts of uvx need these.
+        for name in ("dirname", "realpath", "git"):  # The scripts of uvx need the first two.
             (self.programs / name).symlink_to(shutil.which(name))
         self.env = {**index.env, "PATH": str(self.programs), "HOME": str(self.home)}
         self._installs = 0
@@ -37,11 +37,10 @@ class Machine:
     def manager(self, command="uvx srv"):
         return manager_for(self.target(command), self.project)
 
-    def resolve(self, command="uvx srv", *, age=None, scripts=(), keep=None):
+    def resolve(self, command="uvx srv", *, age=None, scripts=(), keep=None, as_launched=False):
         manager = self.manager(command)
-        tree = manager.resolve(
-            Resolution(age and datetime.now(UTC) - age, frozenset(scripts), keep, foreseen=frozenset(scripts))
-        )
+        before, scripts = age and datetime.now(UTC) - age, frozenset(scripts)
+        tree = manager.resolve(Resolution(before, scripts, keep, foreseen=scripts, as_launched=as_launched))
         assert tree_of(tree.release, tree.files) == tree and manager.admits(tree)
         return tree
 

@@ -37,6 +37,7 @@ def test_each_flag_is_the_launchers_and_has_one_effect(column, known):
         ("uvx --from 'srv >= 1, < 2' -w b,a==1 --with b go", "srv>=1,<2\na==1\nb\n", "go"),
         ("uvx -i https://me:SECRET@h -f ./w -p 3.12 srv", "srv\n", "srv"),
         ("uvx --pre --exclude-newer '7 days' srv", "srv\n# --exclude-newer 7 days\n# --prerelease allow\n", "srv"),
+        ("pipx run --cooldown 7 srv", "srv\n# --exclude-newer P7D\n", "srv"),
         ("pipx run My_Srv==1", "my-srv==1\n", "my-srv"),
         ("pipx run --spec srv[a] --no-cache go", "srv[a]\n", "go"),
     ],
@@ -56,7 +57,11 @@ def test_what_is_asked_for(command, asked, executable):
         "uvx --python-platform SECRET srv",
         "uvx --exclude-newer /SECRET srv",
         "uvx --from ./SECRET srv",
-        "uvx --from git+https://SECRET@h/r srv",
+        "uvx --from git+https://h/${SECRET} srv",
+        "uvx --from git+https://h/r@--SECRET srv",
+        "uvx --from git+https://h/r#subdirectory=../SECRET srv",
+        "uvx --from git+ext::SECRET srv",
+        "uvx --with git+https://SECRET@h/r srv",
         "uvx --from 'srv @ https://h/SECRET.whl' srv",
         "uvx --from srv@SECRET.zip srv",
         "uvx --from srv.zip srv",
@@ -129,14 +134,39 @@ def test_a_cutoff_is_never_guessed(text):
 def test_the_indexes_of_pip_reach_uv():
     pip = {"INDEX_URL": "https://a", "EXTRA_INDEX_URL": "https://b\nfile:///missing", "CONFIG_FILE": os.devnull}
     env = {f"PIP_{name}": value for name, value in pip.items()}
-    assert settings.uv_environment(launch("pipx run srv"), Target(env=env | {"UV_INDEX": "https://c"})) == env | {
+    env |= {"UV_NO_CONFIG": "1"}
+    target = Target(env=env | {"UV_INDEX": "https://c", "UV_RESOLUTION": "lowest"})
+    assert settings.for_resolving(launch("pipx run srv"), target, "uv").env == target.env
+    del env["UV_NO_CONFIG"]
+    assert settings.for_resolving(launch("pipx run srv"), target, "pip").env == env | {
         "UV_INDEX_URL": "https://a",
         "UV_EXTRA_INDEX_URL": "https://b",
         "UV_INDEX_STRATEGY": "unsafe-best-match",
-        "UV_NO_CONFIG": "1",
     }
-    for command in ("uvx srv", "pipx run --backend uv srv"):
-        assert settings.uv_environment(launch(command), Target(env=env)) == env
+
+
+@pytest.mark.parametrize(
+    ("text", "asked", "executable", "repository"),
+    [
+        ("--from git+https://me:SECRET@h/o/r go", "", "go", ("https://me:SECRET@h/o/r", "", "")),
+        ("git+ssh://git@h/o/r.git@fix/a", "", "", ("ssh://git@h/o/r.git", "fix/a", "")),
+        ("'My_Srv[a] @ git+https://h/r@v1#subdirectory=b/c'", "my-srv[a]", "My_Srv", ("https://h/r", "v1", "b/c")),
+        ("--from git+https://h/r#egg=srv[a] go", "srv[a]", "go", ("https://h/r", "", "")),
+        ("--from git+https://h/r@v1[a] go", "[a]", "go", ("https://h/r", "v1", "")),
+    ],
+)
+def test_a_repository_is_read_and_not_recorded(text, asked, executable, repository):
+    found = launch(f"uvx {text}")
+    assert (str(found.asked.requests[0]), found.executable, found.repository) == (asked, executable, repository)
+    assert "/" not in str(found.asked) and "SECRET" not in str(found.asked)
+
+
+def test_a_repository_is_the_same_with_any_login_and_protocol():
+    one, same, *others = (
+        launch(f"uvx git+{url}").asked
+        for url in ("https://a:b@h/o/r", "ssh://git@h/o/r.git", "https://h/p/r", "https://h/o/r@v1")
+    )
+    assert one == same and one not in others
 
 
 def test_the_indexes_of_uv_reach_pip(tmp_path):

@@ -3,6 +3,7 @@ from support.python_index import as_pip_reads
 
 from mcplock.core.ecosystems.pypi_lock import Pin, Request, is_met, locked_packages, read_asked, read_locked
 from mcplock.core.release import LockedPackage, Release, TreeError
+from mcplock.releases.pypi.resolve import pins_from_uv
 
 A, B = (f"sha256:{digit * 64}" for digit in "ab")
 HASH = f" \\\n    --hash={A}\n"
@@ -26,6 +27,39 @@ def test_the_packages_are_read():
         LockedPackage("dep", "1.0", frozenset({A}), has_script=True),
         LockedPackage("dep", "2!2.0rc1.post1+cpu", frozenset({A}), has_script=True),
     }
+
+
+@pytest.mark.parametrize(
+    "marker",
+    [
+        "python_full_version < '3.11' and (os_name == 'nt' or sys_platform == 'darwin')",
+        "(os_name == 'a' and (os_name == 'b' or ('c' in platform_machine and os_name != 'd'))) or os_name == 'e'",
+        "platform_release >= '6.1.0+rpt' and python_version in '3.9 3.10'",
+    ],
+)
+def test_any_marker_that_uv_writes_is_locked(marker):
+    (pin,) = pins_from_uv(f"X_y==1.0 ; {marker}{HASH}")
+    assert pin == Pin("x-y", "1.0", marker, frozenset({A})) and len(read(f"{LOCKED}{pin}\n")) == 4
+
+
+def test_a_commit_is_held_to_its_version_and_its_request():
+    commit, version = "0123456789ab" + "c" * 28, "1.0+git.0123456789ab"
+    asked = f"srv\n# From git: {A}\n"
+    locked = f"# Lowest Python: 3.10\n# Built from source: srv\n# From git: srv=={version} {commit}\ndep==1{HASH}"
+
+    def packages(asked, locked):
+        return locked_packages(Release("pypi:srv", version, ""), {"requirements.in": asked, "requirements.txt": locked})
+
+    assert LockedPackage("srv", version, frozenset({f"git:{commit}"}), True) in packages(asked, locked)
+    for files in (
+        ("srv\n", locked),
+        (asked, locked.replace(commit, "d" * 40)),
+        (asked, locked.replace(commit, "main")),
+        (asked, locked.replace("# Built from source: srv\n", "")),
+        (asked, f"# Lowest Python: 3.10\nsrv=={version}{HASH}"),
+    ):
+        with pytest.raises(TreeError):
+            packages(*files)
 
 
 def test_pip_reads_the_same():

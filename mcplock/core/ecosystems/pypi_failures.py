@@ -26,6 +26,11 @@ CAUSES = {
         "its registry serves other bytes under a locked version",
         "do not run them: find out who changed the package or the registry",
     ),
+    "git": (
+        r"Git operation failed|Git executable not found|Cannot find command 'git'|git (?:clone|fetch) .* did not",
+        "its repository cannot be reached, or does not have the commit",
+        "check that git is installed, and that `git clone` works with the address in the config",
+    ),
     "build": (
         r"Failed to build|build backend returned an error|subprocess-exited-with-error",
         "a package failed to build from source",
@@ -94,7 +99,8 @@ class Failure(Exception):
         self._program = program
         self._lines = [line for line in output.splitlines() if line.strip()]
         self._text = " ".join(output.replace("\N{BOX DRAWINGS LIGHT VERTICAL}", " ").split())
-        self.cause = next((cause for cause, row in CAUSES.items() if re.search(row[0], self._text)), None)
+        causes = (cause for cause, row in CAUSES.items() if re.search(row[0], self._text))
+        self.cause = "git" if program == "git" else next(causes, None)
 
     @property
     def is_of_packages(self) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from mcplock.core.ecosystems.pypi_git import Repository, git_reference
 from mcplock.core.ecosystems.pypi_lock import (
     ARCHIVE_ENDS,
     Asked,
@@ -30,6 +31,7 @@ FLAGS: Mapping[str, tuple[str, str]] = {
         --no-compile-bytecode --no-env-file --no-installer-metadata --no-offline --no-preview --no-progress
         --no-refresh --no-reinstall --no-upgrade --offline --quiet --refresh --refresh-package --reinstall
         --reinstall-package --show-resolution --upgrade --upgrade-package --verbose --build --binary --build-isolation
+        --no-require-build-hashes
         """,
         "-q -v --no-cache --no-path-check --quiet --refresh --skip-maintenance --verbose",
     ),
@@ -42,11 +44,11 @@ FLAGS: Mapping[str, tuple[str, str]] = {
     "general": (
         "--allow-insecure-host --config-file --native-tls --no-config --no-native-tls --no-system-certs "
         "--system-certs --allow-python-downloads --managed-python --no-managed-python --no-python-downloads "
-        "--python-preference",
+        "--python-preference --tls-ca-store",
         "",
     ),
     # Handed to uv, and recorded in requirements.in.
-    "resolution": ("--exclude-newer --fork-strategy --pre --prerelease --resolution", ""),
+    "resolution": ("--exclude-newer --fork-strategy --pre --prerelease --resolution", "--cooldown"),
     # Each of these is reproduced in its own way.
     "own": ("--cache-dir --directory --no-build --python", "--backend --python"),
 }
@@ -60,8 +62,18 @@ Flag = tuple[str, str | None]
 class PythonLaunch(NamedTuple):
     is_pipx: bool
     asked: Asked
+    # Empty if it has the name of a package that only its repository can tell.
     executable: str
     flags: Mapping[str, tuple[Flag, ...]]
+    repository: Repository | None = None
+    # Whether uvx would pass over a tool that is installed.
+    skips_installed: bool = False
+    # Whether the executable has the package's name, and the launch spells both in the normal way.
+    is_plainly_named: bool = False
+
+    def is_run_by_uvx(self, backend: str) -> bool:
+        """With uv as its backend, pipx hands a plain launch to uvx, and makes an environment of its own for others."""
+        return not self.is_pipx or (backend == "uv" and self.is_plainly_named)
 
     def words(self, effect: str) -> list[str]:
         return [flag if value is None else f"{flag}={value}" for flag, value in self.flags.get(effect, ())]
@@ -73,11 +85,11 @@ class PythonLaunch(NamedTuple):
         return next(reversed(self.values(flag)), None)
 
     def admits(self, tree: Tree) -> bool:
-        locked, wanted = read_asked(tree.files), self.asked
+        locked, wanted = read_asked(tree.files), self.asked.of(tree.release.name)
         python = re.fullmatch(r"3\.[0-9]{1,3}", self.value("--python") or "")
         return (
             tree.release.package == f"pypi:{wanted.requests[0].name}"
-            and locked.options == wanted.options
+            and (locked.options, locked.repository) == (wanted.options, wanted.repository)
             and {request[:2] for request in locked.requests} == {request[:2] for request in wanted.requests}
             and all(is_met(request, tree.packages) for request in wanted.requests)
             and all(request in locked.requests or request.exact or not request.versions for request in wanted.requests)
@@ -96,23 +108,39 @@ def python_launch(launch: PackageLaunch, env: Mapping[str, str]) -> PythonLaunch
             raise NotLockableError(f"mcplock does not reproduce `{written}` of {program}")
         if flag == "--pre":
             flag, value = "--prerelease", "allow"
-        flags[effects[flag]] = (*flags.get(effects[flag], ()), (flag, value))
+        effect = effects[flag]
+        if flag == "--cooldown":
+            flag, value = "--exclude-newer", f"P{value}D"
+        flags[effect] = (*flags.get(effect, ()), (flag, value))
     options = {flag: f"{flag} {value}" for flag, value in flags.get("resolution", ())}
     for flag, option in options.items():
         if not is_option(option):
             raise NotLockableError(f"mcplock does not understand the value of `{flag}`")
-    server = _request(launch.package, takes_at=not is_pipx)
+    git = git_reference(launch.package.text)
+    if git:
+        server, written = Request(normalised(git.name), git.extras), git.name
+    else:
+        server, written = _request(launch.package, takes_at=not is_pipx), launch.package.name
     others = {_request(package, takes_at=False) for package in launch.extra_packages} - {server}
     if not is_pipx and re.fullmatch(_INTERPRETER, server.name):
         raise NotLockableError(f"{program} starts Python itself, not a package")
-    executable = launch.executable or (server.name if is_pipx else launch.package.name)
-    if not re.fullmatch(r"\w[\w.+-]*", executable):
+    executable = launch.executable or (server.name if is_pipx else written)
+    if (executable or not git) and not re.fullmatch(r"\w[\w.+-]*", executable):
         raise NotLockableError(f"{program} is given a path or a version where an executable's name belongs")
-    asked = Asked((server, *sorted(others, key=str)), tuple(sorted(options.values())))
-    found = PythonLaunch(is_pipx, asked, executable, flags)
+    repository = git.repository if git else None
+    identity = repository.identity if repository else ""
+    asked = Asked((server, *sorted(others, key=str)), tuple(sorted(options.values())), identity)
+    is_isolated = ("--isolated", None) in flags.get("harmless", ()) or is_on(env.get("UV_ISOLATED"))
+    skips_installed = is_isolated or launch.package.version == "@latest"
+    is_plainly_named = bool(written) and (launch.executable or written) == server.name
+    found = PythonLaunch(is_pipx, asked, executable, flags, repository, skips_installed, is_plainly_named)
     if not is_pipx and env.get("UV_ENV_FILE") and not found.values("--no-env-file"):
         raise NotLockableError(f"mcplock does not reproduce `UV_ENV_FILE` of {program}")
     return found
+
+
+def is_on(value: str | None) -> bool:
+    return (value or "").lower() in ("1", "true", "yes", "on", "y", "t")
 
 
 def _request(package: Package, *, takes_at: bool) -> Request:

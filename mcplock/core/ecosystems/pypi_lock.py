@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from mcplock.core.release import NATIVE_FILES, LockedPackage, Release, Tree, TreeError, tree_digest, with_lf
+from mcplock.core.versions import at_commit
 
 ASKED, LOCKED = NATIVE_FILES["pypi"]
 
@@ -20,16 +21,21 @@ _CLAUSE = r"(?:===?|[<>]=?|[~!]=)[0-9a-z][0-9a-z.*+!_-]*"
 _REQUEST = rf"({_NAME})(?:\[({_NAME}(?:,{_NAME})*)\])?({_CLAUSE}(?:,{_CLAUSE})*)?"
 _OPTION = r"# (--[a-z-]+ [0-9A-Za-z][0-9A-Za-z :.+=-]*)"
 # A value has no word that starts with a dash, which pip would take for an option.
-_COMPARISON = (
-    r"(?:python_full_version|python_version|implementation_version) (?:[<>]=?|[=!~]=) '[0-9][0-9a-z.*]*'"
-    r"|(?:os_name|sys_platform|implementation_name|platform_(?:machine|python_implementation|release|system|version))"
-    r" (?:[<>]=?|[=!]=|in|not in) {0}"
-    r"|{0} (?:in|not in) (?:os_name|sys_platform|platform_(?:machine|release|system|version))"
-).format(r"'(?:[0-9A-Za-z_.,-]| (?!-))*'")
+_COMPARISON = r"{0} {1} '[0-9][0-9a-z.*, ]*'|'[0-9][0-9a-z.*]*' {1} {0}|{2} {1} {3}|{3} {1} {2}".format(
+    r"(?:python_full_version|python_version|implementation_version)",
+    r"(?:[<>]=?|[=!~]=|===|in|not in)",
+    r"(?:os_name|sys_platform|implementation_name|platform_(?:machine|python_implementation|release|system|version))",
+    r"'(?:[0-9A-Za-z_.,+*/:-]| (?!-))*'",
+)
+# `packaging` reads a marker by recursion.
+_DEEPEST_MARKER = 32
 _HASH = "    --hash="
 
 _PYTHON_LINE = "# Lowest Python: "
 _BUILT_LINE = "# Built from source: "
+# Only a comment, since a requirement would need the repository's address.
+_GIT_LINE = "# From git: "
+_GIT = "git:"
 
 
 class Request(NamedTuple):
@@ -52,9 +58,17 @@ class Asked(NamedTuple):
     requests: tuple[Request, ...]
     # The flags that change the resolution, each with its value.
     options: tuple[str, ...] = ()
+    # The identity of the repository that the server's package is taken from, if any.
+    repository: str = ""
 
     def __str__(self) -> str:
-        return "".join(f"{line}\n" for line in (*self.requests, *(f"# {option}" for option in self.options)))
+        git = [_GIT_LINE + self.repository] if self.repository else []
+        return "".join(f"{line}\n" for line in (*self.requests, *(f"# {option}" for option in self.options), *git))
+
+    def of(self, name: str) -> "Asked":
+        """With the name of the server's package, which a launch from a repository need not give."""
+        server, *others = self.requests
+        return self._replace(requests=(server._replace(name=server.name or name), *others))
 
 
 class Pin(NamedTuple):
@@ -63,7 +77,17 @@ class Pin(NamedTuple):
     marker: str = ""
     hashes: frozenset[str] = frozenset()
 
+    @classmethod
+    def from_git(cls, name: str, version: str, commit: str) -> "Pin":
+        return cls(name, at_commit(version, commit), hashes=frozenset({_GIT + commit}))
+
+    @property
+    def commit(self) -> str | None:
+        return next((each.removeprefix(_GIT) for each in self.hashes if each.startswith(_GIT)), None)
+
     def __str__(self) -> str:
+        if commit := self.commit:
+            return f"{_GIT_LINE}{self.name}=={self.version} {commit}"
         first = f"{self.name}=={self.version}" + (f" ; {self.marker}" if self.marker else "")
         return " \\\n".join([first, *(_HASH + each for each in sorted(self.hashes))])
 
@@ -76,7 +100,8 @@ class Locked(NamedTuple):
 
     def __str__(self) -> str:
         built = [_BUILT_LINE + " ".join(sorted(self.built))] if self.built else []
-        return "".join(f"{line}\n" for line in (_PYTHON_LINE + dotted(self.lowest_python), *built, *self.pins))
+        pins = sorted(self.pins, key=lambda pin: pin.commit is None)
+        return "".join(f"{line}\n" for line in (_PYTHON_LINE + dotted(self.lowest_python), *built, *pins))
 
 
 def locked_packages(release: Release, files: Mapping[str, str]) -> frozenset[LockedPackage]:
@@ -85,6 +110,9 @@ def locked_packages(release: Release, files: Mapping[str, str]) -> frozenset[Loc
         raise TreeError(ASKED, "asks for another package than the lock names")
     if [(pin.version, pin.marker) for pin in locked.pins if pin.name == release.name] != [(release.version, "")]:
         raise TreeError(LOCKED, "does not hold the server's package in the lock's version, for every platform")
+    from_git = {pin.name for pin in locked.pins if pin.commit}
+    if from_git != ({release.name} if asked.repository else set()) or not from_git <= locked.built:
+        raise TreeError(LOCKED, f"does not take the server's package from where {ASKED} asks for it")
     for request in asked.requests:
         if not is_met(request, locked.pins):
             raise TreeError(LOCKED, f"does not hold `{request.name}` as {ASKED} asks for it")
@@ -101,15 +129,17 @@ def with_hashes_of(old: Tree, new: Tree) -> Tree:
 
 
 def read_asked(files: Mapping[str, str]) -> Asked:
-    requests, options = [], []
+    requests, options, repository = [], [], ""
     for number, line in enumerate(_lines(files, ASKED), 1):
         if request := request_in(line):
             requests.append(request)
         elif requests and is_option(line[2:]) and line.startswith("# "):
             options.append(line[2:])
+        elif requests and not repository and re.fullmatch(rf"{_GIT_LINE}sha256:[0-9a-f]{{64}}", line):
+            repository = line.removeprefix(_GIT_LINE)
         else:
             raise TreeError(ASKED, f"has something other than a package's name and versions in line {number}")
-    return Asked(tuple(requests), tuple(options))
+    return Asked(tuple(requests), tuple(options), repository)
 
 
 def read_locked(files: Mapping[str, str]) -> Locked:
@@ -119,7 +149,9 @@ def read_locked(files: Mapping[str, str]) -> Locked:
         raise TreeError(LOCKED, "does not begin with its lowest Python version")
     built = lines[1].removeprefix(_BUILT_LINE).split(" ") if lines[1:] and lines[1].startswith(_BUILT_LINE) else []
     start = 2 if built else 1
-    pins = pins_in(lines[start:], start + 1)
+    from_git = _git_pins(lines[start : start + 1])
+    start += len(from_git)
+    pins = (*from_git, *pins_in(lines[start:], start + 1))
     seen: dict[str, list[Pin]] = {}
     for pin in pins:
         if not pin.hashes:
@@ -187,13 +219,20 @@ def _lines(files: Mapping[str, str], name: str) -> list[str]:
     return text[:-1].split("\n")
 
 
+def _git_pins(lines: Iterable[str]) -> list[Pin]:
+    pattern = rf"{_GIT_LINE}({_NAME})==({_VERSION}) ([0-9a-f]{{40}})"
+    found = (re.fullmatch(pattern, line) for line in lines if line.startswith(_GIT_LINE))
+    return [Pin.from_git(*each.groups()) for each in found if each and each[2] == at_commit(each[2], each[3])]
+
+
 def _is_marker(text: str) -> bool:
-    """uv writes alternatives of conjunctions, so brackets do not nest."""
-    if "\0" in text:
-        return False
-    conjunction = r"\0(?: and \0)*"
-    alternative = rf"(?:{conjunction}|\({conjunction}\))"
-    return re.fullmatch(rf"{alternative}(?: or {alternative})*", re.sub(_COMPARISON, "\0", text)) is not None
+    """Whether it is comparisons, joined and bracketed in any way. Every start asks, so `packaging` is not loaded."""
+    shape = re.sub(_COMPARISON, "\0", text)
+    joined = r"\0(?: (?:and|or) \0)*"
+    for _ in range(_DEEPEST_MARKER):
+        if "(" in shape:
+            shape = re.sub(rf"\({joined}\)", "\0", shape)
+    return "\0" not in text and re.fullmatch(joined, shape) is not None
 
 
 def _allows(request: Request, version: str) -> bool:

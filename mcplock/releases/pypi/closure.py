@@ -1,17 +1,50 @@
-"""Tells from the packages in an environment whether it was made for certain requests."""
+"""Tells from the packages in an environment where they came from, and whether it was made for certain requests."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from mcplock.core.ecosystems.pypi_git import Repository
+from mcplock.core.ecosystems.pypi_lock import Pin
 from mcplock.core.packages import normalised
 
 # venv may add these.
 _SEEDS = {"pip", "setuptools", "wheel"}
+_ORIGIN = "direct_url.json"
 _EXTRA = r'extra == "([^"]+)"'
+
+
+def distributions_in(environment: Path) -> list[Path]:
+    """Its `.dist-info` folders."""
+    return [*environment.glob("lib/*/site-packages/*.dist-info"), *environment.glob("Lib/site-packages/*.dist-info")]
+
+
+def pin_of(distribution: Path) -> Pin:
+    name, _, version = distribution.stem.rpartition("-")
+    return Pin(normalised(name), version)
+
+
+def pins_of(distributions: Iterable[Path]) -> tuple[Pin, ...]:
+    return tuple(map(pin_of, distributions))
+
+
+def is_from_index(distribution: Path) -> bool:
+    return not (distribution / _ORIGIN).exists()
+
+
+def commit_from(repository: Repository, distribution: Path) -> str | None:
+    """None if it was installed from anywhere else."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        origin = json.loads((distribution / _ORIGIN).read_bytes())
+        is_same = unquote(Repository(origin["url"]).path) == unquote(repository.path)
+        if is_same and origin.get("subdirectory", "").strip("/") == repository.subdirectory:
+            return str(origin["vcs_info"]["commit_id"])
+    return None
 
 
 def holds_only(requests: Iterable[str], distributions: Iterable[Path]) -> bool:
@@ -19,7 +52,7 @@ def holds_only(requests: Iterable[str], distributions: Iterable[Path]) -> bool:
 
     A dependency for some platforms or Pythons may be there or not, since the interpreter is not asked.
     """
-    folders = {normalised(each.stem.rpartition("-")[0]): each for each in distributions}
+    folders = {pin_of(each).name: each for each in distributions}
     waiting = list(_parsed(requests))
     reached: set[tuple[str, str]] = set()
     while waiting:

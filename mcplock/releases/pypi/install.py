@@ -10,29 +10,30 @@ from pathlib import Path
 
 from mcplock.core.ecosystems.pypi_failures import Failure, build_needed
 from mcplock.core.ecosystems.pypi_lock import LOCKED, read_locked
-from mcplock.core.packages import normalised
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
 from mcplock.releases.pypi import settings
+from mcplock.releases.pypi.closure import commit_from, distributions_in, pin_of
 from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
 from mcplock.releases.variables import script_environment
-
-# The tree is settled. These could only replace a part of it.
-_RESOLVING = ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_NO_CACHE")
 
 
 def install(tools: Tools, tree: Tree, folder: Path) -> None:
     locked = read_locked(tree.files)
     # Hashes are checked as files are fetched. What the user's cache holds is unpacked, and may have been edited since.
-    tools.env = {name: value for name, value in tools.env.items() if name.upper() not in _RESOLVING}
     tools.env["UV_CACHE_DIR"] = str(tools.scratch / "cache")
     python = tools.interpreter(locked.lowest_python)
-    requirements = tools.write(LOCKED, locked.pins)
+    from_index = [pin for pin in locked.pins if not pin.commit]
+    requirements = tools.write(LOCKED, from_index)
     attempt = (_with_uv if tools.uv_path else _with_pip)(tools, python, folder)
     allowed = tree.release.scripts if tools.may_build else frozenset()
+    repository = tools.launch.repository
+    from_git = {pin.name: repository.at(pin.commit) for pin in locked.pins if pin.commit and repository}
+    if not from_git.keys() <= allowed:
+        raise build_needed(from_git)
     # An allowed package is built only where it has no wheel.
     built: frozenset[str] = frozenset()
-    while True:
+    while from_index:
         try:
             attempt(["--require-hashes", "--no-deps", *build_flags(built), "--requirement", requirements])
             break
@@ -47,7 +48,10 @@ def install(tools: Tools, tree: Tree, folder: Path) -> None:
             if not more:
                 raise
             built |= more
-    _record(tree, python, folder)
+    for name, address in from_git.items():
+        # A commit stands for its own content, and has no other hash.
+        attempt(["--no-deps", *build_flags([name]), "--requirement", tools.write("git.txt", [f"{name} @ {address}"])])
+    _record(tools, tree, python, folder)
     _compile(tools, python, folder)
 
 
@@ -66,7 +70,7 @@ def _with_uv(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Seque
 
 
 def _with_pip(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Sequence[str]], object]:
-    env = settings.pip_environment(tools.launch, tools.target)
+    env = settings.pip_environment(tools.launch, tools.target) | tools.of_git
     tools.run("venv", [python.path, "-I", "-m", "venv", "--without-pip", str(environment_in(folder))], env)
     flags = ["--no-input", "--no-cache-dir", "--disable-pip-version-check", "--no-compile", "-vv"]
     pip = [*_pip(tools, python, env), "--python", str(python_in(folder)), "install", *flags]
@@ -104,17 +108,19 @@ def _pip(tools: Tools, python: Interpreter, env: dict[str, str]) -> list[str]:
     raise ReleaseError("neither uv nor pip was found to install it", "install uv")
 
 
-def _record(tree: Tree, python: Interpreter, folder: Path) -> None:
-    environment = environment_in(folder)
-    places = [*environment.glob("lib/*/site-packages/*.dist-info"), *environment.glob("Lib/site-packages/*.dist-info")]
-    installed = {normalised(place.stem.rpartition("-")[0]): place for place in places}
-    if any(pin.name not in installed for pin in read_locked(tree.files).pins if not pin.marker):
-        raise ReleaseError("what was installed is not its locked tree", "check the settings of uv or pip")
+def _record(tools: Tools, tree: Tree, python: Interpreter, folder: Path) -> None:
+    installed = {pin_of(place).name: place for place in distributions_in(environment_in(folder))}
+    repository = tools.launch.repository
+    for pin in (pin for pin in read_locked(tree.files).pins if not pin.marker):
+        place = installed.get(pin.name)
+        if place is None or (pin.commit and pin.commit != (repository and commit_from(repository, place))):
+            raise ReleaseError("what was installed is not its locked tree", "check the settings of uv or pip")
     place = installed[tree.release.name]
     server = PathDistribution(place)
     paths = [Path(os.path.normpath(place.parent / file)) for file in server.files or ()]
     record = {
         "python": python.path,
+        "pipx backend": tools.usual_backend,
         "metadata": str(place.relative_to(folder)),
         "executables": sorted(path.name for path in paths if path.parent == scripts_in(folder)),
         "pipx.run": {each.name: each.value for each in server.entry_points.select(group="pipx.run")},

@@ -12,15 +12,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcplock.core.ecosystems.pypi_launch import PythonLaunch
+from mcplock.core.ecosystems.pypi_lock import is_met
 from mcplock.core.launch import Target
-from mcplock.core.packages import normalised
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.core.server_data import is_code_name, is_data
+from mcplock.core.versions import order
 from mcplock.releases import running
 from mcplock.releases.data.launcher import Written
 from mcplock.releases.manifest import Manifest, files_in, is_program, sha256_of
 from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.closure import holds_only
+from mcplock.releases.pypi.closure import commit_from, distributions_in, holds_only, is_from_index, pin_of, pins_of
 from mcplock.releases.pypi.layout import uv_for, variable
 from mcplock.releases.pypi.tools import without_tokens_in_builds
 from mcplock.system.temporary import temporary
@@ -43,14 +44,19 @@ _SCRIPTS = ("bin/", "Scripts/")
 class PythonLauncher:
     inside = "env/"
 
-    def __init__(self, launch: PythonLaunch, target: Target, tools_env: Mapping[str, str], python: str | None) -> None:
+    def __init__(
+        self, launch: PythonLaunch, target: Target, tools_env: Mapping[str, str], python: str | None, written: str
+    ) -> None:
+        """`written` is the server's package as the launch has it."""
         self._launch, self._target, self._tools_env, self._python = launch, target, tools_env, python
         self._request = launch.asked.requests[0]
+        self._written = written if launch.repository else str(self._request)
 
     def copies(self) -> list[Path]:
         found = {Path(os.path.realpath(copy)) for folder in self.watched() for copy in folder.glob("*")}
         own = filter(self._is_for_this_launch, filter(self.is_in, found))
-        return sorted(own, key=lambda each: os.path.getmtime(each / "pyvenv.cfg"), reverse=True)
+        oldest_first = sorted(own, key=lambda each: os.path.getmtime(each / "pyvenv.cfg"))
+        return [each for at, each in enumerate(oldest_first) if not self._went_back(each, oldest_first[:at])][::-1]
 
     def watched(self) -> list[Path]:
         env = self._target.env
@@ -76,7 +82,7 @@ class PythonLauncher:
         return [*of_pipx, *of_uv] if self._launch.is_pipx else of_uv  # pipx hands over to uv, if it finds one.
 
     def is_in(self, folder: Path) -> bool:
-        return os.path.isfile(folder / "pyvenv.cfg") and self._version_in(folder) is not None
+        return os.path.isfile(folder / "pyvenv.cfg") and self._server_in(folder) is not None
 
     def written_in(self, folder: Path, manifest: Manifest) -> Written:
         files, shipped = dict(files_in(folder)), dict(_recorded(folder))
@@ -114,39 +120,51 @@ class PythonLauncher:
         launch = self._launch
         words = [f"--with={each}" for each in launch.asked.requests[1:]]
         words += [word for effect in ("index", "general", "resolution") for word in launch.words(effect)]
+        if launch.is_pipx:
+            words = [re.sub(r"^--exclude-newer=P(.*)D$", r"--cooldown=\1", word) for word in words]
         words += [f"{flag}={value}" for flag in ("--cache-dir", "--backend") for value in launch.values(flag)]
         words += [f"--python={self._python}"] if self._python else []
         if launch.is_pipx:
-            return [self._target.argv[0], "run", *words, f"--spec={self._request}"]
+            return [self._target.argv[0], "run", *words, f"--spec={self._written}"]
+        words += ["--isolated"] if launch.skips_installed else []
         words += [] if tree.release.scripts else ["--no-build"]
         uv = uv_for(replace(self._target, env=self._tools_env))
-        return [uv, "tool", "run", *words, f"--from={self._request}"] if uv else None
+        return [uv, "tool", "run", *words, f"--from={self._written}"] if uv else None
 
     def _is_for_this_launch(self, folder: Path) -> bool:
         """Whether it holds what the launch asks for and nothing else. uv keeps no record of who asked."""
-        requests = self._launch.asked.requests
-        versions = _versions_in(folder)
-        is_exact = all(each.exact in (None, versions.get(each.name)) for each in requests)
+        server, distributions = self._server_in(folder), distributions_in(folder)
+        assert server
+        requests = self._launch.asked.of(pin_of(server).name).requests
+        if not all(is_met(each, pins_of(distributions)) for each in requests):
+            return False
         if (folder / "uv-receipt.toml").exists():  # uvx prefers an installed tool, whatever else that was given.
-            return is_exact and folder.name == self._request.name and all(each.name in versions for each in requests)
-        return is_exact and holds_only(map(str, requests), _distributions(folder))
+            return folder.name == requests[0].name and not self._launch.skips_installed
+        return bool(self._launch.repository or is_from_index(server)) and holds_only(map(str, requests), distributions)
 
-    def _version_in(self, folder: Path) -> str | None:
-        return _versions_in(folder).get(self._request.name)
+    def _went_back(self, folder: Path, earlier: list[Path]) -> bool:
+        """Whether a later release was already there for its Python. Then a launch that named a version made it."""
+        server = self._server_in(folder)
+        if server is None or self._launch.repository or self._launch.asked.options:
+            return False
+        others = (each for each in map(self._server_in, earlier) if each)
+        versions = (pin_of(each).version for each in others if each.parents[1].name == server.parents[1].name)
+        final = (version for version in versions if re.fullmatch(r"[0-9.]+", version))
+        is_tool = (folder / "uv-receipt.toml").exists()
+        return not is_tool and any(order("pypi", each) > order("pypi", pin_of(server).version) for each in final)
 
-
-def _versions_in(folder: Path) -> dict[str, str]:
-    pairs = (each.stem.rpartition("-") for each in _distributions(folder))
-    return {normalised(name): version for name, _, version in pairs}
-
-
-def _distributions(folder: Path) -> list[Path]:
-    return [*folder.glob("lib/*/site-packages/*.dist-info"), *folder.glob("Lib/site-packages/*.dist-info")]
+    def _server_in(self, folder: Path) -> Path | None:
+        """The `.dist-info` folder of the server's package."""
+        repository = self._launch.repository
+        for each in distributions_in(folder):
+            if commit_from(repository, each) if repository else pin_of(each).name == self._request.name:
+                return each
+        return None
 
 
 def _recorded(folder: Path) -> Iterator[tuple[str, str]]:
     """Each file that a package brought, with its digest if the package gives one."""
-    for record in filter(Path.is_file, (each / "RECORD" for each in _distributions(folder))):
+    for record in filter(Path.is_file, (each / "RECORD" for each in distributions_in(folder))):
         library = record.parents[1].relative_to(folder).as_posix()
         for name, hashed, *_ in (
             row for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if row[1:]

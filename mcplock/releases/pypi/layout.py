@@ -41,11 +41,17 @@ def on_path(name: str, env: Mapping[str, str]) -> str | None:
     return next(filter(None, (executable_in(folder, name) for folder in folders)), None)
 
 
-def uv_for(target: Target) -> str | None:
-    """uvx starts the uv that lies beside it."""
+def uv_beside(target: Target) -> str | None:
+    """uvx starts the uv that lies beside it, and a version manager has a shim of uv beside that of uvx."""
     program = target.argv[0]
     launcher = os.path.join(target.cwd or "", program) if os.path.dirname(program) else on_path(program, target.env)
-    for path in (os.path.realpath(launcher), os.path.abspath(launcher)) if launcher else ():
-        if uv := executable_in(os.path.dirname(path), "uv"):
-            return uv
-    return on_path("uv", target.env)
+    if launcher is None:
+        return None
+    # A shim may be a link to the version manager itself, in a folder with some other uv.
+    paths = (os.path.realpath(launcher), os.path.abspath(launcher))
+    folders = (os.path.dirname(path) for path in paths if os.path.basename(path) == os.path.basename(launcher))
+    return next(filter(None, (executable_in(folder, "uv") for folder in folders)), None)
+
+
+def uv_for(target: Target) -> str | None:
+    return uv_beside(target) or on_path("uv", target.env)

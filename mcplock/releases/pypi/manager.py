@@ -7,10 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mcplock.core.digests import bare, digest
 from mcplock.core.ecosystems.pypi_launch import python_launch
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import ReleaseError, Tree
+from mcplock.core.versions import commit_in
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi.layout import RECORD, executable_in, python_in, scripts_in, uv_for, variable
 from mcplock.releases.variables import manager_environment
@@ -21,10 +23,11 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from mcplock.releases.data.launcher import Launcher
-    from mcplock.releases.pypi.tools import Found, Tools
+    from mcplock.releases.pypi.tools import Tools
 
 _PYTHON_FLAGS = ("--managed-python", "--no-managed-python", "--python-preference")
 _PYTHON_VARIABLES = ("UV_MANAGED_PYTHON", "UV_NO_MANAGED_PYTHON", "UV_PYTHON_PREFERENCE")
+_FOLDER_VARIABLES = ("UV_WORKING_DIR", "UV_WORKING_DIRECTORY")
 # As pipx starts an entry point of the group `pipx.run`, without the working folder on the path.
 _ENTRY_POINT = (
     "import sys; sys.path[:] = filter(None, sys.path); from importlib.metadata import EntryPoint; "
@@ -40,26 +43,27 @@ _MODULE = (
 class PythonManager:
     def __init__(self, launch: PackageLaunch, target: Target, root: Path) -> None:
         self._launch, self._args = python_launch(launch, target.env), launch.args
-        self.package = f"pypi:{self._launch.asked.requests[0].name}"
-        if not self._launch.is_pipx and (
-            folder := self._launch.value("--directory") or target.env.get("UV_WORKING_DIR")
-        ):
-            env = {name: value for name, value in target.env.items() if name != "UV_WORKING_DIR"}
+        asked, repository = self._launch.asked, self._launch.repository
+        name = asked.requests[0].name
+        self.package = f"pypi:{name}" if name or not repository else f"pypi:git+{bare(digest(repository.path))[:12]}"
+        folders = filter(None, [self._launch.value("--directory"), *map(target.env.get, _FOLDER_VARIABLES)])
+        if not self._launch.is_pipx and (folder := next(folders, None)):
+            env = {name: value for name, value in target.env.items() if name not in _FOLDER_VARIABLES}
             program = target.argv[0]
             program = os.path.abspath(os.path.join(target.cwd or "", program)) if os.path.dirname(program) else program
             target = replace(
                 target, argv=(program, *target.argv[1:]), cwd=os.path.join(target.cwd or "", folder), env=env
             )
-        self._target, self._root = target, root
-        self.request = " ".join(map(str, self._launch.asked.requests))
-        self._found: Found = {}
+        self._target, self._root, self._written = target, root, launch.package.text
+        self.request = " ".join([*map(str, asked.requests), *filter(None, [asked.repository])])
+        self._known: dict[str, Any] = {}
         default = "PIPX_DEFAULT_PYTHON" if self._launch.is_pipx else "UV_PYTHON"
         self._python = self._launch.value("--python") or variable(target.env, default) or None
         if self._python and os.path.dirname(self._python):
             self._python = os.path.join(target.cwd or "", self._python)
 
     def admits(self, tree: Tree) -> bool:
-        return tree.release.package == self.package and self._launch.admits(tree)
+        return tree.release.ecosystem == "pypi" and self._launch.admits(tree)
 
     def resolve(self, resolution: Resolution) -> Tree:
         from mcplock.releases.pypi.resolve import resolve
@@ -76,6 +80,8 @@ class PythonManager:
     def published(self, name: str, version: str) -> "datetime | None":
         from mcplock.releases.pypi.resolve import published
 
+        if commit_in(version):  # The date of a commit is its author's word.
+            return None
         with self._tools() as tools:
             return published(tools, name, version)
 
@@ -104,7 +110,7 @@ class PythonManager:
     def launcher(self) -> "Launcher":
         from mcplock.releases.pypi.launcher import PythonLauncher
 
-        return PythonLauncher(self._launch, self._target, self._for_tools().env, self._python)
+        return PythonLauncher(self._launch, self._target, self._for_tools().env, self._python, self._written)
 
     def seclude(self, folder: Path) -> None:
         """A virtual environment sees neither the system's packages nor the user's."""
@@ -115,18 +121,22 @@ class PythonManager:
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         env = dict(self._target.env)
+        record = _record(folder)
+        by_uvx = self._launch.is_run_by_uvx(self._launch.value("--backend") or record.get("pipx backend", "pip"))
         if self._launch.is_pipx:
             env = {name: value for name, value in env.items() if name not in ("PYTHONPATH", "__PYVENV_LAUNCHER__")}
-        elif uv := uv_for(self._target):
-            env["UV"] = uv
-        path = os.pathsep.join([str(scripts_in(folder)), variable(env, "PATH") or os.defpath])
-        env = native.variables([*env.items(), ("PATH", path)])
-        return replace(self._target, argv=(*self._command(folder), *self._arguments(folder)), env=env)
+        if by_uvx:
+            path = os.pathsep.join([str(scripts_in(folder)), variable(env, "PATH") or os.defpath])
+            uv = [("UV", found)] if (found := uv_for(self._target)) else []
+            env = native.variables([*env.items(), ("PATH", path), *uv])
+        command = self._command(tree, folder, record, by_uvx=by_uvx)
+        return replace(self._target, argv=(*command, *self._arguments(folder)), env=env)
 
     def _tools(self, inside: Path | None = None) -> "AbstractContextManager[Tools]":
-        from mcplock.releases.pypi.tools import tools_for
+        from mcplock.releases.pypi.tools import Wishes, tools_for
 
-        return tools_for(self._launch, self._for_tools(), self._python, self._found, inside)
+        wishes = Wishes(self._python, variable(self._target.env, "UV_TOOL_DIR"))
+        return tools_for(self._launch, self._for_tools(), wishes, self._known, inside)
 
     def _for_tools(self) -> Target:
         return replace(self._target, env=manager_environment(self._target, self._root, "pypi"))
@@ -141,13 +151,13 @@ class PythonManager:
         is_locked = os.path.isdir(top) or os.path.isfile(f"{top}.py")
         return (*args[:at], "-c", _MODULE.format(args[at + 1]), *args[at + 2 :]) if is_locked else args
 
-    def _command(self, folder: Path) -> tuple[str, ...]:
-        name, record = self._launch.executable, _record(folder)
+    def _command(self, tree: Tree, folder: Path, record: dict[str, Any], *, by_uvx: bool) -> tuple[str, ...]:
+        name = self._launch.executable or tree.release.name
         own = record.get("executables", [])
-        if self._launch.is_pipx:
+        if not by_uvx:
             if entry_point := record.get("pipx.run", {}).get(name):
                 return str(python_in(folder)), "-c", _ENTRY_POINT.format(name, entry_point)
-            if self.package == f"pypi:{name}" and len(own) == 1 and not executable_in(scripts_in(folder), name):
+            if name == tree.release.name and len(own) == 1 and not executable_in(scripts_in(folder), name):
                 name = own[0]
         if program := executable_in(scripts_in(folder), name):
             return (program,)

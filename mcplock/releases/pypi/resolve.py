@@ -1,13 +1,16 @@
 """Resolves twice: for this machine, as the launcher would, and from that result for every platform."""
 
-import re
+import contextlib
 import tomllib
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from mcplock.core.ecosystems.pypi_failures import Failure
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from mcplock.core.ecosystems.pypi_failures import Failure, build_needed
 from mcplock.core.ecosystems.pypi_lock import (
     ASKED,
     LOCKED,
@@ -16,14 +19,16 @@ from mcplock.core.ecosystems.pypi_lock import (
     Request,
     dotted,
     locked_packages,
-    numbers,
-    pins_in,
+    read_asked,
     read_locked,
 )
 from mcplock.core.packages import normalised
-from mcplock.core.release import Release, ReleaseError, Tree, TreeError, tree_digest
+from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
+from mcplock.core.versions import at_commit
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi import settings
+from mcplock.releases.pypi.checkout import checkout
+from mcplock.releases.pypi.installed import installed_pins
 from mcplock.releases.pypi.tools import Tools, build_flags
 
 # The oldest that is known to build nothing under `--no-deps`, and to exempt a package from `--exclude-newer`.
@@ -31,23 +36,25 @@ _OLDEST_UV = (0, 10)
 _OLDEST_PYTHON = (3, 8)
 # The packages of one project are uploaded one after another.
 _UPLOADS_TAKE = timedelta(hours=1)
-# Each undoes a setting that a user may have in `[pip]`, which uvx ignores.
-_PLAIN = ("--no-header", "--no-annotate", "--strip-extras", "--no-upgrade", "--no-emit-marker-expression")
-_PYLOCK = ("--format=pylock.toml", "--universal", "--no-deps", "--no-emit-marker-expression")
+_PLAIN = ("--no-header", "--no-annotate")
+_PYLOCK = ("--format=pylock.toml", "--universal", "--no-deps")
 
 
 def resolve(tools: Tools, resolution: Resolution) -> Tree:
-    version = re.search(r"\d+\.\d+", tools.uv("--version"))
-    if version is None or numbers(version[0]) < _OLDEST_UV:
-        raise ReleaseError(f"uv {dotted(_OLDEST_UV)} or later is needed to resolve a Python release", "upgrade uv")
-    asked = tools.launch.asked
-    name = asked.requests[0].name
+    _require_recent_uv(tools)
+    tools.refuse_obstacles()
     try:
         resolver = _Resolver(tools, resolution)
         locked = resolver.locked()
+        asked = tools.launch.asked.of(resolver.name)
+        name = resolver.name
         files = {ASKED: str(asked), LOCKED: str(locked)}
         release = Release(f"pypi:{name}", _version_of(name, locked.pins), tree_digest(files))
         return Tree(release, files, locked_packages(release, files), bool(resolver.undated))
+    except BuildNeededError as error:
+        if tools.may_build:
+            raise
+        raise ReleaseError(error.message, "uv's `no-build` forbids that; remove it, or name another version") from None
     except TreeError as error:
         raise ReleaseError(
             f"what uv resolved cannot be locked: it {error.cause}",
@@ -56,6 +63,13 @@ def resolve(tools: Tools, resolution: Resolution) -> Tree:
 
 
 def newest_version(tools: Tools, resolution: Resolution) -> str:
+    if repository := tools.launch.repository:
+        commit, _, version = checkout(tools, repository, resolution.as_of)
+        locked = resolution.keep.release.version if resolution.keep else "0"
+        with contextlib.suppress(InvalidVersion):
+            if at_commit(locked, commit) != locked:
+                return at_commit(str(Version(version)), commit)
+        return at_commit(locked, commit)
     try:
         return _Resolver(tools, resolution).newest_version()
     except TreeError:
@@ -78,6 +92,35 @@ def published(tools: Tools, name: str, version: str) -> datetime | None:
     return min((time for file in files if isinstance(time := file.get("upload-time"), datetime)), default=None)
 
 
+def _require_recent_uv(tools: Tools) -> None:
+    with contextlib.suppress(InvalidVersion, IndexError):
+        if Version(tools.uv("--version").split()[1]).release >= _OLDEST_UV:
+            return
+    raise ReleaseError(f"uv {dotted(_OLDEST_UV)} or later is needed to resolve a Python release", "upgrade uv")
+
+
+def pins_from_uv(text: str, from_git: Pin | None = None) -> tuple[Pin, ...]:
+    """Reads the requirements that uv has written. `from_git` stands for the one package that has an address."""
+    pins = []
+    for line in filter(str.strip, text.replace("\r\n", "\n").replace("\\\n", "").split("\n")):
+        written, *hashes = (part.strip() for part in line.split(" --hash="))
+        try:
+            requirement = Requirement(written)
+            name = normalised(requirement.name)
+            if from_git and name == from_git.name:
+                pins.append(from_git)
+                continue
+            if requirement.url:
+                raise NotLockableError(f"its dependency `{name}` comes from a path, a URL or git, not from a registry")
+            (specifier,) = requirement.specifier
+            version = str(Version(specifier.version))
+        except ValueError:
+            raise TreeError(LOCKED, "has something other than an exact version") from None
+        marker = str(requirement.marker or "").replace('"', "'")
+        pins.append(Pin(name, version, marker, frozenset(each for each in hashes if each.startswith("sha256:"))))
+    return tuple(pins)
+
+
 def _packages_in(pylock: str) -> list[dict[str, Any]]:
     try:
         return list(tomllib.loads(pylock).get("packages", ()))
@@ -91,12 +134,21 @@ def _files_of(package: dict[str, Any]) -> list[dict[str, Any]]:
 
 class _Resolver:
     def __init__(self, tools: Tools, resolution: Resolution) -> None:
-        self._tools, self._requests = tools, tools.launch.asked.requests
+        self._tools = tools
+        installed = installed_pins(tools)
         self._python = tools.interpreter()
         self._allowed = frozenset(map(normalised, resolution.scripts)) if tools.may_build else frozenset()
         self._foreseen = self._allowed & set(map(normalised, resolution.foreseen))
         keep = resolution.keep if resolution.keep and resolution.keep.release.ecosystem == "pypi" else None
-        self._kept = read_locked(keep.files).pins if keep else ()
+        kept = read_locked(keep.files).pins if keep else installed if resolution.as_launched else ()
+        self._kept = tuple(pin for pin in kept if not pin.commit)
+        self.name, self._commit = tools.launch.asked.requests[0].name, ""
+        if repository := tools.launch.repository:
+            is_same = keep is not None and read_asked(keep.files).repository == repository.identity
+            stays = next(((pin.commit, pin.name) for pin in kept if pin.commit and is_same), None)
+            self._commit, self.name = stays or checkout(tools, repository, resolution.as_of)[:2]
+        self._requests = tools.launch.asked.of(self.name).requests
+        self._from_git: Pin | None = None
         # An allowed package is built only once it is seen to need that.
         self._built = set(self._allowed & keep.with_scripts if keep else ())
         self._own_cutoff = self._users_cutoff()
@@ -116,13 +168,26 @@ class _Resolver:
         return _version_of(server.name, self._compile([server], self._kept, "--no-deps"))
 
     def locked(self) -> Locked:
+        if self._commit:
+            if self.name not in self._allowed:
+                raise build_needed([self.name])
+            self._built.add(self.name)
+        try:
+            return self._locked()
+        except Failure as failure:
+            if failure.without_wheel:  # Nothing is recorded yet, so the next command must allow them all.
+                raise build_needed(failure.without_wheel | self._built) from None
+            raise
+
+    def _locked(self) -> Locked:
         here = self._for_this_machine()
         kept = {pin[:2]: pin.hashes for pin in self._kept}
         moved = {pin.name for pin in here if pin[:2] not in kept}
         seed = [*(pin for pin in here if pin.name in moved), *(pin for pin in self._kept if pin.name not in moved)]
-        name = self._requests[0].name
-        lowest, pins = self._for_all([*self._requests, Request(name, versions=f"=={_version_of(name, here)}")], seed)
-        more = self._all_hashes([pin for pin in pins if len(pin.hashes) == 1 and pin[:2] not in kept], lowest)
+        same = [] if self._commit else [Request(self.name, versions=f"=={_version_of(self.name, here)}")]
+        lowest, pins = self._for_all([*self._requests, *same], [pin for pin in seed if not pin.commit])
+        unsure = (pin for pin in pins if len(pin.hashes) == 1 and not (pin.commit or kept.get(pin[:2])))
+        more = self._all_hashes(list(unsure), lowest)
         pins = tuple(pin._replace(hashes=kept.get(pin[:2]) or pin.hashes.union(more.get(pin[:2], ()))) for pin in pins)
         return Locked(lowest, self._with_source(pins), pins)
 
@@ -152,7 +217,9 @@ class _Resolver:
     def _newest_server(self) -> tuple[Pin, ...]:
         """Left to itself, uv would go back to any release that needs no build, however old."""
         server = self._requests[0]
-        if server.exact:
+        if self._commit:
+            self._from_git = self._git_pin()
+        if server.exact or self._commit:
             return self._solve(self._requests, self._kept)
         newest = self.newest_version()
         if pins := self._with_server(f"=={newest}"):
@@ -162,6 +229,21 @@ class _Resolver:
         # A local version, such as `1+cpu`, cannot be a bound.
         lower, upper = (version.partition("+")[0] for version in (_version_of(server.name, pins), newest))
         return self._with_server(f">{lower},<{upper}") or pins
+
+    def _git_pin(self) -> Pin:
+        """Only a pylock has the version of a package with an address. uv may build it to learn that."""
+        source = self._tools.write("git.in", [self._line(self._requests[0])])
+        flags = [*build_flags(self._built), f"--python={self._python.path}"]
+        for package in _packages_in(self._tools.uv_pip("compile", source, "--format=pylock.toml", "--no-deps", *flags)):
+            if package.get("vcs", {}).get("commit-id") == self._commit and "version" in package:
+                return Pin.from_git(self.name, package["version"], self._commit)
+        raise TreeError(LOCKED, "does not hold the commit that was asked for")
+
+    def _line(self, request: Request) -> str:
+        repository = self._tools.launch.repository
+        if repository and request == self._requests[0]:
+            return f"{request} @ {repository.at(self._commit)}"
+        return str(request)
 
     def _with_server(self, versions: str) -> tuple[Pin, ...] | None:
         """None if no such release can be had, even by building."""
@@ -237,7 +319,7 @@ class _Resolver:
         return None
 
     def _compile(self, requests: Iterable[Request], seed: Sequence[Pin], *flags: str) -> tuple[Pin, ...]:
-        source = self._tools.write("asked.in", requests)
+        source = self._tools.write("asked.in", map(self._line, requests))
         options = self._tools.launch.words("resolution")
         if self._cutoff:
             options = [word for word in options if not word.startswith("--exclude-newer=")]
@@ -251,11 +333,7 @@ class _Resolver:
                     raise
                 self.undated |= failure.undated
                 continue
-            # A user's settings can add comments, and options that name an index.
-            lines = Path(output).read_text("utf-8", "replace").splitlines()
-            pins = pins_in(
-                line for line in lines if line.strip() and not line.lstrip().startswith("#") and line[0] != "-"
-            )
+            pins = pins_from_uv(Path(output).read_text("utf-8", "replace"), self._from_git)
             kept = {pin[:2] for pin in self._kept}
             moved = {pin.name for pin in pins if pin[:2] not in kept} & self._staying
             if not (moved and self._cutoff):

@@ -1,4 +1,4 @@
-"""The user's own settings for uv and for pip, where one program has to stand in for the other."""
+"""The user's own settings for uv and for pip: which of them apply, and how one program stands in for the other."""
 
 import configparser
 import os
@@ -8,10 +8,10 @@ import tomllib
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcplock.core.durations import UNITS
-from mcplock.core.ecosystems.pypi_launch import PythonLaunch
+from mcplock.core.ecosystems.pypi_launch import PythonLaunch, is_on
 from mcplock.core.errors import cause_of
 from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError
@@ -23,13 +23,83 @@ _PIP_SOURCES = (
     "keyring-provider", "timeout", "retries",
 )  # fmt: skip
 _PIP_ALIASES = {"pypi-url": "index-url", "default-timeout": "timeout"}
-_UV_INDEXES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
-# No flag undoes these. They would build without consent, install elsewhere or leave packages out of the lock.
-_UV_PIP_OBSTACLES = ("no-binary", "target", "prefix", "no-emit-package", "python-platform", "output-file")
+# Each changes what pip takes, in a way that is not reproduced.
+_PIP_OBSTACLES = "no-binary no-deps requirement editable all-releases only-final ignore-requires-python"
+
+# The settings of uv, by their names in `uv.toml`. A variable has the same name in capitals after `UV_`.
+_INDEXES = """
+    index default-index index-url extra-index-url find-links no-index index-strategy torch-backend proxy-index
+    default-index-is-proxy
+"""
+# How to reach an index, and where Pythons and caches are. These change no package.
+_MEANS = """
+    keyring-provider native-tls system-certs tls-ca-store allow-insecure-host insecure-host http-proxy https-proxy
+    no-proxy offline http-retries http-timeout http-connect-timeout request-timeout concurrent-downloads cache-dir
+    credentials-dir api-key auth-token git-lfs preview preview-features python-preference python-downloads
+    managed-python no-managed-python python-install-dir python-install-mirror pypy-install-mirror
+    python-downloads-json-url tool-dir
+"""
+# `uv pip` obeys these, and uvx does not.
+_NOT_FOR_UVX = """
+    constraint-dependencies override-dependencies exclude-dependencies build-constraint-dependencies exclude
+"""
+# Neither obeys these, but `uv pip compile` would.
+_NOT_FOR_LAUNCHERS = "pip environments required-environments minimum-libc-version upgrade upgrade-package"
+# What counts of the table `[pip]`, where pipx runs `uv pip install`.
+_OF_UV_PIP = f"""
+    {_INDEXES} keyring-provider resolution prerelease prerelease-package fork-strategy exclude-newer
+    exclude-newer-package dependency-metadata no-build no-binary no-deps no-sources
+"""
 
 
-def is_on(value: str | None) -> bool:
-    return (value or "").lower() in ("1", "true", "yes", "on", "y", "t")
+class UvSettings(NamedTuple):
+    env: dict[str, str]
+    # What a `uv.toml` would hold.
+    file: dict[str, Any]
+
+
+class Indexes(NamedTuple):
+    # Empty for the public one.
+    default: list[str]
+    extra: list[str]
+    links: list[str]
+
+    @property
+    def all(self) -> list[str]:
+        return [*self.default, *self.extra, *self.links]
+
+
+def for_resolving(launch: PythonLaunch, target: Target, backend: str) -> UvSettings:
+    """Those with which `uv pip compile` takes what the launcher would. `backend` is what installs for the launcher."""
+    if backend == "pip":
+        return _as_pip_has_them(launch, target)
+    found = UvSettings(dict(target.env), uv_settings(launch, target.cwd, target.env))
+    if launch.is_run_by_uvx(backend):
+        return _without(found, f"{_NOT_FOR_LAUNCHERS} {_NOT_FOR_UVX}")
+    table = found.file.get("pip")
+    own = _only(UvSettings({}, table if isinstance(table, dict) else {}), _OF_UV_PIP)
+    return _without(found._replace(file=_merged(own.file, found.file)), _NOT_FOR_LAUNCHERS)
+
+
+def for_installing(resolving: UvSettings) -> UvSettings:
+    """The tree is settled, so nothing counts but where its files are and how to get them."""
+    env, file = _only(resolving, f"{_INDEXES} {_MEANS}")
+    if "index" in file:
+        file["index"] = [{key: table[key] for key in table.keys() - {"exclude-newer"}} for table in _tables(file)]
+    return UvSettings(env, file)
+
+
+def refuse_obstacles(resolving: UvSettings, target: Target, backend: str) -> None:
+    """No flag undoes these. They would build without consent, or leave packages out of the lock."""
+    if backend == "pip":
+        given: Mapping[str, Any] = pip_settings(target)
+        names, hint = _PIP_OBSTACLES, "remove it from pip's settings"
+    else:
+        given = resolving.file | {_setting_of(name): value for name, value in resolving.env.items() if value}
+        names, hint = "no-binary no-binary-package no-deps", "remove it from `uv.toml` or the environment"
+    for name in names.split():
+        if given.get(name) and str(given[name]).lower() not in ("0", "false", "no", "off", ":none:"):
+            raise ReleaseError(f"{backend}'s setting `{name}` would change what is locked", hint)
 
 
 def pip_settings(target: Target) -> dict[str, str]:
@@ -52,21 +122,18 @@ def pip_settings(target: Target) -> dict[str, str]:
     return found
 
 
-def uv_environment(launch: PythonLaunch, target: Target) -> dict[str, str]:
-    """For pipx, pip's index settings are put into uv's terms. Variables keep a token off the command line."""
-    env = dict(target.env)
-    if not launch.is_pipx or (launch.value("--backend") or variable(env, "PIPX_DEFAULT_BACKEND")) == "uv":
-        return env
+def _as_pip_has_them(launch: PythonLaunch, target: Target) -> UvSettings:
+    """Puts pip's settings into uv's terms. Variables keep a token off the command line."""
+    env, file = _only(UvSettings(dict(target.env), uv_settings(launch, target.cwd, target.env)), _MEANS)
     pip = pip_settings(target)
-    if index := launch.value("--index-url") or pip.get("index-url"):
-        env = {name: value for name, value in env.items() if name not in (*_UV_INDEXES, "UV_CONFIG_FILE")}
-        env |= {"UV_INDEX_URL": index, "UV_NO_CONFIG": "1"}
     # pip passes over a folder that is not there, and uv fails.
     extra, links = (
         [each for each in pip.get(name, "").split() if _may_exist(each, target)]
         for name in ("extra-index-url", "find-links")
     )
     translated = {
+        "UV_INDEX_URL": launch.value("--index-url") or pip.get("index-url"),
+        "UV_EXCLUDE_NEWER": pip.get("uploaded-prior-to"),
         "UV_EXTRA_INDEX_URL": " ".join(extra),
         "UV_FIND_LINKS": ",".join(links),
         # pip takes the best version from all of its indexes.
@@ -80,7 +147,8 @@ def uv_environment(launch: PythonLaunch, target: Target) -> dict[str, str]:
         "HTTP_PROXY": pip.get("proxy"),
         "HTTPS_PROXY": pip.get("proxy"),
     }
-    return env | {name: value for name, value in translated.items() if value}
+    no_index = {"no-index": True} if is_on(pip.get("no-index")) else {}
+    return UvSettings(env | {name: value for name, value in translated.items() if value}, file | no_index)
 
 
 def pip_environment(launch: PythonLaunch, target: Target) -> dict[str, str]:
@@ -89,31 +157,36 @@ def pip_environment(launch: PythonLaunch, target: Target) -> dict[str, str]:
     env = target.env
     uv = {} if launch.is_pipx else uv_settings(launch, target.cwd, env)
     uv_env = {} if launch.is_pipx else env
-    tables = [table for table in uv.get("index", ()) if isinstance(table, dict) and not table.get("explicit")]
-    index = [
-        *launch.values("--default-index"),
-        uv_env.get("UV_DEFAULT_INDEX"),
-        *launch.values("--index-url"),
-        uv_env.get("UV_INDEX_URL"),
-        *(table.get("url") for table in tables if table.get("default")),
-        uv.get("index-url"),
-    ]
-    extra = [
-        *(launch.values("--index") or uv_env.get("UV_INDEX", "").split()),
-        *(launch.values("--extra-index-url") or uv_env.get("UV_EXTRA_INDEX_URL", "").split()),
-        *(table.get("url") for table in tables if not table.get("default")),
-        *uv.get("extra-index-url", ()),
-    ]
-    links = [*(launch.values("--find-links") or uv_env.get("UV_FIND_LINKS", "").split(",")), *uv.get("find-links", ())]
-    for name, values in (("index-url", [*filter(None, index)][:1]), ("extra-index-url", extra), ("find-links", links)):
-        # uv lets an index have a name: `NAME=URL`.
-        if text := " ".join(re.sub(r"^[\w.-]+=", "", str(value)) for value in values if value):
-            settings[name] = text
+    indexes = uv_indexes(launch, uv, uv_env)
+    names = ("index-url", "extra-index-url", "find-links")
+    settings |= {name: " ".join(places) for name, places in zip(names, indexes, strict=True) if places}
     if launch.values("--no-index") or uv.get("no-index"):
         settings["no-index"] = "1"
     others = {name: value for name, value in env.items() if not name.upper().startswith(("PIP_", "PYTHON"))}
     ours = {f"PIP_{name.upper().replace('-', '_')}": value for name, value in settings.items()}
     return others | ours | {"PIP_CONFIG_FILE": os.devnull}
+
+
+def uv_indexes(launch: PythonLaunch, file: Mapping[str, Any], env: Mapping[str, str]) -> Indexes:
+    tables = [table for table in _tables(file) if not table.get("explicit")]
+    default = [
+        *launch.values("--default-index"),
+        env.get("UV_DEFAULT_INDEX"),
+        *launch.values("--index-url"),
+        env.get("UV_INDEX_URL"),
+        *(table.get("url") for table in tables if table.get("default")),
+        file.get("index-url"),
+    ]
+    extra = [
+        *(launch.values("--index") or env.get("UV_INDEX", "").split()),
+        *(launch.values("--extra-index-url") or env.get("UV_EXTRA_INDEX_URL", "").split()),
+        *(table.get("url") for table in tables if not table.get("default")),
+        *_listed(file, "extra-index-url"),
+    ]
+    links = [*(launch.values("--find-links") or env.get("UV_FIND_LINKS", "").split(",")), *_listed(file, "find-links")]
+    groups = ([*filter(None, default)][:1], extra, links)
+    # uv lets an index have a name: `NAME=URL`.
+    return Indexes(*([re.sub(r"^[\w.-]+=", "", str(place)) for place in group if place] for group in groups))
 
 
 def uv_settings(launch: PythonLaunch, cwd: str | None, env: Mapping[str, str]) -> dict[str, Any]:
@@ -123,28 +196,25 @@ def uv_settings(launch: PythonLaunch, cwd: str | None, env: Mapping[str, str]) -
     elif launch.values("--no-config") or is_on(variable(env, "UV_NO_CONFIG")):
         paths = []
     elif sys.platform == "win32":
-        paths = [Path(folder, "uv/uv.toml") for name in ("PROGRAMDATA", "APPDATA") if (folder := variable(env, name))]
+        paths = [Path(variable(env, "PROGRAMDATA") or "C:/ProgramData", "uv/uv.toml"), _users_uv_file(env)]
     else:
         system = [Path(each, "uv/uv.toml") for each in (*(env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc")]
-        paths = [*[path for path in system if os.path.isfile(path)][:1], _config_home(env) / "uv/uv.toml"]
+        paths = [*[path for path in system if os.path.isfile(path)][:1], _users_uv_file(env)]
+    if not named and is_on(variable(env, "UV_NO_SYSTEM_CONFIG")):
+        paths = [path for path in paths if path == _users_uv_file(env)]
     found: dict[str, Any] = {}
     for path in paths:
         try:
-            found = _merged(tomllib.loads(_text(path, "uv")), found)
+            found = _merged(_anchored(tomllib.loads(_text(path, "uv")), path.absolute().parent), found)
         except tomllib.TOMLDecodeError:
             raise ReleaseError("a settings file of uv is not valid TOML", "correct `uv.toml`") from None
     return found
 
 
-def refuse_obstacles(settings: Mapping[str, Any]) -> None:
-    pip = settings.get("pip")
-    found = ["no-binary-package"] if settings.get("no-binary-package") else []
-    found += [f"pip.{name}" for name in _UV_PIP_OBSTACLES if isinstance(pip, dict) and pip.get(name)]
-    if found:
-        raise ReleaseError(
-            f"uv's setting `{found[0]}` would change what is locked or installed",
-            "remove it from `uv.toml`, or give the launch `--no-config`",
-        )
+def _users_uv_file(env: Mapping[str, str]) -> Path:
+    if sys.platform == "win32":
+        return Path(variable(env, "APPDATA") or _home(env) / "AppData/Roaming", "uv/uv.toml")
+    return _config_home(env) / "uv/uv.toml"
 
 
 def cutoff(text: str, now: datetime) -> datetime:
@@ -173,7 +243,58 @@ def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
             merged[name] = first[name] + second[name]
         elif isinstance(first[name], dict) and isinstance(second[name], dict):
             merged[name] = _merged(first[name], second[name])
+    if "index" in first and "index" in second:
+        # One file may not have two indexes of one name, or two defaults. Of several files, uv takes the first's.
+        names = {table["name"] for table in _tables(first) if isinstance(table.get("name"), str)}
+        has_default = any(table.get("default") for table in _tables(first))
+        later = (table for table in _tables(second) if str(table.get("name")) not in names)
+        merged["index"] = [*_tables(first), *(table for table in later if not (has_default and table.get("default")))]
     return merged
+
+
+def _anchored(file: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """An index that is a relative path starts at its settings file, and uv is given a copy of that elsewhere."""
+
+    def anchor(place: Any) -> Any:
+        if isinstance(place, list):
+            return [anchor(each) for each in place]
+        if isinstance(place, dict) and "url" in place:
+            return place | {"url": anchor(place["url"])}
+        return str(folder / place) if isinstance(place, str) and not re.match(r"\w{2,}:|\$", place) else place
+
+    places = {
+        name: anchor(file[name]) for name in file.keys() & {"index", "index-url", "extra-index-url", "find-links"}
+    }
+    return file | places | ({"pip": _anchored(file["pip"], folder)} if isinstance(file.get("pip"), dict) else {})
+
+
+def _only(settings: UvSettings, names: str) -> UvSettings:
+    """Variables that are no settings of uv stay too, and so do its logins."""
+    kept = {*names.split(), ""}
+    env = {name: value for name, value in settings.env.items() if _setting_of(name) in kept}
+    return UvSettings(env, {name: value for name, value in settings.file.items() if name in kept})
+
+
+def _without(settings: UvSettings, names: str) -> UvSettings:
+    gone = names.split()
+    env = {name: value for name, value in settings.env.items() if _setting_of(name) not in gone}
+    return UvSettings(env, {name: value for name, value in settings.file.items() if name not in gone})
+
+
+def _setting_of(variable: str) -> str:
+    """Empty if the variable is no setting of uv."""
+    name = variable.upper()
+    is_setting = name.startswith("UV_") and not name.endswith(("_USERNAME", "_PASSWORD"))
+    return name[3:].lower().replace("_", "-") if is_setting else ""
+
+
+def _tables(file: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [table for table in _listed(file, "index") if isinstance(table, dict)]
+
+
+def _listed(file: Mapping[str, Any], name: str) -> list[Any]:
+    value = file.get(name)
+    return value if isinstance(value, list) else []
 
 
 def _pip_files(target: Target) -> list[Path]:

@@ -4,23 +4,27 @@ import contextlib
 import errno
 import json
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import tomlkit
 
 from mcplock.core.ecosystems.pypi_failures import CAUSES, Failure
-from mcplock.core.ecosystems.pypi_launch import PythonLaunch
+from mcplock.core.ecosystems.pypi_launch import PythonLaunch, is_on
 from mcplock.core.ecosystems.pypi_lock import dotted
 from mcplock.core.errors import ServerError, cause_of
 from mcplock.core.launch import Target
+from mcplock.core.launchers import program_name
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
 from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.layout import on_path, uv_for
-from mcplock.releases.variables import script_environment
+from mcplock.releases.pypi.layout import on_path, uv_beside
+from mcplock.releases.variables import script_environment, without_login
 from mcplock.system.temporary import temporary
 
 # uv hands its variables to a build. Python runs this before any code of the build, which so finds no token.
@@ -30,6 +34,12 @@ for name in {gone!r}:
     os.environ.pop(name, None)
 os.environ.update({changed!r})
 """
+# How git reaches a repository. They name programs, so they are taken from the user's own environment alone.
+_OF_GIT = (
+    "SSH_AUTH_SOCK", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM",
+    "GIT_CONFIG_NOSYSTEM", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "GH_TOKEN", "GITHUB_TOKEN",
+)  # fmt: skip
+_WHICH_UV = "import os; print(os.environ['UV'])"
 _DESCRIBE = (
     "import json, os, sys; "
     "print(json.dumps([os.path.realpath(getattr(sys, '_base_executable', sys.executable)), sys.version_info[:3]]))"
@@ -41,27 +51,63 @@ class Interpreter(NamedTuple):
     version: tuple[int, ...]
 
 
-# By request. Finding one takes a new environment, so a manager keeps these for all its work.
-Found = dict[str | None, Interpreter]
+class Wishes(NamedTuple):
+    """What a launch asks for by a flag or by a variable that its package manager does not get."""
+
+    python: str | None
+    tool_folder: str | None
 
 
 class Tools:
-    def __init__(self, launch: PythonLaunch, target: Target, python: str | None, found: Found, scratch: Path) -> None:
-        self._found = found
+    """`known` keeps the answers that are slow to get, for all of a manager's work."""
+
+    def __init__(
+        self,
+        launch: PythonLaunch,
+        target: Target,
+        wishes: Wishes,
+        known: dict[str, Any],
+        scratch: Path,
+        *,
+        installs: bool,
+    ) -> None:
+        self._known = known
         self.launch, self.target, self.scratch = launch, target, scratch
-        # The Python that the launch asks for.
-        self.python = python
-        self.uv_path = uv_for(target)
-        given = settings.uv_environment(launch, target)
+        self.python, self.tool_folder = wishes
+        self.env = dict(target.env)
+        self.of_pipx = self._ask_pipx() if launch.is_pipx else {}
+        # What pipx installs with unless the launch says, and what installs for this launch.
+        self.usual_backend = self.of_pipx.get("PIPX_RESOLVED_BACKEND", "pip")
+        self.backend = (launch.value("--backend") or self.usual_backend) if launch.is_pipx else "uv"
+        self._given = settings.for_resolving(launch, target, self.backend)
+        if (days := self.of_pipx.get("PIPX_COOLDOWN", "").strip().lstrip("0")).isdecimal():
+            self._given.env["UV_EXCLUDE_NEWER"] = f"P{days}D"
+        env, self.settings = settings.for_installing(self._given) if installs else self._given
+        self.may_build = not (
+            launch.values("--no-build") or is_on(env.get("UV_NO_BUILD")) or self.settings.get("no-build")
+        )
+        self._config = self.write("settings.toml", [tomlkit.dumps(self.settings)])
         # `UV_NO_BUILD` would clash with a flag of ours.
-        self.env = {name: value for name, value in given.items() if name.upper() != "UV_NO_BUILD"}
-        self.env |= {"UV_NO_WRAP": "1", **without_tokens_in_builds(self.env, scratch)}
+        self.env = {name: value for name, value in env.items() if name.upper() != "UV_NO_BUILD"}
+        self.of_git = {name: os.environ[name] for name in _OF_GIT if name in os.environ and launch.repository}
+        self.env |= self.of_git
+        self.env |= {"UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0", **without_tokens_in_builds(self.env, scratch)}
         if cache := launch.value("--cache-dir"):
             self.env["UV_CACHE_DIR"] = cache
-        self.settings = settings.uv_settings(launch, target.cwd, self.env)
-        self.may_build = not (
-            launch.values("--no-build") or settings.is_on(given.get("UV_NO_BUILD")) or self.settings.get("no-build")
-        )
+
+    @cached_property
+    def uv_path(self) -> str | None:
+        """The one that the launcher starts, or else any."""
+        beside = self.of_pipx.get("PIPX_UV_BINARY") or uv_beside(self.target)
+        if not beside and program_name(self.target.argv[0].lower()) == "uvx":
+            with contextlib.suppress(ReleaseError, Failure):  # It may be a script that starts a uvx elsewhere.
+                wish = [f"--python={self.python}"] if self.python else []
+                argv = [self.target.argv[0], "--isolated", *wish, "python", "-I", "-S", "-c", _WHICH_UV]
+                beside = self.run("uv", argv).strip()
+        return beside or on_path("uv", self.env)
+
+    def refuse_obstacles(self) -> None:
+        settings.refuse_obstacles(self._given, self.target, self.backend)
 
     def run(self, program: str, argv: Sequence[str], env: dict[str, str] | None = None) -> str:
         """Raises `Failure`. It runs in the launch's folder, where a relative path in a setting starts."""
@@ -71,19 +117,22 @@ class Tools:
             raise ReleaseError(error.message, error.hint) from None
         if finished.status:
             # pip says why it passed over an index only in its log, on stdout.
-            raise Failure(program, f"{finished.out}\n{finished.err}" if program == "pip" else finished.err)
+            said = f"{finished.out}\n{finished.err}" if program == "pip" else finished.err
+            raise Failure(program, without_login(said))
         return finished.out
 
     def uv(self, command: str, *args: str) -> str:
         if self.uv_path is None:
             raise ReleaseError("uv is needed to resolve a Python release, and was not found", "install uv")
-        # uvx ignores a project's settings. With `--project`, the other commands find our empty file instead.
-        general = ["--color=never", "--no-progress", f"--project={self.scratch}", *self.launch.words("general")]
-        return self.run("uv", [self.uv_path, *general, *command.split(), *args])
+        # uvx ignores a project's settings, and `--project` has the other commands look in an empty folder instead.
+        own = ["--color=never", "--no-progress", f"--project={self.scratch}", f"--config-file={self._config}"]
+        general = (word for word in self.launch.words("general") if not word.startswith("--config-file="))
+        return self.run("uv", [self.uv_path, *own, *general, *command.split(), *args])
 
     def uv_pip(self, command: str, *args: str) -> str:
-        settings.refuse_obstacles(self.settings)
-        return self.uv(f"pip {command}", *self._index_flags, *args)
+        # pip knows nothing of a project's `tool.uv.sources`.
+        sources = ["--no-sources"] if self.backend == "pip" else []
+        return self.uv(f"pip {command}", *self.launch.words("index"), *sources, *args)
 
     def write(self, name: str, lines: Iterable[object]) -> str:
         path = self.scratch / name
@@ -102,27 +151,28 @@ class Tools:
             )
         return found
 
-    @cached_property
-    def _index_flags(self) -> list[str]:
-        no_index = self.launch.is_pipx and settings.is_on(settings.pip_settings(self.target).get("no-index"))
-        return [*self.launch.words("index"), *(["--no-index"] if no_index else [])]
+    def _ask_pipx(self) -> dict[str, str]:
+        """Its settings, with those that it works out. Where there is no pipx, a variable may still name the backend."""
+        if "pipx" not in self._known:
+            try:
+                said = self.run("pipx", [self.target.argv[0], "environment"])
+            except (ReleaseError, Failure):
+                said = f"PIPX_RESOLVED_BACKEND={self.env.get('PIPX_DEFAULT_BACKEND') or 'pip'}"
+            self._known["pipx"] = dict(re.findall(r"(?m)^(PIPX_\w+)=(.+?)\r?$", said))
+        return dict(self._known["pipx"])
 
     @cached_property
     def _usual_interpreter(self) -> Interpreter:
-        request = self.python
-        if request is None and self.launch.is_pipx:
-            with contextlib.suppress(ReleaseError, Failure):
-                argv = [self.target.argv[0], "environment", "--value", "PIPX_DEFAULT_PYTHON"]
-                request = self.run("pipx", argv, dict(self.target.env)).strip() or None
+        request = self.python or self.of_pipx.get("PIPX_DEFAULT_PYTHON")
         return self._find(request) if self.uv_path else self._find_without_uv(request, (3,))
 
     def _find(self, request: str | None) -> Interpreter:
         """uvx is asked itself: `uv python find` and `uv venv` also obey a `.python-version`."""
-        if request not in self._found:
+        if (key := f"python {request}") not in self._known:
             wish = [f"--python={request}"] if request else []
             said = self.uv("tool run", "--isolated", *wish, "python", "-I", "-S", "-c", _DESCRIBE)
-            self._found[request] = _described(said)
-        return self._found[request]
+            self._known[key] = _described(said)
+        return Interpreter(*self._known[key])
 
     def _find_without_uv(self, request: str | None, lowest: tuple[int, ...]) -> Interpreter:
         names = [request, f"python{request}"] if request else ["python3", "python", sys.executable]
@@ -138,13 +188,13 @@ class Tools:
 
 @contextlib.contextmanager
 def tools_for(
-    launch: PythonLaunch, target: Target, python: str | None, found: Found, inside: Path | None
+    launch: PythonLaunch, target: Target, wishes: Wishes, known: dict[str, Any], inside: Path | None
 ) -> Iterator[Tools]:
-    """Whatever fails in the block leaves it as a `ReleaseError`."""
+    """Whatever fails in the block leaves it as a `ReleaseError`. `inside` is the folder to install into, if any."""
     try:
         with temporary(Path(tempfile.mkdtemp(prefix="mcplock-", dir=inside)).absolute()) as scratch:
             (scratch / "uv.toml").touch()
-            yield Tools(launch, target, python, found, scratch)
+            yield Tools(launch, target, wishes, known, scratch, installs=inside is not None)
     except Failure as failure:
         raise failure.error from None
     except OSError as fault:
@@ -155,7 +205,7 @@ def tools_for(
 
 def without_tokens_in_builds(env: Mapping[str, str], scratch: Path) -> dict[str, str]:
     """The variables to add to uv's, so that it has the registry's tokens and the builds that it starts do not."""
-    bare = script_environment(env, "pypi")
+    bare = script_environment(env, "pypi", _OF_GIT)
     if bare == env:
         return {}
     changed = {name: value for name, value in bare.items() if value != env[name]}

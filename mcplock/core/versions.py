@@ -1,0 +1,37 @@
+"""The order of versions in each ecosystem, and the version of a package that is locked to a commit."""
+
+import re
+from typing import Any
+
+
+def order(ecosystem: str, version: str) -> tuple[Any, ...]:
+    """A key to sort by: PEP 440 for Python, and else SemVer. What is no version comes first. Commits have no order."""
+    if ecosystem == "pypi":
+        from packaging.version import Version
+
+        try:
+            return (Version(version.partition("+git.")[0]),)
+        except ValueError:
+            return ()
+    release, _, prerelease = version.partition("+")[0].partition("-")
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)*", release):
+        return ()
+    return _identifiers(release), not prerelease, _identifiers(prerelease)
+
+
+def at_commit(version: str, commit: str) -> str:
+    return f"{version.partition('+')[0]}+git.{commit[:12]}"
+
+
+def commit_in(version: str) -> str | None:
+    """The start of the commit's hash."""
+    found = re.search(r"\+git\.([0-9a-f]{7,40})$", version)
+    return found[1] if found else None
+
+
+def _identifiers(text: str) -> list[tuple[bool, int, str]]:
+    """Numbers come before words. They are compared by length and digits, since `int` refuses very long ones."""
+    return [
+        (False, len(digits := part.lstrip("0")), digits) if part.isdecimal() else (True, 0, part)
+        for part in text.split(".")
+    ]
