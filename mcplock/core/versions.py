@@ -29,6 +29,12 @@ def commit_in(version: str) -> str | None:
     return found[1] if found else None
 
 
+def has_commit_of(named: str, version: str) -> bool:
+    """Whether a version is of the commit that `named` has. Every version is, if that has none."""
+    wanted, found = commit_in(named.lower()), commit_in(version.lower())
+    return wanted is None or (found is not None and (found.startswith(wanted) or wanted.startswith(found)))
+
+
 def _identifiers(text: str) -> list[tuple[bool, int, str]]:
     """Numbers come before words. They are compared by length and digits, since `int` refuses very long ones."""
     return [

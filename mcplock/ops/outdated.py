@@ -54,12 +54,16 @@ def outdated(project: Project, servers: Sequence[LockedServer], jobs: int, progr
 
 
 def _look_up(project: Project, server: LockedServer) -> Outdated:
-    manager, target = server.launches[0]
-    resolution = resolution_for(project.policy, server.server)
     try:
-        tree = _without_building(server, resolution)
+        return _compared(project, server)
     except NotLockableError as obstacle:
         raise ReleaseError(f"it no longer has a release to lock: {obstacle.why}") from None
+
+
+def _compared(project: Project, server: LockedServer) -> Outdated:
+    manager, target = server.launches[0]
+    resolution = resolution_for(project.policy, server.server)
+    tree = _without_building(server, resolution)
     if tree:
         release = tree.release
     elif is_young(manager.published(server.release.name, server.release.version), resolution):

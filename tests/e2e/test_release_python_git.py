@@ -65,6 +65,7 @@ def test_which_commit_is_taken(machine, index, repository):
     repository.git("tag", "--annotate", "--message=a", "v5", old)
     repository.git("branch", "fix/a", old)
     repository.git("update-ref", "refs/pull/1/head", old)
+    repository.git("update-ref", f"refs/heads/{old}", new)
     for ref in ("v5", "fix/a", old, old[:8], "refs/pull/1/head"):
         assert version(f"@{ref}") == f"5.0+git.{old[:12]}"
     between = datetime(2021, 1, 1, tzinfo=UTC)
@@ -88,6 +89,29 @@ def test_the_commit_stays_until_the_launch_names_another_ref(machine, index, rep
     assert not repository.builds.was_built("srv")
     shutil.rmtree(repository.folder)
     assert "its repository" in refusal(machine.install, tree, command).message
+
+
+def test_the_python_is_one_that_the_repository_allows(machine, repository):
+    repository.commit("5.0")
+    with (repository.folder / "pyproject.toml").open("a") as file:
+        file.write('requires-python = "<3.2"\n')
+    repository.git("commit", "--all", "--message=a")
+    assert "no Python" in refusal(machine.resolve, f"uvx {repository.url}", scripts=SRV).message
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("pyproject.toml", '[tool.poetry]\nname = "My_Srv"'),
+        ("setup.cfg", "[metadata]\nname = My_Srv"),
+        ("setup.py", "import setuptools\nsetuptools.setup(name='My_Srv')"),
+    ],
+)
+def test_the_name_to_allow_is_found_without_a_build(machine, repository, file, text):
+    (repository.folder / file).write_text(text)
+    repository.git("add", ".")
+    repository.git("commit", "--message=a")
+    assert refusal(machine.resolve, f"uvx --from {repository.url} go").packages == {"my-srv"}
 
 
 def test_one_command_allows_all_the_builds(machine, index, repository):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import pytest
 from support.python_index import PythonIndex
-from support.python_machine import PYTHON, refusal, whoami
+from support.python_machine import refusal, whoami
 from support.python_repository import PythonRepository
 from support.world import REPOSITORY, need
 
@@ -30,7 +30,6 @@ NOT_THE_SERVERS = ("PWD", "UV", "PIP_", "PYTHONIOENCODING", "PYTHONLEGACYWINDOWS
 # uvx obeys none of these, and `uv pip` all.
 ONLY_FOR_UV_PIP = """
 constraint-dependencies = ["dep<2"]
-environments = ["os_name == 'nt'"]
 [pip]
 index-url = "{other}"
 no-binary = ["dep"]
@@ -136,14 +135,6 @@ def sources(tmp_path_factory):
         yield {"other": other.url, "private": private.url, "git": repository.url, "wheel": wheel}
 
 
-@pytest.fixture(scope="module")
-def shared_pip(tmp_path_factory):
-    """Else each pipx makes one, and asks the index for a newer pip."""
-    folder = tmp_path_factory.mktemp("shared")
-    subprocess.run([PYTHON, "-m", "venv", folder], check=True)
-    return {"PIPX_SHARED_LIBS": str(folder), "PIPX_DISABLE_SHARED_LIBS_AUTO_UPGRADE": "1"}
-
-
 @pytest.fixture
 def index(index):
     recent = timedelta(days=3)
@@ -193,7 +184,10 @@ def compare(machine, sources, case):
         return
     tree = machine.resolve(command, scripts=scripts, as_launched=True).allowing(scripts)
     locked = machine.start(tree, command)
-    assert facts(locked) == facts(whoami(machine.target(command)))
+    launched = whoami(machine.target(command))
+    assert facts(locked) == facts(launched)
+    launcher, copy = machine.manager(command).launcher(), Path(launched["file"]).resolve().parents[3]
+    assert copy in launcher.copies() and launcher.next_copy(tree) == copy
     assert f"{locked['version']} {locked['dependencies']['dep']}" == case.expected
     assert tree.release.version.partition("+git.")[0] == locked["version"]
 
@@ -206,10 +200,10 @@ def test_uv(machine, sources, uv, name):
 
 
 @pytest.mark.parametrize("name", PIPX_CASES)
-def test_pipx(machine, sources, shared_pip, name):
+def test_pipx(machine, sources, name):
     tools, case = PIPX_CASES[name]
     use(machine, tools)
-    machine.env |= shared_pip
+    machine.env |= {"PIPX_SHARED_LIBS": str(TOOLS / "pipx-shared"), "PIPX_DISABLE_SHARED_LIBS_AUTO_UPGRADE": "1"}
     compare(machine, sources, case)
 
 

@@ -26,7 +26,7 @@ class Machine:
             each.mkdir()
         for name, program in (("uv", BIN / "uv"), ("uvx", BIN / "uvx"), ("python3", PYTHON)):
             (self.programs / name).symlink_to(program)
-        for name in ("dirname", "realpath", "git"):  # The scripts of uvx need the first two.
+        for name in ("dirname", "realpath", "git", "basename", "sed", "uname"):  # For the scripts of uvx and git.
             (self.programs / name).symlink_to(shutil.which(name))
         self.env = {**index.env, "PATH": str(self.programs), "HOME": str(self.home)}
         self._installs = 0

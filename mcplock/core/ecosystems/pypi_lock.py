@@ -96,6 +96,7 @@ class Locked(NamedTuple):
     # On an older Python, the markers may leave out packages that are needed.
     lowest_python: tuple[int, ...]
     built: frozenset[str]
+    # In the file, one from git is the first.
     pins: tuple[Pin, ...]
 
     def __str__(self) -> str:

@@ -4,6 +4,7 @@ import ast
 import configparser
 import contextlib
 import posixpath
+import re
 import tomllib
 from datetime import datetime
 from typing import NamedTuple
@@ -20,24 +21,24 @@ from mcplock.releases.pypi.tools import Tools
 class Checkout(NamedTuple):
     commit: str
     name: str
-    # Empty if only a build can tell.
-    version: str
+    # Each is empty if only a build can tell.
+    version: str = ""
+    requires_python: str = ""
 
 
-def checkout(tools: Tools, repository: Repository, as_of: datetime | None) -> Checkout:
+def checkout(tools: Tools, repository: Repository, as_of: datetime | None = None) -> Checkout:
     clone = _Clone(tools, repository)
     commit = clone.commit(as_of)
-    name, version = (
-        _of_pyproject(clone.text(commit, "pyproject.toml"))
-        or _of_setup_cfg(clone.text(commit, "setup.cfg"))
-        or _of_setup_py(clone.text(commit, "setup.py"))
-        or ("", "")
+    project = _of_pyproject(clone.text(commit, "pyproject.toml"))
+    name = tools.launch.asked.requests[0].name or normalised(
+        project.get("name")
+        or _name_in_setup_cfg(clone.text(commit, "setup.cfg"))
+        or _name_in_setup_py(clone.text(commit, "setup.py"))
     )
-    name = tools.launch.asked.requests[0].name or normalised(name)
     request = request_in(name)
     if request is None or request.name != name:
         raise NotLockableError("only a build could tell its package's name, unless the launch has `NAME @ git+URL`")
-    return Checkout(commit, name, version)
+    return Checkout(commit, name, project.get("version", ""), project.get("requires-python", ""))
 
 
 class _Clone:
@@ -53,7 +54,9 @@ class _Clone:
 
     def commit(self, as_of: datetime | None) -> str:
         ref = self._repository.ref or "HEAD"
-        if branch := self._found(ref if ref == "HEAD" else f"refs/heads/{ref.removeprefix('refs/heads/')}"):
+        head = ref if ref == "HEAD" else f"refs/heads/{ref.removeprefix('refs/heads/')}"
+        # A branch that is named like a commit must not stand in for it.
+        if not re.fullmatch(r"[0-9a-fA-F]{40}", ref) and (branch := self._found(head)):
             # uv and pip take a branch before a tag of that name. Only a branch is meant to move.
             if as_of:
                 branch = self._git("rev-list", "-1", "--first-parent", f"--min-age={int(as_of.timestamp())}", branch)
@@ -81,27 +84,27 @@ class _Clone:
         return self._tools.run("git", [self._program, f"--git-dir={self._folder}", *args]).strip()
 
 
-def _of_pyproject(text: str) -> tuple[str, str] | None:
+def _of_pyproject(text: str) -> dict[str, str]:
     with contextlib.suppress(tomllib.TOMLDecodeError, RecursionError, AttributeError, KeyError, TypeError):
         document = tomllib.loads(text)
         table = document.get("project") or document["tool"]["poetry"]
-        return str(table["name"]), str(table.get("version", ""))
-    return None
+        return {key: value for key, value in table.items() if isinstance(value, str)}
+    return {}
 
 
-def _of_setup_cfg(text: str) -> tuple[str, str] | None:
+def _name_in_setup_cfg(text: str) -> str:
     with contextlib.suppress(configparser.Error):
         parser = configparser.RawConfigParser()
         parser.read_string(text)
-        return parser.get("metadata", "name"), ""
-    return None
+        return parser.get("metadata", "name")
+    return ""
 
 
-def _of_setup_py(text: str) -> tuple[str, str] | None:
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+def _name_in_setup_py(text: str) -> str:
+    with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         for call in ast.walk(ast.parse(text)):
             if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == "setup":
                 for keyword in call.keywords:
                     if keyword.arg == "name":
-                        return str(ast.literal_eval(keyword.value)), ""
-    return None
+                        return str(ast.literal_eval(keyword.value))
+    return ""

@@ -47,8 +47,8 @@ def commit_from(repository: Repository, distribution: Path) -> str | None:
     return None
 
 
-def holds_only(requests: Iterable[str], distributions: Iterable[Path]) -> bool:
-    """Whether the `.dist-info` folders are those of the requests and their dependencies.
+def surplus(requests: Iterable[str], distributions: Iterable[Path]) -> set[str] | None:
+    """The packages beyond the requests and their dependencies. None if one of those is missing.
 
     A dependency for some platforms or Pythons may be there or not, since the interpreter is not asked.
     """
@@ -60,13 +60,13 @@ def holds_only(requests: Iterable[str], distributions: Iterable[Path]) -> bool:
         name = normalised(needed.name)
         if name not in folders:
             if needed.marker is None or re.fullmatch(_EXTRA, str(needed.marker)):
-                return False
+                return None
             continue
         for extra in ("", *map(normalised, needed.extras)):
             if (name, extra) not in reached:
                 reached.add((name, extra))
                 waiting += [each for each in _dependencies(folders[name]) if extra in _extras_of(each)]
-    return folders.keys() <= {name for name, _ in reached} | _SEEDS
+    return folders.keys() - {name for name, _ in reached} - _SEEDS
 
 
 def _extras_of(requirement: Requirement) -> list[str]:

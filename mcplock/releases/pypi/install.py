@@ -12,6 +12,7 @@ from mcplock.core.ecosystems.pypi_failures import Failure, build_needed
 from mcplock.core.ecosystems.pypi_lock import LOCKED, read_locked
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
 from mcplock.releases.pypi import settings
+from mcplock.releases.pypi.checkout import checkout
 from mcplock.releases.pypi.closure import commit_from, distributions_in, pin_of
 from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
@@ -22,15 +23,17 @@ def install(tools: Tools, tree: Tree, folder: Path) -> None:
     locked = read_locked(tree.files)
     # Hashes are checked as files are fetched. What the user's cache holds is unpacked, and may have been edited since.
     tools.env["UV_CACHE_DIR"] = str(tools.scratch / "cache")
+    allowed = tree.release.scripts if tools.may_build else frozenset()
+    address = None
+    if (repository := tools.launch.repository) and (commit := locked.pins[0].commit):
+        if tree.release.name not in allowed:
+            raise build_needed([tree.release.name])
+        tools.heed(checkout(tools, repository._replace(ref=commit)).requires_python)
+        address = repository.at(commit)
     python = tools.interpreter(locked.lowest_python)
     from_index = [pin for pin in locked.pins if not pin.commit]
     requirements = tools.write(LOCKED, from_index)
     attempt = (_with_uv if tools.uv_path else _with_pip)(tools, python, folder)
-    allowed = tree.release.scripts if tools.may_build else frozenset()
-    repository = tools.launch.repository
-    from_git = {pin.name: repository.at(pin.commit) for pin in locked.pins if pin.commit and repository}
-    if not from_git.keys() <= allowed:
-        raise build_needed(from_git)
     # An allowed package is built only where it has no wheel.
     built: frozenset[str] = frozenset()
     while from_index:
@@ -48,9 +51,10 @@ def install(tools: Tools, tree: Tree, folder: Path) -> None:
             if not more:
                 raise
             built |= more
-    for name, address in from_git.items():
-        # A commit stands for its own content, and has no other hash.
-        attempt(["--no-deps", *build_flags([name]), "--requirement", tools.write("git.txt", [f"{name} @ {address}"])])
+    if address:  # A commit stands for its own content, and has no other hash.
+        # uv builds only what it knows by name, and an old pip refuses a name before `git+file:`.
+        line = f"{tree.release.name} @ {address}" if tools.uv_path else address
+        attempt(["--no-deps", *build_flags([tree.release.name]), "--requirement", tools.write("git.txt", [line])])
     _record(tools, tree, python, folder)
     _compile(tools, python, folder)
 

@@ -11,7 +11,7 @@ from mcplock.core.ecosystems.pypi_lock import Pin, is_met
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.release import NotLockableError, ReleaseError
 from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.closure import distributions_in, holds_only, is_from_index, pins_of
+from mcplock.releases.pypi.closure import distributions_in, is_from_index, pins_of, surplus
 from mcplock.releases.pypi.tools import Tools
 from mcplock.releases.variables import without_login
 
@@ -46,9 +46,10 @@ def installed_pins(tools: Tools) -> tuple[Pin, ...]:
         )
     if not all(map(is_from_index, distributions)):
         raise NotLockableError(f"uv starts the installed tool `{name}`, which came from a path, a URL or git")
-    if own != theirs or launch.asked.options:
+    more = surplus(map(str, requests), distributions)
+    if own != theirs or launch.asked.options or more is None:
         return ()
-    if not holds_only(map(str, requests), distributions):
+    if more:
         raise NotLockableError(f"uv starts the installed tool `{name}`, with packages that the launch does not name")
     return pins
 

@@ -6,9 +6,8 @@ import os
 import posixpath
 import re
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from mcplock.core.ecosystems.pypi_launch import PythonLaunch
@@ -21,10 +20,9 @@ from mcplock.releases import running
 from mcplock.releases.data.launcher import Written
 from mcplock.releases.manifest import Manifest, files_in, is_program, sha256_of
 from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.closure import commit_from, distributions_in, holds_only, is_from_index, pin_of, pins_of
-from mcplock.releases.pypi.layout import uv_for, variable
-from mcplock.releases.pypi.tools import without_tokens_in_builds
-from mcplock.system.temporary import temporary
+from mcplock.releases.pypi.closure import commit_from, distributions_in, is_from_index, pin_of, pins_of, surplus
+from mcplock.releases.pypi.layout import variable
+from mcplock.releases.pypi.tools import Tools, without_tokens_in_builds
 
 # What uv, venv and pipx put into an environment besides its packages.
 _OF_THE_ENVIRONMENT = (
@@ -37,6 +35,7 @@ _OF_THE_ENVIRONMENT = (
 )
 _OF_THE_LIBRARY = r"__pycache__/|\.dist-info/|/(_virtualenv\.(py|pth)|pipx_shared\.pth)$"
 _OF_THE_LAUNCHER = r"(UV|PIP|PIPX|XDG)_|(HOME|USERPROFILE)$"
+_RECEIPT = "uv-receipt.toml"
 _WHERE = "import sys; print(sys.executable)"
 _SCRIPTS = ("bin/", "Scripts/")
 
@@ -45,12 +44,11 @@ class PythonLauncher:
     inside = "env/"
 
     def __init__(
-        self, launch: PythonLaunch, target: Target, tools_env: Mapping[str, str], python: str | None, written: str
+        self, launch: PythonLaunch, target: Target, written: str, tools: Callable[[], AbstractContextManager[Tools]]
     ) -> None:
         """`written` is the server's package as the launch has it."""
-        self._launch, self._target, self._tools_env, self._python = launch, target, tools_env, python
+        self._launch, self._target, self._written, self._tools = launch, target, written, tools
         self._request = launch.asked.requests[0]
-        self._written = written if launch.repository else str(self._request)
 
     def copies(self) -> list[Path]:
         found = {Path(os.path.realpath(copy)) for folder in self.watched() for copy in folder.glob("*")}
@@ -103,33 +101,44 @@ class PythonLauncher:
 
     def next_copy(self, tree: Tree) -> Path | None:
         """The launcher is asked for the Python of that environment. With `-S`, no package's code runs."""
-        if (argv := self._command(tree)) is None:
-            return None
         # pipx names an environment by all of these.
         own = {name: value for name, value in self._target.env.items() if re.match(_OF_THE_LAUNCHER, name.upper())}
-        env = {**self._tools_env, **own}
-        with temporary(Path(tempfile.mkdtemp(prefix="mcplock-"))) as scratch:
-            env |= without_tokens_in_builds(env, scratch)
-            done = running.run([*argv, "python", "-I", "-S", "-c", _WHERE], self._target.cwd, env)
+        with self._tools() as tools:
+            env = {**tools.target.env, **tools.of_git, **own}
+            env |= without_tokens_in_builds(env, tools.scratch)
+            done = None
+            for argv in self._commands(tree, tools):
+                done = running.run([*argv, "python", "-I", "-S", "-c", _WHERE], self._target.cwd, env)
+                if not done.status:
+                    break
+        if done is None:
+            return None
         if done.status or not done.out.strip():
             raise ReleaseError("its launcher could not make an environment for it", "see what it said", done.last_words)
         folder = Path(os.path.realpath(Path(done.out.splitlines()[-1]).parents[1]))
         return folder if self.is_in(folder) else None
 
-    def _command(self, tree: Tree) -> list[str] | None:
+    def _commands(self, tree: Tree, tools: Tools) -> Iterator[list[str]]:
+        """To be tried in turn."""
         launch = self._launch
         words = [f"--with={each}" for each in launch.asked.requests[1:]]
-        words += [word for effect in ("index", "general", "resolution") for word in launch.words(effect)]
-        if launch.is_pipx:
-            words = [re.sub(r"^--exclude-newer=P(.*)D$", r"--cooldown=\1", word) for word in words]
-        words += [f"{flag}={value}" for flag in ("--cache-dir", "--backend") for value in launch.values(flag)]
-        words += [f"--python={self._python}"] if self._python else []
-        if launch.is_pipx:
-            return [self._target.argv[0], "run", *words, f"--spec={self._written}"]
-        words += ["--isolated"] if launch.skips_installed else []
-        words += [] if tree.release.scripts else ["--no-build"]
-        uv = uv_for(replace(self._target, env=self._tools_env))
-        return [uv, "tool", "run", *words, f"--from={self._written}"] if uv else None
+        words += [*launch.words("index"), *launch.words("general")]
+        if not launch.is_run_by_uvx(tools.backend):
+            cooldowns = [value.strip("PD") for value in launch.values("--exclude-newer")]
+            words += [f"--cooldown={days}" for days in cooldowns]
+            words += [f"--backend={backend}" for backend in launch.values("--backend")]
+            words += [f"--python={tools.python}"] if tools.python else []
+            yield [self._target.argv[0], "run", *words, f"--spec={self._written}"]
+        elif tools.uv_path:
+            python = tools.python or tools.of_pipx.get("PIPX_DEFAULT_PYTHON")
+            words += [*launch.words("resolution"), *(f"--cache-dir={each}" for each in launch.values("--cache-dir"))]
+            words += [f"--python={python}"] if python else []
+            words += [f"--exclude-newer={tools.cooldown}"] if tools.cooldown else []
+            words += ["--isolated"] if launch.skips_installed else []
+            argv = [tools.uv_path, "tool", "run", *words, f"--from={self._written}"]
+            if any((each / _RECEIPT).exists() for each in self.copies()):
+                yield [*argv, "--offline"]  # With `--no-build`, uv would pass over an installed tool.
+            yield argv if tree.release.scripts else [*argv, "--no-build"]
 
     def _is_for_this_launch(self, folder: Path) -> bool:
         """Whether it holds what the launch asks for and nothing else. uv keeps no record of who asked."""
@@ -138,9 +147,10 @@ class PythonLauncher:
         requests = self._launch.asked.of(pin_of(server).name).requests
         if not all(is_met(each, pins_of(distributions)) for each in requests):
             return False
-        if (folder / "uv-receipt.toml").exists():  # uvx prefers an installed tool, whatever else that was given.
+        if (folder / _RECEIPT).exists():  # uvx prefers an installed tool, whatever else that was given.
             return folder.name == requests[0].name and not self._launch.skips_installed
-        return bool(self._launch.repository or is_from_index(server)) and holds_only(map(str, requests), distributions)
+        is_same_source = self._launch.repository is not None or is_from_index(server)
+        return is_same_source and surplus(map(str, requests), distributions) == set()
 
     def _went_back(self, folder: Path, earlier: list[Path]) -> bool:
         """Whether a later release was already there for its Python. Then a launch that named a version made it."""
@@ -150,7 +160,7 @@ class PythonLauncher:
         others = (each for each in map(self._server_in, earlier) if each)
         versions = (pin_of(each).version for each in others if each.parents[1].name == server.parents[1].name)
         final = (version for version in versions if re.fullmatch(r"[0-9.]+", version))
-        is_tool = (folder / "uv-receipt.toml").exists()
+        is_tool = (folder / _RECEIPT).exists()
         return not is_tool and any(order("pypi", each) > order("pypi", pin_of(server).version) for each in final)
 
     def _server_in(self, folder: Path) -> Path | None:

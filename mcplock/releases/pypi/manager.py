@@ -110,7 +110,7 @@ class PythonManager:
     def launcher(self) -> "Launcher":
         from mcplock.releases.pypi.launcher import PythonLauncher
 
-        return PythonLauncher(self._launch, self._target, self._for_tools().env, self._python, self._written)
+        return PythonLauncher(self._launch, self._target, self._written, self._tools)
 
     def seclude(self, folder: Path) -> None:
         """A virtual environment sees neither the system's packages nor the user's."""

@@ -64,7 +64,7 @@ def resolve(tools: Tools, resolution: Resolution) -> Tree:
 
 def newest_version(tools: Tools, resolution: Resolution) -> str:
     if repository := tools.launch.repository:
-        commit, _, version = checkout(tools, repository, resolution.as_of)
+        commit, _, version, _ = checkout(tools, repository, resolution.as_of)
         locked = resolution.keep.release.version if resolution.keep else "0"
         with contextlib.suppress(InvalidVersion):
             if at_commit(locked, commit) != locked:
@@ -136,7 +136,6 @@ class _Resolver:
     def __init__(self, tools: Tools, resolution: Resolution) -> None:
         self._tools = tools
         installed = installed_pins(tools)
-        self._python = tools.interpreter()
         self._allowed = frozenset(map(normalised, resolution.scripts)) if tools.may_build else frozenset()
         self._foreseen = self._allowed & set(map(normalised, resolution.foreseen))
         keep = resolution.keep if resolution.keep and resolution.keep.release.ecosystem == "pypi" else None
@@ -145,8 +144,10 @@ class _Resolver:
         self.name, self._commit = tools.launch.asked.requests[0].name, ""
         if repository := tools.launch.repository:
             is_same = keep is not None and read_asked(keep.files).repository == repository.identity
-            stays = next(((pin.commit, pin.name) for pin in kept if pin.commit and is_same), None)
-            self._commit, self.name = stays or checkout(tools, repository, resolution.as_of)[:2]
+            ref = next((pin.commit for pin in kept if pin.commit and is_same), repository.ref)
+            self._commit, self.name, _, pythons = checkout(tools, repository._replace(ref=ref), resolution.as_of)
+            tools.heed(pythons)
+        self._python = tools.interpreter()
         self._requests = tools.launch.asked.of(self.name).requests
         self._from_git: Pin | None = None
         # An allowed package is built only once it is seen to need that.

@@ -44,7 +44,7 @@ _NOT_FOR_UVX = """
     constraint-dependencies override-dependencies exclude-dependencies build-constraint-dependencies exclude
 """
 # Neither obeys these, but `uv pip compile` would.
-_NOT_FOR_LAUNCHERS = "pip environments required-environments minimum-libc-version upgrade upgrade-package"
+_NOT_FOR_LAUNCHERS = "pip upgrade upgrade-package"
 # What counts of the table `[pip]`, where pipx runs `uv pip install`.
 _OF_UV_PIP = f"""
     {_INDEXES} keyring-provider resolution prerelease prerelease-package fork-strategy exclude-newer

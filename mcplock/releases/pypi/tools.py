@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomlkit
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from mcplock.core.ecosystems.pypi_failures import CAUSES, Failure
 from mcplock.core.ecosystems.pypi_launch import PythonLaunch, is_on
@@ -80,8 +81,11 @@ class Tools:
         self.usual_backend = self.of_pipx.get("PIPX_RESOLVED_BACKEND", "pip")
         self.backend = (launch.value("--backend") or self.usual_backend) if launch.is_pipx else "uv"
         self._given = settings.for_resolving(launch, target, self.backend)
-        if (days := self.of_pipx.get("PIPX_COOLDOWN", "").strip().lstrip("0")).isdecimal():
-            self._given.env["UV_EXCLUDE_NEWER"] = f"P{days}D"
+        days = self.of_pipx.get("PIPX_COOLDOWN", "").strip().lstrip("0")
+        # pipx's default for `--exclude-newer`.
+        self.cooldown = f"P{days}D" if days.isdecimal() and not launch.values("--exclude-newer") else None
+        if self.cooldown:
+            self._given.env["UV_EXCLUDE_NEWER"] = self.cooldown
         env, self.settings = settings.for_installing(self._given) if installs else self._given
         self.may_build = not (
             launch.values("--no-build") or is_on(env.get("UV_NO_BUILD")) or self.settings.get("no-build")
@@ -138,6 +142,13 @@ class Tools:
         path = self.scratch / name
         path.write_bytes("".join(f"{line}\n" for line in lines).encode())
         return str(path)
+
+    def heed(self, requires_python: str) -> None:
+        """Like uvx, this takes a Python that a repository allows, if the launch names none. Upper bounds count."""
+        with contextlib.suppress(InvalidSpecifier):
+            allowed = SpecifierSet(requires_python)
+            if self.uv_path and self.python is None and dotted(self.interpreter().version) not in allowed:
+                self._usual_interpreter = self._find(str(allowed))
 
     def interpreter(self, lowest: tuple[int, ...] = (3,)) -> Interpreter:
         """Like uvx, this turns to another Python if the usual one is too old and the launch names none."""
@@ -209,7 +220,7 @@ def without_tokens_in_builds(env: Mapping[str, str], scratch: Path) -> dict[str,
     if bare == env:
         return {}
     changed = {name: value for name, value in bare.items() if value != env[name]}
-    (folder := scratch / "before-a-build").mkdir()
+    folder = Path(tempfile.mkdtemp(prefix="before-a-build-", dir=scratch))
     text = _BEFORE_A_BUILD.format(gone=sorted(env.keys() - bare.keys()), changed=changed)
     (folder / "sitecustomize.py").write_text(text, "utf-8")
     return {"PYTHONPATH": str(folder)}
