@@ -9,17 +9,18 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from contextlib import closing
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from support.python_index import PythonIndex
-from support.python_machine import refusal, whoami
+from support.python_machine import refusal, versions, whoami
 from support.python_repository import PythonRepository
 from support.world import REPOSITORY, need
 
 from mcplock.core.release import NotLockableError, ReleaseError
+from mcplock.releases.manager import Resolution
 
 pytestmark = pytest.mark.registry
 
@@ -221,6 +222,25 @@ def test_no_setting_of_a_teammate_but_the_index_affects_an_install(machine, inde
     assert machine.start(tree, command)["dependencies"] == {"dep": "2.0"}
     index.tamper("dep", "2.0")
     assert "other bytes" in refusal(machine.install, tree, command).message
+
+
+@pytest.mark.parametrize("uv", ["uv-oldest", "uv-newest"])
+def test_ages_count_alike_with_every_uv(machine, index, uv):
+    use(machine, uv)
+    week = timedelta(days=7)
+    index.publish_server("new", "1.0", dependencies=["dep>=2", "srv"], age=timedelta(days=3))
+    assert versions(machine.resolve("uvx new@1.0", age=week)) == "dep=2.0 new=1.0 srv=1.0"
+    assert "old enough" in refusal(machine.resolve, "uvx new", age=week).message
+    index.publish_server("undated", "1.0", dependencies=["dep"], age=None)
+    tree = machine.manager("uvx undated").resolve(Resolution(datetime.now(UTC) - week, takes_undated=True))
+    assert tree.undated and versions(tree) == "dep=1.0 undated=1.0"
+
+
+def test_a_uv_that_would_hash_one_wheel_of_several_is_named(machine, index):
+    use(machine, "uv-oldest")
+    index.publish("dep", "2.0", tag="py3-none-win_amd64")
+    index.hashes = False
+    assert refusal(machine.resolve).hint == "upgrade uv"
 
 
 @pytest.mark.parametrize("kind", ["links to the version manager", "script for uvx alone"])

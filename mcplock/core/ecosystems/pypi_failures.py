@@ -101,6 +101,12 @@ class Failure(Exception):
         self._text = " ".join(output.replace("\N{BOX DRAWINGS LIGHT VERTICAL}", " ").split())
         causes = (cause for cause, row in CAUSES.items() if re.search(row[0], self._text))
         self.cause = "git" if program == "git" else next(causes, None)
+        self._young = frozenset(map(normalised, re.findall(CAUSES["young"][0], self._text)))
+
+    def blame_age(self, packages: Collection[str]) -> None:
+        """Supplies what an old uv does not say: that `exclude-newer` has kept these from it."""
+        self._young = frozenset(packages)
+        self.cause = "no times" if self._young & self._names(_NO_DATE) else "young"
 
     @property
     def is_of_packages(self) -> bool:
@@ -118,7 +124,7 @@ class Failure(Exception):
 
     @property
     def too_young(self) -> frozenset[str]:
-        return self._names(CAUSES["young"][0]) if self.cause == "young" else frozenset()
+        return self._young if self.cause == "young" else frozenset()
 
     @property
     def undated(self) -> frozenset[str]:

@@ -33,6 +33,8 @@ from mcplock.releases.pypi.tools import Tools, build_flags
 
 # The oldest that is known to build nothing under `--no-deps`, and to exempt a package from `--exclude-newer`.
 _OLDEST_UV = (0, 10)
+# From this one on, a failure says which packages `--exclude-newer` has kept out.
+_NAMES_THE_YOUNG = (0, 11, 7)
 _OLDEST_PYTHON = (3, 8)
 # The packages of one project are uploaded one after another.
 _UPLOADS_TAKE = timedelta(hours=1)
@@ -41,7 +43,8 @@ _PYLOCK = ("--format=pylock.toml", "--universal", "--no-deps")
 
 
 def resolve(tools: Tools, resolution: Resolution) -> Tree:
-    _require_recent_uv(tools)
+    if tools.uv_version < _OLDEST_UV:
+        raise ReleaseError(f"uv {dotted(_OLDEST_UV)} or later is needed to resolve a Python release", "upgrade uv")
     tools.refuse_obstacles()
     try:
         resolver = _Resolver(tools, resolution)
@@ -88,15 +91,7 @@ def published(tools: Tools, name: str, version: str) -> datetime | None:
         if failure.python_needed is None:
             raise
         text = tools.uv_pip("compile", source, *flags, f"--python-version={dotted(failure.python_needed)}")
-    files = [file for package in _packages_in(text) for file in _files_of(package)]
-    return min((time for file in files if isinstance(time := file.get("upload-time"), datetime)), default=None)
-
-
-def _require_recent_uv(tools: Tools) -> None:
-    with contextlib.suppress(InvalidVersion, IndexError):
-        if Version(tools.uv("--version").split()[1]).release >= _OLDEST_UV:
-            return
-    raise ReleaseError(f"uv {dotted(_OLDEST_UV)} or later is needed to resolve a Python release", "upgrade uv")
+    return min(filter(None, map(_first_upload, _packages_in(text))), default=None)
 
 
 def pins_from_uv(text: str, from_git: Pin | None = None) -> tuple[Pin, ...]:
@@ -126,6 +121,11 @@ def _packages_in(pylock: str) -> list[dict[str, Any]]:
         return list(tomllib.loads(pylock).get("packages", ()))
     except tomllib.TOMLDecodeError:
         return []
+
+
+def _first_upload(package: dict[str, Any]) -> datetime | None:
+    times = (file.get("upload-time") for file in _files_of(package))
+    return min((time for time in times if isinstance(time, datetime)), default=None)
 
 
 def _files_of(package: dict[str, Any]) -> list[dict[str, Any]]:
@@ -198,11 +198,14 @@ class _Resolver:
             return {}
         source = self._tools.write("hashes.in", (pin._replace(hashes=frozenset()) for pin in pins))
         flags = [*self._age_flags(), f"--python={self._python.path}", f"--python-version={dotted(lowest)}"]
+        packages = _packages_in(self._tools.uv_pip("compile", source, *_PYLOCK, *flags))
+        if any(not wheel.get("hashes") for package in packages for wheel in package.get("wheels", [])[1:]):
+            raise ReleaseError("its registry gives no hashes, and this uv does not hash every wheel", "upgrade uv")
         return {
             (package["name"], package.get("version", "")): {
                 f"sha256:{digest}" for file in _files_of(package) if (digest := file.get("hashes", {}).get("sha256"))
             }
-            for package in _packages_in(self._tools.uv_pip("compile", source, *_PYLOCK, *flags))
+            for package in packages
         }
 
     def _for_this_machine(self) -> tuple[Pin, ...]:
@@ -330,6 +333,8 @@ class _Resolver:
             try:
                 self._tools.uv_pip("compile", source, *_PLAIN, *words)
             except Failure as failure:
+                if young := self._kept_out_by_age(failure, source, flags):
+                    failure.blame_age(young)
                 if not self._takes_undated or failure.undated <= self.undated:
                     raise
                 self.undated |= failure.undated
@@ -340,6 +345,21 @@ class _Resolver:
             if not (moved and self._cutoff):
                 return pins
             self._staying -= moved
+
+    def _kept_out_by_age(self, failure: Failure, source: str, flags: Sequence[str]) -> set[str]:
+        """Where uv is too old to say, it resolves once more without our cutoff. No young package is built for that."""
+        is_unexplained = failure.cause in ("missing", "conflict") and not failure.without_wheel
+        if not (self._cutoff and is_unexplained) or self._tools.uv_version >= _NAMES_THE_YOUNG:
+            return set()
+        own = [word for word in flags if not word.startswith(("--no-binary", "--only-binary"))]
+        own += [] if "--no-deps" in flags else build_flags([self.name] if self._commit else [])
+        options = [*self._tools.launch.words("resolution"), "--format=pylock.toml", f"--python={self._python.path}"]
+        try:
+            packages = _packages_in(self._tools.uv_pip("compile", source, *options, *own))
+        except Failure:
+            return set()
+        uploads = {package["name"]: _first_upload(package) for package in packages if "vcs" not in package}
+        return {name for name, time in uploads.items() if time is None or time > self._cutoff} - self.undated
 
     def _age_flags(self) -> list[str]:
         if self._cutoff is None:

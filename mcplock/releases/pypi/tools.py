@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from mcplock.core.ecosystems.pypi_failures import CAUSES, Failure
 from mcplock.core.ecosystems.pypi_launch import PythonLaunch, is_on
@@ -109,6 +110,14 @@ class Tools:
                 argv = [self.target.argv[0], "--isolated", *wish, "python", "-I", "-S", "-c", _WHICH_UV]
                 beside = self.run("uv", argv).strip()
         return beside or on_path("uv", self.env)
+
+    @cached_property
+    def uv_version(self) -> tuple[int, ...]:
+        """Empty if uv does not say."""
+        try:
+            return Version(self.uv("--version").split()[1]).release
+        except (InvalidVersion, IndexError):
+            return ()
 
     def refuse_obstacles(self) -> None:
         settings.refuse_obstacles(self._given, self.target, self.backend)
