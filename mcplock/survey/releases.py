@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -119,7 +120,7 @@ def _check_resolving(project: Project, items: Sequence[Planned], consent: Consen
     result = items[0].result
     risks = [steers_package_manager(row, target, project.root, os.environ) for row, target in items if target]
     words = (word for row, _ in items if not row.is_listed for each in row.declarations for word in _words(each))
-    if any("git+" in word and REFERENCE.search(word) for word in words):
+    if any(re.search(r"git[+:@]|\.git\b", word) and REFERENCE.search(word) for word in words):
         risks.append("send a variable's value to a repository that it names")
     # The lock's consent to a build was for an earlier version's code.
     release = result.release
