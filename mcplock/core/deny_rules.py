@@ -11,6 +11,7 @@ from typing import NamedTuple
 from mcplock.core.hosts import address_of, normal_host, normal_path
 from mcplock.core.packages import image_parts, normalised
 from mcplock.core.patterns import PatternIndex, fits
+from mcplock.core.versions import has_commit_of
 
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 # Ecosystem: a name, in which `*` may be used, and perhaps one exact version.
@@ -44,6 +45,8 @@ class PackageRule(NamedTuple):
 
     def covers(self, ecosystem: str, name: str, version: str | None) -> bool:
         """A `version` of None may be any."""
+        if self.version and version and not has_commit_of(self.version, version):
+            return False
         return self.names(ecosystem, name) and (
             self.version is None
             or version is None

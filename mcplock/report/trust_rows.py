@@ -234,7 +234,7 @@ def _has_unset_variable(result: Result, policy: Policy) -> bool:
 def _what_can_move(words: Sequence[str]) -> str | None:
     """None if nothing can, or if `pin --release` could not lock it."""
     launch = next(iter(parse_all(words)), None)
-    if not isinstance(launch, PackageLaunch) or launch.package.source != "registry":
+    if not isinstance(launch, PackageLaunch):
         return None
     try:
         manager_for(Target(argv=tuple(words)), Path())

@@ -100,6 +100,22 @@ def test_a_locked_tree_decides_for_a_floating_launch(rule, denied):
     assert (command_denial(denying(rule), ["npx", "srv"], tree) is not None) == denied
 
 
+@pytest.mark.parametrize("ecosystem", ["npm", "pypi"])
+@pytest.mark.parametrize(
+    ("named", "locked", "denied"),
+    [
+        ("1.0.0", "1.0.0+git.0123456789ab", True),
+        ("1.0.0+git.0123456", "1.0.0+git.0123456789ab", True),
+        ("1.0.0+git.0123456789ab", "1.0.0+git.ba9876543210", False),
+        ("1.0.0+git.0123456789ab", "1.0.0", False),
+    ],
+)
+def test_a_rule_for_a_commit_covers_that_commit_alone(ecosystem, named, locked, denied):
+    tree = Tree(Release(f"{ecosystem}:srv", locked, A), {"a": ""}, frozenset({LockedPackage("srv", locked)}))
+    argv = ["npx" if ecosystem == "npm" else "uvx", "git+https://h.test/srv"]
+    assert bool(command_denial(denying(f"{ecosystem}:srv@{named}"), argv, tree)) == denied
+
+
 @pytest.mark.parametrize(("digest", "denied"), [(A, True), (B, False)])
 def test_a_locked_image_is_known_by_its_digest(digest, denied):
     tree = single_tree("oci:mcp/some", "latest", digest)
