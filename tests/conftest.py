@@ -65,6 +65,18 @@ def npm_registry(world):
 
 
 @pytest.fixture
+def npm(world, npm_registry, monkeypatch):
+    from support.npm_manager import Npm
+
+    from mcplock.system import native
+
+    # In this process, they would take the test's other children for a server's.
+    for name in ("adopt_orphans", "end_orphans"):
+        monkeypatch.setattr(native, name, lambda *spared: None)
+    return Npm(world, npm_registry)
+
+
+@pytest.fixture
 def python_index():
     from support.python_index import PythonIndex
 

@@ -61,6 +61,8 @@ LAUNCHERS = {
         Launcher("npm", "node", ("exec", "exe", "x"), _NPM),
         Launcher("pnpx", "node", syntax=_PNPM),
         Launcher("pnpm", "node", ("dlx",), _PNPM),
+        Launcher("pnx", "node", syntax=_PNPM),
+        Launcher("pn", "node", ("dlx",), _PNPM),
         Launcher("yarn", "node", ("dlx",), Syntax("npm", known.YARN, package_flags=_P)),
         Launcher("corepack", "node"),
         Launcher("bunx", "bun", syntax=_BUN),

@@ -62,7 +62,7 @@ def _installs(project: Project, server: str, tree: Tree) -> Iterator[Install]:
     for target in {each.identity: each for each in targets}.values():
         with contextlib.suppress(NotLockableError):
             manager = manager_for(target, project.root)
-            if manager.package != tree.release.package:
+            if manager.package != tree.release.package and not manager.admits(tree):
                 continue
             # A server that has never run here may have no runtime here either.
             if dataset_of(manager, project.lock_path, server).folder.is_dir() or has_earlier_installs():

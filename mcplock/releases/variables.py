@@ -13,7 +13,6 @@ from pathlib import Path
 from mcplock.config.resolve import env_file_of
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Target
-from mcplock.core.masking import is_secret_name
 
 # Lists and not patterns, which every guarded start would have to compile.
 _SYSTEM = """
@@ -21,6 +20,7 @@ _SYSTEM = """
     DO_NOT_TRACK NO_UPDATE_NOTIFIER HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY SSL_CERT_FILE SSL_CERT_DIR SSL_CLIENT_CERT
     NIX_SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS NODE_USE_SYSTEM_CA NODE_USE_ENV_PROXY
     ASDF_NODEJS_VERSION ASDF_PYTHON_VERSION ASDF_UV_VERSION MISE_NODE_VERSION MISE_PYTHON_VERSION PYENV_VERSION
+    NODENV_VERSION PROTO_NODE_VERSION
 """
 # Where the registry is, how to reach it, and which of its releases to take. Each word takes the place of `{}`.
 _SETTINGS = {
@@ -29,7 +29,7 @@ _SETTINGS = {
         """
         REGISTRY USERCONFIG GLOBALCONFIG CACHE PREFIX OFFLINE PREFER_OFFLINE PREFER_ONLINE PROXY HTTPS_PROXY NOPROXY CA
         CAFILE CERT STRICT_SSL LOCAL_ADDRESS MAXSOCKETS FETCH_RETRIES FETCH_RETRY_FACTOR FETCH_RETRY_MAXTIMEOUT
-        FETCH_RETRY_MINTIMEOUT FETCH_TIMEOUT USER_AGENT REPLACE_REGISTRY_HOST BEFORE MIN_RELEASE_AGE TAG
+        FETCH_RETRY_MINTIMEOUT FETCH_TIMEOUT USER_AGENT REPLACE_REGISTRY_HOST BEFORE MIN_RELEASE_AGE TAG ALLOW_REMOTE
         """,
     ),
     "uv": (
@@ -60,7 +60,7 @@ _PLACES = """
     TMP XDG_CONFIG_HOME XDG_CONFIG_DIRS XDG_CACHE_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR PREFIX NVM_DIR
     VOLTA_HOME FNM_DIR PYENV_ROOT ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR UV_CACHE_DIR UV_TOOL_DIR UV_PYTHON_INSTALL_DIR
     PIP_CACHE_DIR PIPX_HOME DOCKER_CONFIG REGISTRY_AUTH_FILE CONTAINERS_CONF CONTAINERS_REGISTRIES_CONF
-    CONTAINERS_STORAGE_CONF
+    CONTAINERS_STORAGE_CONF NODENV_ROOT PROTO_HOME
 """
 # Taken from the user's environment alone: where a runtime is downloaded from, and what a login helper needs.
 _USERS_OWN = {
@@ -68,6 +68,10 @@ _USERS_OWN = {
     "pypi": "UV_PYTHON_INSTALL_MIRROR UV_PYPY_INSTALL_MIRROR UV_CREDENTIALS_DIR NETRC DBUS_SESSION_BUS_ADDRESS",
     "oci": "SSH_AUTH_SOCK DBUS_SESSION_BUS_ADDRESS AWS_PROFILE",
 }
+_USERS_OWN_FOR_GIT = """
+    SSH_AUTH_SOCK GIT_SSH GIT_SSH_COMMAND GIT_ASKPASS GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_CONFIG_NOSYSTEM
+    GIT_SSL_CAINFO GIT_SSL_CAPATH DBUS_SESSION_BUS_ADDRESS GH_TOKEN GITHUB_TOKEN
+"""
 _LOGINS = {
     "npm": r"NPM_CONFIG_(//.*|@.*:REGISTRY|_AUTH|_AUTHTOKEN|KEY)",
     "pypi": r"UV_INDEX_\w+_(USERNAME|PASSWORD)",
@@ -96,6 +100,17 @@ def manager_environment(target: Target, root: Path, ecosystem: str, logins: Coll
     env |= {name: value for name, value in target.env.items() if _spelled(name) in settings}
     everything = {**os.environ, **target.env}
     return env | {name: value for name, value in everything.items() if name in logins or _is_login(name, ecosystem)}
+
+
+def git_environment(env: Mapping[str, str]) -> dict[str, str]:
+    """Adds the user's own means of logging in to a package manager's environment. Nobody is there to be asked."""
+    own = {name: value for name, value in os.environ.items() if name.upper() in _USERS_OWN_FOR_GIT.split()}
+    return {**env, **own, "GIT_TERMINAL_PROMPT": "0"}
+
+
+def is_of_system(name: str) -> bool:
+    """Whether every program gets it, so that it is no login even if a settings file refers to it."""
+    return name.upper() in _SYSTEM.split() or name.upper() in _PLACES.split()
 
 
 def script_environment(env: Mapping[str, str], ecosystem: str, logins: Collection[str] = ()) -> dict[str, str]:
@@ -127,7 +142,7 @@ def without_inherited(
     for name, value in target.env.items():
         if name.upper() in asked:
             env[name] = value
-        elif name.upper() in _SEARCH_PATHS[ecosystem] or (name in logins and is_secret_name(name)):
+        elif name.upper() in _SEARCH_PATHS[ecosystem] or name in logins:
             continue
         elif not name.upper().startswith(("NPM_CONFIG_", "UV_", "PIP_")):
             env[name] = value

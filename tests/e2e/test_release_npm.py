@@ -9,69 +9,16 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from support.npm_manager import failure, versions, whoami
 from support.npm_registry import integrity_of
 from support.world import need
 
 from mcplock.core.ecosystems.npm_lock import LOCK, MANIFEST
-from mcplock.core.launch import Target
-from mcplock.core.release import NotLockableError, ReleaseError, tree_digest
+from mcplock.core.release import NotLockableError, tree_digest
 from mcplock.releases.manager import Resolution
-from mcplock.releases.managers import manager_for, tree_of
-from mcplock.system import native
+from mcplock.releases.managers import tree_of
 
 HOUR = timedelta(hours=1)
-
-
-class Npm:
-    def __init__(self, world, registry):
-        self.world, self.registry = world, registry
-        self.installs, self.managers = 0, {}
-
-    def target(self, command="npx -y srv", **env):
-        return Target(argv=tuple(command.split()), cwd=str(self.world.root), env=self.world.env | env)
-
-    def manager(self, command="npx -y srv", **env):
-        """One for each target, since each asks npm for its settings."""
-        target = self.target(command, **env)
-        return self.managers.setdefault(target.identity, manager_for(target, self.world.root))
-
-    def resolve(self, command="npx -y srv", *, age=None, keep=None, **env):
-        return self.manager(command, **env).resolve(Resolution(before=age and datetime.now(UTC) - age, keep=keep))
-
-    def install(self, tree, command="npx -y srv", **env):
-        self.installs += 1
-        (folder := self.world.folder / f"install #{self.installs} 100%").mkdir()
-        self.manager(command, **env).install(tree, folder)
-        return folder
-
-    def run(self, tree, command="npx -y srv", **env):
-        return whoami(self.manager(command, **env).locked_target(tree, self.install(tree, command, **env)))
-
-
-@pytest.fixture
-def npm(world, npm_registry, monkeypatch):
-    # In this process, they would take the test's other children for a server's.
-    for name in ("adopt_orphans", "end_orphans"):
-        monkeypatch.setattr(native, name, lambda *spared: None)
-    return Npm(world, npm_registry)
-
-
-def whoami(target):
-    call = '{"id":1,"method":"tools/call"}\n'
-    done = subprocess.run(target.argv, cwd=target.cwd, env=target.env, input=call, text=True, capture_output=True)
-    assert done.stdout, done.stderr
-    return json.loads(json.loads(done.stdout)["result"]["content"][0]["text"])
-
-
-def versions(tree):
-    return sorted(f"{package.name}@{package.version}" for package in tree.packages)
-
-
-def failure(function, *arguments, **options):
-    with pytest.raises(ReleaseError) as caught:
-        function(*arguments, **options)
-    assert "127.0.0.1" not in f"{caught.value.message} {caught.value.hint}"
-    return caught.value
 
 
 def edited(tree, edit):
@@ -385,8 +332,8 @@ def test_what_cannot_be_locked_or_installed_is_named(npm, npm_registry, world):
     npm_registry.publish_server("url", "1.0.0", dependencies={"dep": f"{npm_registry.url}dep/-/dep-1.0.0.tgz"})
     with pytest.raises(NotLockableError, match="a URL"):
         npm.resolve("npx url")
-    npm_registry.publish_server("weak", "1.0.0", listed={"dist": {"integrity": integrity_of(b"", "sha1")}})
-    assert "no SHA-512 hash for `weak`" in failure(npm.resolve, "npx weak").message
+    npm_registry.publish_server("weak", "1.0.0", listed={"dist": {"integrity": None}})
+    assert "no SHA-512 or SHA-1 hash for `weak`" in failure(npm.resolve, "npx weak").message
     npm_registry.publish_server("aix", "1.0.0", os=["aix"])
     assert "this platform" in failure(npm.resolve, "npx aix").message
     assert "does not have a package" in failure(npm.resolve, "npx absent").message
@@ -407,3 +354,43 @@ def test_the_npm_beside_the_launcher_is_used_with_its_flags_and_global_settings(
     tree = npm.resolve(f"own/npx --registry {npm_registry.url} srv", npm_config_prefix=str(prefix))
     assert tree.release.version == "1.0.0"
     assert "install" in (world.root / "own/npm.log").read_text()
+
+
+def test_an_archive_tells_the_strong_hash_and_the_scripts_that_a_listing_lacks(npm, npm_registry):
+    npm_registry.sha1_only = True
+    npm_registry.publish("gyp", "1.0.0", files={"binding.gyp": "{}"})
+    npm_registry.publish("opted-out", "1.0.0", files={"binding.gyp": "{}"}, gypfile=False)
+    npm_registry.publish("unlisted", "1.0.0", scripts={"install": "true"}, listed={"scripts": {}})
+    needs = dict.fromkeys(["gyp", "opted-out", "unlisted"], "1")
+    npm_registry.publish_server("srv", "1.0.0", dependencies=needs, files={"test/binding.gyp": "{}"})
+    tree = npm.resolve()
+    assert tree.scripts_off == {"gyp", "unlisted"}
+    for package in tree.packages:
+        assert package.hashes == {integrity_of(npm_registry.packages[package.name]["1.0.0"].tarball)}
+    assert npm.resolve(keep=tree) == tree
+    npm_registry.tamper("gyp", "1.0.0")
+    npm_registry.clear_cache()
+    assert "other bytes" in failure(npm.install, tree).message
+
+
+def test_a_young_version_gives_way_to_one_of_its_own_channel(npm, npm_registry):
+    npm_registry.publish_server("srv", "1.0.0")
+    npm_registry.publish_server("srv", "1.9.0", tag="edge")
+    npm_registry.publish_server("srv", "1.1.0", age=HOUR)
+    npm_registry.publish_server("srv", "2.0.0-beta.9", tag=None)
+    npm_registry.publish_server("srv", "2.0.0-beta.10", tag="beta", age=HOUR)
+    for request, version in (("^1", "1.0.0"), ("beta", "2.0.0-beta.9")):
+        assert npm.resolve(f"npx srv@{request}", age=24 * HOUR).release.version == version
+
+
+def test_the_projects_own_version_is_locked_where_npx_would_take_it(npm, npm_registry, world):
+    for version in ("1.0.0", "2.0.0"):
+        npm_registry.publish_server("srv", version)
+    world.write("package.json", {"dependencies": {"srv": "1.0.0"}})
+    for request, version in (("", "1.0.0"), ("@^2", "2.0.0")):
+        assert npm.resolve(f"npx srv{request}").release.version == version
+    for declared, why in (("workspace:*", "not the registry's"), ("^1", "not installed yet")):
+        world.write("package.json", {"dependencies": {"srv": declared}})
+        world.write("yarn.lock", "")
+        with pytest.raises(NotLockableError, match=why):
+            npm.resolve()

@@ -126,16 +126,17 @@ def test_an_upgrade_is_reviewed_without_secrets_or_scripts(package, world, npm_p
 
 
 @pytest.mark.parametrize("change", ["release", "launch"])
-def test_pin_installs_and_starts_nothing_that_the_token_does_not_cover(package, world, npm_registry, change):
+def test_pin_installs_and_starts_nothing_that_the_token_does_not_cover(package, world, change):
     world.pin("--release")
     package.publish("1.1.0")
     command = last_command(world.run("diff", "--upgrade", "--yes", expect=0))
     package.take_starts()
     package.publish("1.2.0") if change == "release" else package.configure("srv", NODE_ENV="other")
-    npm_registry.requests.clear()
-    before = world.lock.read_bytes()
+    installs = world.state / "state/installs"
+    before = sorted(installs.glob("*/*/node_modules")), world.lock.read_bytes()
     assert "what would be started is not what the token approves" in world.run(*command, expect=1).out
-    assert (package.take_starts(), npm_registry.downloads, world.lock.read_bytes()) == ([], [], before)
+    assert before[0] and package.take_starts() == []
+    assert (sorted(installs.glob("*/*/node_modules")), world.lock.read_bytes()) == before
 
 
 def test_a_list_that_differs_with_the_real_secret_is_shown_and_not_pinned(package, world):

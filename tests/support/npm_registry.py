@@ -21,7 +21,7 @@ WHOAMI = {"name": "whoami", "description": "Says what is running.", "inputSchema
 STARTS_FILE = "STARTS_FILE"
 TAMPERED = '{"tampered":true}'
 
-_SERVER = "#!/usr/bin/env node\n" + Path(__file__).with_name("npm_server.js").read_text()
+SERVER = "#!/usr/bin/env node\n" + Path(__file__).with_name("npm_server.js").read_text()
 _TAMPERING = f"""
 if (process.env.{STARTS_FILE}) require("fs").appendFileSync(process.env.{STARTS_FILE}, '{TAMPERED}\\n');
 """
@@ -65,6 +65,8 @@ class NpmRegistry:
         self.packages, self.tags, self._withdrawn = {}, {}, {}
         # Whether listings say when each version appeared.
         self.dates = True
+        # Whether they give no stronger hash than SHA-1, as those of Azure Artifacts do.
+        self.sha1_only = False
         self._flowing = threading.Event()
         self._flowing.set()
         self._folder = Path(tempfile.mkdtemp(prefix="npm-registry-"))
@@ -108,7 +110,7 @@ class NpmRegistry:
 
     def publish_server(self, name, version, tools=(WHOAMI,), *, files=None, **more):
         """A call of any tool returns JSON: name, version, dependencies, file, pid, program, argv, cwd and env."""
-        files = {"index.js": _SERVER, "tools.json": json.dumps(list(tools)), **(files or {})}
+        files = {"index.js": SERVER, "tools.json": json.dumps(list(tools)), **(files or {})}
         self.publish(name, version, files=files, **{"bin": {name.rpartition("/")[2]: "index.js"}, **more})
 
     def tamper(self, name, version):
@@ -163,6 +165,8 @@ class NpmRegistry:
         versions, times = {}, dict(self._withdrawn.get(name, {}))
         for version, each in list(self.packages[name].items()):
             dist = {"tarball": self.url + self.tarball_path(name, version)[1:], "integrity": integrity_of(each.tarball)}
+            if self.sha1_only:
+                dist = {"tarball": dist["tarball"], "shasum": hashlib.sha1(each.tarball).hexdigest()}
             shrinkwrap = {"_hasShrinkwrap": "npm-shrinkwrap.json" in each.files}
             versions[version] = each.manifest | shrinkwrap | each.listed | {"dist": dist | each.listed.get("dist", {})}
             times[version] = _stamp(each.time)

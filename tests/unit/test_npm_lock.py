@@ -219,7 +219,7 @@ def test_registry_flags_are_handed_to_npm(command, flags):
     [
         *[
             (f"npx {each}", "not a registry")
-            for each in ("./a", "a.tgz", "github:a/b", "a@.", "a@b.tgz", "-p a -p ./b c")
+            for each in ("./a", "a.tgz", "https://h/a.tgz", "a@.", "a@b.tgz", "-p a -p ./b c")
         ],
         *[(f"npx {flag}=secret a", f"`{flag}`") for flag in ("--tag", "--before", "--prefix", "--omit", "--yes", "-w")],
         *[(f"npx {flag} a", f"`{flag}`") for flag in ("--no", "--no-install", "--legacy-peer-deps", "--force", "-g")],

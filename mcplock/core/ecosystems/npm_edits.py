@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 
+from mcplock.core.ecosystems.npm_git import version_at
 from mcplock.core.ecosystems.npm_lock import (
     EDGE_KEYS,
     ENTRY_KEYS,
@@ -22,7 +23,9 @@ from mcplock.core.ecosystems.npm_lock import (
 )
 
 _MATCHES_NOTHING = f"sha512-{'A' * 86}=="
-_TAG = r"(?!v\d|[xX]$|[xX]\.)[A-Za-z_]"
+# All that some registries give. It finds the archive, whose strong hash then takes its place.
+_SHA_1 = r"sha1-[A-Za-z0-9+/]{27}="
+_TAG = r"(?![^:]*:|v\d|[xX]$|[xX]\.)[A-Za-z_]"
 
 
 def native_files(requests: Mapping[str, str], entries: Entries, *, optional: bool = False) -> dict[str, str]:
@@ -41,9 +44,10 @@ def tidied(entries: Entries) -> Entries:
 
 def _tidied(entry: Entry) -> Entry:
     kept: Entry = {key: value for key, value in entry.items() if isinstance(value, ENTRY_KEYS.get(key, ()))}
-    strong = list(filter(is_strong, kept.get("integrity", "").split()))
-    if len(strong) == 1 and not kept.get("inBundle"):
-        return kept | {"integrity": strong[0]}
+    hashes = kept.get("integrity", "").split()
+    best = list(filter(is_strong, hashes)) or [each for each in hashes if re.fullmatch(_SHA_1, each)]
+    if len(best) == 1 and not kept.get("inBundle"):
+        return kept | {"integrity": best[0]}
     return _without(kept, "integrity")
 
 
@@ -87,6 +91,21 @@ def with_copy(entries: Entries, location: str, source: Entries, origin: str) -> 
     """Gains the source's entry at `origin`, and those that it bundles."""
     bundled = (at for at in source if at.startswith(f"{origin}/") and source[at].get("inBundle"))
     return entries | {location + at.removeprefix(origin): source[at] for at in (origin, *bundled)}
+
+
+def from_commit(entries: Entries, name: str, address: str, commit: str, *, has_script: bool) -> Entries:
+    """The package that npm took from an archive of that commit now says where it is from."""
+    entry = entries[top(name)]
+    source = {"version": version_at(entry["version"], commit), "resolved": f"{address}#{commit}"}
+    script = {"hasInstallScript": True} if has_script else {}
+    return entries | {top(name): source | script | _without(entry, "version", "integrity")}
+
+
+def from_archive(entries: Entries, name: str, file: str, integrity: str) -> Entries:
+    """The reverse, for the install."""
+    entry = entries[top(name)]
+    source = {"version": entry["version"].partition("+")[0], "resolved": f"file:{file}", "integrity": integrity}
+    return entries | {"": {"name": PROJECT, "dependencies": {name: f"file:{file}"}}, top(name): entry | source}
 
 
 def installable_files(entries: Entries) -> dict[str, str]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from mcplock.core.ecosystems.npm_git import commit_in, is_git_request, version_at
 from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import unique_members
 from mcplock.core.release import LockedPackage, Release, TreeError
@@ -52,8 +53,9 @@ class Edge(NamedTuple):
 def locked_packages(release: Release, files: Mapping[str, str]) -> frozenset[LockedPackage]:
     requests = _requests(_object(files, MANIFEST))
     entries = _entries(_object(files, LOCK), requests)
+    from_git = {top(name): request for name, request in requests.items() if is_git_request(request)}
     for location in filter(None, entries):
-        _check_entry(location, entries)
+        _check_entry(location, entries, from_git.get(location))
     for name, request in requests.items():
         entry = entries.get(top(name), {})
         if not entry or entry.get("name", name) != name or exact_version(request) not in (None, entry["version"]):
@@ -68,6 +70,11 @@ def entries_in(files: Mapping[str, str]) -> Entries:
     """Of files that `locked_packages` has passed."""
     entries: Entries = json.loads(files[LOCK])["packages"]
     return entries
+
+
+def commit_of(entry: Entry) -> str | None:
+    """None for a registry's package."""
+    return entry["resolved"].rpartition("#")[2] if "resolved" in entry else None
 
 
 def is_name(text: str) -> bool:
@@ -160,7 +167,8 @@ def _requests(manifest: Entry) -> dict[str, str]:
     if not isinstance(requests, dict) or manifest != {"name": PROJECT, "private": True, "dependencies": requests}:
         raise TreeError(MANIFEST, "must hold `name`, `private` and `dependencies` as mcplock writes them, and no more")
     if not all(
-        is_name(name) and isinstance(request, str) and is_request(request) for name, request in requests.items()
+        is_name(name) and isinstance(request, str) and (is_request(request) or is_git_request(request))
+        for name, request in requests.items()
     ):
         raise TreeError(MANIFEST, "asks for something that is not a registry's package")
     return requests
@@ -182,10 +190,16 @@ def _entries(lock: Entry, requests: Mapping[str, str]) -> Entries:
     return entries
 
 
-def _check_entry(location: str, entries: Entries) -> None:
+def _check_entry(location: str, entries: Entries, repository: str | None) -> None:
+    """`repository` is the request for it, if that is one for git."""
     entry = entries[location]
     if not isinstance(entry, dict):
         raise _fault(location, "that is not an object")
+    if repository:
+        commit, version = commit_in(str(entry.get("resolved")), repository), str(entry.get("version"))
+        if commit is None or version != version_at(version, commit) or {"integrity", "inBundle"} & entry.keys():
+            raise _fault(location, f"that is not one commit of the repository in {MANIFEST}")
+        entry = {key: value for key, value in entry.items() if key != "resolved"}
     for key, value in entry.items():
         if key not in ENTRY_KEYS:
             raise _fault(location, f"with {f'`{key}`' if is_name(key) else 'a key'}, which mcplock does not accept")
@@ -194,7 +208,8 @@ def _check_entry(location: str, entries: Entries) -> None:
     version = entry.get("version", "")
     if not (is_name(name_at(location, entry)) and _VERSION.fullmatch(version) and is_request(version)):
         raise _fault(location, "without a plain name and version")
-    if not is_strong(entry.get("integrity", "")) and ("integrity" in entry or not entry.get("inBundle")):
+    needs_hash = "integrity" in entry or not (repository or entry.get("inBundle"))
+    if needs_hash and not is_strong(entry.get("integrity", "")):
         raise _fault(location, "without one SHA-512 `integrity`")
     for key in EDGE_KEYS:
         if not all(is_name(name) and is_from_registry(request) for name, request in entry.get(key, {}).items()):
@@ -236,7 +251,7 @@ def _package(location: str, entries: Entries, bundlers: Mapping[str, str]) -> Lo
     entry = entries[location]
     if entry.get("inBundle", False) != (location in bundlers):
         raise _fault(location, "whose `inBundle` disagrees with the entries around it")
-    integrity = entries[bundlers.get(location, location)].get("integrity")
+    integrity = entries[bundlers.get(location, location)].get("integrity", commit_of(entry))
     if integrity is None:
         raise _fault(location, "without one SHA-512 `integrity`")
     # A bundled folder can call itself anything, so its scripts are never run.

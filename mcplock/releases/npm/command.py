@@ -2,14 +2,15 @@
 
 import contextlib
 import copy
+import json
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcplock.core.ecosystems.npm_launch import NpmLaunch
 from mcplock.core.errors import SERVER_ID, cause_of
@@ -17,6 +18,7 @@ from mcplock.core.jsontext import object_in
 from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
+from mcplock.releases.npm.npmrc import Npmrc
 from mcplock.releases.variables import script_environment, without_login
 from mcplock.system.temporary import temporary
 
@@ -79,15 +81,25 @@ class NpmError(ReleaseError):
         self.code = code
 
 
+class Listing(NamedTuple):
+    """What a registry says of a package."""
+
+    # In npm's order, lowest first.
+    versions: list[str]
+    tags: dict[str, str]
+    # When each version appeared.
+    times: dict[str, datetime]
+
+
 class Npm:
-    def __init__(self, target: Target, launch: NpmLaunch, env: Mapping[str, str], logins: Collection[str]) -> None:
-        """`env` is for npm, and `logins` are those of its variables that its settings files refer to."""
+    def __init__(self, target: Target, launch: NpmLaunch, env: Mapping[str, str], npmrc: Npmrc) -> None:
+        """`env` is for npm."""
         self.cwd = Path(os.path.realpath(target.cwd or "."))
-        self.env, self._logins = env, logins
+        self.env, self.npmrc, self.cache = env, npmrc, npmrc.cache
         # Only to be read.
         self.launchers_env = target.env
-        self._launcher, self._flags = target.argv[0], launch.flags
-        self._times: dict[str, dict[str, datetime]] = {}
+        self.launcher, self._flags, self._written = target.argv[0], launch.flags, launch.written
+        self._listings: dict[str, Listing] = {}
 
     def which(self, program: str) -> str | None:
         """On the server's PATH."""
@@ -115,26 +127,33 @@ class Npm:
         return min(filter(None, (_time(self.settings.get("before")), by_age)), default=None)
 
     @property
+    def any_age(self) -> list[str]:
+        """The flags that lift the user's cutoff."""
+        return ["--before=null"] if self.own_cutoff else []
+
+    @property
     def project(self) -> Path:
         """The folder whose .npmrc and node_modules the launcher would use."""
         return self._workspace_root or next(iter(self._packages_around), self.cwd)
 
-    def times(self, name: str) -> dict[str, datetime]:
-        """When each version appeared. npm would answer from its cache if the registry were down, so it gets none."""
-        if name not in self._times:
+    def listing(self, name: str) -> Listing:
+        """npm would answer from its cache if the registry were down, so it gets none."""
+        if name not in self._listings:
             with scratch() as folder:
-                cache = [] if self.settings.get("offline") else [f"--cache={folder}"]
-                listed = object_in(self._run(["view", name, "time", *cache]).out)
-            self._times[name] = {version: time for version, text in listed.items() if (time := _time(text))}
-        return self._times[name]
+                flags = ["--tag=latest", *([] if self.settings.get("offline") else [f"--cache={folder}"])]
+                # npm says nothing without a version to say it of, and a package need not have a `latest`.
+                request = self._written.get(name) or self.settings.get("tag")
+                answers = self._view(name, *flags) or self._view(f"{name}@{request}", *flags)
+            self._listings[name] = _listing(answers[0] if answers else None)
+        return self._listings[name]
 
-    def has(self, package: str) -> bool:
-        """Whether the registry has a version for `NAME@REQUEST`."""
+    def matching(self, package: str) -> list[str]:
+        """The registry's versions for `NAME@REQUEST`. For `*`, only the default tag's."""
         try:
-            return bool(self._run(["view", package, "version"]).out.strip())
+            return list(map(str, self._view(package, "version")))
         except NpmError as error:
             if error.code in ("E404", "ETARGET"):
-                return False
+                return []
             raise
 
     def run_in(self, folder: Path, *words: str, **variables: str) -> running.Finished:
@@ -144,18 +163,30 @@ class Npm:
         place = [f"--prefix={folder}", f"--globalconfig={global_settings}"]
         # These outrank the settings that they stand for, but npm warns of them.
         old = [f"--{name}=false" for name in ("global-style", "legacy-bundling") if self.settings.get(name)]
+        # It names a file of the project, for the project's own tree.
+        place += ["--extension-file=null"] if self.settings.get("extension-file") else []
+        # npm 10 runs the `prepare` of a workspace or a repository in spite of --ignore-scripts.
+        no_shell = None if "--ignore-scripts=false" in words else self.which("true")
+        place += [f"--script-shell={no_shell}"] if no_shell else []
         with _linked(self.project / ".npmrc", folder / ".npmrc"):
             return self._run([words[0], *place, *_IN_FOLDER, *old, *words[1:]], variables)
 
-    def fetch(self, packages: Sequence[str], cache: Path) -> None:
+    def add_to_cache(self, packages: Sequence[str]) -> None:
+        self._run(["cache", "add", f"--cache={self.cache}", *self.any_age, *packages])
+
+    def download(self, package: str, folder: Path) -> None:
+        """Puts its archive into the folder."""
+        self._run(["pack", f"--pack-destination={folder}", "--dry-run=false", *self.any_age, package])
+
+    def fetch(self, packages: Sequence[str]) -> None:
         """Brings npx's copy of these up to date, and runs none of their code."""
-        named = [f"--cache={cache}", *(f"--package={each}" for each in packages)]
+        named = [f"--cache={self.cache}", *(f"--package={each}" for each in packages)]
         self._run(["exec", "--yes", "--ignore-scripts", *named, *_NO_SHELL_OF_THEIRS, "--call=exit"])
 
     def for_scripts(self) -> "Npm":
         """The same without any token, since a script inherits npm's variables and gets its flags as more."""
         bare = copy.copy(self)
-        bare.env = script_environment(self.env, "npm", self._logins)
+        bare.env = script_environment(self.env, "npm", self.npmrc.logins)
         bare._flags = tuple(without_login(flag) for flag in self._flags if not flag.startswith(("--_auth", "--key")))
         return bare
 
@@ -181,7 +212,7 @@ class Npm:
 
     @cached_property
     def _program(self) -> str:
-        place = os.path.dirname(self._launcher)
+        place = os.path.dirname(self.launcher)
         if found := (place and _program_in(self.cwd / place, "npm")) or self.which("npm"):
             return found
         raise ReleaseError("npm was not found on its PATH", "install npm: mcplock locks and installs with it")
@@ -193,10 +224,22 @@ class Npm:
         env = {name: value for name, value in self.env.items() if name.lower().replace("-", "_") not in ours}
         env |= {name: value for name, value in ours.items() if value is not None}
         finished = running.run([self._program, words[0], *self._flags, *_FIXED, *words[1:]], str(cwd or self.cwd), env)
-        if finished.status != 0:
-            error = object_in(finished.out).get("error")
-            raise NpmError(str(error.get("code")) if isinstance(error, dict) else "", finished.last_words)
-        return finished
+        if finished.status == 0:
+            return finished
+        error = object_in(finished.out).get("error")
+        code = str(error.get("code")) if isinstance(error, dict) else ""
+        # A project's `devEngines` is about working on that project, but npm holds every command to it.
+        if code == "EBADDEVENGINES" and "--force" not in words:
+            return self._run([*words, "--force"], variables, cwd)
+        raise NpmError(code, finished.last_words)
+
+    def _view(self, *words: str) -> list[Any]:
+        """One answer for each version that matches. Before npm 12, a single answer comes without its list."""
+        try:
+            answer = json.loads(self._run(["view", *words]).out)
+        except (ValueError, RecursionError):
+            return []
+        return answer if isinstance(answer, list) else [answer]
 
 
 def manifest_in(folder: Path) -> dict[str, Any]:
@@ -212,7 +255,7 @@ def text_of(file: Path) -> str:
 
 
 def write(folder: Path, files: Mapping[str, str]) -> None:
-    with _own_files():
+    with own_files():
         folder.mkdir(exist_ok=True)
         for name, text in files.items():
             (folder / name).write_bytes(text.encode())
@@ -220,7 +263,7 @@ def write(folder: Path, files: Mapping[str, str]) -> None:
 
 @contextlib.contextmanager
 def scratch(inside: Path | None = None) -> Iterator[Path]:
-    with _own_files():
+    with own_files():
         folder = tempfile.mkdtemp(prefix="mcplock-npm-", dir=inside)
     with temporary(Path(os.path.realpath(folder))) as path:
         yield path
@@ -232,7 +275,7 @@ def _linked(source: Path, link: Path) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         if os.path.isfile(source):
             undo.enter_context(temporary(link))
-            with _own_files():
+            with own_files():
                 try:
                     link.symlink_to(source)
                 except OSError:
@@ -245,7 +288,7 @@ def _linked(source: Path, link: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _own_files() -> Iterator[None]:
+def own_files() -> Iterator[None]:
     try:
         yield
     except OSError as fault:
@@ -255,6 +298,19 @@ def _own_files() -> Iterator[None]:
 def _program_in(folder: Path, program: str) -> str | None:
     return shutil.which(str(folder / (f"{program}.cmd" if os.name == "nt" else program))) or shutil.which(
         str(folder / f"{program}.exe")
+    )
+
+
+def _listing(answer: object) -> Listing:
+    def member(key: str) -> dict[str, Any]:
+        value = answer.get(key) if isinstance(answer, dict) else None
+        return value if isinstance(value, dict) else {}
+
+    versions = answer.get("versions") if isinstance(answer, dict) else None
+    return Listing(
+        list(map(str, versions)) if isinstance(versions, list) else [],
+        {tag: str(version) for tag, version in member("dist-tags").items()},
+        {version: time for version, text in member("time").items() if (time := _time(text))},
     )
 
 

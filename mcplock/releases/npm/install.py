@@ -7,24 +7,35 @@ from collections.abc import Collection
 from pathlib import Path
 
 from mcplock.core.ecosystems import npm_edits as edits
-from mcplock.core.ecosystems.npm_lock import Entries, edges, entries_in, name_at, top
+from mcplock.core.ecosystems.npm_git import Repository
+from mcplock.core.ecosystems.npm_lock import Entries, commit_of, edges, entries_in, name_at, top
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
+from mcplock.releases.npm.archives import integrity_of
 from mcplock.releases.npm.command import Npm, NpmError, manifest_in, scratch, text_of, write
+from mcplock.releases.npm.git import ARCHIVE, checked_out
 
 # A file that cannot be unpacked is only a warning, with tar's code and then the system's.
 _UNPACK_FAILED = r"(?m)^\S+ (?:warn|WARN) tar TAR_ENTRY_ERROR (\w+)"
 _NOT_FOR_HERE = ("EBADPLATFORM", "EBADENGINE")
 
 
-def install(npm: Npm, tree: Tree, folder: Path) -> None:
+def install(npm: Npm, tree: Tree, folder: Path, repository: Repository | None) -> None:
     folder, entries = Path(os.path.realpath(folder)), entries_in(tree.files)
+    if repository:
+        name = tree.release.name
+        with checked_out(npm, repository, commit_of(entries[top(name)]) or "") as checkout:
+            if name in tree.release.scripts:
+                checkout.build()
+            checkout.pack(folder / ARCHIVE)
+        entries = edits.from_archive(entries, name, ARCHIVE, integrity_of(folder / ARCHIVE))
     write(folder, edits.installable_files(entries))
     try:
         _clean_install(npm, folder)
     except NpmError as error:
         raise ReleaseError(*WITHDRAWN, error.quoted) if error.code in ("E404", "ETARGET") else error from None
+    (folder / ARCHIVE).unlink(missing_ok=True)
     present = _checked(entries, folder)
     _check_left_out(npm, entries, present, folder)
     _check_executables(entries, folder)
@@ -36,8 +47,7 @@ def install(npm: Npm, tree: Tree, folder: Path) -> None:
 def _clean_install(npm: Npm, folder: Path, *flags: str) -> None:
     # Age was judged when the tree was locked, and the install is for this machine.
     unset = [f"--{name}=null" for name in ("os", "cpu", "libc") if npm.settings.get(name)]
-    unset += ["--before=null"] if npm.own_cutoff else []
-    finished = npm.run_in(folder, "ci", "--package-lock-only=false", *unset, *flags)
+    finished = npm.run_in(folder, "ci", "--package-lock-only=false", *unset, *npm.any_age, *flags, allow_file="all")
     if failed := re.search(_UNPACK_FAILED, finished.err):
         raise NpmError(failed[1], finished.last_words)
 

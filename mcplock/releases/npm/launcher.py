@@ -1,6 +1,5 @@
 """The copies that npx, bunx and pnpm make of a server, and what it has written in one."""
 
-import base64
 import contextlib
 import glob
 import hashlib
@@ -12,7 +11,8 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from mcplock.core.ecosystems.npm_launch import NpmLaunch
+from mcplock.core.ecosystems.npm_git import repository_in
+from mcplock.core.ecosystems.npm_launch import PNPM, NpmLaunch
 from mcplock.core.ecosystems.npm_lock import Entries, exact_version, name_at, top
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import Tree
@@ -20,6 +20,7 @@ from mcplock.core.server_data import Versions, is_code_name, is_data, package_of
 from mcplock.releases.data.launcher import Written
 from mcplock.releases.data.places import key_of
 from mcplock.releases.manifest import MANIFEST, Manifest, files_in, is_program, sha256_of
+from mcplock.releases.npm.archives import cached_archive
 from mcplock.releases.npm.command import Npm, manifest_in, text_of
 from mcplock.releases.npm.install import run_scripts
 from mcplock.releases.npm.npmrc import Npmrc
@@ -54,7 +55,7 @@ class NpmLauncher:
         return [self._npmrc.cache / "_npx" / hashlib.sha512("\n".join(words).encode()).hexdigest()[:16]]
 
     def is_in(self, folder: Path) -> bool:
-        return os.path.isfile(folder / top(self._launch.name) / "package.json")
+        return os.path.isfile(folder / self._own(folder) / "package.json")
 
     def written_in(self, folder: Path, manifest: Manifest) -> Written:
         files = dict(files_in(folder))
@@ -66,8 +67,9 @@ class NpmLauncher:
         installed = {name: known[0][:64] for name, known in manifest.items()}
         added: list[str] = []
         # An archive holds no links, so somebody has put these in place of the server's files.
-        own = f"{top(self._launch.name)}/"
-        changed = [name for name in files if name.startswith(own) and files[name].is_symlink() and is_data(name, files)]
+        own = self._own(folder)
+        links = (name for name in files if name.startswith(f"{own}/") and files[name].is_symlink())
+        changed = [name for name in links if is_data(name, files)]
         for package, names in by_package.items():
             if f"{package}/package.json" not in files:
                 added += [name for name in names if not re.match(_OF_THE_COPY, name)]
@@ -80,7 +82,7 @@ class NpmLauncher:
                     # npm writes its record once the scripts have run.
                     built = {name for name in names if _written_at(files[name]) <= _written_at(files[_RECORD])}
                 new = (name for name in names if key_of(name) not in shipped)
-                added += [name for name in new if not (name in built and self._is_built(name))]
+                added += [name for name in new if not (name in built and _is_built(name, own))]
                 known = (name for name in names if key_of(name) in shipped and name not in built)
                 plain = (name for name in known if not (is_code_name(name) or is_program(files[name])))
                 changed += [name for name in plain if sha256_of(folder / name) != shipped[key_of(name)]]
@@ -88,17 +90,18 @@ class NpmLauncher:
         data = [name for name in added if is_data(key_of(name), others) and not is_program(files[name])]
         # The launcher's own files there, such as `.bin/`, have names that start with a dot.
         code = [name for name in {*added} - {*data} if "node_modules/." not in key_of(name)]
-        status = os.stat(folder / top(self._launch.name) / "package.json")
+        status = os.stat(folder / own / "package.json")
         birth = f"{status.st_ino} {status.st_mtime_ns}"
         return Written(data, changed, birth, list(files), code)
 
     def next_copy(self, tree: Tree) -> Path | None:
         """npx replaces a package's folder when a newer version is out, so that has to happen before the data comes."""
-        if not self._is_npx:
+        # npx cannot be kept from running a repository's build.
+        if not self._is_npx or self._launch.repository:
             return None
         npm, (folder,) = self._npm(), self.watched()
         before = text_of(folder / _RECORD)
-        npm.fetch(self._launch.texts, self._npmrc.cache)
+        npm.fetch(self._launch.texts)
         if not self.is_in(folder):
             return None
         # npx will take its copy for complete, and run no script.
@@ -109,23 +112,24 @@ class NpmLauncher:
             os.utime(folder / _RECORD)  # What is newer than this is taken for the server's.
         return folder
 
-    def _is_built(self, name: str) -> bool:
-        """Whether a file that is new in a package, and as old as its install script, is taken for that script's."""
-        own = top(self._launch.name)
-        return package_of(name) != own or name.startswith((f"{own}/build/", f"{own}/prebuilds/"))
+    def _own(self, folder: Path) -> str:
+        """The location of the server's package in a copy or an install. A launch from git does not name it."""
+        asked = manifest_in(folder).get("dependencies", ()) if self._launch.repository else ()
+        return top(next(iter(asked), self._launch.name))
 
     def _shipped(self, folder: Path, package: str, entry: Mapping[str, str], installed: Versions) -> Versions | None:
         """The digests of what the package brought: those of an install that has it, or else of its cached archive."""
         if installed.get(key_of(f"{package}/package.json")) == sha256_of(folder / package / "package.json"):
             return installed
-        algorithm, _, encoded = entry.get("integrity", "").partition(" ")[0].partition("-")
         with contextlib.suppress(OSError, ValueError, EOFError, tarfile.TarError):
-            name = base64.b64decode(encoded).hex()
-            archive = self._npmrc.cache / "_cacache/content-v2" / algorithm / name[:2] / name[2:4] / name[4:]
+            archive = cached_archive(self._npmrc.cache, entry.get("integrity", ""))
             return {f"{package}/{name}": digest for name, digest in _members(archive)}
         return None
 
     def _is_for_this_launch(self, folder: Path) -> bool:
+        if repository := self._launch.repository:
+            asked = map(str, manifest_in(folder).get("dependencies", {}).values())
+            return any(other.request == repository.request for other in filter(None, map(repository_in, asked)))
         version = manifest_in(folder / top(self._launch.name)).get("version")
         is_asked = self._launch.name in manifest_in(folder).get("dependencies", ())
         return is_asked and bool(version) and exact_version(self._launch.written[self._launch.name]) in (None, version)
@@ -140,10 +144,15 @@ class NpmLauncher:
             shared, pattern = Path(env.get("TMPDIR") or tempfile.gettempdir()), f"bunx-*-{self._launch.name}@*"
             for copy in (each for each in shared.glob(pattern) if _is_own(each, shared)):
                 yield copy.parent, glob.escape(copy.name)
-        elif self._launch.program in ("pnpm", "pnpx"):
+        elif self._launch.program in PNPM:
             usual = {"darwin": home / "Library/Caches/pnpm", "win32": Path(env.get("LOCALAPPDATA", home), "pnpm-cache")}
             named = env.get("XDG_CACHE_HOME")
             yield (Path(named, "pnpm") if named else usual.get(sys.platform, home / ".cache/pnpm")) / "dlx", "*/pkg"
+
+
+def _is_built(name: str, own: str) -> bool:
+    """Whether a file that is new in a package, and as old as its install script, is taken for that script's."""
+    return package_of(name) != own or name.startswith((f"{own}/build/", f"{own}/prebuilds/"))
 
 
 def _written_at(entry: os.DirEntry[str]) -> int:

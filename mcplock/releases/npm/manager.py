@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.core.ecosystems.npm_launch import npm_launch
+from mcplock.core.ecosystems.npm_launch import NPM, loads_no_code, npm_launch
 from mcplock.core.ecosystems.npm_lock import entries_in
 from mcplock.core.errors import ServerError
 from mcplock.core.launch import Target
@@ -18,6 +18,7 @@ from mcplock.releases import running
 from mcplock.releases.manager import Resolution
 from mcplock.releases.npm.fence import raise_fence
 from mcplock.releases.npm.npmrc import Npmrc
+from mcplock.releases.npm.shims import with_launchers_node
 from mcplock.releases.variables import manager_environment, runtime_environment
 
 if TYPE_CHECKING:
@@ -29,18 +30,19 @@ if TYPE_CHECKING:
 
 class NpmManager:
     def __init__(self, launch: PackageLaunch, target: Target, root: Path) -> None:
-        self._launch, self._target, self._root = npm_launch(launch), target, root
+        self._launch, self._as_written, self._root = npm_launch(launch), target, root
         self.request = " ".join(sorted(self._launch.texts))
         self.package = f"npm:{self._launch.name}"
 
     def admits(self, tree: Tree) -> bool:
-        if tree.release.package != self.package:
+        launch = self._launch.named(tree.release.name)
+        if tree.release.package != f"npm:{launch.name}":
             return False
-        entries, names = entries_in(tree.files), self._launch.written.keys()
+        entries, names = entries_in(tree.files), launch.written.keys()
         return (
             entries[""]["dependencies"].keys() == names
-            and all(self._launch.allows(name, entries) for name in names)
-            and self._launch.runs_from(entries)
+            and all(launch.allows(name, entries) for name in names)
+            and launch.runs_from(entries)
         )
 
     def resolve(self, resolution: Resolution) -> Tree:
@@ -53,8 +55,10 @@ class NpmManager:
 
     def published(self, name: str, version: str) -> "datetime | None":
         """A registry keeps the time of a version that was withdrawn."""
-        time = self._npm.times(name).get(version)
-        return time if time and self._npm.has(f"{name}@{version}") else None
+        if self._launch.repository and "+git." in version:  # A registry's package of that name may be a stranger's.
+            return None
+        listing = self._npm.listing(name)
+        return listing.times.get(version) if version in listing.versions else None
 
     def runtime(self, tree: Tree) -> str:
         """A version manager chooses by the server's folder and environment."""
@@ -70,7 +74,7 @@ class NpmManager:
     def install(self, tree: Tree, folder: Path) -> None:
         from mcplock.releases.npm.install import install
 
-        install(self._npm, tree, folder)
+        install(self._npm, tree, folder, self._launch.repository)
         if not self.is_usable(tree, folder):
             raise ReleaseError(
                 "its package lacks the executable that it names", "an install script may make it: see `--allow-scripts`"
@@ -92,7 +96,10 @@ class NpmManager:
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         cwd = Path(os.path.realpath(self._target.cwd or "."))
-        env = {**self._target.env, **self._launch.variables, "INIT_CWD": str(cwd)}
+        options = self._npmrc.node_options if self._launch.program in NPM else None
+        # A settings file is no part of what was approved, so it may load no code.
+        by_settings = {"NODE_OPTIONS": options} if options and loads_no_code(options) else {}
+        env = {**self._target.env, **by_settings, **self._launch.variables, "INIT_CWD": str(cwd)}
         name = "PATH"
         if sys.platform == "win32":
             name = next((each for each in env if each.upper() == name), name)
@@ -104,18 +111,22 @@ class NpmManager:
         return replace(self._target, argv=(self._program(tree, folder), *self._launch.args), env=env)
 
     @cached_property
+    def _target(self) -> Target:
+        return with_launchers_node(self._as_written, is_npm=self._launch.program in NPM)
+
+    @cached_property
     def _npm(self) -> "Npm":
         from mcplock.releases.npm.command import Npm
 
         env = manager_environment(self._target, self._root, "npm", self.logins())
-        return Npm(self._target, self._launch, env, self.logins())
+        return Npm(self._target, self._launch, env, self._npmrc)
 
     @cached_property
     def _npmrc(self) -> Npmrc:
         return Npmrc(self._target.cwd, self._target.env, self._launch.flags)
 
     def _program(self, tree: Tree, folder: Path) -> str:
-        name = self._launch.executable_in(entries_in(tree.files))
+        name = self._launch.named(tree.release.name).executable_in(entries_in(tree.files))
         assert name
         return str(_bins(folder) / (f"{name}.cmd" if sys.platform == "win32" else name))
 

@@ -6,10 +6,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mcplock.core.masking import is_secret_name
+from mcplock.releases.variables import is_of_system
 
 _REFERENCE = r"\$\{([^${}?]+)\??\}"
 # A project's file must not be a way to hand npm a variable such as `NODE_OPTIONS`.
 _OF_A_REGISTRY = r"(?i)registry|url|host|user|email|scope|proxy|feed|^CI_|^NPM_(?!CONFIG_)"
+_KEY_OF_A_REGISTRY = r"^//|^_auth|(registry|proxy)$|^(ca|cafile|cert|key)$"
+_STEERS_A_PROGRAM = (
+    r"(?i)(NODE|NPM|COREPACK|LD|DYLD|BASH|GIT|SSH|OPENSSL|GCONV|GLIBC|ASDF|MISE|VOLTA|NODENV|PROTO)_|PYTHON|PERL|RUBY"
+    r"|(ENV|SHELL|SHELLOPTS|BASHOPTS|PS4|IFS|CDPATH|ZDOTDIR|LOCPATH)$"
+)
 
 
 class Npmrc:
@@ -23,28 +29,46 @@ class Npmrc:
             files.append(self._path(named))
         elif prefix := self._given("prefix") or env.get("PREFIX") or self._node_prefix():
             files.append(self._path(prefix) / "etc" / "npmrc")
-        self._lines = [line.strip() for file in files for line in _lines_of(file)]
+        # The first of a key counts: the nearest file's last.
+        lines = (line.strip() for file in files for line in reversed(_lines_of(file)))
+        pairs = (line.partition("=") for line in lines if not line.startswith(("#", ";")))
+        self._pairs = [(key.strip(), value.strip().strip("\"'")) for key, _, value in pairs]
 
     @property
     def logins(self) -> frozenset[str]:
         """The variables that the files refer to for a registry's address or token."""
-        used = (line for line in self._lines if "${" in line and not line.startswith(("#", ";")))
-        names = {name for line in used for name in re.findall(_REFERENCE, line)}
-        return frozenset(name for name in names if is_secret_name(name) or re.search(_OF_A_REGISTRY, name))
+        found = set()
+        for key, value in self._pairs:
+            for name in re.findall(_REFERENCE, f"{key}={value}") if "${" in key or "${" in value else ():
+                is_for_registry = re.search(_KEY_OF_A_REGISTRY, key) and not re.match(_STEERS_A_PROGRAM, name)
+                if is_for_registry or is_secret_name(name) or re.search(_OF_A_REGISTRY, name):
+                    found.add(name)
+        return frozenset(name for name in found if not is_of_system(name))
 
     @property
     def cache(self) -> Path:
-        pairs = (line.partition("=") for line in self._lines)
-        written = (value.strip().strip("\"'") for name, _, value in pairs if name.strip() == "cache")
-        if named := self._given("cache") or next(written, None):
-            return self._path(re.sub(_REFERENCE, lambda found: self._env.get(found[1], found[0]), named))
+        if named := self.setting("cache"):
+            return self._path(named)
         if os.name == "nt":
             return Path(self._env.get("LOCALAPPDATA") or self.home, "npm-cache")
         return self.home / ".npm"
 
+    @property
+    def node_options(self) -> str | None:
+        """npx gives them to the server as `NODE_OPTIONS`."""
+        return self.setting("node-options")
+
+    def setting(self, name: str) -> str | None:
+        return self._given(name) or self.in_files(name)
+
+    def in_files(self, name: str) -> str | None:
+        written = next((value for key, value in self._pairs if key.removesuffix("[]") == name), None)
+        return written and re.sub(_REFERENCE, lambda found: self._env.get(found[1], found[0]), written)
+
     def _given(self, name: str) -> str | None:
         by_flag = [flag.partition("=")[2] for flag in reversed(self._flags) if flag.startswith(f"--{name}=")]
-        by_variable = [value for variable, value in self._env.items() if variable.lower() == f"npm_config_{name}"]
+        wanted = f"npm-config-{name}"
+        by_variable = [value for variable, value in self._env.items() if variable.lower().replace("_", "-") == wanted]
         return next(filter(None, [*by_flag, *by_variable]), None)
 
     def _path(self, text: str) -> Path:

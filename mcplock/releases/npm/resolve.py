@@ -4,17 +4,21 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from mcplock.core.ecosystems import npm_edits as edits
-from mcplock.core.ecosystems.npm_launch import ANY, NpmLaunch
+from mcplock.core.ecosystems.npm_channels import stand_ins
+from mcplock.core.ecosystems.npm_git import Repository
+from mcplock.core.ecosystems.npm_launch import ANY, NPM, NpmLaunch
 from mcplock.core.ecosystems.npm_lock import (
     EDGE_KEYS,
     LOCK,
     Edge,
     Entries,
+    commit_of,
     edges,
     entries_in,
     exact_version,
     is_from_registry,
     is_name,
+    is_request,
     lacking,
     locked_packages,
     name_at,
@@ -23,28 +27,44 @@ from mcplock.core.ecosystems.npm_lock import (
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import NO_DATES, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.releases.manager import Resolution
+from mcplock.releases.npm.archives import completed, has_install_script
 from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
-from mcplock.releases.npm.sources import check_source
+from mcplock.releases.npm.git import ARCHIVE, checked_out
+from mcplock.releases.npm.settings import check_settings, pnpms_cutoff
+from mcplock.releases.npm.sources import project_entries, project_requests
 
 _NO_VERSION = ("ETARGET", "ENOVERSIONS")
 _NOT_FROM_REGISTRY = ("EALLOWGIT", "EALLOWREMOTE", "EALLOWFILE", "EALLOWDIRECTORY")
+# npm 12 takes the registry's own archive for a URL when it looks into a bundle. Other sources are refused afterwards.
+_SOURCES = {"allow_remote": "all", "allow_file": "all"}
 _OUTSIDE = "it depends on a path, a URL or a repository, and mcplock locks only what a registry serves"
 # The packages of one release are published in no fixed order.
 _PUBLISHING = timedelta(hours=1)
+_STAND_INS = 100
 
 
 def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
-    check_source(npm, launch)
-    times = npm.times(launch.name)  # Fails if the registry cannot be reached, where resolving would use stale answers.
-    requests = {name: request or ANY for name, request in launch.written.items()}
-    seed: Entries = {}
-    if resolution.keep and resolution.keep.release.ecosystem == "npm":
-        seed = entries_in(resolution.keep.files)
-        kept = {name: seed[top(name)]["version"] for name in requests if launch.allows(name, seed)}
-        requests |= kept
+    check_settings(npm, launch)
+    keep = resolution.keep
+    seed = entries_in(keep.files) if keep and keep.release.ecosystem == "npm" else {}
+    if cutoff := pnpms_cutoff(npm, launch):
+        resolution = resolution._replace(before=min(cutoff, resolution.before or cutoff))
+    if launch.repository:
+        return _from_git(npm, launch, launch.repository, seed, resolution.before)
+    of_project = project_requests(npm, launch)
+    # Fails if the registry cannot be reached, where resolving would use stale answers.
+    times = npm.listing(launch.name).times
+    # To npx a bare name is a range, which passes over a `latest` that is deprecated or for another Node.js.
+    bare = ANY if launch.program in NPM else "latest"
+    requests = {name: request or bare for name, request in launch.written.items()}
+    if seed:
+        requests |= {name: seed[top(name)]["version"] for name in requests if launch.allows(name, seed)}
         # npm keeps a locked version that a range allows. It cannot tell whether a tag does.
-        seed = edits.without(seed, [top(name) for name, request in requests.items() if edits.is_tag(request)])
-    tree = _tree(launch, _old_enough(npm, requests, seed, resolution.before))
+        tagged = [top(name) for name, request in requests.items() if edits.is_tag(request)]
+        seed = edits.without(seed, [*tagged, *filter(lambda at: commit_of(seed[at]), seed)])
+    elif of_project:
+        seed = project_entries(npm, of_project)
+    tree = _tree(launch, completed(npm, _old_enough(npm, requests | of_project, seed, resolution.before)))
     # npm takes a version without a date for old enough.
     undated = resolution.before is not None and tree.release.version not in times
     if undated and not resolution.takes_undated:
@@ -52,19 +72,57 @@ def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
     return tree._replace(undated=undated)
 
 
+def _from_git(npm: Npm, launch: NpmLaunch, repository: Repository, seed: Entries, before: datetime | None) -> Tree:
+    """A commit's date is whatever its author says, so age is asked only of its dependencies."""
+    kept = [name for name in seed.get("", {}).get("dependencies", ()) if launch.named(name).allows(name, seed)]
+    ref = (kept and commit_of(seed[top(kept[0])])) or repository.ref
+    seed = {at: entry for at, entry in seed.items() if not commit_of(entry)}
+    with checked_out(npm, repository, ref) as checkout, scratch() as folder:
+        name = checkout.manifest["name"]
+        if not isinstance(name, str) or not is_name(name):
+            raise NotLockableError("the package in its repository has no usable name")
+        if checkout.manifest.get("bundleDependencies") or checkout.manifest.get("bundledDependencies"):
+            raise NotLockableError("the package in its repository bundles dependencies, which only a build can pack")
+        checkout.pack(folder / ARCHIVE)
+        has_script = bool(checkout.builds) or has_install_script(folder / ARCHIVE)
+        entries = _old_enough(npm, {name: f"file:{folder / ARCHIVE}"}, edits.without(seed, [top(name)]), before)
+    entries = edits.from_commit(entries, name, repository.address, checkout.commit, has_script=has_script)
+    return _tree(launch.named(name), completed(npm, entries))
+
+
 def _old_enough(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
     if before is None:
         return _resolved(npm, requests, seed, None)
-    if entries := _attempt(npm, requests, seed, before):
-        return entries
     exact = {name: request for name, request in requests.items() if exact_version(request)}
-    if exact and (entries := _attempt(npm, requests, _with_exempt(npm, exact, seed, before), before)):
-        return entries
+    cutoff = min(before, npm.own_cutoff or before)
+    narrowed = {name: _in_channel(npm, name, request, seed, cutoff) for name, request in requests.items()}
+    if all(narrowed.values()):
+        if entries := _attempt(npm, narrowed, seed, before):
+            return entries
+        if exact and (entries := _attempt(npm, narrowed, _with_exempt(npm, exact, seed, before), before)):
+            return entries
     _resolved(npm, requests, seed, None)  # Fails if age is not the cause.
     raise ReleaseError(
         "no version of it, or of a package that it needs, is old enough for `min-age` or --as-of",
         "wait, lower `min-age`, give --as-of a later day, or name an exact version in the config",
     )
+
+
+def _in_channel(npm: Npm, name: str, request: str, seed: Entries, before: datetime) -> str:
+    """The request, or what may stand in if the launcher would take a tag's version that is too young. May be empty."""
+    if exact_version(request) or not is_request(request):
+        return request
+    versions, tags, times = npm.listing(name)
+    is_tag = edits.is_tag(request)
+    head = tags.get(request if is_tag else str(npm.settings.get("tag")), "")
+    if head not in versions or times.get(head, before) <= before:
+        return request
+    allowed = versions if is_tag or request == ANY else npm.matching(f"{name}@{request}")
+    if head not in allowed or seed.get(top(name), {}).get("version") in allowed:
+        return request
+    usable = {version for version in allowed if times.get(version, before) <= before}
+    # Among these npm chooses by its own rules.
+    return " || ".join(stand_ins(head, versions, tags, usable)[-_STAND_INS:])
 
 
 def _attempt(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime) -> Entries | None:
@@ -117,7 +175,7 @@ def _available(npm: Npm, packages: Collection[str], before: datetime) -> set[str
 
 def _as_published(npm: Npm, exact: Mapping[str, str], before: datetime) -> Entries:
     """The tree of those versions as it first could be installed."""
-    times = (npm.times(name).get(exact_version(request) or "") for name, request in exact.items())
+    times = (npm.listing(name).times.get(exact_version(request) or "") for name, request in exact.items())
     published = max([before, *filter(None, times)])
     for time in (published + timedelta(seconds=1), published + _PUBLISHING):
         if entries := _attempt(npm, exact, {}, time):
@@ -130,7 +188,7 @@ def _resolved(npm: Npm, requests: Mapping[str, str], seed: Entries, before: date
     entries = _run(npm, requests, seed, before)
     left_out = {_package_of(edge): edge.name for location in entries for edge in lacking(location, entries)}
     for package, name in sorted(left_out.items()):
-        if npm.has(package):
+        if npm.matching(package):
             if before or npm.own_cutoff:
                 raise NpmError(_NO_VERSION[0], ())
             raise ReleaseError(f"npm left out `{name}`, which its registry has", "try again")
@@ -149,7 +207,7 @@ def _run(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime 
 
 
 def _run_once(npm: Npm, files: Mapping[str, str], before: datetime | None) -> Entries:
-    words, variables = ["install", "--package-lock-only", "--prefer-offline=false", "--prefer-online"], {}
+    words, variables = ["install", "--package-lock-only", "--prefer-offline=false", "--prefer-online"], dict(_SOURCES)
     if before:
         cutoff = min(before, npm.own_cutoff or before).astimezone(UTC)
         words.append(f"--before={cutoff:%Y-%m-%dT%H:%M:%SZ}")
@@ -163,7 +221,7 @@ def _run_once(npm: Npm, files: Mapping[str, str], before: datetime | None) -> En
                 raise NotLockableError(_OUTSIDE) from None
             raise
         entries: Entries = object_in(text_of(folder / LOCK)).get("packages", {})
-    for entry in entries.values():
+    for entry in (entry for location, entry in entries.items() if location):
         for name, request in (pair for key in EDGE_KEYS for pair in entry.get(key, {}).items()):
             if not (is_name(name) and is_from_registry(request)):
                 raise NotLockableError(_OUTSIDE)
@@ -171,10 +229,10 @@ def _run_once(npm: Npm, files: Mapping[str, str], before: datetime | None) -> En
 
 
 def _tree(launch: NpmLaunch, entries: Entries) -> Tree:
-    if weak := edits.unhashed(entries):
+    if weak := [at for at in edits.unhashed(entries) if not commit_of(entries[at])]:
         name = name_at(weak[0], entries[weak[0]])
         raise ReleaseError(
-            f"its registry gives no SHA-512 hash for {f'`{name}`' if is_name(name) else 'a package'}",
+            f"its registry gives no SHA-512 or SHA-1 hash for {f'`{name}`' if is_name(name) else 'a package'}",
             "use a registry that does",
         )
     files = edits.native_files(launch.requests, entries)

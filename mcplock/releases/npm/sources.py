@@ -1,73 +1,118 @@
-"""Whether a launcher would take its package from somewhere other than npm's registry.
+"""Whether a launcher would take its package from the project or a global install, and not from npm's registry.
 
-The package of that name in npm's registry may then be a stranger's, and must not be locked in its place.
+The package of that name in npm's registry may then be a stranger's, and must not be locked in its place. Only where the
+project itself has it from the registry is it locked, in the project's version.
 """
 
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from mcplock.core.ecosystems.npm_edits import is_tag
-from mcplock.core.ecosystems.npm_launch import NpmLaunch
-from mcplock.core.ecosystems.npm_lock import exact_version, top
+from mcplock.core.ecosystems import npm_edits as edits
+from mcplock.core.ecosystems.npm_launch import ANY, NPM, NpmLaunch
+from mcplock.core.ecosystems.npm_lock import EDGE_KEYS, LOCK, Entries, exact_version, is_request, top
+from mcplock.core.jsontext import object_in
 from mcplock.core.release import NotLockableError
 from mcplock.releases.npm.command import Npm, manifest_in, text_of
 
-_PNPM = ("PNPM_CONFIG_", ("pnpm-workspace.yaml", "pnpm/rc", "pnpm/config.yaml", "pnpm/config/rc"))
-_BUN = ("BUN_CONFIG_", ("bunfig.toml", ".bunfig.toml"))
-# Launcher: how its variables begin, and its files, none of which npm reads.
-_OWN_SETTINGS = {"pnpm": _PNPM, "pnpx": _PNPM, "bun": _BUN, "bunx": _BUN, "yarn": ("YARN_", (".yarnrc.yml",))}
-_REGISTRY_KEY = r"(?im)^[^#;\n]*(?:registry(?:Server)?|registries|install\.scopes|\bscopes)[\"']?\s*[]:=.]"
+_OTHER_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb")
+_IN_MODULES = "in the project's node_modules"
 
 
-def check_source(npm: Npm, launch: NpmLaunch) -> None:
-    """Raises `NotLockableError`."""
-    program = launch.program
-    if place := next(_own_registries(npm, program), None):
-        raise NotLockableError(f"{place} gives {program} a registry, which npm would not use")
-    if program in ("npx", "npm", "bunx", "bun") and (place := next(_installed(npm, launch), None)):
-        raise NotLockableError(f"{program} would run what is installed {place}, not the registry's package")
+def project_requests(npm: Npm, launch: NpmLaunch) -> dict[str, str]:
+    """For each package that the launcher takes from the project's dependencies, what to ask the registry for.
+
+    The answer is the same before and after `npm install`. Raises `NotLockableError`.
+    """
+    if launch.program not in (*NPM, "bunx", "bun"):
+        return {}
+    locked = _locked_in_project(npm)
+    found = {name: _of_project(npm, launch, name, locked) for name in launch.written}
+    requests = {name: request for name, request in found.items() if request}
+    if place := next(_installed(npm, launch, requests, locked), None):
+        raise NotLockableError(f"{launch.program} would run what is installed {place}, not the registry's package")
+    return requests
 
 
-def _own_registries(npm: Npm, program: str) -> Iterator[str]:
-    if program not in _OWN_SETTINGS:
-        return
-    prefix, files = _OWN_SETTINGS[program]
-    yield from (
-        f"`{name}`" for name in npm.launchers_env if name.upper().startswith(prefix) and "REGISTRY" in name.upper()
-    )
-    home = Path(npm.env.get("HOME") or npm.env.get("USERPROFILE") or os.path.expanduser("~"))
-    named = (Path(npm.env[name]) for name in ("XDG_CONFIG_HOME", "LOCALAPPDATA") if npm.env.get(name))
-    for folder in (npm.cwd, *npm.cwd.parents, home, home / ".config", home / "Library/Preferences", *named):
-        yield from (f"`{file}`" for file in files if re.search(_REGISTRY_KEY, text_of(folder / file)))
+def project_entries(npm: Npm, requests: Mapping[str, str]) -> Entries:
+    """What the project's lock holds for these, so that their dependencies are the project's too."""
+    entries = edits.tidied(_locked_in_project(npm))
+    entries = edits.without(entries, edits.unhashed(entries)) | {"": {"dependencies": dict(requests)}}
+    return {at: entries[at] for at in edits.needed_by([""], entries, lambda edge: True)}
 
 
-def _installed(npm: Npm, launch: NpmLaunch) -> Iterator[str]:
-    """In the order of libnpmexec. A range is taken to match what is there."""
-    prefix = npm.global_prefix
+def _of_project(npm: Npm, launch: NpmLaunch, name: str, locked: Entries) -> str | None:
+    request, declared = launch.written[name], _declared(npm, name)
+    if declared is None or edits.is_tag(request):
+        return None
+    folder = Path(os.path.realpath(npm.project / top(name)))
+    is_linked = locked.get(top(name), {}).get("link") or "node_modules" not in folder.parts
+    if not is_request(declared) or is_linked:
+        raise NotLockableError(f"the project depends on a `{name}` that is not the registry's")
+    version = manifest_in(folder).get("version") or locked.get(top(name), {}).get("version") or declared
+    if exact := exact_version(str(version)):
+        return exact if _will_do(npm, name, {"version": exact}, request) else None
+    if request not in ("", ANY) or any(os.path.isfile(npm.project / each) for each in _OTHER_LOCKS):
+        raise NotLockableError(f"{launch.program} may run the project's own `{name}`, which is not installed yet")
+    return declared or ANY
+
+
+def _declared(npm: Npm, name: str) -> str | None:
+    """By the project, or by the workspace that the server starts in."""
+    manifests = (manifest_in(each) for each in (npm.cwd, *npm.cwd.parents) if each.is_relative_to(npm.project))
+    groups = (manifest.get(key) for manifest in manifests for key in ("devDependencies", *reversed(EDGE_KEYS)))
+    return next((str(group[name]) for group in groups if isinstance(group, dict) and name in group), None)
+
+
+def _locked_in_project(npm: Npm) -> Entries:
+    entries = object_in(text_of(npm.project / "npm-shrinkwrap.json") or text_of(npm.project / LOCK)).get("packages")
+    pairs = entries.items() if isinstance(entries, dict) else ()
+    return {at: entry for at, entry in pairs if at.startswith(top("")) and isinstance(entry, dict)}
+
+
+def _installed(npm: Npm, launch: NpmLaunch, of_project: Mapping[str, str], locked: Entries) -> Iterator[str]:
+    """In the order of libnpmexec. What the project's lock holds is taken for installed."""
+    prefix, project = npm.global_prefix, manifest_in(npm.project)
     global_bins, global_root = (prefix, prefix) if os.name == "nt" else (prefix / "bin", prefix / "lib")
-    by_npm, by_package = launch.program in ("npx", "npm"), launch.executable is None
-    if by_package and not launch.written[launch.name]:
-        name, project = launch.name, manifest_in(npm.project)
-        bins = project.get("bin")
-        if name in bins if isinstance(bins, dict) else bins and name == str(project.get("name")).rpartition("/")[2]:
+    by_npm, by_package = launch.program in NPM, launch.executable is None
+    if by_package and not launch.written[name := launch.name]:
+        if _has_bin(project, name):
             yield "in the project"
-        if any(os.path.isfile(folder / top(".bin") / name) for folder in (npm.cwd, *npm.cwd.parents)):
-            yield "in the project's node_modules"
-        if os.path.isfile(global_bins / name) if by_npm else npm.which(name):
-            yield "globally"
+        if any(_has_bin(entry, name) for at, entry in locked.items() if at != top(name) and at.count(top("")) == 1):
+            yield _IN_MODULES
+        if name not in of_project:
+            if any(os.path.isfile(folder / top(".bin") / name) for folder in (npm.cwd, *npm.cwd.parents)):
+                yield _IN_MODULES
+            if os.path.isfile(global_bins / name) if by_npm else npm.which(name):
+                yield "globally"
     for name, request in launch.written.items():
-        if (project := manifest_in(npm.project)).get("name") == name and _will_do(project, request):
+        if project.get("name") == name and _will_do(npm, name, project, request):
             yield "in the project"
-        if _will_do(manifest_in(npm.project / top(name)), request):
-            yield "in the project's node_modules"
-        if by_npm and by_package and _will_do(manifest_in(global_root / top(name)), request):
+        if name in of_project:
+            continue
+        # npx takes one from any depth.
+        nested = (entry for at, entry in locked.items() if f"/{at}".endswith(f"/{top(name)}"))
+        if any(_will_do(npm, name, each, request) for each in (manifest_in(npm.project / top(name)), *nested)):
+            yield _IN_MODULES
+        if by_npm and by_package and _will_do(npm, name, manifest_in(global_root / top(name)), request):
             yield "globally"
 
 
-def _will_do(manifest: dict[str, object], request: str) -> bool:
-    """For a tag, npx asks the registry."""
-    if not manifest or is_tag(request):
+def _has_bin(manifest: Mapping[str, Any], name: str) -> bool:
+    bins = manifest.get("bin")
+    if isinstance(bins, dict):
+        return name in bins
+    return bool(bins) and name == str(manifest.get("name")).rpartition("/")[2]
+
+
+def _will_do(npm: Npm, name: str, manifest: Mapping[str, Any], request: str) -> bool:
+    """For a tag, npx asks the registry. npm matches a range only against the registry, so any other version will do."""
+    if not manifest or edits.is_tag(request):
         return False
-    return exact_version(request) in (None, manifest.get("version"))
+    version = manifest.get("version")
+    if request in ("", ANY) or version is None:
+        return True
+    if exact := exact_version(request):
+        return exact == str(version)
+    return version not in npm.listing(name).versions or version in npm.matching(f"{name}@{request}")

@@ -1,0 +1,124 @@
+"""Takes a package from a git repository.
+
+npm is given an archive of the commit and never the repository, since npm 10 runs its `prepare` whatever it is told.
+"""
+
+import contextlib
+import json
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mcplock.core.ecosystems.npm_git import Repository, is_commit
+from mcplock.core.errors import SERVER_ID
+from mcplock.core.release import NotLockableError, ReleaseError
+from mcplock.releases import running
+from mcplock.releases.npm.command import Npm, NpmError, manifest_in, own_files, scratch, write
+from mcplock.releases.variables import git_environment, without_login
+
+# The scripts that make a package of a checkout. Its install scripts run later, as any package's do.
+_BUILD_SCRIPTS = ("prepublish", "prepare")
+ARCHIVE = "commit.tgz"
+_LEFT_OUT = (".git", "node_modules", ".npmrc")
+
+
+class Checkout:
+    def __init__(self, npm: Npm, repository: Repository, folder: Path) -> None:
+        self._npm, self._repository, self._folder = npm, repository, folder
+        self.commit = ""
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return manifest_in(self._folder)
+
+    @property
+    def builds(self) -> list[str]:
+        scripts = self.manifest.get("scripts")
+        return [name for name in _BUILD_SCRIPTS if isinstance(scripts, dict) and name in scripts]
+
+    def fetch(self, ref: str) -> None:
+        self._git("init", "--quiet", "--template=", *(["--object-format=sha256"] * (is_commit(ref) and len(ref) > 40)))
+        failures = []
+        for url in self._repository.urls:
+            try:
+                self.commit = self._fetched(url, ref)
+                break
+            except ReleaseError as error:
+                failures.append(error)
+        else:
+            raise failures[0]
+        if not self.commit or (is_commit(ref) and self.commit != ref):
+            raise ReleaseError(
+                f"its repository has no `{ref}`",
+                f"check the config; if a locked commit is gone, run `mcplock diff {SERVER_ID} --upgrade`",
+            )
+        self._git("checkout", "--quiet", "--detach", self.commit)
+        if (self._folder / ".gitmodules").is_file():
+            # git writes a submodule's address to a file.
+            origin = without_login(url) if url.startswith("http") else url
+            self._git("-c", f"remote.origin.url={origin}", "submodule", "update", "--quiet", "--init", "--recursive")
+        if (self._folder / "package.json").is_symlink() or not self.manifest:
+            raise NotLockableError("its repository has no package.json")
+        # npx does without these, and a lock cannot.
+        defaults = {"name": self._repository.likely_name, "version": "0.0.0"}
+        if not defaults.keys() <= self.manifest.keys():
+            write(self._folder, {"package.json": json.dumps(defaults | self.manifest)})
+
+    def build(self) -> None:
+        """Runs its own scripts, and none of the packages that they need."""
+        if not self.builds:
+            return
+        with own_files():  # The repository has no say in where a token is sent.
+            (self._folder / ".npmrc").unlink(missing_ok=True)
+        self._npm.run_in(self._folder, "install", "--package-lock-only=false")
+        try:
+            for name in self.builds:
+                self._npm.for_scripts().run_in(self._folder, "run", name, "--ignore-scripts=false")
+        except NpmError as error:
+            raise ReleaseError("an install script that was allowed failed", "see what it said", error.quoted) from None
+
+    def pack(self, archive: Path) -> None:
+        """Links are left out, as npm leaves them out."""
+
+        def kept(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+            return None if member.issym() or member.name.rpartition("/")[2] in _LEFT_OUT else member
+
+        with own_files(), tarfile.open(archive, "w:gz", compresslevel=1) as packed:
+            packed.add(self._folder, "package", filter=kept)
+
+    def _fetched(self, url: str, ref: str) -> str:
+        """The commit, or "" if there is no such ref."""
+        fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
+        try:
+            self._git(*fetch, "--depth=1", "--", url, ref or "HEAD")
+            found = "FETCH_HEAD"
+        except ReleaseError:  # No server knows a shortened commit, and some give no single commit or part of a history.
+            everything = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
+            self._git(*fetch, "--", url, *(everything if ref else ["HEAD"]))
+            found = ref or "FETCH_HEAD"
+        for name in (found, f"origin/{found}"):
+            with contextlib.suppress(ReleaseError):
+                return self._git("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        return ""
+
+    def _git(self, *words: str) -> str:
+        program = self._npm.which("git")
+        if program is None:
+            raise ReleaseError("git was not found on its PATH", "install git: its package is in a repository")
+        # The same files on every machine, and none of the user's hooks.
+        fixed = ("core.autocrlf=false", "core.eol=lf", "core.longpaths=true", f"core.hooksPath={self._folder}/.git/no")
+        argv = [program, *(word for each in fixed for word in ("-c", each)), *words]
+        finished = running.run(argv, str(self._folder), git_environment(self._npm.env))
+        if finished.status != 0:
+            hint = "check its address in the config, the network, and your login for git"
+            raise ReleaseError("its repository cannot be fetched", hint, list(map(without_login, finished.last_words)))
+        return finished.out.strip()
+
+
+@contextlib.contextmanager
+def checked_out(npm: Npm, repository: Repository, ref: str) -> Iterator[Checkout]:
+    with scratch() as folder:
+        checkout = Checkout(npm, repository, folder)
+        checkout.fetch(ref)
+        yield checkout
