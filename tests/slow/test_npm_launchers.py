@@ -3,6 +3,7 @@
 A row runs on the launchers that it names. With EVERY_LAUNCHER=1, it runs on all of their kind.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -86,10 +87,8 @@ def a_private_scope_with_bundles_and_weak_hashes(case):
     case.registry.publish_server("@a/srv", "6.6.6")
     case.registry.publish("dep", "1.0.0")
     case.registry.publish("dep", "1.1.0", tag="next")
-    bundle = {
-        "node_modules/inner/package.json": '{"name":"inner","version":"3.0.0"}',
-        "node_modules/inner/index.js": "",
-    }
+    bundle = {"node_modules/inner/package.json": json.dumps({"name": "inner", "version": "3.0.0"})}
+    bundle["node_modules/inner/index.js"] = ""
     needs = {"dependencies": {"dep": "^1", "inner": "3"}, "bundleDependencies": ["inner"]}
     case.other.publish_server("@a/srv", "1.0.0", files=bundle, bin={"first": "index.js", "srv": "index.js"}, **needs)
     case.other.publish_server("@a/srv", "9.0.0", tag="next")
@@ -126,8 +125,7 @@ def the_projects_registry_and_a_named_executable(case):
     case.publish("1.5.0")
     for version in ("1.0.0", "1.1.0", "2.0.0"):
         case.other.publish_server("srv", version, bin={"srv": "tools.json", "two": "index.js"})
-    case.world.write(".npmrc", f"registry={case.other.url}\nextension-file=own.cjs\n")
-    case.world.write("own.cjs", "module.exports = { transformManifest: (manifest) => manifest };")
+    case.world.write(".npmrc", f"registry={case.other.url}\n")
     case.same("--package srv@^1 two a", "1.1.0")
 
 

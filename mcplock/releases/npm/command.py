@@ -163,8 +163,6 @@ class Npm:
         place = [f"--prefix={folder}", f"--globalconfig={global_settings}"]
         # These outrank the settings that they stand for, but npm warns of them.
         old = [f"--{name}=false" for name in ("global-style", "legacy-bundling") if self.settings.get(name)]
-        # It names a file of the project, for the project's own tree.
-        place += ["--extension-file=null"] if self.settings.get("extension-file") else []
         # npm 10 runs the `prepare` of a workspace or a repository in spite of --ignore-scripts.
         no_shell = None if "--ignore-scripts=false" in words else self.which("true")
         place += [f"--script-shell={no_shell}"] if no_shell else []
