@@ -1,25 +1,58 @@
-"""Tells from the packages in an environment whether it was made for certain requests."""
+"""Tells from the packages in an environment where they came from, and whether it was made for certain requests."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from mcplock.core.ecosystems.pypi_git import Repository
+from mcplock.core.ecosystems.pypi_lock import Pin
 from mcplock.core.packages import normalised
 
 # venv may add these.
 _SEEDS = {"pip", "setuptools", "wheel"}
+_ORIGIN = "direct_url.json"
 _EXTRA = r'extra == "([^"]+)"'
 
 
-def holds_only(requests: Iterable[str], distributions: Iterable[Path]) -> bool:
-    """Whether the `.dist-info` folders are those of the requests and their dependencies.
+def distributions_in(environment: Path) -> list[Path]:
+    """Its `.dist-info` folders."""
+    return [*environment.glob("lib/*/site-packages/*.dist-info"), *environment.glob("Lib/site-packages/*.dist-info")]
+
+
+def pin_of(distribution: Path) -> Pin:
+    name, _, version = distribution.stem.rpartition("-")
+    return Pin(normalised(name), version)
+
+
+def pins_of(distributions: Iterable[Path]) -> tuple[Pin, ...]:
+    return tuple(map(pin_of, distributions))
+
+
+def is_from_index(distribution: Path) -> bool:
+    return not (distribution / _ORIGIN).exists()
+
+
+def commit_from(repository: Repository, distribution: Path) -> str | None:
+    """None if it was installed from anywhere else."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        origin = json.loads((distribution / _ORIGIN).read_bytes())
+        is_same = unquote(Repository(origin["url"]).path) == unquote(repository.path)
+        if is_same and origin.get("subdirectory", "").strip("/") == repository.subdirectory:
+            return str(origin["vcs_info"]["commit_id"])
+    return None
+
+
+def surplus(requests: Iterable[str], distributions: Iterable[Path]) -> set[str] | None:
+    """The packages beyond the requests and their dependencies. None if one of those is missing.
 
     A dependency for some platforms or Pythons may be there or not, since the interpreter is not asked.
     """
-    folders = {normalised(each.stem.rpartition("-")[0]): each for each in distributions}
+    folders = {pin_of(each).name: each for each in distributions}
     waiting = list(_parsed(requests))
     reached: set[tuple[str, str]] = set()
     while waiting:
@@ -27,13 +60,13 @@ def holds_only(requests: Iterable[str], distributions: Iterable[Path]) -> bool:
         name = normalised(needed.name)
         if name not in folders:
             if needed.marker is None or re.fullmatch(_EXTRA, str(needed.marker)):
-                return False
+                return None
             continue
         for extra in ("", *map(normalised, needed.extras)):
             if (name, extra) not in reached:
                 reached.add((name, extra))
                 waiting += [each for each in _dependencies(folders[name]) if extra in _extras_of(each)]
-    return folders.keys() <= {name for name, _ in reached} | _SEEDS
+    return folders.keys() - {name for name, _ in reached} - _SEEDS
 
 
 def _extras_of(requirement: Requirement) -> list[str]:
