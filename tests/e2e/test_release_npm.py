@@ -196,7 +196,8 @@ def test_bundles_and_shrinkwraps_are_locked_like_the_rest(npm, npm_registry):
     assert versions(tree) == [
         "deeper@3.0.0",
         "inner@3.0.0",
-        "pinned@1.0.0",
+        # npm 12 passes over a package's own lock, and so does its npx.
+        "pinned@1.1.0" if int(subprocess.check_output(["npm", "--version"]).split(b".")[0]) >= 12 else "pinned@1.0.0",
         "srv@1.0.0",
         "unhashed@1.0.0",
         "wrapped@1.0.0",
@@ -394,3 +395,11 @@ def test_the_projects_own_version_is_locked_where_npx_would_take_it(npm, npm_reg
         world.write("yarn.lock", "")
         with pytest.raises(NotLockableError, match=why):
             npm.resolve()
+
+
+def test_pin_says_why_a_server_that_is_pinned_already_gets_no_release(world, npm_project):
+    npm_project.registry.publish_server("other", "1.0.0", bin={"srv": "index.js"})
+    world.write(".npmrc", "package=other\n")
+    world.configure("notes", npm_project.entry("srv"))
+    world.pin("--no-release")
+    assert "no release to lock: with npm's `package` setting" in world.run("pin", "--release", expect=0).out

@@ -1,6 +1,7 @@
 """`npx github:owner/repo` and its kin, with a repository on disk."""
 
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 from support.npm_manager import failure, versions
@@ -8,6 +9,7 @@ from support.npm_repository import Repository
 from support.releases import session
 
 from mcplock.core.release import NotLockableError
+from mcplock.releases.manager import Resolution
 
 PASSWORD = "s3cret-of-git"
 
@@ -82,3 +84,14 @@ def test_a_build_needs_consent_and_gets_no_token(npm, npm_registry, world, repos
     assert not seen.with_suffix(".txt.other").exists()
     with pytest.raises(NotLockableError, match="allow-git"):
         npm.resolve(command, npm_config_allow_git="none")
+
+
+def test_a_date_takes_a_branch_back_and_leaves_a_tag(npm, repository):
+    repository.commit("1.0.0")
+    repository.date = "2022-01-01T00:00:00Z"
+    repository.commit("2.0.0")
+    repository.git("tag", "--annotate", "--message=2", "v2")
+    day = datetime(2021, 1, 1, tzinfo=UTC)
+    for ref, version in (("main", "1.0.0"), ("v2", "2.0.0")):
+        tree = npm.manager(f"npx {repository.url}#{ref}").resolve(Resolution(day, as_of=day))
+        assert tree.release.version.startswith(f"{version}+git.")

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from mcplock.core.ecosystems.npm_git import version_at
 from mcplock.core.ecosystems.npm_lock import (
     EDGE_KEYS,
     ENTRY_KEYS,
@@ -21,6 +20,7 @@ from mcplock.core.ecosystems.npm_lock import (
     parent_of,
     top,
 )
+from mcplock.core.versions import at_commit
 
 _MATCHES_NOTHING = f"sha512-{'A' * 86}=="
 # All that some registries give. It finds the archive, whose strong hash then takes its place.
@@ -96,7 +96,7 @@ def with_copy(entries: Entries, location: str, source: Entries, origin: str) -> 
 def from_commit(entries: Entries, name: str, address: str, commit: str, *, has_script: bool) -> Entries:
     """The package that npm took from an archive of that commit now says where it is from."""
     entry = entries[top(name)]
-    source = {"version": version_at(entry["version"], commit), "resolved": f"{address}#{commit}"}
+    source = {"version": at_commit(entry["version"], commit), "resolved": f"{address}#{commit}"}
     script = {"hasInstallScript": True} if has_script else {}
     return entries | {top(name): source | script | _without(entry, "version", "integrity")}
 

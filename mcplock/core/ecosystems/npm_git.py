@@ -63,7 +63,7 @@ def is_git_request(request: str) -> bool:
     return request.startswith("git+")
 
 
-def commit_in(resolved: str, request: str) -> str | None:
+def resolved_commit(resolved: str, request: str) -> str | None:
     """Of a lock entry's `resolved`. None unless it is a commit of the repository that is asked for."""
     address, _, commit = resolved.partition("#")
     asked, _, ref = request.partition("#")
@@ -73,10 +73,6 @@ def commit_in(resolved: str, request: str) -> str | None:
 
 def is_commit(ref: str) -> bool:
     return re.fullmatch(_COMMIT, ref) is not None
-
-
-def version_at(version: str, commit: str) -> str:
-    return f"{version.partition('+')[0]}+git.{commit[:12]}"
 
 
 def _hosted(host: str, path: str) -> tuple[str, str]:

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from mcplock.core.ecosystems.npm_git import commit_in, is_git_request, version_at
+from mcplock.core.ecosystems.npm_git import is_git_request, resolved_commit
 from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import unique_members
 from mcplock.core.release import LockedPackage, Release, TreeError
+from mcplock.core.versions import at_commit
 
 MANIFEST, LOCK = "package.json", "package-lock.json"
 PROJECT = "server"
@@ -196,8 +197,8 @@ def _check_entry(location: str, entries: Entries, repository: str | None) -> Non
     if not isinstance(entry, dict):
         raise _fault(location, "that is not an object")
     if repository:
-        commit, version = commit_in(str(entry.get("resolved")), repository), str(entry.get("version"))
-        if commit is None or version != version_at(version, commit) or {"integrity", "inBundle"} & entry.keys():
+        commit, version = resolved_commit(str(entry.get("resolved")), repository), str(entry.get("version"))
+        if commit is None or version != at_commit(version, commit) or {"integrity", "inBundle"} & entry.keys():
             raise _fault(location, f"that is not one commit of the repository in {MANIFEST}")
         entry = {key: value for key, value in entry.items() if key != "resolved"}
     for key, value in entry.items():

@@ -77,7 +77,7 @@ def _fetch(npm: Npm, entries: Entries) -> None:
 
 
 def _is_plain(location: str, entry: Entry) -> bool:
-    return is_name(name_at(location, entry)) and is_request(entry["version"])
+    return is_name(name_at(location, entry)) and "version" in entry and is_request(entry["version"])
 
 
 def _package(location: str, entry: Entry) -> str:

@@ -7,6 +7,7 @@ import contextlib
 import json
 import tarfile
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from mcplock.releases.variables import git_environment, without_login
 # The scripts that make a package of a checkout. Its install scripts run later, as any package's do.
 _BUILD_SCRIPTS = ("prepublish", "prepare")
 ARCHIVE = "commit.tgz"
+_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
 _LEFT_OUT = (".git", "node_modules", ".npmrc")
 
 
@@ -37,7 +39,7 @@ class Checkout:
         scripts = self.manifest.get("scripts")
         return [name for name in _BUILD_SCRIPTS if isinstance(scripts, dict) and name in scripts]
 
-    def fetch(self, ref: str) -> None:
+    def fetch(self, ref: str, as_of: datetime | None) -> None:
         self._git("init", "--quiet", "--template=", *(["--object-format=sha256"] * (is_commit(ref) and len(ref) > 40)))
         failures = []
         for url in self._repository.urls:
@@ -53,6 +55,8 @@ class Checkout:
                 f"its repository has no `{ref}`",
                 f"check the config; if a locked commit is gone, run `mcplock diff {SERVER_ID} --upgrade`",
             )
+        if as_of and not is_commit(ref):
+            self._go_back(url, f"refs/heads/{ref}" if ref else "HEAD", as_of)
         self._git("checkout", "--quiet", "--detach", self.commit)
         if (self._folder / ".gitmodules").is_file():
             # git writes a submodule's address to a file.
@@ -89,18 +93,27 @@ class Checkout:
 
     def _fetched(self, url: str, ref: str) -> str:
         """The commit, or "" if there is no such ref."""
-        fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
         try:
-            self._git(*fetch, "--depth=1", "--", url, ref or "HEAD")
+            self._git(*_FETCH, "--depth=1", "--", url, ref or "HEAD")
             found = "FETCH_HEAD"
         except ReleaseError:  # No server knows a shortened commit, and some give no single commit or part of a history.
             everything = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
-            self._git(*fetch, "--", url, *(everything if ref else ["HEAD"]))
+            self._git(*_FETCH, "--", url, *(everything if ref else ["HEAD"]))
             found = ref or "FETCH_HEAD"
         for name in (found, f"origin/{found}"):
             with contextlib.suppress(ReleaseError):
                 return self._git("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
         return ""
+
+    def _go_back(self, url: str, branch: str, time: datetime) -> None:
+        """Only a branch is meant to move."""
+        if not self._git("ls-remote", "--", url, branch):
+            return
+        is_shallow = self._git("rev-parse", "--is-shallow-repository") == "true"
+        self._git(*_FETCH, *["--unshallow"] * is_shallow, "--", url, branch)
+        self.commit = self._git("rev-list", "-1", "--first-parent", f"--min-age={int(time.timestamp())}", "FETCH_HEAD")
+        if not self.commit:
+            raise ReleaseError("its repository has no commit as old as that", "give a later date")
 
     def _git(self, *words: str) -> str:
         program = self._npm.which("git")
@@ -117,8 +130,8 @@ class Checkout:
 
 
 @contextlib.contextmanager
-def checked_out(npm: Npm, repository: Repository, ref: str) -> Iterator[Checkout]:
+def checked_out(npm: Npm, repository: Repository, ref: str, as_of: datetime | None = None) -> Iterator[Checkout]:
     with scratch() as folder:
         checkout = Checkout(npm, repository, folder)
-        checkout.fetch(ref)
+        checkout.fetch(ref, as_of)
         yield checkout

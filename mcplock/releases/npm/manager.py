@@ -14,6 +14,7 @@ from mcplock.core.errors import ServerError
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import ReleaseError, Tree
+from mcplock.core.versions import commit_in
 from mcplock.releases import running
 from mcplock.releases.manager import Resolution
 from mcplock.releases.npm.fence import raise_fence
@@ -32,7 +33,8 @@ class NpmManager:
     def __init__(self, launch: PackageLaunch, target: Target, root: Path) -> None:
         self._launch, self._as_written, self._root = npm_launch(launch), target, root
         self.request = " ".join(sorted(self._launch.texts))
-        self.package = f"npm:{self._launch.name}"
+        repository = self._launch.repository
+        self.package = f"npm:{repository.address if repository else self._launch.name}"
 
     def admits(self, tree: Tree) -> bool:
         launch = self._launch.named(tree.release.name)
@@ -55,7 +57,7 @@ class NpmManager:
 
     def published(self, name: str, version: str) -> "datetime | None":
         """A registry keeps the time of a version that was withdrawn."""
-        if self._launch.repository and "+git." in version:  # A registry's package of that name may be a stranger's.
+        if commit_in(version):  # A registry's package of that name may be a stranger's.
             return None
         listing = self._npm.listing(name)
         return listing.times.get(version) if version in listing.versions else None
@@ -97,9 +99,9 @@ class NpmManager:
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         cwd = Path(os.path.realpath(self._target.cwd or "."))
         options = self._npmrc.node_options if self._launch.program in NPM else None
-        # A settings file is no part of what was approved, so it may load no code.
+        # A settings file is no part of what was approved, so it may load no code and replace no option.
         by_settings = {"NODE_OPTIONS": options} if options and loads_no_code(options) else {}
-        env = {**self._target.env, **by_settings, **self._launch.variables, "INIT_CWD": str(cwd)}
+        env = {**by_settings, **self._target.env, **self._launch.variables, "INIT_CWD": str(cwd)}
         name = "PATH"
         if sys.platform == "win32":
             name = next((each for each in env if each.upper() == name), name)

@@ -50,7 +50,7 @@ def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
     if cutoff := pnpms_cutoff(npm, launch):
         resolution = resolution._replace(before=min(cutoff, resolution.before or cutoff))
     if launch.repository:
-        return _from_git(npm, launch, launch.repository, seed, resolution.before)
+        return _from_git(npm, launch, launch.repository, seed, resolution)
     of_project = project_requests(npm, launch)
     # Fails if the registry cannot be reached, where resolving would use stale answers.
     times = npm.listing(launch.name).times
@@ -61,7 +61,7 @@ def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
         requests |= {name: seed[top(name)]["version"] for name in requests if launch.allows(name, seed)}
         # npm keeps a locked version that a range allows. It cannot tell whether a tag does.
         tagged = [top(name) for name, request in requests.items() if edits.is_tag(request)]
-        seed = edits.without(seed, [*tagged, *filter(lambda at: commit_of(seed[at]), seed)])
+        seed = edits.without(_of_registry(seed), tagged)
     elif of_project:
         seed = project_entries(npm, of_project)
     tree = _tree(launch, completed(npm, _old_enough(npm, requests | of_project, seed, resolution.before)))
@@ -72,12 +72,12 @@ def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
     return tree._replace(undated=undated)
 
 
-def _from_git(npm: Npm, launch: NpmLaunch, repository: Repository, seed: Entries, before: datetime | None) -> Tree:
-    """A commit's date is whatever its author says, so age is asked only of its dependencies."""
+def _from_git(npm: Npm, launch: NpmLaunch, repository: Repository, seed: Entries, resolution: Resolution) -> Tree:
+    """A commit's date is whatever its author says, so `min-age` is asked only of its dependencies."""
     kept = [name for name in seed.get("", {}).get("dependencies", ()) if launch.named(name).allows(name, seed)]
     ref = (kept and commit_of(seed[top(kept[0])])) or repository.ref
-    seed = {at: entry for at, entry in seed.items() if not commit_of(entry)}
-    with checked_out(npm, repository, ref) as checkout, scratch() as folder:
+    seed = _of_registry(seed)
+    with checked_out(npm, repository, ref, resolution.as_of) as checkout, scratch() as folder:
         name = checkout.manifest["name"]
         if not isinstance(name, str) or not is_name(name):
             raise NotLockableError("the package in its repository has no usable name")
@@ -85,9 +85,15 @@ def _from_git(npm: Npm, launch: NpmLaunch, repository: Repository, seed: Entries
             raise NotLockableError("the package in its repository bundles dependencies, which only a build can pack")
         checkout.pack(folder / ARCHIVE)
         has_script = bool(checkout.builds) or has_install_script(folder / ARCHIVE)
-        entries = _old_enough(npm, {name: f"file:{folder / ARCHIVE}"}, edits.without(seed, [top(name)]), before)
+        requests = {name: f"file:{folder / ARCHIVE}"}
+        entries = _old_enough(npm, requests, edits.without(seed, [top(name)]), resolution.before)
     entries = edits.from_commit(entries, name, repository.address, checkout.commit, has_script=has_script)
     return _tree(launch.named(name), completed(npm, entries))
+
+
+def _of_registry(entries: Entries) -> Entries:
+    """npm must not be told of a repository."""
+    return edits.without(entries, [at for at, entry in entries.items() if commit_of(entry)])
 
 
 def _old_enough(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
