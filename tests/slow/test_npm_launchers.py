@@ -143,11 +143,12 @@ def a_registry_in_npms_variable(case):
 
 @row("pnpm12")
 def pnpms_own_minimum_age(case):
-    case.publish("1.0.0")
+    """pnpm 10 takes it from the user's settings only."""
+    case.publish("0.9.0", "1.0.0")
     case.publish("2.0.0", age=48 * HOUR)
     case.publish("9.0.0", tag="next")
-    case.world.write("pnpm-workspace.yaml", "minimumReleaseAge: 4320\n")
-    case.same("srv", "1.0.0")
+    case.world.write("pnpm-workspace.yaml", "minimumReleaseAge: 4320\nresolutionMode: lowest-direct\n")
+    case.same("srv", "2.0.0" if case.tool == "pnpm10" else "1.0.0")
 
 
 @row("npm12")

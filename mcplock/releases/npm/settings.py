@@ -12,13 +12,14 @@ from mcplock.core.release import NotLockableError
 from mcplock.releases import running
 from mcplock.releases.npm.command import Npm, scratch, text_of
 
-_PNPM = ("PNPM_CONFIG_", ("pnpm-workspace.yaml", "pnpm/rc", "pnpm/config.yaml", "pnpm/config/rc", "pnpm/auth.ini"))
+_OF_PROJECT = "pnpm-workspace.yaml"
+_PNPM = ("PNPM_CONFIG_", (_OF_PROJECT, "pnpm/rc", "pnpm/config.yaml", "pnpm/config/rc", "pnpm/auth.ini"))
 _BUN = ("BUN_CONFIG_", ("bunfig.toml", ".bunfig.toml"))
 # Launcher: how its variables begin, and its files, none of which npm reads.
 _OWN_SETTINGS = {**dict.fromkeys(PNPM, _PNPM), "bun": _BUN, "bunx": _BUN, "yarn": ("YARN_", (".yarnrc.yml",))}
 _REGISTRY_KEY = r"(?im)^[^#;\n]*(?:registr(?:y|yServer|ies)|\bscopes|npmrc.?auth.?file)[\"']?\s*[]:=.]"
-_RESOLUTION_MODE = r"(?im)^(?:pnpm_config_)?resolution[-_]?mode\s*[:=]\s*[\"']?(?:time-based|lowest-direct)"
-_MINUTES = r"(?im)^(?:pnpm_config_)?minimum[-_]?release[-_]?age\s*[:=]\s*[\"']?(\d{1,8})\b"
+_RESOLUTION_MODE = r"(?im)^(?:p?npm_config_)?resolution[-_]?mode\s*[:=]\s*[\"']?(?:time-based|lowest-direct)"
+_MINUTES = r"(?im)^(?:p?npm_config_)?minimum[-_]?release[-_]?age\s*[:=]\s*[\"']?(\d{1,8})\b"
 
 
 def check_settings(npm: Npm, launch: NpmLaunch) -> None:
@@ -35,8 +36,8 @@ def check_settings(npm: Npm, launch: NpmLaunch) -> None:
 
 def pnpms_cutoff(npm: Npm, launch: NpmLaunch) -> datetime | None:
     """Of pnpm's `minimumReleaseAge`. Where it is set several times, the longest counts."""
-    texts = (text for _, text in _pnpms_settings(npm)) if launch.program in PNPM else ()
-    minutes = max((int(each) for text in texts for each in re.findall(_MINUTES, text)), default=0)
+    found = _pnpms_settings(npm, _MINUTES) if launch.program in PNPM else ()
+    minutes = max((int(value) for _, value in found), default=0)
     return datetime.now(UTC) - timedelta(minutes=minutes) if minutes else None
 
 
@@ -52,9 +53,8 @@ def _check_npm(npm: Npm, launch: NpmLaunch) -> None:
 
 
 def _check_pnpm(npm: Npm, launch: NpmLaunch) -> None:
-    for place, text in _pnpms_settings(npm):
-        if re.search(_RESOLUTION_MODE, text):
-            raise NotLockableError(f"`{place}` gives pnpm a `resolutionMode`, which npm does not have")
+    for place, _ in _pnpms_settings(npm, _RESOLUTION_MODE):
+        raise NotLockableError(f"`{place}` gives pnpm a `resolutionMode`, which npm does not have")
     for variable, value in npm.launchers_env.items():
         key = variable.lower().removeprefix("npm_config_")
         is_registry = key != variable.lower() and re.fullmatch(r"(@.*:)?registry", key)
@@ -73,11 +73,22 @@ def _major(npm: Npm) -> int:
     return int(found[1]) if (found := re.match(r"(\d{1,4})\.", said)) else 0
 
 
-def _pnpms_settings(npm: Npm) -> Iterator[tuple[str, str]]:
-    """pnpm 10 has them among npm's too."""
-    yield from _own_settings(npm, "pnpm")
-    for key in ("resolution-mode", "minimum-release-age"):
-        yield ".npmrc", f"{key}={npm.npmrc.setting(key)}"
+def _pnpms_settings(npm: Npm, pattern: str) -> Iterator[tuple[str, str]]:
+    """The place and the value of each match that `dlx` obeys.
+
+    pnpm 10 has such settings among the user's for npm too, and takes none from the project.
+    """
+    variables = ((name, f"{name}={value}") for name, value in npm.launchers_env.items())
+    of_npm = [(name, text) for name, text in variables if name.lower().startswith("npm_config_")]
+    of_npm.append((".npmrc", text_of(npm.npmrc.home / ".npmrc")))
+    for place, text in (*_own_settings(npm, "pnpm"), *of_npm):
+        for value in re.findall(pattern, text):
+            if place == _OF_PROJECT:
+                is_obeyed = pattern == _MINUTES and _major(npm) != 10
+            else:
+                is_obeyed = (place, text) not in of_npm or _major(npm) < 11
+            if is_obeyed:
+                yield place, value
 
 
 def _own_settings(npm: Npm, program: str) -> Iterator[tuple[str, str]]:
