@@ -9,7 +9,7 @@ import psutil
 from bare import Session
 from harness import HERE, MCPLOCK, Project, in_turn, report
 
-from mcplock.store import audit
+from mcplock.audit import log as audit
 
 CALL = b'{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"s_tool_0","arguments":{}}}\n'
 

@@ -18,7 +18,7 @@ def _list(count):
 
 
 def _count_people(text):
-    from mcplock.airlock import signers  # Not at the top: our size would count in the memory that others measure.
+    from mcplock.signing import signers  # Not at the top: our size would count in the memory that others measure.
 
     signers.parse_file.cache_clear()
     began = time.perf_counter()

@@ -25,10 +25,11 @@ def pytest_collection_modifyitems(items):
     A test with a package registry starts a real package manager, so it belongs to `make test-releases`.
     """
     for item in items:
-        if item.path.parent.name != "unit" and {"npm_registry", "python_index"} & set(item.fixturenames):
+        is_unit = item.path.is_relative_to(Path(__file__).with_name("unit"))
+        if not is_unit and {"npm_registry", "python_index"} & set(item.fixturenames):
             item.add_marker("registry")
         on_http = hasattr(item, "callspec") and item.callspec.params.get("transport") == "http"
-        if item.path.parent.name == "unit" or (item.path.name == "test_acceptance.py" and not on_http):
+        if is_unit or (item.path.name == "test_acceptance.py" and not on_http):
             item.add_marker("quick")
 
 

@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.admission.denied_launches import command_denial
-    from mcplock.airlock import sshsig, transfer
+    from mcplock.airlock import transfer
+    from mcplock.airlock.payload import params_in, params_to_hold, payload_file, repeat_key, request_with
     from mcplock.airlock.request import ApprovalRequest, HeldCall, Subject
-    from mcplock.airlock.signed_pins import NotSignedError, as_written, signer_of_pin
-    from mcplock.airlock.signers import Signer, approvers, parse_signers, signer_line
+    from mcplock.commands.airlock.text import call_lines
     from mcplock.config.clients.declarations import declaration_of, read_config
     from mcplock.config.clients.discovery import named_file
     from mcplock.config.syntax.document import parse_document
@@ -23,15 +23,11 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.connect.stdio.pipes import lines
     from mcplock.core.deny_rules import PackageRule, deny_rule
     from mcplock.core.digests import digest_bytes
-    from mcplock.core.ecosystems import pypi_lock as python_files
-    from mcplock.core.ecosystems.npm_edits import installable_files, native_files
-    from mcplock.core.ecosystems.npm_lock import LOCK, entries_in, locked_packages
     from mcplock.core.errors import McplockError
     from mcplock.core.escaping import has_hidden
     from mcplock.core.jsontext import parse
     from mcplock.core.launchers import PackageLaunch, floating_package, parse_all
     from mcplock.core.masking import masked_words
-    from mcplock.core.payload import params_in, params_to_hold, payload_file, repeat_key, request_with
     from mcplock.core.policy import Policy, Settings
     from mcplock.core.release import Release, TreeError
     from mcplock.guard.messages import unpack
@@ -39,8 +35,13 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.observe.launchers import Launchers
     from mcplock.observe.observation import Claims, Observation, Places
     from mcplock.observe.strace_output import Trace
-    from mcplock.report.airlock_text import call_lines
+    from mcplock.releases.npm.lock import LOCK, entries_in, locked_packages
+    from mcplock.releases.npm.lock_edits import installable_files, native_files
+    from mcplock.releases.pypi import lock as python_files
     from mcplock.report.terminal import plain
+    from mcplock.signing import sshsig
+    from mcplock.signing.signed_pins import NotSignedError, as_written, signer_of_pin
+    from mcplock.signing.signers import Signer, approvers, parse_signers, signer_line
     from mcplock.store.lock_tables import signed_message
     from mcplock.store.lockfile import parse_lock, render_lock
 

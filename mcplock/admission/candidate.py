@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from mcplock.admission.start import target_to_inspect
 from mcplock.config.clients.variables import Ask
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Launch, Target
 from mcplock.core.policy import Policy
 from mcplock.core.release import ReleaseUse, Tree
-from mcplock.launch.start import target_to_inspect
 from mcplock.project import Project
 
 

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from mcplock.airlock.rules import rules_for
 from mcplock.config.clients.discovery import is_projects
 from mcplock.config.clients.project_variables import not_overridden
 from mcplock.config.other_code import loads_other_code, takes_over_guard
 from mcplock.config.resolve import env_file_of
-from mcplock.core.airlock import rules_for
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, ProjectVariable, split_words
 from mcplock.core.policy import Policy, ServerSettings

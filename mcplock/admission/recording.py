@@ -12,9 +12,9 @@ from mcplock.core.pinning import repinned
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Expectation, judge
 from mcplock.project import Project
-from mcplock.store import audit
 from mcplock.store.state import Baseline, LastReading, ServerState
 from mcplock.store.textcache import TextCache
+from mcplock.system.clock import timestamp
 
 # Reviewing a server is not using it, so `diff`, `trust` and `observe` record no first use.
 _RECORD_BASELINES = ("verify", "guard", "library")
@@ -59,7 +59,7 @@ def record_texts(project: Project, report: Report, command: str) -> Report:
         if result.reading and command == "guard":
             try:
                 state = ServerState(project.lock_path, result.server)
-                seen = LastReading(result.reading, result.launch_digest, result.verdict.outcome, audit.timestamp())
+                seen = LastReading(result.reading, result.launch_digest, result.verdict.outcome, timestamp())
                 state.record_reading(seen, result.secrets, partial(_gravity, result.expectation))
             except StoreError as fault:
                 report = replace(report, warnings=(*report.warnings, fault.message))

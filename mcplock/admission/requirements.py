@@ -28,13 +28,13 @@ def lacking_signature(project: Project, server: str, pin: ServerPin | None) -> t
         return ()
     if pin is None:
         return (Unmet("unsigned", "is not pinned and signed", settings.source),)
-    from mcplock.airlock.enrolled import enrolled_signers, existing_lists, refuse_signers_inside
+    from mcplock.signing.enrolled import enrolled_signers, existing_lists, refuse_signers_inside
 
     refuse_signers_inside(project)
     if pin.signature is None:  # With nothing to verify, `cryptography` is not loaded.
         existing_lists()
         return (Unmet("unsigned", "has no signature", settings.source),)
-    from mcplock.airlock.signed_pins import NotSignedError, signer_of_pin
+    from mcplock.signing.signed_pins import NotSignedError, signer_of_pin
 
     try:
         signer_of_pin(server, pin, enrolled_signers())

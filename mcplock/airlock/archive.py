@@ -3,17 +3,17 @@
 import os
 from typing import NamedTuple, get_args
 
-from mcplock.airlock import sshsig
 from mcplock.airlock.exports import read_part
 from mcplock.airlock.folders import receipts_folder, using
 from mcplock.airlock.queue import PAYLOAD_FILE, REQUEST_FILE
 from mcplock.airlock.receipts import SIGNED_RECEIPT, Outcome, guard_key, split_receipt
 from mcplock.airlock.request import ID, ApprovalRequest, read_time, reading_document
-from mcplock.airlock.signer_lines import NAME
-from mcplock.airlock.signers import RECEIPT
-from mcplock.airlock.sshsig import Signature
 from mcplock.core.digests import DIGEST, digest_bytes
 from mcplock.core.errors import AirlockError
+from mcplock.signing import sshsig
+from mcplock.signing.signer_lines import NAME
+from mcplock.signing.signers import RECEIPT
+from mcplock.signing.sshsig import Signature
 
 RECEIPT_FILE, RECEIPT_SIGNATURE = "receipt.json", "receipt.sig"
 

@@ -5,13 +5,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from mcplock.airlock import events, sshsig
-from mcplock.airlock.enrolled import administrator_lists, enrolled_signers, signers_files
-from mcplock.airlock.folders import signers_file, using
+from mcplock.airlock import events
+from mcplock.airlock.folders import using
+from mcplock.airlock.freeze import is_frozen, record_thaw, set_frozen
 from mcplock.airlock.queue import Queue
 from mcplock.airlock.receipts import guard_key
-from mcplock.airlock.signer_lines import NAME, without_name
-from mcplock.airlock.signers import (
+from mcplock.core.errors import AirlockError
+from mcplock.core.escaping import json_text
+from mcplock.core.jsontext import Json
+from mcplock.signing import sshsig
+from mcplock.signing.enrolled import administrator_lists, enrolled_signers, signers_file, signers_files
+from mcplock.signing.signer_lines import NAME, without_name
+from mcplock.signing.signers import (
     GUARD,
     RECEIPT,
     SIGNERS,
@@ -22,11 +27,7 @@ from mcplock.airlock.signers import (
     signer_of,
     signers_text,
 )
-from mcplock.airlock.sshsig import Signature
-from mcplock.core.errors import AirlockError
-from mcplock.core.escaping import json_text
-from mcplock.core.jsontext import Json
-from mcplock.store.freeze import is_frozen, record_thaw, set_frozen
+from mcplock.signing.sshsig import Signature
 from mcplock.system import native
 from mcplock.system.files import exclusive, flush_names, is_present, make_private_folder, replace_file
 from mcplock.system.folders import freeze_files

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from mcplock.airlock.request import ApprovalRequest
+from mcplock.audit import log as audit
 from mcplock.audit import writer
 from mcplock.core.errors import StoreError
 from mcplock.core.jsontext import Json, JsonObject
-from mcplock.store import audit
 
 
 def about(request: ApprovalRequest) -> JsonObject:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
+from mcplock.airlock.payload import MAX_PAYLOAD
 from mcplock.core.errors import AirlockError, cause_of
-from mcplock.core.payload import MAX_PAYLOAD
 from mcplock.system import native
 from mcplock.system.files import flush_names
 

@@ -5,13 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mcplock.core.errors import AirlockError, cause_of
-from mcplock.system.folders import airlock_folder, settings_folder
-
-SIGNERS_NAME = "allowed_signers"
-
-
-def signers_file() -> Path:
-    return settings_folder() / SIGNERS_NAME
+from mcplock.system.folders import airlock_folder
 
 
 def requests_folder() -> Path:

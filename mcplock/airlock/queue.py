@@ -18,18 +18,18 @@ from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
 from mcplock.airlock import events
-from mcplock.airlock.enrolled import administrator_lists, enrolled_signers
 from mcplock.airlock.folders import closed_folder, receipts_folder, requests_folder, using
+from mcplock.airlock.freeze import is_frozen
+from mcplock.airlock.payload import MAX_PAYLOAD, payload_file, repeat_key
 from mcplock.airlock.receipts import Outcome, guard_key, write_receipt
 from mcplock.airlock.request import ID, LIFETIME, ApprovalRequest, HeldCall, Subject
-from mcplock.airlock.signers import APPROVAL, Signer, approvers, people_among, signer_of
-from mcplock.airlock.sshsig import Signature
 from mcplock.audit.warnings import warn_once
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import AirlockError, McplockError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.payload import MAX_PAYLOAD, payload_file, repeat_key
-from mcplock.store.freeze import is_frozen
+from mcplock.signing.enrolled import administrator_lists, enrolled_signers
+from mcplock.signing.signers import APPROVAL, Signer, approvers, people_among, signer_of
+from mcplock.signing.sshsig import Signature
 from mcplock.store.reserve import make_empty_file
 from mcplock.system import native
 from mcplock.system.files import exclusive, flush_names, is_present, make_private_folder, replace_file

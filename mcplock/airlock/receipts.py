@@ -9,16 +9,16 @@ from typing import Literal
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from mcplock.airlock import sshsig
 from mcplock.airlock.exports import read_part
 from mcplock.airlock.folders import using
 from mcplock.airlock.request import HeldCall, written_time
-from mcplock.airlock.signers import RECEIPT
+from mcplock.audit.log import Link
 from mcplock.core.digests import PREFIX, digest_bytes
 from mcplock.core.errors import AirlockError
 from mcplock.core.escaping import json_text
 from mcplock.core.exactjson import parse_exact
-from mcplock.store.audit import Link
+from mcplock.signing import sshsig
+from mcplock.signing.signers import RECEIPT
 from mcplock.system.files import exclusive, make_private_folder, replace_file
 from mcplock.system.folders import airlock_folder
 

@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from mcplock.airlock.payload import params_in
 from mcplock.core.digests import DIGEST, digest_bytes
 from mcplock.core.errors import AirlockError, MalformedError
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import Json, JsonObject, as_object, parse
-from mcplock.core.payload import params_in
 
 ID = re.compile(r"[0-9a-f]{12}")
 LIFETIME = 3600

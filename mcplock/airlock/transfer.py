@@ -5,10 +5,10 @@ import re
 
 from mcplock.airlock.exports import LARGEST_PART
 from mcplock.airlock.request import ID, HeldCall
-from mcplock.airlock.sshsig import LONGEST_TEXT, Signature
 from mcplock.core.errors import AirlockError, MalformedError
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import as_object, parse
+from mcplock.signing.sshsig import LONGEST_TEXT, Signature
 
 _VERSION = 1
 _PARTS = ("request", "payload", "description")

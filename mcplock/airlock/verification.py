@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mcplock.airlock.archive import RECEIPT_FILE, RECEIPT_SIGNATURE, Receipt, approval_file
+from mcplock.airlock.payload import params_in
 from mcplock.airlock.queue import PAYLOAD_FILE, REQUEST_FILE
 from mcplock.airlock.request import ApprovalRequest, read_time
-from mcplock.airlock.signers import APPROVAL, GUARD, RECEIPT, Signer, people_among, signer_of
-from mcplock.airlock.sshsig import Signature
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import AirlockError
-from mcplock.core.payload import params_in
+from mcplock.signing.signers import APPROVAL, GUARD, RECEIPT, Signer, people_among, signer_of
+from mcplock.signing.sshsig import Signature
 
 
 class ReceiptCheck(NamedTuple):

@@ -7,10 +7,10 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+from mcplock.audit.syslog import LONGEST_MESSAGE, USUAL_SOCKET, Sender
+from mcplock.audit.syslog_messages import messages_of
 from mcplock.audit.warnings import warn_once
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.syslog_messages import messages_of
-from mcplock.system.syslog import LONGEST_MESSAGE, USUAL_SOCKET, Sender
 
 _senders: dict[str, Sender] = {}
 

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from mcplock.audit import log as audit
 from mcplock.audit.origin import origin_keys
 from mcplock.audit.settings import audit_layers
 from mcplock.core.errors import StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.policy import Settings
-from mcplock.store import audit, reserve
+from mcplock.store import reserve
+from mcplock.system.clock import timestamp
 
 
 def write(events: Sequence[JsonObject], log: Path | None, project: Path | None = None) -> audit.Link:
@@ -22,7 +24,7 @@ def write(events: Sequence[JsonObject], log: Path | None, project: Path | None =
     try:
         head, records = audit.append(log or audit.default_log(), events, origin, max_size)
     except StoreError:
-        unchained = {"seq": None, "time": audit.timestamp()}
+        unchained = {"seq": None, "time": timestamp()}
         _forward([{**unchained, **event, **origin, "prev": None, "hash": None} for event in events], layers)
         raise
     _forward(records, layers)

@@ -1,7 +1,6 @@
 """The Typer application, built from each command's `Options` and `run`."""
 
 import dataclasses
-import importlib
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -9,7 +8,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from mcplock.cli.options import COMMANDS, GROUPS, PANELS, Declared
+from mcplock.cli.table import COMMANDS, GROUPS, PANELS, module_of
+from mcplock.commands.options import Declared
 from mcplock.core.version import __version__
 
 
@@ -56,7 +56,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     app.callback()(_top_level)
     panel_of = {name: title for title, names in PANELS.items() for name in names}
     for name in [only] if only else COMMANDS:
-        module = importlib.import_module(f"mcplock.cli.{name}")
+        module = module_of(name)
         if name in GROUPS:
             group = typer.Typer(**settings)
             for word, (options, run) in module.COMMANDS.items():

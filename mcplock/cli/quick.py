@@ -5,7 +5,6 @@ Anything unusual (help, completion, any mistake) is left to Typer, so that its m
 
 import dataclasses
 import functools
-import importlib
 import os
 import re
 import typing
@@ -13,7 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from mcplock.cli.options import COMMANDS, GROUPS
+from mcplock.cli.table import COMMANDS, GROUPS, module_of
 
 # Typer refuses a path that exists and cannot be read. These two decide for themselves what such a file means.
 _TAKE_ANY_PATH = ("verify", "guard")
@@ -23,7 +22,7 @@ def quick_command(arguments: Sequence[str]) -> Callable[[], int] | None:
     if not arguments or arguments[0] not in COMMANDS:
         return None
     name, *words = arguments
-    module = importlib.import_module(f"mcplock.cli.{name}")
+    module = module_of(name)
     try:
         options, run = module.COMMANDS[words.pop(0)] if name in GROUPS else (module.Options, module.run)
         parsed = parse(options, words)

@@ -8,13 +8,14 @@ import time
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from mcplock.airlock import sshsig, transfer
-from mcplock.airlock.signers import APPROVAL
+from mcplock.airlock import transfer
 from mcplock.core import protocol
 from mcplock.core.errors import McplockError
 from mcplock.core.jsontext import JsonObject, as_object, encode
 from mcplock.demo.stage import MCPLOCK, SERVER, Stage
 from mcplock.report.terminal import Styled, stdout, wrapped
+from mcplock.signing import sshsig
+from mcplock.signing.signers import APPROVAL
 
 _HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "demo", "version": "1"}}
 _CALL = {"name": "delete_note", "arguments": {"id": "welcome"}}

@@ -10,18 +10,18 @@ from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 from typing import assert_never
 
-from mcplock.airlock.enrolled import refuse_signers_inside
 from mcplock.airlock.folders import requests_folder
+from mcplock.airlock.payload import params_to_hold, request_with
 from mcplock.airlock.queue import Queue, Spent
 from mcplock.airlock.receipts import guard_key
 from mcplock.airlock.request import ApprovalRequest, Subject
 from mcplock.core.digests import PREFIX, digest, digest_bytes
 from mcplock.core.errors import AirlockError, McplockError
 from mcplock.core.escaping import visible
-from mcplock.core.payload import params_to_hold, request_with
 from mcplock.guard.actions import AirlockAction, EndHold, HoldCall, Notify, Say, SpendApproval
 from mcplock.guard.client import AirlockReport
 from mcplock.guard.startup import GuardSetup
+from mcplock.signing.enrolled import refuse_signers_inside
 from mcplock.store.textcache import TextCache
 from mcplock.system.files import stamp
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from mcplock.admission.candidate import Candidate
 from mcplock.admission.decision import expectation_for
 from mcplock.admission.revoked import running_keys, target_keys
+from mcplock.audit import log as audit
 from mcplock.audit import origin, writer
 from mcplock.connect.stdio.processes import end_everything, spared
 from mcplock.core.errors import McplockError, ServerError, cause_of
@@ -26,10 +27,10 @@ from mcplock.core.policy import Denial
 from mcplock.core.release import Release, ReleaseError, ReleaseUse, Tree
 from mcplock.guard.startup import GuardSetup
 from mcplock.project import Project
+from mcplock.releases import failed_starts
 from mcplock.releases.data.dataset import Dataset
 from mcplock.releases.installs import Install, install_event
 from mcplock.releases.managers import manager_for, tree_of
-from mcplock.store import audit, failed_starts
 from mcplock.system import native
 from mcplock.system.folders import GuardView, guard_view, look_as_guard
 from mcplock.system.threads import start_thread

@@ -11,6 +11,7 @@ from mcplock.config.resolve import env_file_of
 from mcplock.config.server_variables import NETWORK_VARIABLES, PREFIX, own_name, restored
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Target
+from mcplock.guard.parent import client_environment
 from mcplock.project import Project, read_configs
 from mcplock.system.folders import (
     FOLDER_VARIABLES,
@@ -20,7 +21,6 @@ from mcplock.system.folders import (
     GuardView,
     look_as_guard,
 )
-from mcplock.system.parent import client_environment
 
 
 def separate(project: Project, server: str, *, remote: bool) -> dict[str, str | None]:

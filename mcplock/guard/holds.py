@@ -111,7 +111,7 @@ class Holds:
         """A call that only brings the input which the server asked for goes on under the first approval, once."""
         if not self._between_rounds or request.method != "tools/call":
             return
-        from mcplock.core.payload import next_round
+        from mcplock.airlock.payload import next_round
 
         for hold in [each for each in self._between_rounds if now - each.spent_at > _ROUNDS_LAST]:
             self._forget_round(hold)

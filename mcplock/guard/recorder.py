@@ -47,7 +47,7 @@ class Recorder:
             self._conclude(record_texts(setup.project, Report((result._replace(secrets=setup.secrets()),)), "guard"))
 
     def log_call(self, call: LogCall) -> None:
-        from mcplock.core.arguments import arguments_digest
+        from mcplock.guard.arguments import arguments_digest
 
         event = {
             "event": "mcp_tool_call",

@@ -12,6 +12,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import assert_never
 
+from mcplock.admission.start import Step
 from mcplock.audit import origin
 from mcplock.connect.channel import Channel
 from mcplock.connect.http.headers import has_valid_headers
@@ -44,7 +45,6 @@ from mcplock.guard.startup import GuardSetup
 from mcplock.guard.state import GateState
 from mcplock.guard.upstream import Upstream
 from mcplock.guard.watch import Watch
-from mcplock.launch.start import Step
 from mcplock.store.textcache import TextCache
 from mcplock.system import native
 from mcplock.system.threads import start_thread

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from mcplock.admission.start import Proceed
 from mcplock.connect.channel import Channel, Listener
 from mcplock.core.errors import SERVER_ID, EndedError, ServerError
 from mcplock.core.jsontext import Json, JsonObject
@@ -16,12 +17,11 @@ from mcplock.core.policy import Policy
 from mcplock.core.release import Tree
 from mcplock.guard.room import MIB, cost_of
 from mcplock.guard.startup import GuardSetup
-from mcplock.launch.start import Proceed
+from mcplock.releases import failed_starts
 from mcplock.releases.installs import Install, install_for
 from mcplock.releases.managers import manager_for
 from mcplock.releases.turns import running_from
 from mcplock.releases.variables import declared_variables, without_inherited
-from mcplock.store import failed_starts
 from mcplock.store.state import ServerState
 from mcplock.system.threads import start_thread
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mcplock.core.airlock import AirlockRules
+from mcplock.airlock.rules import AirlockRules
 from mcplock.core.errors import McplockError
 from mcplock.core.release import Release
 from mcplock.core.verdict import Expectation

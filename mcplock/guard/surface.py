@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Mapping
 
-from mcplock.core.airlock import Standing, standing_of
+from mcplock.airlock.rules import Standing, standing_of
 from mcplock.core.allowances import in_session
 from mcplock.core.errors import MalformedError, McplockError
 from mcplock.core.jsontext import Json, JsonObject

@@ -4,12 +4,12 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from mcplock.admission.start import Step, start
 from mcplock.connect.channel import Channel
 from mcplock.core.errors import ServerError
 from mcplock.core.jsontext import Json
 from mcplock.core.launch import Target
 from mcplock.guard.watch import Watch
-from mcplock.launch.start import Step, start
 
 if TYPE_CHECKING:
     from mcplock.guard.relay import Relay

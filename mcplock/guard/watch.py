@@ -10,7 +10,8 @@ from mcplock.admission.candidate import Candidate
 from mcplock.admission.decision import despite_fault, expectation_for
 from mcplock.admission.revocations import read_revocations
 from mcplock.admission.revoked import Keys, running_keys, target_keys
-from mcplock.core.airlock import AirlockRules, rules_for
+from mcplock.airlock.freeze import is_frozen
+from mcplock.airlock.rules import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Policy
@@ -18,7 +19,6 @@ from mcplock.core.release import Tree
 from mcplock.guard.settings import GuardSettings
 from mcplock.guard.startup import GuardSetup
 from mcplock.project import Project
-from mcplock.store.freeze import is_frozen
 from mcplock.store.state import LastPin, ServerState
 from mcplock.system.files import stamp
 from mcplock.system.folders import freeze_files, look_as_guard, pointer_files, revocations_files, thaw_files
@@ -142,11 +142,11 @@ class Watch:
     def _watch_what_decides(self, project: Project) -> None:
         """Before admission reads these files: it may find a fault in them, and a checkout may yet bring the rest."""
         if project.policy.required_by("signature"):
-            from mcplock.airlock.enrolled import signers_files
+            from mcplock.signing.enrolled import signers_files
 
             self._signers = signers_files()
         if (pin := (project.lock or {}).get(self._setup.server)) and pin.release:
-            from mcplock.store.native_files import paths_of
+            from mcplock.releases.lock_files import paths_of
 
             self._native_files = paths_of(project.lock_path, self._setup.server, pin.release)
         self._find_files()

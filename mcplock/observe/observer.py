@@ -19,7 +19,7 @@ from mcplock.observe.launchers import container_client
 from mcplock.observe.observation import KINDS, Claims, Observation, Places, Touch
 from mcplock.observe.paths import is_credential
 from mcplock.observe.strace import Tracer, strace_command
-from mcplock.store.audit import timestamp
+from mcplock.system.clock import timestamp
 from mcplock.system.folders import home as own_home
 from mcplock.system.folders import installs_folder
 

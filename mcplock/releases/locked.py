@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, Release, Tree, TreeError, tree_digest, with_lf
+from mcplock.releases.lock_files import paths_of, read_files, unreliable
 from mcplock.releases.manager import Manager
 from mcplock.releases.managers import manager_for, tree_of
-from mcplock.store.native_files import paths_of, read_files, unreliable
 
 if TYPE_CHECKING:
     from mcplock.store.git import Revision

@@ -59,9 +59,9 @@ def shared_manager(target: Target, root: Path) -> Manager:
 def tree_of(release: Release, files: Mapping[str, str]) -> Tree:
     """`files` have the release's digest. Raises `TreeError` unless they hold that release, all with hashes."""
     if release.ecosystem == "npm":
-        from mcplock.core.ecosystems.npm_lock import locked_packages
+        from mcplock.releases.npm.lock import locked_packages
     elif release.ecosystem == "pypi":
-        from mcplock.core.ecosystems.pypi_lock import locked_packages
+        from mcplock.releases.pypi.lock import locked_packages
     else:
         return single_tree(release.package, release.version, release.tree)._replace(release=release)
     return Tree(release, files, locked_packages(release, files))

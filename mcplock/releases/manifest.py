@@ -10,7 +10,7 @@ from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.core.server_data import is_data
+from mcplock.releases.data.rules import is_data
 from mcplock.system.files import replace_file
 
 MANIFEST = "manifest.json"

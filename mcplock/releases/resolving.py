@@ -65,7 +65,7 @@ def _with_locked_bytes(tree: Tree, locked: Tree) -> Tree:
         )
     if tree.release.ecosystem != "pypi":
         return tree
-    from mcplock.core.ecosystems.pypi_lock import with_hashes_of
+    from mcplock.releases.pypi.lock import with_hashes_of
 
     return with_hashes_of(locked, tree)
 

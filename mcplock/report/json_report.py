@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from mcplock.core.edits import Item, Review
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.result import Report, Result
+from mcplock.report.edits import Item, Review
 
 VERSION = 1
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mcplock.core.edits import PUSHED_OUT_OF_SIGHT, Missing
 from mcplock.core.jsontext import Json, as_object
-from mcplock.core.worddiff import Run
+from mcplock.report.edits import PUSHED_OUT_OF_SIGHT, Missing
 from mcplock.report.terminal import Line, Styled, wrapped
+from mcplock.report.worddiff import Run
 
 _CONTEXT = 48
 _LONGEST = 20_000

@@ -3,21 +3,22 @@
 import base64
 import hashlib
 
-from mcplock.airlock import control, sshsig
+from mcplock.airlock import control
 from mcplock.airlock.archive import past_receipts, stored_receipt
-from mcplock.airlock.enrolled import administrator_lists, enrolled_signers
 from mcplock.airlock.folders import receipts_folder, using
-from mcplock.airlock.own_keys import enrolled_key, path_word
+from mcplock.airlock.freeze import is_frozen
 from mcplock.airlock.queue import OpenRequest, Queue
 from mcplock.airlock.request import ID
-from mcplock.airlock.signers import APPROVAL, GUARD, Signer
-from mcplock.airlock.sshsig import Signature
 from mcplock.core.errors import AirlockError, McplockError, UsageError
 from mcplock.core.escaping import visible
 from mcplock.core.jsontext import JsonObject
+from mcplock.signing import sshsig
+from mcplock.signing.enrolled import administrator_lists, enrolled_signers
+from mcplock.signing.own_keys import enrolled_key, path_word
+from mcplock.signing.signers import APPROVAL, GUARD, Signer
+from mcplock.signing.sshsig import Signature
 from mcplock.station import passkeys, readable
 from mcplock.station.changes import Changes, Question
-from mcplock.store.freeze import is_frozen
 from mcplock.system.files import is_present, make_private_folder, replace_file
 from mcplock.system.folders import airlock_folder
 

@@ -8,8 +8,8 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from mcplock.airlock.control import Sign
-from mcplock.airlock.sshsig import Signature
 from mcplock.core.errors import AirlockError
+from mcplock.signing.sshsig import Signature
 
 _PATIENCE = 600
 

@@ -9,10 +9,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from mcplock.airlock import sshsig
-from mcplock.airlock.signers import Signer
-from mcplock.airlock.sshsig import Signature
 from mcplock.core.errors import AirlockError
+from mcplock.signing import sshsig
+from mcplock.signing.signers import Signer
+from mcplock.signing.sshsig import Signature
 
 # A signer's comment keeps the credential's id, so that the browser offers only passkeys that would count.
 _ID_PREFIX = "passkey:"

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from mcplock.core.errors import StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.store import state
-from mcplock.store.audit import timestamp
 from mcplock.system import native
+from mcplock.system.clock import timestamp
 from mcplock.system.files import make_private_folder
 
 _KIND = "guards"

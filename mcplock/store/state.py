@@ -14,9 +14,9 @@ from mcplock.core.launch import Declaration, Target
 from mcplock.core.lock import ServerPin, Variant
 from mcplock.core.masking import MaskedText, Secrets
 from mcplock.core.surface import Reading
-from mcplock.store.audit import timestamp
 from mcplock.store.lock_tables import DamageError, pin_from, pin_table, variant_from, variant_table
 from mcplock.system import native
+from mcplock.system.clock import timestamp
 from mcplock.system.files import exclusive, is_present, make_private_folder, replace_file
 from mcplock.system.folders import state_folder, state_folders
 

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 
+from mcplock.admission.start import target_of
 from mcplock.admission.unapproved import DECLINED, Question, Terms, terms_for
+from mcplock.config.pre_commit import without_hook_environment
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Target
 from mcplock.core.result import Planned, Result, Trial
-from mcplock.launch.pre_commit import without_hook_environment
-from mcplock.launch.start import target_of
 from mcplock.project import Project
 from mcplock.store import state
 from mcplock.survey.options import Consent, SurveyOptions

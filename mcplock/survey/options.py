@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcplock.admission.start import Step
 from mcplock.config.clients.variables import Ask
 from mcplock.connect.reader import ClientOptions
 from mcplock.core.launch import Target
 from mcplock.core.result import Result
-from mcplock.launch.start import Step
 from mcplock.releases.options import ReleaseOptions
 from mcplock.system.threads import Progress
 

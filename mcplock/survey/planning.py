@@ -9,13 +9,13 @@ from mcplock.admission.decision import expectation_for
 from mcplock.admission.denials import UnknownHostError
 from mcplock.admission.gaps import is_unlisted
 from mcplock.admission.overrides import mark_overrides
+from mcplock.admission.start import target_of, target_to_inspect
 from mcplock.core.errors import ConfigError, McplockError
 from mcplock.core.launch import Declaration
 from mcplock.core.masking import Secrets, masked_url
 from mcplock.core.release import ReleaseUse
 from mcplock.core.result import Planned, Result
 from mcplock.core.verdict import Expectation, Unread, judge
-from mcplock.launch.start import target_of, target_to_inspect
 from mcplock.project import Project
 from mcplock.survey.ids import old_name_of, with_old_release
 from mcplock.survey.options import SurveyOptions

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 
+from mcplock.admission.start import start
 from mcplock.connect.reader import Pace, read_server
 from mcplock.core.allowances import in_survey
 from mcplock.core.errors import EndedError, MalformedError, NoAnswerError, ServerError
@@ -13,7 +14,6 @@ from mcplock.core.masking import Secrets
 from mcplock.core.result import Planned, Result, Withheld
 from mcplock.core.surface import Reading
 from mcplock.core.verdict import judge
-from mcplock.launch.start import start
 from mcplock.project import Project
 from mcplock.store.textcache import TextCache
 from mcplock.survey.options import SurveyOptions

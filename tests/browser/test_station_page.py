@@ -11,9 +11,9 @@ from support.people import administer, enrol, person, request_folders, sign_in_p
 from support.station import Bank, Station
 from support.world import eventually, tool
 
+from mcplock.airlock.payload import MAX_PAYLOAD
 from mcplock.airlock.queue import Queue
 from mcplock.airlock.request import ApprovalRequest
-from mcplock.core.payload import MAX_PAYLOAD
 
 # Has the page's own code sign, and returns what it would send.
 SIGN = """async (challenge) => (await import("/passkeys.js")).sign(challenge, [{}])"""

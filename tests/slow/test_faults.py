@@ -16,7 +16,10 @@ from support.world import bound_by_permissions, eventually, is_running, need, to
 # or starts a process. It prints how many moments there were.
 AT_A_MOMENT = """
 import os, sys
-from mcplock.cli import main, pin, verify, wrap
+from mcplock.cli import main
+from mcplock.commands.pin import command as pin
+from mcplock.commands.verify import command as verify
+from mcplock.commands.wrap import command as wrap
 moment, number, home, seen = int(sys.argv.pop(1)), int(sys.argv.pop(1)), os.path.dirname(os.getcwd()), 0
 def hook(event, arguments):
     global seen

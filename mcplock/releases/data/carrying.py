@@ -13,11 +13,11 @@ from pathlib import Path
 
 from mcplock.core.errors import cause_of
 from mcplock.core.release import ReleaseError
-from mcplock.core.server_data import Side, Versions, is_data, is_disposable, merged, package_of
 from mcplock.releases.data.dataset import OWN_PATH, Dataset, served_mark
 from mcplock.releases.data.launcher import Launcher
 from mcplock.releases.data.ledger import Ledger, Seen, read_ledger, write_ledger
 from mcplock.releases.data.places import Kind, Place, copy_at, install_at, key_of, open_files, store_at
+from mcplock.releases.data.rules import Side, Versions, is_data, is_disposable, merged, package_of
 from mcplock.releases.manifest import STAGED, files_in, read_manifest, sha256_of, stamp_of
 from mcplock.releases.turns import held
 from mcplock.system import native

@@ -8,8 +8,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from mcplock.core.server_data import is_code_name, is_data
 from mcplock.releases.data.launcher import Launcher
+from mcplock.releases.data.rules import is_code_name, is_data
 from mcplock.releases.generated import generated_among
 from mcplock.releases.manifest import Differences, Manifest, differences, files_in, leads_to, read_manifest
 

@@ -8,9 +8,9 @@ import zlib
 from itertools import islice
 from pathlib import Path
 
-from mcplock.core.ecosystems.npm_lock import Entries, Entry, is_name, is_request, is_strong, name_at
 from mcplock.core.jsontext import object_in
 from mcplock.releases.npm.command import Npm, NpmError, own_files, scratch
+from mcplock.releases.npm.lock import Entries, Entry, is_name, is_request, is_strong, name_at
 
 _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall")
 # Of one command line, which cmd.exe limits to 8,191 characters.

@@ -12,12 +12,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mcplock.core.ecosystems.npm_launch import NpmLaunch
 from mcplock.core.errors import SERVER_ID, cause_of
 from mcplock.core.jsontext import object_in
 from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
+from mcplock.releases.npm.launch import NpmLaunch
 from mcplock.releases.npm.npmrc import Npmrc
 from mcplock.releases.variables import script_environment, without_login
 from mcplock.system.temporary import temporary

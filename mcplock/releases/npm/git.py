@@ -11,11 +11,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from mcplock.core.ecosystems.npm_git import Repository, is_commit
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.release import NotLockableError, ReleaseError
 from mcplock.releases import running
 from mcplock.releases.npm.command import Npm, NpmError, manifest_in, own_files, scratch, write
+from mcplock.releases.npm.repository import Repository, is_commit
 from mcplock.releases.variables import git_environment, without_login
 
 # The scripts that make a package of a checkout. Its install scripts run later, as any package's do.

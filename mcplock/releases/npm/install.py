@@ -6,15 +6,15 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from mcplock.core.ecosystems import npm_edits as edits
-from mcplock.core.ecosystems.npm_git import Repository
-from mcplock.core.ecosystems.npm_lock import Entries, commit_of, edges, entries_in, name_at, top
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
+from mcplock.releases.npm import lock_edits as edits
 from mcplock.releases.npm.archives import integrity_of
 from mcplock.releases.npm.command import Npm, NpmError, manifest_in, scratch, text_of, write
 from mcplock.releases.npm.git import ARCHIVE, checked_out
+from mcplock.releases.npm.lock import Entries, commit_of, edges, entries_in, name_at, top
+from mcplock.releases.npm.repository import Repository
 
 # A file that cannot be unpacked is only a warning, with tar's code and then the system's.
 _UNPACK_FAILED = r"(?m)^\S+ (?:warn|WARN) tar TAR_ENTRY_ERROR (\w+)"

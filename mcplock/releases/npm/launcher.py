@@ -11,19 +11,19 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from mcplock.core.ecosystems.npm_git import repository_in
-from mcplock.core.ecosystems.npm_launch import PNPM, NpmLaunch
-from mcplock.core.ecosystems.npm_lock import Entries, exact_version, name_at, top
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import Tree
-from mcplock.core.server_data import Versions, is_code_name, is_data, package_of
 from mcplock.releases.data.launcher import Written
 from mcplock.releases.data.places import key_of
+from mcplock.releases.data.rules import Versions, is_code_name, is_data, package_of
 from mcplock.releases.manifest import MANIFEST, Manifest, files_in, is_program, sha256_of
 from mcplock.releases.npm.archives import cached_archive
 from mcplock.releases.npm.command import Npm, manifest_in, text_of
 from mcplock.releases.npm.install import run_scripts
+from mcplock.releases.npm.launch import PNPM, NpmLaunch
+from mcplock.releases.npm.lock import Entries, exact_version, name_at, top
 from mcplock.releases.npm.npmrc import Npmrc
+from mcplock.releases.npm.repository import repository_in
 
 _RECORD = "node_modules/.package-lock.json"
 # The seconds within which a package's files are unpacked.

@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.core.ecosystems.npm_launch import NPM, loads_no_code, npm_launch
-from mcplock.core.ecosystems.npm_lock import entries_in
 from mcplock.core.errors import ServerError
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
@@ -18,6 +16,8 @@ from mcplock.core.versions import commit_in
 from mcplock.releases import running
 from mcplock.releases.manager import Resolution
 from mcplock.releases.npm.fence import raise_fence
+from mcplock.releases.npm.launch import NPM, loads_no_code, npm_launch
+from mcplock.releases.npm.lock import entries_in
 from mcplock.releases.npm.npmrc import Npmrc
 from mcplock.releases.npm.shims import with_launchers_node
 from mcplock.releases.variables import manager_environment, runtime_environment

@@ -3,11 +3,16 @@
 from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from mcplock.core.ecosystems import npm_edits as edits
-from mcplock.core.ecosystems.npm_channels import stand_ins
-from mcplock.core.ecosystems.npm_git import Repository
-from mcplock.core.ecosystems.npm_launch import ANY, NPM, NpmLaunch
-from mcplock.core.ecosystems.npm_lock import (
+from mcplock.core.jsontext import object_in
+from mcplock.core.release import NO_DATES, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
+from mcplock.releases.manager import Resolution
+from mcplock.releases.npm import lock_edits as edits
+from mcplock.releases.npm.archives import completed, has_install_script
+from mcplock.releases.npm.channels import stand_ins
+from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
+from mcplock.releases.npm.git import ARCHIVE, checked_out
+from mcplock.releases.npm.launch import ANY, NPM, NpmLaunch
+from mcplock.releases.npm.lock import (
     EDGE_KEYS,
     LOCK,
     Edge,
@@ -24,12 +29,7 @@ from mcplock.core.ecosystems.npm_lock import (
     name_at,
     top,
 )
-from mcplock.core.jsontext import object_in
-from mcplock.core.release import NO_DATES, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
-from mcplock.releases.manager import Resolution
-from mcplock.releases.npm.archives import completed, has_install_script
-from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
-from mcplock.releases.npm.git import ARCHIVE, checked_out
+from mcplock.releases.npm.repository import Repository
 from mcplock.releases.npm.settings import check_settings, pnpms_cutoff
 from mcplock.releases.npm.sources import project_entries, project_requests
 

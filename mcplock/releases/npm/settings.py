@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from mcplock.core.ecosystems.npm_launch import NPM, PNPM, NpmLaunch, loads_no_code
 from mcplock.core.errors import ServerError
 from mcplock.core.release import NotLockableError
 from mcplock.releases import running
 from mcplock.releases.npm.command import Npm, scratch, text_of
+from mcplock.releases.npm.launch import NPM, PNPM, NpmLaunch, loads_no_code
 
 _OF_PROJECT = "pnpm-workspace.yaml"
 _PNPM = ("PNPM_CONFIG_", (_OF_PROJECT, "pnpm/rc", "pnpm/config.yaml", "pnpm/config/rc", "pnpm/auth.ini"))

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mcplock.core.ecosystems import npm_edits as edits
-from mcplock.core.ecosystems.npm_launch import ANY, NPM, NpmLaunch
-from mcplock.core.ecosystems.npm_lock import EDGE_KEYS, LOCK, Entries, exact_version, is_request, top
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import NotLockableError
+from mcplock.releases.npm import lock_edits as edits
 from mcplock.releases.npm.command import Npm, manifest_in, text_of
+from mcplock.releases.npm.launch import ANY, NPM, NpmLaunch
+from mcplock.releases.npm.lock import EDGE_KEYS, LOCK, Entries, exact_version, is_request, top
 
 _OTHER_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb")
 _IN_MODULES = "in the project's node_modules"

@@ -3,11 +3,11 @@
 import re
 
 from mcplock.core.digests import DIGEST, digest_bytes
-from mcplock.core.ecosystems.oci_images import Container, Failure, StoredImage, failure_of, stored_image
 from mcplock.core.errors import ServerError
 from mcplock.core.jsontext import object_in
 from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, ReleaseError
+from mcplock.releases.oci.images import Container, Failure, StoredImage, failure_of, stored_image
 from mcplock.releases.running import Finished, run
 
 # The message and the hint. The engine's own words may hold an address, so they are only quoted.

@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.core.ecosystems.oci_images import by_digest, container_of
 from mcplock.core.errors import ServerError
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import Tree, single_tree
 from mcplock.releases import running
 from mcplock.releases.manager import Resolution
+from mcplock.releases.oci.images import by_digest, container_of
 from mcplock.releases.variables import manager_environment
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ import tomllib
 from datetime import datetime
 from typing import NamedTuple
 
-from mcplock.core.ecosystems.pypi_failures import Failure
-from mcplock.core.ecosystems.pypi_git import Repository
-from mcplock.core.ecosystems.pypi_lock import request_in
 from mcplock.core.packages import normalised
 from mcplock.core.release import NotLockableError, ReleaseError
+from mcplock.releases.pypi.failures import Failure
 from mcplock.releases.pypi.layout import on_path
+from mcplock.releases.pypi.lock import request_in
+from mcplock.releases.pypi.repository import Repository
 from mcplock.releases.pypi.tools import Tools
 
 

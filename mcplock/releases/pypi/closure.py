@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from mcplock.core.ecosystems.pypi_git import Repository
-from mcplock.core.ecosystems.pypi_lock import Pin
 from mcplock.core.packages import normalised
+from mcplock.releases.pypi.lock import Pin
+from mcplock.releases.pypi.repository import Repository
 
 # venv may add these.
 _SEEDS = {"pip", "setuptools", "wheel"}

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import PathDistribution, distributions
 from pathlib import Path
 
-from mcplock.core.ecosystems.pypi_failures import Failure, build_needed
-from mcplock.core.ecosystems.pypi_lock import LOCKED, read_locked
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.checkout import checkout
 from mcplock.releases.pypi.closure import commit_from, distributions_in, pin_of
+from mcplock.releases.pypi.failures import Failure, build_needed
 from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in
+from mcplock.releases.pypi.lock import LOCKED, read_locked
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
 from mcplock.releases.variables import script_environment
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from mcplock.core.ecosystems.pypi_lock import Pin, is_met
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.release import NotLockableError, ReleaseError
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.closure import distributions_in, is_from_index, pins_of, surplus
+from mcplock.releases.pypi.lock import Pin, is_met
 from mcplock.releases.pypi.tools import Tools
 from mcplock.releases.variables import without_login
 

@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from mcplock.core.ecosystems.pypi_launch import PythonLaunch
-from mcplock.core.ecosystems.pypi_lock import is_met
 from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError, Tree
-from mcplock.core.server_data import is_code_name, is_data
 from mcplock.core.versions import order
 from mcplock.releases import running
 from mcplock.releases.data.launcher import Written
+from mcplock.releases.data.rules import is_code_name, is_data
 from mcplock.releases.manifest import Manifest, files_in, is_program, sha256_of
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.closure import commit_from, distributions_in, is_from_index, pin_of, pins_of, surplus
+from mcplock.releases.pypi.launch import PythonLaunch
 from mcplock.releases.pypi.layout import variable
+from mcplock.releases.pypi.lock import is_met
 from mcplock.releases.pypi.tools import Tools, without_tokens_in_builds
 
 # What uv, venv and pipx put into an environment besides its packages.

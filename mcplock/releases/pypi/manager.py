@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mcplock.core.digests import bare, digest
-from mcplock.core.ecosystems.pypi_launch import python_launch
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.core.versions import commit_in
 from mcplock.releases.manager import Resolution
+from mcplock.releases.pypi.launch import python_launch
 from mcplock.releases.pypi.layout import RECORD, executable_in, python_in, scripts_in, uv_for, variable
 from mcplock.releases.variables import manager_environment
 from mcplock.system import native

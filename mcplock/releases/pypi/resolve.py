@@ -10,8 +10,15 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from mcplock.core.ecosystems.pypi_failures import Failure, build_needed
-from mcplock.core.ecosystems.pypi_lock import (
+from mcplock.core.packages import normalised
+from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
+from mcplock.core.versions import at_commit
+from mcplock.releases.manager import Resolution
+from mcplock.releases.pypi import settings
+from mcplock.releases.pypi.checkout import checkout
+from mcplock.releases.pypi.failures import Failure, build_needed
+from mcplock.releases.pypi.installed import installed_pins
+from mcplock.releases.pypi.lock import (
     ASKED,
     LOCKED,
     Locked,
@@ -22,13 +29,6 @@ from mcplock.core.ecosystems.pypi_lock import (
     read_asked,
     read_locked,
 )
-from mcplock.core.packages import normalised
-from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
-from mcplock.core.versions import at_commit
-from mcplock.releases.manager import Resolution
-from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.checkout import checkout
-from mcplock.releases.pypi.installed import installed_pins
 from mcplock.releases.pypi.tools import Tools, build_flags
 
 # The oldest that is known to build nothing under `--no-deps`, and to exempt a package from `--exclude-newer`.

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcplock.core.durations import UNITS
-from mcplock.core.ecosystems.pypi_launch import PythonLaunch, is_on
 from mcplock.core.errors import cause_of
 from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError
+from mcplock.releases.pypi.launch import PythonLaunch, is_on
 from mcplock.releases.pypi.layout import variable
 
 # The settings of pip that say where packages come from. No other is passed on, since many change what is installed.

@@ -16,16 +16,16 @@ import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from mcplock.core.ecosystems.pypi_failures import CAUSES, Failure
-from mcplock.core.ecosystems.pypi_launch import PythonLaunch, is_on
-from mcplock.core.ecosystems.pypi_lock import dotted
 from mcplock.core.errors import ServerError, cause_of
 from mcplock.core.launch import Target
 from mcplock.core.launchers import program_name
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
 from mcplock.releases.pypi import settings
+from mcplock.releases.pypi.failures import CAUSES, Failure
+from mcplock.releases.pypi.launch import PythonLaunch, is_on
 from mcplock.releases.pypi.layout import on_path, uv_beside
+from mcplock.releases.pypi.lock import dotted
 from mcplock.releases.variables import script_environment, without_login
 from mcplock.system.temporary import temporary
 

@@ -1,0 +1,1 @@
+"""`mcplock airlock`, `station`, `signers`, `receipts` and `freeze`."""

@@ -1,0 +1,145 @@
+"""Say who may approve held calls and sign pins.
+
+Example: mcplock signers add alice ~/.ssh/id_ed25519.pub
+"""
+
+import base64
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mcplock.airlock.exports import read_file
+from mcplock.commands.airlock.held import own_key
+from mcplock.commands.airlock.text import people, table
+from mcplock.commands.options import FormatOptions, KeyOptions, argument, options, switch
+from mcplock.core.errors import AirlockError, UsageError
+from mcplock.core.escaping import json_text
+from mcplock.report.terminal import Line, stdout
+from mcplock.report.text import done, hint, labelled
+from mcplock.signing.enrolled import administrator_lists, administrators_way, enrolled_signers, signers_files
+from mcplock.signing.own_keys import LARGEST_PUBLIC_KEY, first_enrolment
+from mcplock.system.files import is_present
+
+if TYPE_CHECKING:
+    from mcplock.signing.signers import Signer
+
+
+@options
+class AddOptions(KeyOptions):
+    name: str = argument("NAME", "The person's name in approvals and receipts.", required=True)
+    public_key: Path = argument("KEY.pub", "Their public SSH key.", required=True)
+
+
+@options
+class RemoveOptions(KeyOptions):
+    name: str = argument("NAME", "The signer to remove, with all of their keys.", required=True)
+
+
+@options
+class ListOptions(FormatOptions):
+    export: bool = switch("--export", "Print the file that checks receipts: the signers, and the guard's key.")
+
+
+def add(options: AddOptions) -> int:
+    """Enrol a person. The first is free; any later one needs --key of a present signer.
+
+    Example: mcplock signers add bob bob.pub --key ~/.ssh/id_ed25519
+    """
+    from mcplock.airlock import control
+    from mcplock.commands.signing import present_signer
+
+    key, comment = _public_key(options.public_key.expanduser())
+    sign = present_signer(options.key, "adding a signer")
+    new = control.add_signer(options.name, key, sign, options.audit_log, comment=comment)
+    signers = _signers()
+    lines: list[Line] = [done(f"Enrolled {new.name} with the key {new.fingerprint}")]
+    person = {each.person for each in signers if each.name == new.name}
+    names = {each.name for each in signers if each.name != new.name and each.person in person}
+    if names:
+        same = f"this is the same person as {', '.join(sorted(names))}, and counts once for dual control"
+        lines.append(labelled("warning", "yellow", same))
+    lines.append(hint(f"when a call is held, run `mcplock airlock approve --key {own_key()}`"))
+    stdout().show(lines)
+    return 0
+
+
+def list_signers(options: ListOptions) -> int:
+    """Show who is enrolled.
+
+    Example: mcplock signers list --export > allowed_signers
+    """
+    from mcplock.airlock import control
+    from mcplock.commands.signing import warn_of_lines_passed_over
+    from mcplock.signing import sshsig
+    from mcplock.signing.signers import approvers, parse_file, signers_text
+
+    if options.export:
+        if options.format == "json":
+            raise UsageError("--export prints OpenSSH's format, not JSON", "leave out --format")
+        stdout().write(control.exported_signers())
+        return 0
+    signers = _signers()
+    for path in filter(is_present, signers_files()):
+        warn_of_lines_passed_over(parse_file(signers_text(path, path.name), path.name), str(path))
+    rows = [(each.name, sshsig.key_type(each.key), each.fingerprint) for each in signers]
+    files, by_administrator = [str(path) for path in signers_files()], bool(administrator_lists())
+    whose = f"An administrator's list, in place of your own: {' and '.join(files)}"
+    source: list[Line] = [[whose if by_administrator else f"Your own list: {files[0]}"]]
+    if options.format == "json":
+        listed = [dict(zip(("name", "type", "fingerprint"), row, strict=True)) for row in rows]
+        document = {"version": 1, "signers": listed, "people": len(approvers(signers))}
+        document |= {"layer": "administrator" if by_administrator else "user", "files": files}
+        stdout().write(json_text(document, indent=2) + "\n")
+    elif signers:
+        stdout().show(
+            [*table(("name", "type", "key"), rows), [f"{people(len(approvers(signers)))} may approve"], *source]
+        )
+    else:
+        way = administrators_way() or f"to enrol yourself, run `{first_enrolment()}`"
+        stdout().show([["Nobody is enrolled"], *(source if by_administrator else []), hint(way)])
+    return 0
+
+
+def remove(options: RemoveOptions) -> int:
+    """Remove a person. Needs --key of a present signer. Their approvals of open requests no longer count.
+
+    Example: mcplock signers remove bob --key ~/.ssh/id_ed25519
+    """
+    from mcplock.airlock import control
+    from mcplock.commands.signing import present_signer
+
+    is_last = all(each.name == options.name for each in _signers())
+    control.remove_signer(options.name, present_signer(options.key, "removing a signer"), options.audit_log)
+    lines = [done(f"Removed {options.name}")]
+    if is_last:
+        lines.append(labelled("warning", "yellow", "nobody is left, so held calls are refused, and anyone may enrol"))
+    stdout().show(lines)
+    return 0
+
+
+def _signers() -> list["Signer"]:
+    from mcplock.signing.signers import GUARD
+
+    return [each for each in enrolled_signers() if each.name != GUARD]
+
+
+def _public_key(path: Path) -> tuple[bytes, str]:
+    """With a passkey's comment, which names its credential. No error repeats the text, which may be a private key."""
+    from mcplock.signing import sshsig
+    from mcplock.signing.signers import Signer
+    from mcplock.station.passkeys import credential_of
+
+    data = read_file(path, LARGEST_PUBLIC_KEY).strip()
+    if b"PRIVATE KEY-----" in data:
+        raise AirlockError(f"{path} is a private key", f"give its public half, usually {path}.pub")
+    try:
+        kind, encoded, *words = data.split()
+        key = base64.b64decode(encoded, validate=True)
+        if len(data.splitlines()) == 1 and sshsig.key_type(key).encode() == kind:
+            comment = b" ".join(words).decode(errors="replace")
+            return key, comment if credential_of(Signer("", key, comment=comment)) else ""
+    except ValueError:
+        pass
+    raise AirlockError(f"{path} is not one public SSH key", "give a .pub file, as `ssh-keygen -t ed25519` makes")
+
+
+COMMANDS = {"add": (AddOptions, add), "list": (ListOptions, list_signers), "remove": (RemoveOptions, remove)}

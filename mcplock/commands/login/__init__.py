@@ -1,0 +1,1 @@
+"""`mcplock login` and `logout`."""

@@ -1,0 +1,1 @@
+"""`mcplock observe`."""

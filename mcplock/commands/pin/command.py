@@ -1,0 +1,156 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from mcplock.admission.recording import record, with_log_fault, write_events
+from mcplock.audit import writer
+from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of, request_of, show_diagnostics
+from mcplock.commands.options import FormatOptions, option, options, switch
+from mcplock.commands.pin.text import mismatch_lines, pin_lines
+from mcplock.commands.pin.writing import configured_launches, pin
+from mcplock.commands.release_options import ResolveOptions, ask_scripts, release_flags, releases_of
+from mcplock.core.digests import DIGEST, PREFIX, bare
+from mcplock.core.errors import UsageError
+from mcplock.core.pinning import PinOptions, refusal
+from mcplock.core.result import Report
+from mcplock.project import Project
+from mcplock.report.json_report import json_report, unchecked_keys
+from mcplock.report.terminal import Line, stderr, stdout
+from mcplock.report.text import change_lines, hint, labelled, unchecked_lines
+from mcplock.report.wording import Invocation, headline, subject
+from mcplock.survey.live import survey_with_unchecked
+from mcplock.survey.options import Consent
+from mcplock.survey.seen import survey_seen
+
+
+@options
+class Options(ResolveOptions, FormatOptions):
+    allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a client's approval prompt.")
+    expect: str | None = option("--expect", "Pin only if the servers offer exactly what diff or trust showed.", "TOKEN")
+    variant: str | None = option("--variant", "Add this reading as a further variant of the server.", "NAME")
+    seen: bool = switch("--seen", "Pin what a guard last saw, starting nothing.")
+    no_release: bool = switch("--no-release", "Stop locking the code behind a launch.")
+    sign: bool = switch("--sign", "Sign each pinned entry with --key.")
+    key: Path | None = option("--key", "The SSH key that signs.", "FILE")
+    dry_run: bool = switch("--dry-run", "Say what would change, and write nothing.")
+
+
+def run(options: Options) -> int:
+    """Read the servers, say what changed, and write the lock.
+
+    Example: mcplock pin github
+    """
+    _check_usage(options)
+    project = project_of(options)
+    request = request_of(options)
+    releases = releases_of(options, request.releases)._replace(approves=True, for_new_launches=project.has_releases)
+    if options.no_release:
+        releases = releases._replace(lock=False)
+        if not options.dry_run:
+            from mcplock.commands.releases.server_data import require_data_at_launchers
+
+            require_data_at_launchers(project, options.ids or project.configs.ids - set(request.skip))
+    elif at_terminal() and not options.dry_run and options.expect is None:
+        releases = releases._replace(ask_scripts=ask_scripts)
+    request = replace(request, follow_renames=True, releases=releases, for_review=True)
+    request = replace(
+        request, consent=Consent(unconfined=not options.dry_run, rehearses=options.dry_run), expect=options.expect
+    )
+    report = (survey_seen if options.seen else survey_with_unchecked)(project, request)
+    show_diagnostics(report)
+    stderr().show(unchecked_lines(report))
+    unchecked = unchecked_keys(report)
+    if options.audit_log and report.results:
+        writer.write([], options.audit_log, project.folder)  # An approval that cannot be logged as asked is not made.
+
+    as_expected = options.expect is None or report.matches(options.expect)
+    all_configs = not (options.config or options.seen or report.problems)
+    pin_options = PinOptions(
+        may_widen=_may_widen(report, options, ask=as_expected),
+        variant=options.variant,
+        drop_unconfigured=all_configs and not options.ids,
+        launches=configured_launches(project),
+        all_configs=all_configs,
+        signing=options.sign,
+    )
+    signed = None
+    if options.key and as_expected and not options.dry_run:  # Before the lock is held: a person may take long.
+        from mcplock.commands.signing import signed_pins
+
+        signed = signed_pins(options.key, pin(project, report, pin_options, dry_run=True))
+        pin_options = pin_options._replace(signed=signed.entries)
+    outcome = (
+        pin(project, report, pin_options, dry_run=options.dry_run) if as_expected else refusal(report, pin_options)
+    )
+    report = record(
+        project, replace(outcome.report, warnings=()), "pin --dry-run" if options.dry_run else "pin", options.audit_log
+    )
+    if signed:
+        fault = write_events(signed.events(outcome.lock), options.audit_log, project)
+        report = with_log_fault(report, fault, options.audit_log)
+    outcome = outcome._replace(report=report)
+    stderr().show(labelled("warning", "yellow", warning) for warning in report.warnings)
+
+    code, invocation = max(report.exit_code, 0 if as_expected else 1), invocation_of(options, project)
+    again = ["--seen"] if options.seen else release_flags(options)
+    if options.format == "json":
+        actions = [
+            {
+                "action": outcome.actions[row.server],
+                "signed": bool((entry := outcome.lock.get(row.server)) and entry.signature),
+            }
+            for row in report.results
+        ]
+        stdout().write(json_report(report, code, actions, dryRun=options.dry_run, asExpected=as_expected, **unchecked))
+    elif as_expected:
+        stdout().show(pin_lines(outcome, invocation, again, dry_run=options.dry_run, signing=options.sign))
+    else:
+        invocation = invocation._replace(flags=[*invocation.flags, *again])
+        stdout().show(_mismatch_lines(project, report, options, invocation))
+    return code
+
+
+def _mismatch_lines(project: Project, report: Report, options: Options, invocation: Invocation) -> list[Line]:
+    """Where the review was of a trial, the difference is shown, and can then be approved."""
+    from mcplock.commands.diff.reviews import since_trial
+    from mcplock.commands.diff.text import review_lines
+    from mcplock.commands.pin_hints import pin_hint_lines
+    from mcplock.report.prose import Layout
+
+    reviews = since_trial(project, report, options.expect or "")
+    lines = [line for each in reviews for line in review_lines(each, report, Layout(stdout().width, False))]
+    lines += mismatch_lines(report, invocation.lock_name)
+    if reviews:
+        return [*lines, *pin_hint_lines(report, invocation, named=bool(options.ids))]
+    return [*lines, hint(f"review again with `{invocation.command('diff', options.ids or ())}`")]
+
+
+def _check_usage(options: Options) -> None:
+    if options.variant is not None and not options.ids:
+        raise UsageError("--variant needs a server id", "write `mcplock pin ID --variant NAME`")
+    if options.variant is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", options.variant, re.A):
+        raise UsageError("that is not a variant name", "use up to 64 letters, digits, dots, dashes and underscores")
+    if options.sign != (options.key is not None):
+        raise UsageError("--sign and --key go together", "write `mcplock pin --sign --key ~/.ssh/id_ed25519`")
+    if options.key and not options.key.expanduser().is_file():
+        raise UsageError(f"there is no key at {options.key}", "give --key the file of an SSH key")
+    if (flags := release_flags(options)) and options.no_release:
+        raise UsageError(f"--no-release does not go with {flags[0]}", "leave one of them out")
+    if options.seen and (flags or options.no_release):
+        raise UsageError("--seen starts nothing, so it cannot change a release", "leave out --seen")
+    if options.expect is not None and not DIGEST.fullmatch(PREFIX + bare(options.expect)):
+        raise UsageError("--expect was not given a token", "copy the whole command that `mcplock diff` ends with")
+
+
+def _may_widen(report: Report, options: Options, *, ask: bool) -> set[str]:
+    readable = report.fully_read()
+    if options.allow_widening:
+        return set(readable)
+    allowed = set()
+    for server, rows in readable.items() if ask and at_terminal() and not options.dry_run else ():
+        widened = [row for row in rows if row.verdict.reason == "widened"]
+        for row in widened:
+            stderr().show([[f"{subject(row, report)} {headline(row)}"], *change_lines(row.verdict.changes)])
+        if widened and confirm(f"Pin {server} with this widening?"):
+            allowed.add(server)
+    return allowed

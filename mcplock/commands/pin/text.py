@@ -1,0 +1,148 @@
+"""`pin` for people: what went into the lock, and what did not."""
+
+from collections.abc import Iterator, Sequence
+
+from mcplock.commands.release_text import release_lines
+from mcplock.core.lock import ServerPin
+from mcplock.core.pinning import PinResult
+from mcplock.core.release import Tree
+from mcplock.core.release_changes import release_change
+from mcplock.core.result import Report, Result
+from mcplock.report import wording
+from mcplock.report.terminal import Line, Styled
+from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines
+from mcplock.report.wording import Invocation, count
+
+
+def pin_lines(
+    outcome: PinResult, invocation: Invocation, again: Sequence[str], *, dry_run: bool, signing: bool
+) -> Iterator[Line]:
+    """`again` are the flags that read the servers as this run did."""
+    report, actions = outcome.report, outcome.actions
+    by_server = report.by_server()
+    for server, rows in by_server.items():
+        yield from _server_lines(server, rows, outcome)
+    yield from problem_lines(report)
+
+    pinned = [server for server, action in actions.items() if action in ("added", "updated", "unchanged")]
+    tools = sum(len(outcome.lock[server].main.surface.tools) for server in pinned)
+    size = f"{count(len(pinned), 'server')} ({count(tools, 'tool')})"
+    left_out = "".join(f"; {part}" for part in wording.left_out(report))
+    if {"added", "updated", "dropped"} & set(actions.values()):
+        yield done(f"{'Would pin' if dry_run else 'Pinned'} {size} in {invocation.lock_name}{left_out}")
+    elif report.exit_code or (actions and not pinned):
+        yield [f"{invocation.lock_name} was not changed{left_out}"]
+    elif pinned:
+        yield [f"{invocation.lock_name} is up to date: {size}{left_out}"]
+    else:
+        yield ["No MCP servers are configured here; nothing to pin"]
+        yield hint("name a config with --config, or use --user for your own clients' configs")
+
+    trees = {
+        server: use.chosen
+        for server in pinned
+        if (use := _with_release(by_server[server]).release_use) and use.moved and use.chosen
+    }
+    for server, tree in trees.items():
+        if tree.scripts_off:
+            flags = [word for name in sorted(tree.scripts_off) for word in ("--allow-scripts", name)]
+            allow = invocation.command("pin", [server], *(again if dry_run else ()), *flags)
+            yield hint(f"{server} may fail without its install scripts; to run them, use `{allow}`")
+    if not dry_run and any(row.unwrapped for server in trees for row in by_server[server]):
+        yield hint(
+            f"run `{invocation.command('wrap')}`, so that your clients start the locked code and not the launcher"
+        )
+
+    unsigned = [server for server in pinned if _still_needs_signature(by_server[server][0], outcome.lock[server])]
+    if unsigned and not signing:
+        review = invocation.command("diff", unsigned)
+        yield hint(
+            f"{', '.join(unsigned)} cannot start until a signer runs `{review}`, and the command that it ends with"
+        )
+
+    yield from map(hint, wording.ways_to_read(report, invocation, "diff", *again))
+    refused = [server for server, rows in by_server.items() if any(_is_refused(row) for row in rows)]
+    if refused:
+        review, accept = (
+            invocation.command("diff", refused, *again),
+            invocation.command("pin", refused, *again, "--allow-widening"),
+        )
+        yield hint(f"review with `{review}`; to accept, run `{accept}`")
+
+
+def mismatch_lines(report: Report, lock_name: str) -> Iterator[Line]:
+    for row in report.results:
+        if row.verdict.outcome in ("error", "block"):
+            yield from finding_lines(row, report)
+    yield from problem_lines(report)
+    what = "what was read" if report.fully_read() else "what would be started"
+    yield labelled("failed", "red", f"{what} is not what the token approves, so {lock_name} was not changed")
+
+
+def _still_needs_signature(result: Result, pin: ServerPin) -> bool:
+    return result.expectation.is_unsigned or (result.expectation.needs_signature and pin.signature is None)
+
+
+def _pinned_line(server: str, action: str, result: Result, new: ServerPin) -> Line:
+    old, verb = result.expectation.pin, action.capitalize()
+    facts = [
+        (f"variant {variant.name}: " if variant.name else "") + count(len(variant.surface.tools), "tool")
+        for variant in new.variants
+    ]
+    if result.renamed_from:
+        facts.append(f"renamed from {result.renamed_from}")
+    if old and old.unsigned == new.unsigned and not result.renamed_from:
+        if new.signature:
+            verb, facts = "Signed", facts + _signed_release(new)
+        else:
+            facts.append("its launch digest now covers the values that are no secret")
+    elif new.signature:
+        facts.append("signed")
+    return [*done(f"{verb} {server}"), " ", Styled(f"({'; '.join(facts)})", "dim")]
+
+
+def _signed_release(pin: ServerPin) -> list[str]:
+    """Nothing has changed, so no other line says what is vouched for."""
+    if pin.release is None:
+        return []
+    scripts = [f"scripts of {', '.join(sorted(pin.release.scripts))}"] if pin.release.scripts else []
+    return [pin.release.label, *scripts]
+
+
+def _is_refused(result: Result) -> bool:
+    return result.verdict.outcome == "block" and result.verdict.reason == "widened"
+
+
+def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterator[Line]:
+    action = outcome.actions[server]
+    if action == "dropped":
+        yield done(f"Dropped {server}, which no config names", "red")
+    elif action in ("added", "updated"):
+        old, new = rows[0].expectation.pin, outcome.lock[server]
+        yield _pinned_line(server, action, rows[0], new)
+        yield from _release_lines(_with_release(rows))
+        yield from change_lines(list(dict.fromkeys(change for row in rows for change in row.verdict.changes)))
+        if any(row.verdict.new_launch for row in rows):
+            yield ["  its launch is new: the command, arguments, URL or variables changed"]
+        if old and old.signature and not new.signature:
+            yield ["  it has lost its signature"]
+        for variant in outcome.dropped_variants.get(server, ()):
+            yield [f"  dropped variant {variant}, which was not read again"]
+    if (use := _with_release(rows).release_use) and use.why_none:
+        yield labelled("note", "cyan", f"{server} has no release to lock: {rows[0].secrets.mask(use.why_none)}")
+    for row in rows:
+        if row.verdict.outcome != "pass":
+            yield from finding_lines(row, outcome.report)
+
+
+def _with_release(rows: Sequence[Result]) -> Result:
+    """A launch that is switched off has none."""
+    return next((row for row in rows if row.release_use), rows[0])
+
+
+def _release_lines(result: Result) -> Iterator[Line]:
+    use, pin = result.release_use, result.expectation.pin
+    if use and use.dropped and pin and pin.release:
+        yield from release_lines(release_change(Tree(pin.release), None), 0, stat=True)
+    elif use and use.moved:
+        yield from release_lines(release_change(use.locked, use.chosen), 0, stat=True)

@@ -1,0 +1,1 @@
+"""`mcplock install` and `outdated`, and what other commands do with installs."""

@@ -1,0 +1,154 @@
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mcplock.admission.recording import write_events
+from mcplock.admission.revocations import Revocations, read_revocations, update_revocations
+from mcplock.commands.common import key_flags, project_of
+from mcplock.commands.options import ProjectOptions, argument, option, options, switch
+from mcplock.core.errors import McplockError, StoreError, UsageError
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.policy import undo_command
+from mcplock.report.terminal import Line, stderr, stdout
+from mcplock.report.text import done, hint, labelled
+
+if TYPE_CHECKING:
+    from mcplock.commands.login.ending import Logout
+    from mcplock.commands.revoke.reach import Known
+
+_warning = partial(labelled, "warning", "yellow")
+
+
+@options
+class Options(ProjectOptions):
+    ids: list[str] | None = argument("ID", "The servers to stop, under any id and in every project of yours.")
+    all: bool = switch("--all", "Every server.")
+    logout: bool = switch("--logout", "Also have the tokens of its login revoked, and remove them.")
+    undo: bool = switch("--undo", "Lift the revocation.")
+    key: Path | None = option("--key", "With --undo: a signer's SSH key, once one is enrolled.", "PATH")
+    audit_log: Path | None = option(
+        "--audit-log", "Use this audit log instead of the one in your state folder.", "PATH"
+    )
+
+
+def run(options: Options) -> int:
+    """The kill switch: running guards refuse the next call and end the server. Every command then denies it.
+
+    Example: mcplock revoke github
+    """
+    ids = list(dict.fromkeys(options.ids or []))
+    if bool(ids) == options.all:
+        raise UsageError("revoke needs either server ids or --all", "write `mcplock revoke ID`, with --undo to lift it")
+    if ids == [""]:
+        raise UsageError("the server id is empty, so nothing was done", "check the variable that should hold it")
+    ids = list(filter(None, ids))
+    if options.undo and options.logout:
+        raise UsageError("--undo cannot be combined with --logout", "leave out one of them")
+    faults: list[McplockError] = []
+
+    def log(event: str, servers: list[str], **facts: str | None) -> None:
+        events: list[JsonObject] = [{"event": event, "server": server or None, **facts} for server in servers or [""]]
+        faults.extend(filter(None, [write_events(events, options.audit_log)]))
+
+    code = 0
+    unstored: list[McplockError] = []
+    if options.undo:
+        by, left = _lift(ids, options)
+        log("revocation_lifted", ids, by=by)
+        stdout().show(_lifted_lines(ids, left, options))
+    else:
+        # First of all, so that no broken config, lock or settings can delay it.
+        update_revocations(lambda old: old.adding(ids))
+        log("revocation", ids)
+        stdout().show([done(f"Revoked {', '.join(ids) or 'all servers'}; this stops only guarded sessions", "red")])
+        for logout in _follow(ids, options, unstored):
+            log("login_revocation", logout.servers, outcome="failed" if logout.fault else "revoked")
+            code = 2 if logout.fault else code
+        for fault in unstored:
+            message = f"the ids are revoked, but their launches may still run under other ids: {fault.message}"
+            stderr().show([labelled("error", "red", message), hint("free some space, and run this again")])
+            code = 2
+        stdout().show([hint(f"to lift it, run `{undo_command(ids, key_flags())}`")])
+    if faults and options.audit_log:
+        raise faults[0]
+    stderr().show(_warning(fault.message) for fault in faults[:1])
+    return code
+
+
+def _follow(ids: list[str], options: Options, unstored: list[McplockError]) -> Iterator["Logout"]:
+    """Extends the revocation to the launches and, if asked, the logins. A list that cannot be stored stops neither."""
+    from mcplock.commands.revoke.reach import credentials_elsewhere, look_around
+
+    find_project = partial(project_of, options)
+    known = look_around(find_project)
+    launches = {server: known.keys_of(server) for server in ids}
+    try:
+        now = update_revocations(lambda old: old.following(launches))
+    except StoreError as fault:
+        unstored.append(fault)
+        now = read_revocations().following(launches)
+    keys = frozenset[str]().union(*(now.launches.get(server, ()) for server in ids))
+    stdout().show(_reach_lines(ids, now, known, keys))
+    if not options.logout:
+        return
+    from mcplock.commands.login.ending import log_out_revoked
+
+    found = False
+    for logout in log_out_revoked(find_project, known, ids, keys):
+        found = True
+        _show_logout(logout)
+        yield logout
+    if not found:
+        stdout().show([[f"mcplock knows of no stored login for {', '.join(ids) or 'any server'}"]])
+    if rows := dict.fromkeys((each.id, ", ".join(credentials_elsewhere(each))) for each in known.covered(ids, keys)):
+        stdout().show([_warning("mcplock does not hold these credentials, so rotate them by hand:")])
+        stdout().show(["  ", server, "  ", names] for server, names in rows if names)
+
+
+def _reach_lines(ids: list[str], now: Revocations, known: "Known", keys: frozenset[str]) -> Iterator[Line]:
+    for server in ids:
+        own = now.launches.get(server, frozenset())
+        if not own:
+            yield _warning(f"no launch of `{server}` is known here, so only that id is revoked; check the spelling")
+        elif others := [each for each in known.ids_with(own) if each not in ids]:
+            yield [f"This also covers {', '.join(others)}, with the same launch as {server}"]
+    if unguarded := [each for each in known.covered(ids, keys) if not each.guarded and each.off != "disabled"]:
+        yield _warning("not wrapped, so still usable until you stop it in the client:")
+        yield from (["  ", declaration.id, "  ", declaration.place] for declaration in unguarded)
+    for problem in known.problems:
+        yield _warning(f"could not look for its launches and unwrapped entries: {problem.message}")
+
+
+def _show_logout(logout: "Logout") -> None:
+    from mcplock.commands.login.logout import name_of, show_failure
+
+    if logout.fault:
+        show_failure(logout)
+    else:
+        stdout().show([done(f"Signed out of {name_of(logout)}; its authorization server has revoked the tokens")])
+
+
+def _lift(ids: list[str], options: Options) -> tuple[str | None, Revocations]:
+    """Who has signed for it, and what is still revoked."""
+    from mcplock.airlock.control import authorised
+    from mcplock.commands.signing import present_signer
+    from mcplock.signing.signers import UNREVOKE
+
+    if ids and read_revocations().everything:
+        raise UsageError("all servers are revoked", f"lift that with `{undo_command([], key_flags())}`")
+    by = authorised(present_signer(options.key, "lifting a revocation"), UNREVOKE, servers=ids, all=not ids)
+    return by, update_revocations(lambda old: old.lifting(ids))
+
+
+def _lifted_lines(ids: list[str], left: Revocations, options: Options) -> Iterator[Line]:
+    yield done(f"Lifted the revocation of {', '.join(ids) or 'all servers'}; guards reopen once a reading passes")
+    if left.servers:
+        from mcplock.commands.revoke.reach import look_around
+
+        known = look_around(partial(project_of, options))
+        keys = {other: known.keys_of(other) | left.launches.get(other, frozenset()) for other in sorted(left.servers)}
+        for server in ids:
+            if same := [other for other in keys if server in known.ids_with(keys[other])]:
+                yield _warning(f"{server} is still revoked, since it has the same launch as {', '.join(same)}")
+                yield hint(f"to lift that, run `{undo_command(same, key_flags())}`")

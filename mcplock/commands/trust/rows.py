@@ -1,0 +1,250 @@
+"""What an approver should know about a server, beside its verdict."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from mcplock.admission.start import target_to_inspect
+from mcplock.airlock.held_tools import HeldTools, held_tools
+from mcplock.airlock.rules import rules_for
+from mcplock.commands.airlock.text import held_json, request_json
+from mcplock.commands.release_text import tree_json
+from mcplock.config.clients.variables import REFERENCE
+from mcplock.core.deny_rules import UrlRule
+from mcplock.core.errors import McplockError
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.launch import Declaration, Launch, Target, split_words
+from mcplock.core.launchers import NotUnderstood, PackageLaunch, floating_package, parse_all
+from mcplock.core.masking import masked_package, masked_words
+from mcplock.core.policy import Policy
+from mcplock.core.release import NotLockableError, Release, Tree
+from mcplock.core.result import Report, Result
+from mcplock.releases.managers import manager_for
+from mcplock.report.launch_text import launch_words, shown_cwd, variable_names
+
+if TYPE_CHECKING:
+    from mcplock.airlock.queue import OpenRequest
+
+_MOST_NAMES = 6
+
+
+class PinSignature(NamedTuple):
+    """Who signed a pin, or why its signature does not count."""
+
+    signer: str | None = None
+    # The key's fingerprint, if the signature fits the entry.
+    key: str | None = None
+    fault: str | None = None
+
+
+class TrustRow(NamedTuple):
+    result: Result
+    permission: str
+    egress: str
+    floating: str | None
+    # Other server: the tool names that both have.
+    shared_tools: Mapping[str, list[str]]
+    not_understood: NotUnderstood | None = None
+    guard_saw: str | None = None
+    observed: str | None = None
+    held: HeldTools = HeldTools()
+    # The places of the declarations whose calls no airlock would see, although it is on.
+    unheld: Sequence[str] = ()
+    requests: Sequence["OpenRequest"] = ()
+    # What `pin --release` would keep from moving, for a server that has no release.
+    unlocked: str | None = None
+    signature: PinSignature | None = None
+
+    @property
+    def locked(self) -> Release | None:
+        pin = self.result.expectation.pin
+        return pin.release if pin and not (self.launch and self.launch.remote) else None
+
+    @property
+    def locked_tree(self) -> Tree | None:
+        return self.result.release_use.locked if self.result.release_use else None
+
+    @property
+    def would_lock(self) -> Tree | None:
+        use = self.result.release_use
+        return use.chosen if use and use.moved else None
+
+    @property
+    def enforced(self) -> bool:
+        """Whether every client starts the locked release or nothing."""
+        result = self.result
+        fits = result.expectation.release_fit == "fits" and not any(each.unchecked for each in result.shadows)
+        fits &= not any(gap.protection == "release" for gap in result.expectation.gaps)
+        return bool(self.locked and fits and result.declarations) and all(map(self.is_guarded, result.declarations))
+
+    @property
+    def launch(self) -> Launch | None:
+        return self.result.declarations[0].launch if self.result.declarations else None
+
+    @property
+    def transport(self) -> str | None:
+        return self.launch.transport.replace("auto", "http") if self.launch else None
+
+    @property
+    def cwd(self) -> str | None:
+        return shown_cwd(self.launch or Launch())
+
+    @property
+    def variable_names(self) -> list[str]:
+        return variable_names(self.launch or Launch())
+
+    @property
+    def tiers(self) -> Counter[str]:
+        surface = self.result.surface
+        return surface.tiers if surface else Counter()
+
+    @property
+    def remarks(self) -> list[str]:
+        advice = "; lock it with `mcplock pin --release`" if self.unlocked else ""
+        floating = [f"floating package: {self.floating} names no exact version{advice}"] if self.floating else []
+        if self.unlocked and not self.floating:
+            floating.append(self.unlocked + advice)
+        if self.result.release_use and (why := self.result.release_use.why_none):
+            floating.append(f"has no release to lock: {self.result.secrets.mask(why)}")
+        if self.not_understood:
+            program, flag = self.not_understood.launcher.program, self.not_understood.flag
+            what = f"`{flag}` of {program}" if flag else f"the {program} command"
+            floating.append(f"not understood: {what}, so the package and its version are unknown")
+        if self.launch and self.launch.headers_helper:
+            words = masked_words(split_words(self.launch.headers_helper))
+            floating.append(f"the client runs this for its headers: {self.result.secrets.mask(' '.join(words))}")
+        said = " ".join(gap.lack for gap in self.result.expectation.gaps)
+        floating += [each.message for each in self.held.idle_settings if each.message not in said]
+        floating += [f"nothing is held for {place}, which has no guard with the airlock on" for place in self.unheld]
+        return floating + [
+            f"shares tool names with {other}: {_some(names)}" for other, names in self.shared_tools.items()
+        ]
+
+    def is_guarded(self, declaration: Declaration) -> bool:
+        """Whether a guard stands in what the client really takes."""
+        taken = (shadow.taken for shadow in self.result.shadows if shadow.own is declaration)
+        return next(taken, declaration).guarded
+
+    def as_json(self) -> JsonObject:
+        tools = self.result.surface.tools if self.result.surface else {}
+        return {
+            "transport": self.transport,
+            "target": self.launch and launch_words(self.launch, self.result.secrets),
+            "variables": self.variable_names,
+            "policy": self.permission,
+            "egress": self.egress,
+            "signature": self.signature and self.signature._asdict(),
+            "tiers": {tier: self.tiers[tier] for tier in ("read", "execute")},
+            "tools": [
+                {
+                    "name": name,
+                    "tier": tool.privilege.tier,
+                    "hints": sorted(tool.privilege.hints),
+                    "digest": tool.digest,
+                }
+                for name, tool in sorted(tools.items())
+            ],
+            # Never null for a launch that was not understood, since null says that nothing floats.
+            "floating": self.floating or (self.not_understood and "(unknown)"),
+            "notUnderstood": self.not_understood
+            and {"launcher": self.not_understood.launcher.program, "flag": self.not_understood.flag},
+            "lockedRelease": self.locked and tree_json(self.locked, self.locked_tree) | {"enforced": self.enforced},
+            "wouldLock": self.would_lock and tree_json(self.would_lock.release, self.would_lock),
+            "sharedTools": dict(self.shared_tools),
+            "guarded": bool(self.result.declarations) and all(map(self.is_guarded, self.result.declarations)),
+            "shadowedBy": [
+                {"client": own.client, "config": own.place, "by": rival_place(own, taken), "unchecked": unchecked}
+                for own, taken, unchecked in self.result.shadows
+            ],
+            "guardSaw": self.guard_saw,
+            "observed": self.observed,
+            "airlock": held_json(self.held) | {"notHeldIn": self.unheld},
+            "requests": list(map(request_json, self.requests)),
+        }
+
+
+def rival_place(own: Declaration, taken: Declaration) -> str | None:
+    return taken.inherits_from if taken.place == own.place else taken.place
+
+
+def trust_rows(report: Report, policy: Policy) -> list[TrustRow]:
+    owners: dict[str, set[str]] = {}
+    for result in report.results:
+        for name in result.surface.tools if result.surface else ():
+            owners.setdefault(name, set()).add(result.server)
+    return [_with_airlock(_row(result, policy, owners), policy) for result in report.results]
+
+
+def _with_airlock(row: TrustRow, policy: Policy) -> TrustRow:
+    declarations = [each for each in row.result.declarations if each.off != "disabled"]
+    flagged = [each for each in declarations if "--airlock" in each.guard_options]
+    held = held_tools(policy, row.result, flag=bool(flagged))
+    by_settings = rules_for(policy, row.result.server, row.result.expectation.other_ids)
+    holding = declarations if by_settings.on else flagged
+    unheld = [each.place for each in declarations if held.on and not (each in holding and row.is_guarded(each))]
+    return row._replace(held=held, unheld=unheld)
+
+
+def _row(result: Result, policy: Policy, owners: Mapping[str, set[str]]) -> TrustRow:
+    launch = result.declarations[0].launch if result.declarations else None
+    denial = result.expectation.denial
+    denies_urls = any(isinstance(rule, UrlRule) for settings in policy.layers for rule in settings.deny)
+    unknown_url = denies_urls and not result.surface and _has_unset_variable(result, policy)
+    if launch is None:
+        egress = "-"
+    elif not launch.remote:
+        egress = "local"
+    elif denial and denial.kind in ("egress", "deny"):
+        egress = "denied"
+    elif not (policy.limits_egress or denies_urls):
+        egress = "any host"
+    elif unknown_url:
+        egress = "-"
+    else:
+        egress = "-" if denial or result.verdict.reason in ("unreadable", "disabled") else "allowed"
+    shared: dict[str, list[str]] = {}
+    for name in sorted(result.surface.tools) if result.surface else ():
+        for other in sorted(owners[name] - {result.server})[:_MOST_NAMES]:
+            shared.setdefault(other, []).append(name)
+    words = () if launch is None or launch.remote else launch.words
+    package = floating_package(words)
+    package = package and result.secrets.mask(masked_package(package))
+    unknown = next((found for found in parse_all(words) if isinstance(found, NotUnderstood)), None)
+    if unknown and unknown.flag:
+        unknown = unknown._replace(flag=result.secrets.mask(masked_words(["", unknown.flag])[1]))
+    not_compared = policy.denies and (launch is None or result.declarations[0].off == "disabled" or unknown_url)
+    permission = "revoked" if result.expectation.revoked else "denied" if denial else "-" if not_compared else "allowed"
+    row = TrustRow(result, permission, egress, package, shared, unknown)
+    if row.enforced:
+        return row._replace(floating=None)
+    return row if row.locked or result.release_use or denial else row._replace(unlocked=_what_can_move(words))
+
+
+def _has_unset_variable(result: Result, policy: Policy) -> bool:
+    """In its URL, which `deny` then cannot have been compared with."""
+    if not (result.declarations and (launch := result.declarations[0].launch) and REFERENCE.search(launch.url)):
+        return False
+    try:
+        return REFERENCE.search(target_to_inspect(result.declarations[0], policy).target.url) is not None
+    except McplockError:
+        return True
+
+
+def _what_can_move(words: Sequence[str]) -> str | None:
+    """None if nothing can, or if `pin --release` could not lock it."""
+    launch = next(iter(parse_all(words)), None)
+    if not isinstance(launch, PackageLaunch):
+        return None
+    try:
+        manager_for(Target(argv=tuple(words)), Path())
+    except NotLockableError:
+        return None
+    if launch.package.ecosystem != "oci":
+        return "its version is exact, but its dependencies float"
+    return None if (launch.package.version or "").startswith("sha256:") else "its image's tag can be moved"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more

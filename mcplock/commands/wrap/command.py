@@ -1,0 +1,224 @@
+import contextlib
+import os
+import shutil
+
+from mcplock.audit import writer
+from mcplock.commands.airlock.held import enrolled_people, own_key
+from mcplock.commands.common import invocation_of, project_of
+from mcplock.commands.options import ProjectOptions, argument, option, options, switch
+from mcplock.commands.wrap.guard_listing import list_guard_command
+from mcplock.commands.wrap.text import edit_lines
+from mcplock.commands.wrap.writing import Guarding, plan_rewrite, write_rewrite
+from mcplock.config import guard_command
+from mcplock.config.clients.discovery import shown_path
+from mcplock.config.guard_command import OptionValues
+from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME
+from mcplock.core.errors import ConfigError, McplockError, UsageError
+from mcplock.core.launch import Declaration, UnsupportedError, split_words
+from mcplock.project import Project
+from mcplock.report.terminal import Line, stdout
+from mcplock.report.text import done, error_lines, hint, labelled
+from mcplock.signing.enrolled import administrators_way
+from mcplock.signing.own_keys import first_enrolment
+from mcplock.survey.ids import check_ids
+from mcplock.system.files import is_present
+from mcplock.system.folders import home, settings_folder
+
+
+@options
+class EditOptions(ProjectOptions):
+    ids: list[str] | None = argument("ID", "Only these servers.")
+    dry_run: bool = switch("--dry-run", "Show the edit, and write nothing.")
+
+
+@options
+class WrapOptions(EditOptions):
+    check: bool = switch("--check", "Write nothing, and exit with 1 if a server is not wrapped.")
+    command: str | None = option(
+        "--command", "How clients start mcplock, such as 'uvx --from git+URL mcplock'.", "COMMAND"
+    )
+
+
+@options
+class Options(WrapOptions):
+    # Each of these is handed on to the guards under the same flag.
+    strict: bool = switch("--strict", "Have the guards run with --strict.")
+    observe: bool = switch("--observe", "Have the guards run with --observe.")
+    airlock: bool = switch("--airlock", "Have the guards hold each call that may change something for your approval.")
+
+
+def run(options: Options) -> int:
+    """Put the guard in front of each server in the client configs.
+
+    Example: mcplock wrap --dry-run
+    """
+    project = project_of(options)
+    guarding = Guarding(_guard_options(options), _program(options.command))
+    if options.check:
+        return _check(project, options, guarding)
+    code, changed = rewrite_configs(project, options, guarding)
+    if changed and not options.dry_run and os.environ.get("MCPLOCK_HOME"):
+        with contextlib.suppress(McplockError):  # By the log, a guard knows that this folder is the user's.
+            writer.write([], None, project.folder)
+    advice = []
+    if changed and not is_present(project.lock_path):
+        advice.append(
+            f"the guards will not start without a lock; run `{invocation_of(options, project).command('pin')}`"
+        )
+    program = guarding.program[0] if guarding.program else None if project.user else "mcplock"
+    if changed and program and not shutil.which(os.path.expanduser(program)):
+        advice.append(f"clients will look for `{program}` on their PATH, and it is not on this one")
+    if changed and not project.user and any(os.path.isabs(word) or "file://" in word for word in guarding.program):
+        advice.append("--command names a path of this machine, which your teammates may not have")
+    if options.command and (changed or (code == 0 and project.configs.declarations)):
+        _list_command(project, options.command, dry_run=options.dry_run)
+    if signing_in := [each.id for each in changed if _may_sign_in(each)]:
+        login = invocation_of(options, project).command("login", signing_in if len(signing_in) == 1 else ["ID"])
+        advice.append(f"a guard cannot use a client's login; if a remote server needs one, run `{login}`")
+    if changed and not options.dry_run:
+        advice.append("restart the servers in each client")
+    if options.airlock and not options.dry_run and (changed or code == 0) and project.configs.declarations:
+        advice += _airlock_advice()
+    stdout().show(map(hint, advice))
+    return code
+
+
+def _list_command(project: Project, command: str, *, dry_run: bool) -> None:
+    """Add it to `guard-commands`, without which `verify --strict` would fail what was just wrapped."""
+    words = split_words(command)
+    settings, folder = (project.policy.user, settings_folder()) if project.user else project.own_settings
+    is_listed = words in map(split_words, settings.guard_commands or ())
+    if is_listed or not guard_command.needs_listing(words, in_project=not project.user):
+        return
+    path = folder / (PYPROJECT_NAME if settings.source == PYPROJECT_NAME else SETTINGS_NAME)
+    shown = shown_path(path, home() if project.user else project.root)
+    if not dry_run:
+        list_guard_command(path, shown, command)
+    stdout().show([done(f"{'Would list' if dry_run else 'Listed'} the command in `guard-commands` in {shown}")])
+
+
+def _airlock_advice() -> list[str]:
+    try:
+        if enrolled_people():
+            return [f"when a call is held, run `mcplock airlock approve --key {own_key()}`, or `mcplock station`"]
+        if way := administrators_way():
+            return [f"nobody may approve a held call yet; {way}"]
+    except McplockError as error:
+        return [f"held calls will be refused: {error.message}"]
+    return [
+        f"nobody may approve a held call yet; to enrol with an SSH key, run `{first_enrolment()}`",
+        "or enrol with a passkey in `mcplock station`",
+    ]
+
+
+def _may_sign_in(declaration: Declaration) -> bool:
+    launch = declaration.launch
+    return bool(
+        launch and launch.remote and not declaration.guarded and not (launch.headers or launch.header_variables)
+    )
+
+
+def _program(command: str | None) -> list[str]:
+    words = split_words(command or "")
+    if command is not None and not guard_command.is_program(words):
+        raise UsageError(
+            "--command is not a way to start mcplock that `verify` can see through",
+            "write `uvx --from git+URL mcplock`, `pipx run --spec git+URL mcplock`, or an absolute path to mcplock",
+        )
+    if any(map(guard_command.has_credentials, words)):
+        raise UsageError(
+            "the URL in --command holds credentials, which would be written to the config",
+            "leave them out, and use a git credential helper or a `git+ssh://` URL",
+        )
+    return words
+
+
+def _check(project: Project, options: Options, guarding: Guarding) -> int:
+    configs, ids = project.configs, options.ids or ()
+    check_ids(ids, configs.ids, certain=not configs.problems)
+    lines: list[Line] = []
+    problems: list[McplockError] = list(configs.problems)
+    unread = {problem.message for problem in problems}
+    fixable = False
+    for file in configs.files:
+        try:
+            rewrite = plan_rewrite(project, file, ids, guarding)
+        except ConfigError as problem:
+            problems += [] if problem.message in unread else [problem]
+            continue
+        off = {each.place + each.id for each in configs.declarations if _is_off_everywhere(each)}
+        for each in (each for each in rewrite.changed if each.place + each.id not in off):
+            lines.append(labelled("fail", "red", f"{each.id} is not wrapped: {each.place}"))
+            fixable = True
+        for each, reason in (pair for pair in rewrite.left if pair[0].place + pair[0].id not in off):
+            if each.problem and not isinstance(reason, UnsupportedError):
+                problems.append(reason)
+            else:
+                lines.append(labelled("fail", "red", f"{each.id} is not wrapped as asked: {reason.message}"))
+    code = 2 if problems else 1 if lines else 0
+    if fixable:
+        flags = [flag for flag, given in guarding.options.items() if given]
+        lines.append(hint(f"run `{invocation_of(options, project).command('wrap', ids, *flags)}`"))
+    lines += (line for problem in problems for line in error_lines(problem))
+    stdout().show(lines or [done("Every server is wrapped") if configs.declarations else ["Nothing to wrap"]])
+    return code
+
+
+def _is_off_everywhere(declaration: Declaration) -> bool:
+    return declaration.off == "disabled" and not declaration.on_in
+
+
+def _guard_options(options: Options) -> OptionValues:
+    fields = vars(Options)["__dataclass_fields__"]
+    return {fields[name].metadata["cli"].flag: getattr(options, name) for name in Options.__annotations__}
+
+
+def _carry_data(project: Project, changed: list[Declaration], *, to_releases: bool) -> dict[str, McplockError]:
+    """Takes along what the servers keep beside their code. Returns why not, for each whose data cannot go."""
+    if not is_present(project.lock_path):
+        return {}
+    from mcplock.commands.releases.server_data import carry_to_launchers, carry_to_releases
+
+    return (carry_to_releases if to_releases else carry_to_launchers)(project, {each.id for each in changed})
+
+
+def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding | None) -> tuple[int, list[Declaration]]:
+    """Returns the exit code, and the declarations that changed."""
+    verb, configs = "wrap" if guarding else "unwrap", project.configs
+    check_ids(options.ids or (), configs.ids, certain=not configs.problems)
+    lines: list[Line] = []
+    problems: list[McplockError] = []
+    changed: list[Declaration] = []
+    for file in configs.files:
+        try:
+            rewrite = plan_rewrite(project, file, options.ids or (), guarding)
+            if rewrite.changed and not options.dry_run:
+                stopped = _carry_data(project, rewrite.changed, to_releases=guarding is not None)
+                problems += [
+                    ConfigError(f"{server} was not {verb}ped: {fault.message}", fault.hint_for(server))
+                    for server, fault in stopped.items()
+                ]
+                if stopped:
+                    if not (others := {each.id for each in rewrite.changed} - stopped.keys()):
+                        continue
+                    rewrite = plan_rewrite(project, file, others, guarding)._replace(left=rewrite.left)
+                write_rewrite(rewrite)
+        except ConfigError as problem:
+            problems.append(problem)
+            continue
+        if rewrite.changed:
+            changed += rewrite.changed
+            names = ", ".join(declaration.id for declaration in rewrite.changed)
+            lines.append(
+                done(f"{f'Would {verb}' if options.dry_run else f'{verb.capitalize()}ped'} {names} in {file.shown}")
+            )
+            declarations = [declaration for declaration in configs.declarations if declaration.path == file.path]
+            lines += edit_lines(rewrite.before.text, rewrite.after, declarations) if options.dry_run else ()
+        for declaration, reason in rewrite.left:
+            if isinstance(reason, UnsupportedError):
+                lines.append(labelled("warning", "yellow", f"{declaration.id} cannot be guarded: {reason.message}"))
+            else:
+                problems.append(ConfigError(f"{declaration.id} was not {verb}ped: {reason.message}", reason.hint))
+    lines += (line for problem in problems for line in error_lines(problem))
+    stdout().show(lines or [[f"Nothing to {verb}"]])
+    return 2 if problems else 0, changed

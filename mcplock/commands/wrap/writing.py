@@ -1,0 +1,256 @@
+"""Puts the guard into client configs and takes it out. An edit is kept only if it reads back as the same launch."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from mcplock.commands.wrap.edits import EDIT_BY_HAND, DeclarationEditor
+from mcplock.commands.wrap.layers import merged_with
+from mcplock.commands.wrap.obstacles import OtherEntry, merge_obstacle, own_obstacle
+from mcplock.config import guard_command
+from mcplock.config.clients import gemini, locations
+from mcplock.config.clients.declarations import Config, RawDeclaration, declaration_of, read_config
+from mcplock.config.clients.discovery import ConfigFile
+from mcplock.config.clients.launch_keys import DeclarationFault, obeyed_part
+from mcplock.config.clients.other_readers import COPILOT, readers_of, refuse_other_folder, refuse_other_readings
+from mcplock.config.clients.wrapped import MisplacedKeyFault, shown_url, without_guard
+from mcplock.config.files import read_document
+from mcplock.config.guard_command import OptionValues
+from mcplock.config.resolve import env_file_of
+from mcplock.config.syntax.editing import Splice, spliced
+from mcplock.core.errors import ConfigError, UsageError, cause_of
+from mcplock.core.jsontext import as_object
+from mcplock.core.launch import Declaration, UnsupportedError
+from mcplock.project import Project
+from mcplock.system.files import TextFile, exclusive, make_private_folder, replace_without_copy
+from mcplock.system.folders import home, state_folder
+
+
+class Rewrite(NamedTuple):
+    file: ConfigFile
+    before: TextFile
+    after: str
+    changed: list[Declaration]
+    # Declarations that stay as they are, and why.
+    left: list[tuple[Declaration, ConfigError]]
+
+
+class Guarding(NamedTuple):
+    """How the guards are to run."""
+
+    options: OptionValues
+    # The words that start mcplock, if not the usual ones.
+    program: Sequence[str] = ()
+
+
+class _Edit(NamedTuple):
+    position: int
+    declaration: Declaration
+    splices: list[Splice]
+
+
+def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guarding: Guarding | None) -> Rewrite:
+    """`guarding` is None to unwrap."""
+    source = read_document(file.path, file.shown)
+    config = read_config(file, source.text)
+    if config is None:
+        return Rewrite(file, source, source.text, [], [])
+    declarations = [declaration_of(config, server) for server in config.servers]
+    merged = merged_with(config) if guarding else {}
+    edits, left = [], {}
+    for position, (server, declaration) in enumerate(zip(config.servers, declarations, strict=True)):
+        if ids and declaration.id not in ids:
+            continue
+        mends = not guarding and declaration.problem and _has_misplaced_key(config.for_server(server), server)
+        if declaration.launch is None and (declaration.off or not declaration.problem) and not mends:
+            continue
+        try:
+            if declaration.problem and not mends:
+                raise declaration.problem
+            if guarding:
+                refuse_other_readings(declaration, as_object(server.table), readers_of(file, declaration.client))
+            if guarding and not declaration.guard_program:
+                _refuse_obstacles(config.for_server(server), server, declaration, merged.get(server.id, ()))
+            if splices := _splices(project, config.for_server(server), server, declaration, guarding):
+                edits.append(_Edit(position, declaration, splices))
+        except DeclarationFault as fault:
+            left[position] = ConfigError(f"{declaration.place}: the entry {fault.cause}", fault.hint)
+        except ConfigError as problem:
+            if guarding or not isinstance(problem, UnsupportedError):
+                left[position] = problem
+    kept = _sound(edits, partial(_reads_back, config, declarations, wrapped=guarding is not None))
+    for position in {edit.position for edit in edits} - {edit.position for edit in kept}:
+        cause = f"{declarations[position].place}: the entry would not read back the same after the edit"
+        left[position] = ConfigError(cause, EDIT_BY_HAND)
+    return Rewrite(
+        file,
+        source,
+        _edited(config, kept),
+        [edit.declaration for edit in kept],
+        [(declarations[position], left[position]) for position in sorted(left)],
+    )
+
+
+def write_rewrite(rewrite: Rewrite) -> None:
+    file = rewrite.file
+    try:
+        with exclusive(file.path):
+            if read_document(file.path, file.shown) != rewrite.before:
+                raise ConfigError(f"{file.shown} changed while it was being edited, and was left alone", "run it again")
+            replace_without_copy(file.path, rewrite.before.encoded(rewrite.after), _scratch_folders(file))
+    except OSError as fault:
+        raise ConfigError(
+            f"cannot write {file.shown}: {cause_of(fault)}", "it is as it was; check its folder"
+        ) from None
+
+
+def _scratch_folders(file: ConfigFile) -> list[Path]:
+    """Where a copy of a config, secrets included, cannot be committed."""
+    repositories = (folder / ".git" for folder in file.path.parents if os.path.isdir(folder / ".git"))
+    own = []
+    with contextlib.suppress(UsageError, OSError):
+        make_private_folder(state_folder())
+        own.append(state_folder())
+    return [*own, *islice(repositories, 1)]
+
+
+def _has_misplaced_key(config: Config, server: RawDeclaration) -> bool:
+    """Whether it is wrapped, and its fault is one that goes with the guard."""
+    if config.added_to_stand_in(server):
+        return True
+    try:
+        table = obeyed_part(as_object(server.table), config.dialect)[0]
+        without_guard(server.id, table, config.dialect, config.document.syntax)
+    except DeclarationFault as fault:
+        return isinstance(fault, MisplacedKeyFault)
+    return False
+
+
+def _refuse_obstacles(
+    config: Config, server: RawDeclaration, declaration: Declaration, merged: Iterable[OtherEntry]
+) -> None:
+    assert declaration.launch
+    if reason := _not_ours_to_edit(config, server):
+        raise UnsupportedError(f"{declaration.place}: {reason}")
+    table, dialect, remote = server.table, config.dialect, declaration.launch.remote
+    own = own_obstacle(table, dialect, remote=remote, in_project=declaration.scope == "project")
+    if fault := own or merge_obstacle(table, dialect, merged, remote=remote):
+        raise fault
+    if dialect.key == "claude-code" and COPILOT in readers_of(config.file, dialect.key):
+        refuse_other_folder(declaration, table)  # A remote server's would count once it has a guard.
+    with contextlib.suppress(ConfigError):  # A file that only teammates have cannot be looked into.
+        if (
+            dialect.key == "cursor"
+            and declaration.scope == "project"
+            and "PATH" in env_file_of(declaration, os.environ)
+        ):
+            cause = "has an `envFile` that sets PATH, where the client would then look for mcplock"
+            raise DeclarationFault("envFile", cause, "move PATH to the entry's `env`")
+
+
+def _not_ours_to_edit(config: Config, server: RawDeclaration) -> str | None:
+    file = config.file
+    if server.path == gemini.COMMAND_PATH and isinstance(server.table, str):
+        return "it is a `serverCommand`; declare it under `mcpServers`"
+    if file.scope == "plugin":
+        return "it belongs to a plugin or an extension"
+    if file.scope == "system" or locations.is_system_default(file.path):
+        return "it is in an administrator's file"
+    if not file.named_by_user and file.workspace != home() and _is_above(file):
+        return "it is declared above the project; pin and wrap it from there"
+    return None
+
+
+def _is_above(file: ConfigFile) -> bool:
+    looks_above = file.dialect is not None and (file.dialect.later_file_wins or file.dialect.key == "copilot")
+    return looks_above and not file.path.is_relative_to(file.workspace)
+
+
+def _splices(
+    project: Project, config: Config, server: RawDeclaration, declaration: Declaration, guarding: Guarding | None
+) -> list[Splice]:
+    if not isinstance(server.table, dict):  # A `serverCommand`, which is never wrapped.
+        return []
+    editor = DeclarationEditor(config, server)
+    if guarding is None:
+        return editor.unwrap() if editor.guard else []
+    options, again = guarding.options, "run `mcplock unwrap`, then wrap it again"
+    if editor.guard:
+        if not declaration.guarded:
+            raise DeclarationFault("", "is guarded under another id", again)
+        if lacking := editor.guard.lacking(options):
+            raise DeclarationFault("", f"is already wrapped, without {lacking[0]}", again)
+        if guarding.program and tuple(guarding.program) != editor.guard.program:
+            raise DeclarationFault("", "is already wrapped, with another command for mcplock", again)
+        return []
+    if declaration.id.startswith("-"):
+        raise DeclarationFault("", "has an id that starts with a dash", "rename it")
+    assert declaration.launch
+    program, paths = _program_and_paths(project, config, declaration)
+    url = shown_url(declaration.launch.url) if declaration.launch.remote else None
+    words = guard_command.build(
+        guarding.program or program, declaration.id, {**paths, "--user": project.user, **options, "--url": url}
+    )
+    return editor.wrap(declaration.launch, words)
+
+
+def _program_and_paths(project: Project, config: Config, declaration: Declaration) -> tuple[list[str], OptionValues]:
+    """A project's config is shared, so its paths are relative. A user's are absolute: its client may lack PATH."""
+    paths = {"--config": config.file.path, "--lock": project.lock_path}
+    if project.user or config.file.workspace == home():
+        script = Path(sys.argv[0]).absolute()
+        return [str(script)] if script.stem == "mcplock" else [sys.executable, "-m", "mcplock"], paths
+    variable = config.dialect.workspace_variable
+    relative = {flag: Path(os.path.relpath(path, declaration.workspace)).as_posix() for flag, path in paths.items()}
+    return ["mcplock"], {flag: f"{variable}/{path}" if variable else path for flag, path in relative.items()}
+
+
+def _edited(config: Config, edits: Sequence[_Edit]) -> str:
+    return spliced(config.document.text, [splice for edit in edits for splice in edit.splices])
+
+
+def _sound(edits: list[_Edit], works: Callable[[list[_Edit]], bool], kept: Sequence[_Edit] = ()) -> list[_Edit]:
+    """`kept` and those `edits` that work with them. A try reads the whole file, so try all, then halves."""
+    if not edits or works([*kept, *edits]):
+        return [*kept, *edits]
+    if len(edits) == 1:
+        return list(kept)
+    half = len(edits) // 2
+    return _sound(edits[half:], works, _sound(edits[:half], works, kept))
+
+
+def _reads_back(config: Config, before: Sequence[Declaration], edits: Sequence[_Edit], *, wrapped: bool) -> bool:
+    def launches(declarations: Sequence[Declaration]) -> list[tuple[str, str | None]]:
+        return [(each.id, each.launch.digest if each.launch else None) for each in declarations]
+
+    try:
+        edited = read_config(config.file, _edited(config, edits))
+    except ConfigError:
+        return False
+    # Stand-ins come and go with the edits. They are listed last, so no position depends on them.
+    before = before[: len(_real_servers(config))]
+    after = [declaration_of(edited, server) for server in _real_servers(edited)] if edited else []
+    if len(after) != len(before):
+        return False
+    expected = list(before)
+    for position, declaration, _ in edits:
+        if after[position].launch is None or after[position].guarded != wrapped:
+            return False
+        if declaration.problem or _has_added_variables(declaration):  # Its launch is meant to change.
+            expected[position] = after[position]
+    return launches(after) == launches(expected)
+
+
+def _real_servers(config: Config) -> list[RawDeclaration]:
+    return [server for server in config.servers if not config.is_stand_in(server)]
+
+
+def _has_added_variables(declaration: Declaration) -> bool:
+    """They are part of a remote server's launch only while a guard gets them."""
+    launch = declaration.launch
+    return bool(declaration.guard_program and launch and launch.remote and launch.forwarded)

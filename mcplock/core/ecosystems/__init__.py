@@ -1,1 +1,0 @@
-"""What is particular to npm, Python and images: what a launch asks for, and the native files."""

@@ -1,1 +1,0 @@
-"""All that happens between a declaration and a running server."""

@@ -1,0 +1,215 @@
+"""Who may approve: a file in OpenSSH's `allowed_signers` format, and how many people a set of signatures is."""
+
+import base64
+import functools
+import hashlib
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mcplock.core.errors import AirlockError, Place, cause_of
+from mcplock.signing import sshsig
+from mcplock.signing.signer_lines import Limits, SignerLine
+from mcplock.signing.sshsig import Signature
+from mcplock.system import native
+from mcplock.system.files import decode_text, is_present
+
+APPROVAL, RECEIPT, SIGNERS, THAW = "mcplock-approval", "mcplock-receipt", "mcplock-signers", "mcplock-thaw"
+LOCK, UNREVOKE = "mcplock-lock", "mcplock-unrevoke"
+# The name of the key that signs receipts. It is never a person.
+GUARD = "mcplock-guard"
+
+_LARGEST_FILE = 32 * 1024**2
+_MOST_ENTRIES = 100_000
+
+
+class Signer(NamedTuple):
+    name: str
+    key: bytes
+    limits: Limits = Limits()
+    comment: str = ""
+    line: int = 0
+    # Equal for all entries of a file that are one person's.
+    person: int = 0
+    # For each further list, what its entries for this key allow. One of each must allow a signature too.
+    also_in: tuple[frozenset[Limits], ...] = ()
+
+    @property
+    def fingerprint(self) -> str:
+        return "SHA256:" + base64.b64encode(hashlib.sha256(self.key).digest()).decode().rstrip("=")
+
+    def may_sign(self, namespace: str, when: float) -> bool:
+        return (
+            (self.name == GUARD) == (namespace == RECEIPT)
+            and self.limits.allow(namespace, when)
+            and _further_lists_allow(self.also_in, namespace, when)
+        )
+
+
+class SignersFile(NamedTuple):
+    signers: tuple[Signer, ...]
+    # The number of each line that enrols nobody, and why. As in OpenSSH, it spoils no other line.
+    passed_over: tuple[tuple[int, str], ...]
+
+
+def signer_line(name: str, key: bytes, *, namespace: str = "", comment: str = "") -> str:
+    options = [f'namespaces="{namespace}"'] if namespace else []
+    return (
+        " ".join([name, *options, sshsig.key_type(key), base64.b64encode(key).decode(), *filter(None, [comment])])
+        + "\n"
+    )
+
+
+def signers_text(path: Path, shown: str) -> str:
+    """Bytes that are not UTF-8, as a comment may have, are kept as surrogates."""
+    try:
+        with native.when_free(lambda: open(path, "rb")) as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as fault:
+        raise AirlockError(f"cannot read {shown}: {cause_of(fault)}", "check the path and its permissions") from None
+    if len(data) > _LARGEST_FILE:
+        limit = f"{_LARGEST_FILE // 1024**2} MiB"
+        raise AirlockError(f"{shown} is over the limit of {limit}", "check that this is the right file")
+    try:
+        return decode_text(data, shown, AirlockError).text
+    except AirlockError:
+        return data.decode(errors="surrogateescape")
+
+
+def read_signers(path: Path) -> list[Signer]:
+    """No file means nobody. One whose every person is passed over is an error, or else anyone could enrol."""
+    if not is_present(path):
+        return []
+    signers, passed_over = parse_file(signers_text(path, path.name), path.name)
+    if passed_over and all(each.name == GUARD for each in signers):
+        number, why = passed_over[0]
+        raise AirlockError(why, "correct or remove that line", at=Place(path.name, number))
+    return list(signers)
+
+
+def parse_signers(text: str, shown: str) -> list[Signer]:
+    return list(parse_file(text, shown).signers)
+
+
+@functools.lru_cache(maxsize=4)  # The file is read again for each server and each look at a request.
+def parse_file(text: str, shown: str) -> SignersFile:
+    _refuse_if_too_many(text.count("\n"), shown)
+    signers: list[Signer] = []
+    passed_over, people, names = [], _People(), 0
+    for number, written in _entries(text, shown):
+        try:
+            line = SignerLine.parse(written)
+        except AirlockError as error:
+            passed_over.append((number, error.message))
+            continue
+        _refuse_if_too_many(names := names + len(line.principals), shown)
+        try:
+            signers += _signers_on(line, number, people)
+        except AirlockError as error:
+            passed_over.append((number, error.message))
+    return SignersFile(tuple(each._replace(person=people.of(each.name)) for each in signers), tuple(passed_over))
+
+
+def narrowed(signers: Sequence[Signer], further: Sequence[Sequence[Signer]]) -> list[Signer]:
+    """Those whose key is in every further list too."""
+    kept = list(signers)
+    for other in further:
+        found: defaultdict[bytes, set[Limits]] = defaultdict(set)
+        for each in other:
+            found[each.key].add(each.limits)
+        limits = {key: frozenset(own) for key, own in found.items()}
+        kept = [each._replace(also_in=(*each.also_in, limits[each.key])) for each in kept if each.key in limits]
+    return kept
+
+
+def signer_of(
+    signature: Signature, message: bytes, namespace: str, signers: Sequence[Signer], when: float | None = None
+) -> Signer:
+    """Raises `AirlockError` unless one of the signers has signed the message for this purpose."""
+    signature.check(message, namespace)
+    guards = {sshsig.key_identity(each.key) for each in signers if each.name == GUARD}
+    known = [each for each in signers if each.key == signature.key]
+    if not known:
+        raise AirlockError("the key is not an enrolled signer's", "`mcplock signers list` shows who may sign")
+    when = time.time() if when is None else when
+    allowed = [each for each in known if each.may_sign(namespace, when)]
+    if not allowed or (namespace != RECEIPT and sshsig.key_identity(signature.key) in guards):
+        raise AirlockError(f"the key of `{known[0].name}` may not sign this, or not at this time")
+    return allowed[0]
+
+
+def people_among(some: Iterable[Signer], signers: Sequence[Signer]) -> list[str]:
+    """One name for each person. Two names with one key are one person, and so are two keys under one name."""
+    person_called = {each.name: each.person for each in signers}
+    people: dict[int, str] = {}
+    for signer in some:
+        people.setdefault(person_called[signer.name], signer.name)
+    return sorted(people.values())
+
+
+def approvers(signers: Sequence[Signer]) -> list[str]:
+    now = time.time()
+    return people_among((each for each in signers if each.may_sign(APPROVAL, now)), signers)
+
+
+@functools.lru_cache(maxsize=1024)  # Many names may share one key, and with it these.
+def _further_lists_allow(lists: tuple[frozenset[Limits], ...], namespace: str, when: float) -> bool:
+    return all(any(each.allow(namespace, when) for each in entries) for entries in lists)
+
+
+def _refuse_if_too_many(count: int, shown: str) -> None:
+    if count > _MOST_ENTRIES:
+        message = f"{shown} is over the limit of {_MOST_ENTRIES:,} lines or names"
+        raise AirlockError(message, "check that this is the right file")
+
+
+def _entries(text: str, shown: str) -> Iterable[tuple[int, str]]:
+    """Each line that is neither blank nor a comment, with its number."""
+    for number, whole in enumerate(text.split("\n"), start=1):
+        line = whole.rstrip(" \t\r").lstrip(" \t")
+        if "\r" in line:  # To OpenSSH that ends no line, so what follows would pass for a comment.
+            raise AirlockError(
+                "a line ends with a carriage return alone",
+                "save the file with LF or CRLF line ends",
+                at=Place(shown, number),
+            )
+        if line and not line.startswith("#"):
+            yield number, line
+
+
+def _signers_on(line: SignerLine, number: int, people: "_People") -> list[Signer]:
+    """Even a line that enrols nobody tells whose a key is, so that comes first."""
+    people.join(line.literals, line.key)
+    people.join(line.literals, sshsig.key_identity(line.key))
+    if sshsig.key_type(line.key) != line.kind:
+        raise AirlockError("the key is not of the type that the line gives")
+    limits = line.limits()
+    return [Signer(name, line.key, limits, line.comment, number) for name in line.names()]
+
+
+class _People:
+    """Disjoint sets of names and keys."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = {}
+        self._parents: list[int] = []
+
+    def join(self, names: Iterable[str], key: object) -> None:
+        for name in names:
+            one, other = sorted((self.of(name), self._root(key)))
+            self._parents[other] = one
+
+    def of(self, name: str) -> int:
+        return self._root(name.casefold())
+
+    def _root(self, mark: object) -> int:
+        parents = self._parents
+        number = self._numbers.setdefault(mark, len(parents))
+        if number == len(parents):
+            parents.append(number)
+        while parents[number] != number:
+            parents[number] = parents[parents[number]]
+            number = parents[number]
+        return number

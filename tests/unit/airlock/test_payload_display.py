@@ -1,0 +1,56 @@
+"""What an approver is shown of a payload."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcplock.airlock.payload import payload_file
+from mcplock.airlock.payload_rows import payload_rows, quoted
+from mcplock.airlock.request import ApprovalRequest, HeldCall, Subject
+from mcplock.commands.airlock.text import call_lines
+from mcplock.core.escaping import has_hidden
+from mcplock.core.exactjson import parse_exact
+from mcplock.report.terminal import plain
+
+TRICKY = st.text(st.sampled_from([*' \\"nx1b{}:#[a|', "\n", "\x1b", "\u202e", "\u3164", "\u4e00"]), max_size=300)
+
+
+@pytest.mark.parametrize(
+    ("written", "kind", "shown"),
+    [
+        ("1.10", "number", "1.10"),
+        ("12345678901234567890123", "number", "12345678901234567890123"),
+        ('"1.10"', "string", '"1.10"'),
+        ("null", "literal", "null"),
+        ('"null"', "string", '"null"'),
+        ("[]", "array", "[]"),
+        (r'"a\nb\\n"', "string", r'"a\nb\\n"'),
+        (r'"\u001b[2J\u202e\u200b\u00a0\ud800"', "string", r'"\x1b[2J\u202e\u200b\xa0\ud800"'),
+        (f'"a{" " * 500}b"', "string", r'"a\{500 spaces}b"'),
+        (r'"[bold]<b>\""', "string", r'"[bold]<b>\""'),
+    ],
+)
+def test_a_value(written, kind, shown):
+    assert payload_rows({"a": parse_exact(written.encode())}) == [(0, "a", kind, shown)]
+
+
+def test_a_name_cannot_pass_for_an_item_or_a_row():
+    rows = payload_rows({"[0]": [True], "a: 1": {}, "p\u0430y": None})
+    assert [(row.depth, row.label) for row in rows] == [(0, '"[0]"'), (1, "[0]"), (0, '"a: 1"'), (0, '"p\u0430y"')]
+
+
+@given(st.sets(TRICKY, min_size=2, max_size=8))
+def test_different_strings_look_different(texts):
+    shown = set(map(quoted, texts))
+    assert len(shown) == len(texts)
+    assert not any(map(has_hidden, shown))
+
+
+@given(TRICKY, st.integers(40, 120))
+def test_folding_loses_no_character(text, width):
+    request = ApprovalRequest("0" * 12, Subject("s", "", None, "", "t", "", "", True, 1), "", "", "", 0, 1)
+    call = HeldCall(request, payload_file({"name": "t", "a": text}, ""), "")
+    lines = list(map(plain, call_lines(call, None, 0, width)))
+    first, *rest = lines[lines.index('  name: "t"') + 1 : -1]
+    assert all(line.startswith("    |") and len(line) <= width for line in rest)
+    assert first.removeprefix("  a: ") + "".join(line[5:] for line in rest) == quoted(text)

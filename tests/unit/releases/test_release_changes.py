@@ -1,0 +1,65 @@
+"""What a review says of two trees with the same versions."""
+
+import pytest
+
+from mcplock.commands.release_text import release_lines
+from mcplock.core.release import LockedPackage, Release, Tree
+from mcplock.core.release_changes import lowered_packages, release_change
+
+
+def tree(digest, hashed="a"):
+    package = LockedPackage("dep", "1.0.0", frozenset({hashed}), has_script=True)
+    return Tree(Release("npm:srv", "1.0.0", digest, frozenset({"dep"})), {}, frozenset({package}))
+
+
+@pytest.mark.parametrize(
+    ("new", "alarms"),
+    [
+        (tree("1"), []),
+        (tree("2"), ["its packages are the same, and its native files are not: compare those too"]),
+        (
+            tree("2", "b"),
+            [
+                "dep 1.0.0 keeps its version, and has other bytes",
+                "dep has a new install script, which is allowed to run",
+            ],
+        ),
+    ],
+)
+def test_no_difference_goes_unmentioned(new, alarms):
+    _, *lines = release_lines(release_change(tree("1"), new), 80, stat=True)
+    assert [line[-1] for line in lines] == alarms
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lowered"),
+    [
+        ("1.10.0", "1.9.0", "1.10.0"),
+        ("1.9.0", "1.10.0", ""),
+        ("2.0.0", "2.0.0-rc.1", "2.0.0"),
+        ("2.0", "2.0rc1", "2.0"),
+        ("2.0rc1", "2.0", ""),
+        ("2.0", "2.0.post1", ""),
+        ("1.0.1 2.0.0", "1.0.0 2.0.0", "1.0.1"),
+        ("1.0.0", "", ""),
+    ],
+)
+def test_versions_that_an_upgrade_would_go_back_from(old, new, lowered):
+    def holding(versions):
+        packages = frozenset(LockedPackage("dep", each, frozenset({each})) for each in versions.split())
+        return Tree(Release("npm:srv", "1.0.0", ""), {}, packages)
+
+    assert lowered_packages(holding(old), holding(new)) == [("dep", each) for each in lowered.split()]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "added"),
+    [([""], ["a"], True), ([""], ["", "a"], True), ([""], [""], False), (["", "a"], ["a"], False)],
+)
+def test_a_package_that_was_only_bundled_is_added_once_it_is_downloaded(old, new, added):
+    def holding(version, hashes):
+        packages = frozenset(LockedPackage("dep", "1.0.0", frozenset(each)) for each in hashes)
+        return Tree(Release("npm:srv", version, version), {}, packages)
+
+    change = release_change(holding("1", old), holding("2", new))
+    assert (change.added, change.dependency_count) == (((("dep", (), ("1.0.0",)),), 1) if added else ((), 0))
