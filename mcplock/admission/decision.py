@@ -63,9 +63,9 @@ def _with_release(project: Project, server: str, candidate: Candidate, expectati
     policy, release = project.policy, expectation.pin.release if expectation.pin else None
     started = None
     if candidate.resolved or (release and not candidate.off and (candidate.launch or candidate.target)):
-        from mcplock.admission.release_fit import standing_of  # Most servers have no release.
+        from mcplock.admission.release_fit import fitted_release  # Most servers have no release.
 
-        locked, started, fit = standing_of(project, server, candidate, release)
+        locked, started, fit = fitted_release(project, server, candidate, release)
         expectation = expectation._replace(tree=locked, release_fit=fit)
     is_locked = release is not None and expectation.release_fit == "fits"
     return expectation._replace(

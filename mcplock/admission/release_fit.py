@@ -11,7 +11,7 @@ from mcplock.project import Project
 from mcplock.releases.locked import admitting_manager, locked_tree
 
 
-class Standing(NamedTuple):
+class FittedRelease(NamedTuple):
     locked: Tree | None
     # What `deny` is held against.
     started: Tree | None
@@ -24,7 +24,7 @@ def tree_in(project: Project, server: str, release: Release) -> Tree:
     return locked_tree(project.lock_path, project.lock_name, server, release)
 
 
-def standing_of(project: Project, server: str, candidate: Candidate, release: Release | None) -> Standing:
+def fitted_release(project: Project, server: str, candidate: Candidate, release: Release | None) -> FittedRelease:
     """Compare the candidate with what has been resolved for it, or else with `release`, which is the lock's."""
     use = candidate.resolved
     if use is None:
@@ -32,12 +32,12 @@ def standing_of(project: Project, server: str, candidate: Candidate, release: Re
         locked = tree_in(candidate.lock_of or project, candidate.pinned_as or server, release)
         use = ReleaseUse(locked, locked)
     if use.chosen is None:  # Giving up a release must not lift the block on what it holds.
-        return Standing(use.locked, use.locked, "fits")
+        return FittedRelease(use.locked, use.locked, "fits")
     target = candidate.inspected(project.policy)
     if target is None or target.url:
-        return Standing(use.locked, None, "remote")
+        return FittedRelease(use.locked, None, "remote")
     # Nothing is started, and a variable has no value here. The launch itself is still held to the lock.
     cannot_tell = candidate.target is None and any(map(REFERENCE.search, target.argv))
     if not (cannot_tell or admitting_manager(target, project.root, use.chosen)):
-        return Standing(use.locked, None, "other")
-    return Standing(use.locked, use.chosen, "moved" if use.moved else "fits")
+        return FittedRelease(use.locked, None, "other")
+    return FittedRelease(use.locked, use.chosen, "moved" if use.moved else "fits")

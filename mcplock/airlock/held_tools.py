@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mcplock.airlock.rules import AirlockRules, rules_for, standing_of
+from mcplock.airlock.rules import AirlockRules, locked_tool, rules_for
 from mcplock.core.patterns import fits
 from mcplock.core.policy import Policy
 from mcplock.core.result import Result
@@ -30,7 +30,7 @@ def held_tools(policy: Policy, result: Result, *, flag: bool) -> HeldTools:
     needs: dict[str, int] = {}
     for surface in ([result.surface] if result.surface else pinned) if rules.on else ():
         for name, tool in surface.tools.items():
-            as_read = standing_of(name, tool, expectation, launch).pinned_as_read
+            as_read = locked_tool(name, tool, expectation, launch).pinned_as_read
             if number := rules.needs(name, pinned_as_read=as_read):
                 needs[name] = number
     names = {name for surface in pinned for name in surface.tools} if pinned else None

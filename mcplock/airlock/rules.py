@@ -73,7 +73,7 @@ def rules_for(policy: Policy, server: str, other_ids: OtherIds = _NO_OTHERS, *, 
     )
 
 
-class Standing(NamedTuple):
+class LockedTool(NamedTuple):
     """What the lock says of a live tool."""
 
     is_pinned: bool = False
@@ -82,11 +82,11 @@ class Standing(NamedTuple):
     description: str | None = None
 
 
-def standing_of(name: str, live: ToolPin, expectation: Expectation, launch_digest: str | None) -> Standing:
+def locked_tool(name: str, live: ToolPin, expectation: Expectation, launch_digest: str | None) -> LockedTool:
     pins = pins_of(name, expectation, launch_digest)
     same = [pin for pin in pins if not compare_tool(name, pin, live, expectation.ignore)]
     is_read = live.privilege.is_surely_read_only and any(pin.privilege.is_surely_read_only for pin in same)
-    return Standing(bool(same), is_read, (same or pins)[0].fields.get("description") if pins else None)
+    return LockedTool(bool(same), is_read, (same or pins)[0].fields.get("description") if pins else None)
 
 
 def pins_of(name: str, expectation: Expectation, launch_digest: str | None) -> list[ToolPin]:

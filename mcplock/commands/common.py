@@ -24,7 +24,7 @@ def project_of(options: ProjectOptions, *, strict: bool = False) -> Project:
     return Project.find(options.config or (), options.lock, user=options.user, strict=strict)
 
 
-def request_of(options: ReadOptions) -> SurveyOptions:
+def survey_options(options: ReadOptions) -> SurveyOptions:
     if options.jobs is not None and options.jobs < 1:
         raise UsageError("--jobs must be at least 1", "use --jobs 1 to read one server at a time")
     client = (options.as_client or "mcplock").lower()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from mcplock.admission.unapproved import could_be_locked
 from mcplock.core.pinning import variant_to_pin
 from mcplock.core.result import Report, Result
-from mcplock.report.pin_commands import Approval
+from mcplock.report.pin_commands import PinCommand
 from mcplock.report.terminal import Line
 from mcplock.report.text import hint
 from mcplock.report.wording import SIGN_FLAGS, Invocation
@@ -19,10 +19,10 @@ def pin_hint_lines(report: Report, invocation: Invocation, *, named: bool) -> li
     partial = named or any(row.declarations and not (row.reading or row.set_aside) for row in report.results)
     variant = variant_to_pin(report) if len(readable) == 1 else None
     widens = any(row.verdict.reason == "widened" for rows in readable.values() for row in rows)
-    return approval_lines([Approval(report, False, variant, widens)], invocation, named=partial or bool(variant))
+    return approval_lines([PinCommand(report, False, variant, widens)], invocation, named=partial or bool(variant))
 
 
-def approval_lines(approvals: Sequence[Approval], invocation: Invocation, *, named: bool = True) -> list[Line]:
+def approval_lines(approvals: Sequence[PinCommand], invocation: Invocation, *, named: bool = True) -> list[Line]:
     parts = [part for approval in approvals for part in _by_release(approval, invocation)]
     lines: list[Line] = [hint("to approve exactly this, run")] if parts else []
     for approval in parts:
@@ -50,7 +50,7 @@ def _needs_release_flag(report: Report, invocation: Invocation) -> bool:
     return "--release" not in invocation.flags and any(row.gains_release and row.reading for row in report.results)
 
 
-def _by_release(approval: Approval, invocation: Invocation) -> Iterator[Approval]:
+def _by_release(approval: PinCommand, invocation: Invocation) -> Iterator[PinCommand]:
     """`--release` would also lock code that the review has not shown. Such servers get a command of their own."""
     readable = approval.report.fully_read()
     floating = [row for rows in readable.values() if any(map(_floats, rows)) for row in rows]

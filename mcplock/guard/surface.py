@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Mapping
 
-from mcplock.airlock.rules import Standing, standing_of
+from mcplock.airlock.rules import LockedTool, locked_tool
 from mcplock.core.allowances import in_session
 from mcplock.core.errors import MalformedError, McplockError
 from mcplock.core.jsontext import Json, JsonObject
@@ -37,7 +37,7 @@ class JudgedSurface:
         # Each tool as it was last accepted in this session.
         self._accepted: dict[str, ToolPin] = {}
         self._last_recorded: object = None
-        self._standings: dict[str, Standing] = {}
+        self._standings: dict[str, LockedTool] = {}
 
     @property
     def pinned(self) -> Surface | None:
@@ -45,12 +45,12 @@ class JudgedSurface:
         variants = self.expectation.variants_for(self.launch_digest)
         return variants[0].surface if variants else None
 
-    def standing(self, name: str) -> Standing:
+    def standing(self, name: str) -> LockedTool:
         """Of a listed tool. Every call asks under the airlock, so it is kept until the reading or the pin changes."""
         if name not in self._standings:
             assert self.reading
             live = self.reading.surface.tools[name]
-            self._standings[name] = standing_of(name, live, self.expectation, self.launch_digest)
+            self._standings[name] = locked_tool(name, live, self.expectation, self.launch_digest)
         return self._standings[name]
 
     def judge_lists(self, lists: Mapping[ListKind, Pager], instructions: Json) -> Record | None:

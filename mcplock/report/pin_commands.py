@@ -13,7 +13,7 @@ from mcplock.core.surface import Reading, Surface
 from mcplock.core.verdict import Expectation, judge, only_missing_tools
 
 
-class Approval(NamedTuple):
+class PinCommand(NamedTuple):
     """One `pin` command, for the servers in `report`."""
 
     report: Report
@@ -26,7 +26,7 @@ def to_approve(seen: Report) -> list[Result]:
     return [row for row in seen.results if row.reading and row.verdict.reason != "matched"]
 
 
-def approvals(seen: Report, fresh: Report) -> list[Approval]:
+def approvals(seen: Report, fresh: Report) -> list[PinCommand]:
     """In the order to run them. `fresh` holds the servers that no longer verify, as `pin` would read them now."""
     upgraded = fresh.fully_read()
     new_pins = {
@@ -37,7 +37,7 @@ def approvals(seen: Report, fresh: Report) -> list[Approval]:
     for rows in upgraded.values():
         by_variant.setdefault(variant_to_pin(Report(tuple(rows))), []).extend(rows)
     commands = [
-        Approval(Report(tuple(rows)), False, variant, any(row.verdict.reason == "widened" for row in rows))
+        PinCommand(Report(tuple(rows)), False, variant, any(row.verdict.reason == "widened" for row in rows))
         for variant, rows in by_variant.items()
     ]
 
@@ -52,10 +52,10 @@ def approvals(seen: Report, fresh: Report) -> list[Approval]:
             widens |= judge(row.expectation._replace(pin=pin), row.surface, row.launch_digest).reason == "widened"
     if first_pins:
         widened = any(row.verdict.reason == "widened" for row in first_pins)
-        commands.append(Approval(Report(tuple(first_pins)), True, None, widened))
+        commands.append(PinCommand(Report(tuple(first_pins)), True, None, widened))
     if variants:
         pins = [pin for row in variants for pin in (row.expectation.pin, new_pins.get(row.server)) if pin]
-        commands.append(Approval(Report(tuple(variants)), True, _unused_name(variants, pins), widens))
+        commands.append(PinCommand(Report(tuple(variants)), True, _unused_name(variants, pins), widens))
     return commands
 
 

@@ -1,7 +1,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from mcplock.commands.common import invocation_of, project_of, request_of, show_diagnostics
+from mcplock.commands.common import invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.consent import ConsentOptions, consent_of
 from mcplock.commands.diff.reviews import DiffOptions, approvals_of_seen, reviews_of
 from mcplock.commands.diff.text import diff_lines
@@ -44,7 +44,7 @@ def run(options: Options) -> int:
     flags = release_flags(options)
     if flags and (options.seen or options.offline):
         raise UsageError(f"{flags[0]} reads the server now", "leave out --seen and --offline")
-    project, request = project_of(options), request_of(options)
+    project, request = project_of(options), survey_options(options)
     releases = releases_of(options, request.releases)
     request = replace(request, offline=options.offline, keep_texts=True, follow_renames=True, releases=releases)
     request = replace(request, consent=consent_of(options), for_review=True)

@@ -18,7 +18,7 @@ from mcplock.core.verdict import Expectation, Verdict, judge
 from mcplock.project import Project
 from mcplock.releases.options import ReleaseOptions
 from mcplock.report.edits import NOTHING, Review, Texts, review
-from mcplock.report.pin_commands import Approval, approvals, not_yet_shown, to_approve
+from mcplock.report.pin_commands import PinCommand, approvals, not_yet_shown, to_approve
 from mcplock.store.git import Revision
 from mcplock.store.lockfile import parse_lock
 from mcplock.store.textcache import TextCache
@@ -84,7 +84,7 @@ def reviews_of(project: Project, request: SurveyOptions, options: DiffOptions) -
     return replace(report, warnings=(*report.warnings, *warnings)), found
 
 
-def approvals_of_seen(project: Project, request: SurveyOptions, seen: Report) -> tuple[list[Approval], list[Review]]:
+def approvals_of_seen(project: Project, request: SurveyOptions, seen: Report) -> tuple[list[PinCommand], list[Review]]:
     """The commands that approve what guards saw, and reviews of anything more that they would pin.
 
     Only a fresh reading can tell an upgraded server from one that offers this client something of its own.

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from mcplock.admission.recording import record
-from mcplock.commands.common import project_of, request_of, show_diagnostics
+from mcplock.commands.common import project_of, show_diagnostics, survey_options
 from mcplock.commands.consent import ConsentOptions, consent_of
 from mcplock.commands.observe.json_keys import observation_keys
 from mcplock.commands.observe.text import observe_lines
@@ -32,7 +32,7 @@ def run(options: Options) -> int:
     """
     if not 0 <= options.seconds <= MAX_TIMEOUT:
         raise UsageError("--for must be between 0 and a day", "give it in seconds, such as --for 30")
-    project, request, why_sampled = project_of(options, strict=options.strict), request_of(options), ""
+    project, request, why_sampled = project_of(options, strict=options.strict), survey_options(options), ""
     request = replace(request, consent=consent_of(options), for_review=True)
     if options.seen:
         observed = observed_by_guards(project, request)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mcplock.admission.recording import record, with_log_fault, write_events
 from mcplock.audit import writer
-from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of, request_of, show_diagnostics
+from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.options import FormatOptions, option, options, switch
 from mcplock.commands.pin.text import mismatch_lines, pin_lines
 from mcplock.commands.pin.writing import configured_launches, pin
@@ -42,7 +42,7 @@ def run(options: Options) -> int:
     """
     _check_usage(options)
     project = project_of(options)
-    request = request_of(options)
+    request = survey_options(options)
     releases = releases_of(options, request.releases)._replace(approves=True, for_new_launches=project.has_releases)
     if options.no_release:
         releases = releases._replace(lock=False)

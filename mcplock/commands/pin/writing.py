@@ -8,8 +8,7 @@ from mcplock.core.lock import Lock
 from mcplock.core.pinning import PinOptions, PinResult, apply_pins
 from mcplock.core.result import Report
 from mcplock.project import Project
-from mcplock.releases import failed_starts
-from mcplock.releases import lock_files
+from mcplock.releases import failed_starts, lock_files
 from mcplock.store import guards
 from mcplock.store.lockfile import unwritable, write_lock
 from mcplock.store.state import ServerState

@@ -6,8 +6,8 @@ from mcplock.commands.airlock.text import fault_lines
 from mcplock.commands.common import (
     invocation_of,
     project_of,
-    request_of,
     show_diagnostics,
+    survey_options,
 )
 from mcplock.commands.consent import ConsentOptions, consent_of
 from mcplock.commands.observe.text import egress_cell, egress_summary
@@ -40,7 +40,7 @@ def run(options: Options) -> int:
     Example: mcplock trust github --text
     """
     project = project_of(options)
-    request = request_of(options)
+    request = survey_options(options)
     request = replace(
         request,
         releases=request.releases._replace(resolves=True),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from mcplock.admission.recording import record
-from mcplock.commands.common import invocation_of, project_of, request_of, show_diagnostics
+from mcplock.commands.common import invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.consent import YesOptions, consent_of
 from mcplock.commands.options import ReadOptions, option, options, switch
 from mcplock.core.errors import McplockError, UsageError, cause_of
@@ -41,7 +41,7 @@ def run(options: Options) -> int:
     try:
         project = project_of(options, strict=options.strict)
         _check_output(options.output, project)
-        request = replace(request_of(options), offline=options.offline, consent=consent_of(options), enforces=True)
+        request = replace(survey_options(options), offline=options.offline, consent=consent_of(options), enforces=True)
         report = record(project, survey_with_unchecked(project, request), "verify", options.audit_log)
         # Whoever names the configs or the servers has chosen what is checked.
         chosen = options.ids or options.config or project.chooses_configs

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.world import read_only, tool
 
-from mcplock.airlock.rules import AirlockRules, rules_for, standing_of
+from mcplock.airlock.rules import AirlockRules, locked_tool, rules_for
 from mcplock.config.settings import parse_settings
 from mcplock.core.lock import ServerPin, Variant
 from mcplock.core.policy import Policy, ServerSettings, Settings
@@ -107,6 +107,6 @@ def test_how_many_must_approve(project, user, flag, is_read, needs):
 def test_only_the_lock_makes_a_tool_a_read(pinned, live, ignore, is_read):
     pin = ServerPin((Variant(reading_of([pinned]).surface, frozenset()),))
     found = reading_of([live]).surface.tools["read_note"]
-    assert standing_of("read_note", found, Expectation(pin, ignore=ignore), None).pinned_as_read == is_read
-    assert not standing_of("read_note", found, Expectation(None, baseline=pin), None).pinned_as_read
-    assert not standing_of("read_note", found, Expectation(pin), "another launch").pinned_as_read
+    assert locked_tool("read_note", found, Expectation(pin, ignore=ignore), None).pinned_as_read == is_read
+    assert not locked_tool("read_note", found, Expectation(None, baseline=pin), None).pinned_as_read
+    assert not locked_tool("read_note", found, Expectation(pin), "another launch").pinned_as_read
