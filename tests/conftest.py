@@ -5,14 +5,23 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture import engine
 
 pytest.register_assert_rewrite("support")
 
 from support.world import WINDOWS, World, need  # noqa: E402
 
+# A failing property reports its first fault, shrunk for a few seconds and not for five minutes.
+engine.MAX_SHRINKING_SECONDS = 5
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    phases=set(Phase) - {Phase.explain},
+    report_multiple_bugs=False,
 )
 settings.register_profile("quick", settings.get_profile("seeded"), max_examples=15)
 settings.load_profile("seeded")
