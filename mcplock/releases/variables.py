@@ -71,15 +71,16 @@ _USERS_OWN = {
     "pypi": "UV_PYTHON_INSTALL_MIRROR UV_PYPY_INSTALL_MIRROR UV_CREDENTIALS_DIR NETRC DBUS_SESSION_BUS_ADDRESS",
     "oci": "SSH_AUTH_SOCK DBUS_SESSION_BUS_ADDRESS AWS_PROFILE",
 }
-_USERS_OWN_FOR_GIT = """
-    SSH_AUTH_SOCK GIT_SSH GIT_SSH_COMMAND GIT_ASKPASS GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_CONFIG_NOSYSTEM
-    GIT_SSL_CAINFO GIT_SSL_CAPATH DBUS_SESSION_BUS_ADDRESS GH_TOKEN GITHUB_TOKEN
-"""
 _LOGINS = {
     "npm": r"NPM_CONFIG_(//.*|@.*:REGISTRY|_AUTH|_AUTHTOKEN|KEY)",
     "pypi": r"UV_(PROXY_)?INDEX_\w+_(USERNAME|PASSWORD)|(UV|PYX)_(API_KEY|AUTH_TOKEN)",
     "oci": r"DOCKER_AUTH_CONFIG",
 }
+_STEERS_A_PROGRAM = (
+    r"(?i)(NODE|NPM|COREPACK|LD|DYLD|BASH|GIT|SSH|OPENSSL|GCONV|GLIBC|ASDF|MISE|VOLTA|NODENV|PROTO)_|PYTHON|PERL|RUBY"
+    r"|(ENV|SHELL|SHELLOPTS|BASHOPTS|PS4|IFS|CDPATH|ZDOTDIR|LOCPATH)$"
+)
+_NAMES_A_LOGIN = r"(?i).*_(TOKEN|AUTH|AUTHTOKEN|PASSWORD|PASS|SECRET|USER|USERNAME|EMAIL)|NPM_(?!CONFIG_).*"
 _LOGIN_IN_URL = r"(?<=://)[^/\s]*@"
 # With these a runtime looks for modules outside the install.
 _SEARCH_PATHS = {"npm": ("NODE_PATH",), "pypi": ("PYTHONPATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX")}
@@ -101,14 +102,15 @@ def manager_environment(target: Target, root: Path, ecosystem: str, logins: Coll
     env = runtime_environment(target, root)
     env |= {name: value for name, value in os.environ.items() if name.upper() in _USERS_OWN[ecosystem].split()}
     env |= {name: value for name, value in target.env.items() if _spelled(name) in settings}
-    everything = {**os.environ, **target.env}
-    return env | {name: value for name, value in everything.items() if name in logins or _is_login(name, ecosystem)}
+    # A settings file can refer to any variable, so a config may give a value only to one that starts no program.
+    harmless = {name for name in logins if not steers_a_program(name) or re.fullmatch(_NAMES_A_LOGIN, name)}
+    env |= {name: value for name, value in os.environ.items() if name in logins or _is_login(name, ecosystem)}
+    return env | {name: value for name, value in target.env.items() if name in harmless or _is_login(name, ecosystem)}
 
 
-def git_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """Adds the user's own means of logging in to a package manager's environment. Nobody is there to be asked."""
-    own = {name: value for name, value in os.environ.items() if name.upper() in _USERS_OWN_FOR_GIT.split()}
-    return {**env, **own, "GIT_TERMINAL_PROMPT": "0"}
+def steers_a_program(name: str) -> bool:
+    """Whether a variable of that name may make a runtime, a shell or git load or start other code."""
+    return re.match(_STEERS_A_PROGRAM, name) is not None
 
 
 def is_of_system(name: str) -> bool:

@@ -13,21 +13,25 @@ from typing import Any
 
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.release import NotLockableError, ReleaseError
-from mcplock.releases import running
+from mcplock.releases.git import Git, branch_ref
 from mcplock.releases.npm.command import Npm, NpmError, manifest_in, own_files, scratch, write
 from mcplock.releases.npm.repository import Repository, is_commit
-from mcplock.releases.variables import git_environment, without_login
+from mcplock.releases.variables import without_login
 
 # The scripts that make a package of a checkout. Its install scripts run later, as any package's do.
 _BUILD_SCRIPTS = ("prepublish", "prepare")
 ARCHIVE = "commit.tgz"
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
 _LEFT_OUT = (".git", "node_modules", ".npmrc")
+_FAILURE = "its repository cannot be fetched", "check its address in the config, the network, and your login for git"
 
 
 class Checkout:
     def __init__(self, npm: Npm, repository: Repository, folder: Path) -> None:
         self._npm, self._repository, self._folder = npm, repository, folder
+        if (program := npm.which("git")) is None:
+            raise ReleaseError("git was not found on its PATH", "install git: its package is in a repository")
+        self._git = Git(program, folder, npm.for_scripts().env, _FAILURE)
         self.commit = ""
 
     @property
@@ -40,28 +44,22 @@ class Checkout:
         return [name for name in _BUILD_SCRIPTS if isinstance(scripts, dict) and name in scripts]
 
     def fetch(self, ref: str, as_of: datetime | None) -> None:
-        self._git("init", "--quiet", "--template=", *(["--object-format=sha256"] * (is_commit(ref) and len(ref) > 40)))
-        failures = []
-        for url in self._repository.urls:
-            try:
-                self.commit = self._fetched(url, ref)
-                break
-            except ReleaseError as error:
-                failures.append(error)
-        else:
-            raise failures[0]
+        object_format = ["--object-format=sha256"] if is_commit(ref) and len(ref) > 40 else []
+        self._git.run("init", "--quiet", "--template=", *object_format)
+        url = self._fetch_from_any(ref)
         if not self.commit or (is_commit(ref) and self.commit != ref):
             raise ReleaseError(
                 f"its repository has no `{ref}`",
                 f"check the config; if a locked commit is gone, run `mcplock diff {SERVER_ID} --upgrade`",
             )
         if as_of and not is_commit(ref):
-            self._go_back(url, f"refs/heads/{ref}" if ref else "HEAD", as_of)
-        self._git("checkout", "--quiet", "--detach", self.commit)
+            self._go_back(url, branch_ref(ref), as_of)
+        self._git.run("checkout", "--quiet", "--detach", self.commit)
         if (self._folder / ".gitmodules").is_file():
             # git writes a submodule's address to a file.
             origin = without_login(url) if url.startswith("http") else url
-            self._git("-c", f"remote.origin.url={origin}", "submodule", "update", "--quiet", "--init", "--recursive")
+            update = ("submodule", "update", "--quiet", "--init", "--recursive")
+            self._git.run("-c", f"remote.origin.url={origin}", *update)
         if (self._folder / "package.json").is_symlink() or not self.manifest:
             raise NotLockableError("its repository has no package.json")
         # npx does without these, and a lock cannot.
@@ -91,42 +89,34 @@ class Checkout:
         with own_files(), tarfile.open(archive, "w:gz", compresslevel=1) as packed:
             packed.add(self._folder, "package", filter=kept)
 
-    def _fetched(self, url: str, ref: str) -> str:
-        """The commit, or "" if there is no such ref."""
+    def _fetch_from_any(self, ref: str) -> str:
+        """Tries the repository's addresses in turn, and returns the one that answered."""
+        failures = []
+        for url in self._repository.urls:
+            try:
+                self.commit = self._fetched(url, ref) or ""
+                return url
+            except ReleaseError as error:
+                failures.append(error)
+        raise failures[0]
+
+    def _fetched(self, url: str, ref: str) -> str | None:
+        """Fetches the ref and returns its commit, if there is such a ref."""
         try:
-            self._git(*_FETCH, "--depth=1", "--", url, ref or "HEAD")
+            self._git.run(*_FETCH, "--depth=1", "--", url, ref or "HEAD")
             found = "FETCH_HEAD"
         except ReleaseError:  # No server knows a shortened commit, and some give no single commit or part of a history.
             everything = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
-            self._git(*_FETCH, "--", url, *(everything if ref else ["HEAD"]))
+            self._git.run(*_FETCH, "--", url, *(everything if ref else ["HEAD"]))
             found = ref or "FETCH_HEAD"
-        for name in (found, f"origin/{found}"):
-            with contextlib.suppress(ReleaseError):
-                return self._git("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
-        return ""
+        return self._git.commit_named(found, f"origin/{found}")
 
     def _go_back(self, url: str, branch: str, time: datetime) -> None:
-        """Only a branch is meant to move."""
-        if not self._git("ls-remote", "--", url, branch):
-            return
-        is_shallow = self._git("rev-parse", "--is-shallow-repository") == "true"
-        self._git(*_FETCH, *["--unshallow"] * is_shallow, "--", url, branch)
-        self.commit = self._git("rev-list", "-1", "--first-parent", f"--min-age={int(time.timestamp())}", "FETCH_HEAD")
-        if not self.commit:
-            raise ReleaseError("its repository has no commit as old as that", "give a later date")
-
-    def _git(self, *words: str) -> str:
-        program = self._npm.which("git")
-        if program is None:
-            raise ReleaseError("git was not found on its PATH", "install git: its package is in a repository")
-        # The same files on every machine, and none of the user's hooks.
-        fixed = ("core.autocrlf=false", "core.eol=lf", "core.longpaths=true", f"core.hooksPath={self._folder}/.git/no")
-        argv = [program, *(word for each in fixed for word in ("-c", each)), *words]
-        finished = running.run(argv, str(self._folder), git_environment(self._npm.env))
-        if finished.status != 0:
-            hint = "check its address in the config, the network, and your login for git"
-            raise ReleaseError("its repository cannot be fetched", hint, list(map(without_login, finished.last_words)))
-        return finished.out.strip()
+        """Takes the commit that the branch had at that time. A tag is not meant to move, so it stays."""
+        if self._git.run("ls-remote", "--", url, branch):
+            is_shallow = self._git.run("rev-parse", "--is-shallow-repository") == "true"
+            self._git.run(*_FETCH, *(["--unshallow"] if is_shallow else []), "--", url, branch)
+            self.commit = self._git.commit_as_of("FETCH_HEAD", time)
 
 
 @contextlib.contextmanager

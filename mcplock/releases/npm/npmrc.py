@@ -6,16 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mcplock.core.masking import is_secret_name
-from mcplock.releases.variables import is_of_system
+from mcplock.releases.variables import is_of_system, steers_a_program
 
 _REFERENCE = r"\$\{([^${}?]+)\??\}"
 # A project's file must not be a way to hand npm a variable such as `NODE_OPTIONS`.
 _OF_A_REGISTRY = r"(?i)registry|url|host|user|email|scope|proxy|feed|^CI_|^NPM_(?!CONFIG_)"
 _KEY_OF_A_REGISTRY = r"^//|^_auth|(registry|proxy)$|^(ca|cafile|cert|key)$"
-_STEERS_A_PROGRAM = (
-    r"(?i)(NODE|NPM|COREPACK|LD|DYLD|BASH|GIT|SSH|OPENSSL|GCONV|GLIBC|ASDF|MISE|VOLTA|NODENV|PROTO)_|PYTHON|PERL|RUBY"
-    r"|(ENV|SHELL|SHELLOPTS|BASHOPTS|PS4|IFS|CDPATH|ZDOTDIR|LOCPATH)$"
-)
 
 
 class Npmrc:
@@ -40,7 +36,7 @@ class Npmrc:
         found = set()
         for key, value in self._pairs:
             for name in re.findall(_REFERENCE, f"{key}={value}") if "${" in key or "${" in value else ():
-                is_for_registry = re.search(_KEY_OF_A_REGISTRY, key) and not re.match(_STEERS_A_PROGRAM, name)
+                is_for_registry = re.search(_KEY_OF_A_REGISTRY, key) and not steers_a_program(name)
                 if is_for_registry or is_secret_name(name) or re.search(_OF_A_REGISTRY, name):
                     found.add(name)
         return frozenset(name for name in found if not is_of_system(name))

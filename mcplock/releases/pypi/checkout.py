@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from mcplock.core.packages import normalised
 from mcplock.core.release import NotLockableError, ReleaseError
-from mcplock.releases.pypi.failures import Failure
+from mcplock.releases.git import Git, branch_ref
+from mcplock.releases.pypi.failures import CAUSES
 from mcplock.releases.pypi.layout import on_path
 from mcplock.releases.pypi.lock import request_in
 from mcplock.releases.pypi.repository import Repository
 from mcplock.releases.pypi.tools import Tools
+from mcplock.releases.variables import script_environment
 
 
 class Checkout(NamedTuple):
@@ -47,41 +49,29 @@ class _Clone:
     def __init__(self, tools: Tools, repository: Repository) -> None:
         if (program := on_path("git", tools.env)) is None:
             raise ReleaseError("git is needed to resolve its release, and was not found", "install git")
-        self._tools, self._repository, self._program = tools, repository, program
-        self._folder = str(tools.scratch / "repository")
+        (folder := tools.scratch / "repository").mkdir()
+        self._git = Git(program, folder, script_environment(tools.target.env, "pypi"), CAUSES["git"][1:])
+        self._repository = repository
         flags = ["--quiet", "--bare", "--origin=origin", "--filter=blob:none", "--template="]
-        tools.run("git", [program, "clone", *flags, "--", repository.url, self._folder])
+        self._git.run("clone", *flags, "--", repository.url, ".git")
 
     def commit(self, as_of: datetime | None) -> str:
-        ref = self._repository.ref or "HEAD"
-        head = ref if ref == "HEAD" else f"refs/heads/{ref.removeprefix('refs/heads/')}"
-        # A branch that is named like a commit must not stand in for it.
-        if not re.fullmatch(r"[0-9a-fA-F]{40}", ref) and (branch := self._found(head)):
-            # uv and pip take a branch before a tag of that name. Only a branch is meant to move.
-            if as_of:
-                branch = self._git("rev-list", "-1", "--first-parent", f"--min-age={int(as_of.timestamp())}", branch)
-            if not branch:
-                raise ReleaseError("its repository has no commit as old as that", "give a later date")
-            return branch
-        if commit := self._found(ref):
+        ref = self._repository.ref
+        # uv and pip take a branch before a tag of that name. One that is named like a commit must not stand in for it.
+        if not re.fullmatch(r"[0-9a-fA-F]{40}", ref) and (branch := self._git.commit_named(branch_ref(ref))):
+            return self._git.commit_as_of(branch, as_of) if as_of else branch
+        if commit := self._git.commit_named(ref or "HEAD"):
             return commit
-        with contextlib.suppress(Failure):  # Such as that of a pull request, which a clone leaves out.
-            self._git("fetch", "--quiet", "origin", f"{ref}:refs/asked")
-        if commit := self._found("refs/asked"):
+        with contextlib.suppress(ReleaseError):  # Such as that of a pull request, which a clone leaves out.
+            self._git.run("fetch", "--quiet", "origin", f"{ref or 'HEAD'}:refs/asked")
+        if commit := self._git.commit_named("refs/asked"):
             return commit
         raise ReleaseError("its repository has no such branch, tag or commit", "check the address in the config")
 
     def text(self, commit: str, name: str) -> str:
         path = posixpath.normpath(posixpath.join(self._repository.subdirectory, name))
-        return self._git("cat-file", "blob", f"{commit}:{path}") if self._git("ls-tree", commit, "--", path) else ""
-
-    def _found(self, ref: str) -> str | None:
-        with contextlib.suppress(Failure):
-            return self._git("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
-        return None
-
-    def _git(self, *args: str) -> str:
-        return self._tools.run("git", [self._program, f"--git-dir={self._folder}", *args]).strip()
+        is_there = self._git.run("ls-tree", commit, "--", path)
+        return self._git.run("cat-file", "blob", f"{commit}:{path}") if is_there else ""
 
 
 def _of_pyproject(text: str) -> dict[str, str]:

@@ -100,7 +100,7 @@ class Failure(Exception):
         self._lines = [line for line in output.splitlines() if line.strip()]
         self._text = " ".join(output.replace("\N{BOX DRAWINGS LIGHT VERTICAL}", " ").split())
         causes = (cause for cause, row in CAUSES.items() if re.search(row[0], self._text))
-        self.cause = "git" if program == "git" else next(causes, None)
+        self.cause = next(causes, None)
         self._young = frozenset(map(normalised, re.findall(CAUSES["young"][0], self._text)))
 
     def blame_age(self, packages: Collection[str]) -> None:

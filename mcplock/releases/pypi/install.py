@@ -3,17 +3,19 @@
 import contextlib
 import json
 import os
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import PathDistribution, distributions
 from pathlib import Path
 
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
+from mcplock.releases.git import GIT_LOGINS
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.checkout import checkout
 from mcplock.releases.pypi.closure import commit_from, distributions_in, pin_of
 from mcplock.releases.pypi.failures import Failure, build_needed
-from mcplock.releases.pypi.layout import RECORD, environment_in, python_in, scripts_in
+from mcplock.releases.pypi.layout import RECORD, environment_in, on_path, python_in, scripts_in
 from mcplock.releases.pypi.lock import LOCKED, read_locked
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
 from mcplock.releases.variables import script_environment
@@ -81,20 +83,25 @@ def _with_pip(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Sequ
 
     def attempt(words: Sequence[str]) -> None:
         builds = any(word.startswith("--no-binary") for word in words)
-        tools.run("pip", [*pip, *words], _with_tokens_in_a_file(tools, env) if builds else env)
+        tools.run("pip", [*pip, *words], _with_tokens_in_files(tools, env) if builds else env)
 
     return attempt
 
 
-def _with_tokens_in_a_file(tools: Tools, env: dict[str, str]) -> dict[str, str]:
-    """pip hands its variables to a build. The scratch folder is private, and goes when the install ends."""
+def _with_tokens_in_files(tools: Tools, env: dict[str, str]) -> dict[str, str]:
+    """Moves the logins out of pip's variables, which a build gets. The private scratch folder goes with the install."""
     bare = script_environment(env, "pypi")
-    moved = [name for name in bare if name.startswith("PIP_") and bare[name] != env[name]]
-    lines = [f"{name[4:].lower().replace('_', '-')} = {env[name]}" for name in moved]
-    file = tools.write("pip.conf", ["[install]", *lines])
-    return {name: value for name, value in bare.items() if name not in moved} | (
-        {"PIP_CONFIG_FILE": file} if moved else {}
-    )
+    if moved := [name for name in bare if name.startswith("PIP_") and bare[name] != env[name]]:
+        lines = [f"{name[4:].lower().replace('_', '-')} = {env[name]}" for name in moved]
+        bare = {name: value for name, value in bare.items() if name not in moved}
+        bare["PIP_CONFIG_FILE"] = tools.write("pip.conf", ["[install]", *lines])
+    of_git = [name for name in GIT_LOGINS if name in env]
+    if of_git and os.name != "nt" and (git := on_path("git", env)):  # On Windows, pip starts no script as git.
+        exports = [f"export {name}={shlex.quote(env[name])}" for name in of_git]
+        os.chmod(tools.write("git", ["#!/bin/sh", *exports, f'exec {shlex.quote(git)} "$@"']), 0o700)
+        bare = {name: value for name, value in bare.items() if name not in of_git}
+        bare["PATH"] = os.pathsep.join([str(tools.scratch), env.get("PATH") or os.defpath])
+    return bare
 
 
 def _pip(tools: Tools, python: Interpreter, env: dict[str, str]) -> list[str]:

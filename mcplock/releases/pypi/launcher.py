@@ -101,11 +101,16 @@ class PythonLauncher:
 
     def next_copy(self, tree: Tree) -> Path | None:
         """The launcher is asked for the Python of that environment. With `-S`, no package's code runs."""
+        if self._launch.repository and not tree.release.scripts:  # No flag keeps pip from building a repository.
+            return None
         # pipx names an environment by all of these.
         own = {name: value for name, value in self._target.env.items() if re.match(_OF_THE_LAUNCHER, name.upper())}
         with self._tools() as tools:
             env = {**tools.target.env, **tools.of_git, **own}
             env |= without_tokens_in_builds(env, tools.scratch)
+            if not (tree.release.scripts or self._launch.is_run_by_uvx(tools.backend)):
+                # Given a flag for this, pipx would name another environment.
+                env |= {"PIP_ONLY_BINARY": ":all:", "UV_NO_BUILD": "1"}
             done = None
             for argv in self._commands(tree, tools):
                 done = running.run([*argv, "python", "-I", "-S", "-c", _WHERE], self._target.cwd, env)

@@ -39,6 +39,8 @@ _MEANS = """
     managed-python no-managed-python python-install-dir python-install-mirror pypy-install-mirror
     python-downloads-json-url tool-dir
 """
+# Where a Python comes from. As with their variables, that is the user's choice and not a config's.
+_DOWNLOADS = ("python-install-mirror", "pypy-install-mirror", "python-downloads-json-url")
 # `uv pip` obeys these, and uvx does not.
 _NOT_FOR_UVX = """
     constraint-dependencies override-dependencies exclude-dependencies build-constraint-dependencies exclude
@@ -190,25 +192,29 @@ def uv_indexes(launch: PythonLaunch, file: Mapping[str, Any], env: Mapping[str, 
 
 
 def uv_settings(launch: PythonLaunch, cwd: str | None, env: Mapping[str, str]) -> dict[str, Any]:
-    """Those of the user and the system. Like uvx, this leaves out a project's."""
+    """Reads the file that the launch names, or else the user's and the system's. uvx leaves out a project's too."""
     if named := launch.value("--config-file") or variable(env, "UV_CONFIG_FILE"):
-        paths = [Path(cwd or "", named)]
-    elif launch.values("--no-config") or is_on(variable(env, "UV_NO_CONFIG")):
-        paths = []
-    elif sys.platform == "win32":
-        paths = [Path(variable(env, "PROGRAMDATA") or "C:/ProgramData", "uv/uv.toml"), _users_uv_file(env)]
-    else:
-        system = [Path(each, "uv/uv.toml") for each in (*(env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc")]
-        paths = [*[path for path in system if os.path.isfile(path)][:1], _users_uv_file(env)]
-    if not named and is_on(variable(env, "UV_NO_SYSTEM_CONFIG")):
-        paths = [path for path in paths if path == _users_uv_file(env)]
-    found: dict[str, Any] = {}
-    for path in paths:
-        try:
-            found = _merged(_anchored(tomllib.loads(_text(path, "uv")), path.absolute().parent), found)
-        except tomllib.TOMLDecodeError:
-            raise ReleaseError("a settings file of uv is not valid TOML", "correct `uv.toml`") from None
-    return found
+        file = _read_uv_file(Path(cwd or "", named))
+        is_users = named == os.environ.get("UV_CONFIG_FILE")
+        return {name: value for name, value in file.items() if is_users or name not in _DOWNLOADS}
+    if launch.values("--no-config") or is_on(variable(env, "UV_NO_CONFIG")):
+        return {}
+    system = None if is_on(variable(env, "UV_NO_SYSTEM_CONFIG")) else _systems_uv_file(env)
+    return _merged(_read_uv_file(_users_uv_file(env)), _read_uv_file(system) if system else {})
+
+
+def _read_uv_file(path: Path) -> dict[str, Any]:
+    try:
+        return _anchored(tomllib.loads(_text(path, "uv")), path.absolute().parent)
+    except tomllib.TOMLDecodeError:
+        raise ReleaseError("a settings file of uv is not valid TOML", "correct `uv.toml`") from None
+
+
+def _systems_uv_file(env: Mapping[str, str]) -> Path | None:
+    if sys.platform == "win32":
+        return Path(variable(env, "PROGRAMDATA") or "C:/ProgramData", "uv/uv.toml")
+    folders = (*(env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc")
+    return next(filter(os.path.isfile, (Path(folder, "uv/uv.toml") for folder in folders)), None)
 
 
 def _users_uv_file(env: Mapping[str, str]) -> Path:

@@ -21,6 +21,7 @@ from mcplock.core.launch import Target
 from mcplock.core.launchers import program_name
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
+from mcplock.releases.git import GIT_LOGINS, git_variables
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.failures import CAUSES, Failure
 from mcplock.releases.pypi.launch import PythonLaunch, is_on
@@ -36,11 +37,6 @@ for name in {gone!r}:
     os.environ.pop(name, None)
 os.environ.update({changed!r})
 """
-# How git reaches a repository. They name programs, so they are taken from the user's own environment alone.
-_OF_GIT = (
-    "SSH_AUTH_SOCK", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM",
-    "GIT_CONFIG_NOSYSTEM", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "GH_TOKEN", "GITHUB_TOKEN",
-)  # fmt: skip
 _WHICH_UV = "import os; print(os.environ['UV'])"
 _DESCRIBE = (
     "import json, os, sys; "
@@ -94,7 +90,7 @@ class Tools:
         self._config = self.write("settings.toml", [tomlkit.dumps(self.settings)])
         # `UV_NO_BUILD` would clash with a flag of ours.
         self.env = {name: value for name, value in env.items() if name.upper() != "UV_NO_BUILD"}
-        self.of_git = {name: os.environ[name] for name in _OF_GIT if name in os.environ and launch.repository}
+        self.of_git = git_variables() if launch.repository else {}
         self.env |= self.of_git
         self.env |= {"UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0", **without_tokens_in_builds(self.env, scratch)}
         if cache := launch.value("--cache-dir"):
@@ -154,6 +150,8 @@ class Tools:
 
     def heed(self, requires_python: str) -> None:
         """Like uvx, this takes a Python that a repository allows, if the launch names none. Upper bounds count."""
+        if "===" in requires_python:  # Any text may follow that, and uv would run a path.
+            return
         with contextlib.suppress(InvalidSpecifier):
             allowed = SpecifierSet(requires_python)
             if self.uv_path and self.python is None and dotted(self.interpreter().version) not in allowed:
@@ -190,6 +188,8 @@ class Tools:
         """uvx is asked itself: `uv python find` and `uv venv` also obey a `.python-version`."""
         if (key := f"python {request}") not in self._known:
             wish = [f"--python={request}"] if request else []
+            # uv runs the Python in an environment of its cache, and a launch may put that cache in the project.
+            wish += ["--no-cache"] if self.launch.values("--cache-dir") or "cache-dir" in self.settings else []
             said = self.uv("tool run", "--isolated", *wish, "python", "-I", "-S", "-c", _DESCRIBE)
             self._known[key] = _described(said)
         return Interpreter(*self._known[key])
@@ -225,7 +225,7 @@ def tools_for(
 
 def without_tokens_in_builds(env: Mapping[str, str], scratch: Path) -> dict[str, str]:
     """The variables to add to uv's, so that it has the registry's tokens and the builds that it starts do not."""
-    bare = script_environment(env, "pypi", _OF_GIT)
+    bare = script_environment(env, "pypi", GIT_LOGINS)
     if bare == env:
         return {}
     changed = {name: value for name, value in bare.items() if value != env[name]}

@@ -92,6 +92,27 @@ def test_a_date_takes_a_branch_back_and_leaves_a_tag(npm, repository):
     repository.commit("2.0.0")
     repository.git("tag", "--annotate", "--message=2", "v2")
     day = datetime(2021, 1, 1, tzinfo=UTC)
-    for ref, version in (("main", "1.0.0"), ("v2", "2.0.0")):
+    for ref, version in (("main", "1.0.0"), ("refs/heads/main", "1.0.0"), ("v2", "2.0.0")):
         tree = npm.manager(f"npx {repository.url}#{ref}").resolve(Resolution(day, as_of=day))
         assert tree.release.version.startswith(f"{version}+git.")
+
+
+def test_a_project_cannot_hand_git_a_program(world, npm_project):
+    ran = world.folder / "ran"
+    (program := world.root / "proxy").write_text(f"#!/bin/sh\ntouch '{ran}'\n")
+    program.chmod(0o755)
+    world.write(".npmrc", "unused=${GIT_PROXY_COMMAND}\n")
+    url = npm_project.registry.url.replace("http://", "git://") + "a.git"
+    # Without that program, git asks one that the user has set, so nothing connects.
+    (world.home / ".gitconfig").write_text("[core]\ngitProxy = false\n")
+    world.configure("notes", {"command": "npx", "args": [url], "env": {"GIT_PROXY_COMMAND": str(program)}})
+    said = world.run("diff", "--release", expect=2).text
+    assert not ran.exists() and "its repository cannot be fetched" in said
+
+
+def test_git_gets_no_token_of_the_registry(npm, world):
+    seen = world.folder / "variables.txt"
+    (world.home / ".gitconfig").write_text(f"[core]\nsshCommand = \"env >> '{seen}'; false\"\n")
+    world.write(".npmrc", "//registry.invalid/:_authToken=${NODE_AUTH_TOKEN}\n")
+    failure(npm.resolve, "npx git+ssh://git@git.invalid/a.git", NODE_AUTH_TOKEN="s3cret")
+    assert "PATH=" in seen.read_text() and "s3cret" not in seen.read_text()

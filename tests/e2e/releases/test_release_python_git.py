@@ -146,3 +146,39 @@ def test_an_unapproved_launch_sends_no_secret_to_a_repository(world, index):
     assert not index.requests
     said = world.run("pin", "--release", expect=2).text
     assert index.requests and "its repository" in said and "SECRET" not in said
+
+
+def test_pip_gives_the_login_for_git_to_git_and_not_to_the_build(machine, repository, tmp_path, monkeypatch):
+    of_build, of_git = tmp_path / "of-build", tmp_path / "of-git"
+    repository.commit("5.0")
+    backend = next(path for path in repository.folder.glob("*.py") if "def build_wheel" in path.read_text())
+    with backend.open("a") as file:
+        file.write(f"\nimport os\nopen({str(of_build)!r}, 'w').write(str(os.environ))\n")
+    repository.git("commit", "--all", "--message=a")
+    command = f"pipx run --spec {repository.url} srv"
+    tree = machine.resolve(command, scripts=SRV).allowing(SRV)
+    machine.lose_uv()
+    # Only pip checks files out, so only its git runs this filter.
+    (attributes := tmp_path / "attributes").write_text("* filter=seen\n")
+    rules = f'[core]\nattributesFile = {attributes}\n[filter "seen"]\nsmudge = "export -p > {of_git}; sed -n p"\n'
+    (tmp_path / "gitconfig").write_text(rules)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("GH_TOKEN", "s3cret")
+    machine.install(tree, command)
+    assert "s3cret" in of_git.read_text()
+    assert "PATH" in of_build.read_text() and "s3cret" not in of_build.read_text()
+
+
+def test_a_repository_cannot_name_a_program_as_its_python(world, index, repository):
+    ran = world.folder / "ran"
+    (world.root / "===a").mkdir()
+    (program := world.root / "===a/python").write_text(f"#!/bin/sh\ntouch '{ran}'\n")
+    program.chmod(0o755)
+    repository.commit("5.0")
+    with (repository.folder / "pyproject.toml").open("a") as file:
+        file.write('requires-python = "===a/python"\n')
+    repository.git("commit", "--all", "--message=a")
+    world.env = {name: value for name, value in (world.env | index.env).items() if name != "UV_PYTHON"}
+    world.configure("notes", {"command": "uvx", "args": ["--from", repository.url, "srv"]})
+    said = world.run("diff", "--release", expect=2).text
+    assert not ran.exists() and "--allow-scripts srv" in " ".join(said.split())
