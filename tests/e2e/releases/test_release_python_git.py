@@ -86,6 +86,10 @@ def test_the_commit_stays_until_the_launch_names_another_ref(machine, index, rep
     assert not machine.manager(moved).admits(tree) and not machine.manager("uvx srv").admits(tree)
     assert machine.resolve(moved, scripts=SRV, keep=tree).release.version == f"5.1+git.{second[:12]}"
     assert refusal(machine.install, tree.allowing(frozenset()), command).packages == SRV
+    assert (
+        machine.manager(f"pipx run --spec {repository.url} srv").launcher().next_copy(tree.allowing(frozenset()))
+        is None
+    )
     assert not repository.builds.was_built("srv")
     shutil.rmtree(repository.folder)
     assert "its repository" in refusal(machine.install, tree, command).message
