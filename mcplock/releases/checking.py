@@ -19,7 +19,7 @@ _one_at_a_time = threading.Lock()
 
 
 def is_sound(folder: Path, seal: str, tree: Tree, *, is_trial: bool) -> bool:
-    """False if it must be installed again. Raises `ReleaseError` if it holds code that the lock does not, or `OSError`.
+    """Whether it need not be installed again. Raises `ReleaseError` for code that the lock lacks, or `OSError`.
 
     An install on trial is rid of all that earlier trials have added.
     """

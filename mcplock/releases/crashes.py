@@ -10,7 +10,7 @@ from mcplock.releases.manager import Manager
 
 
 def scripts_hint(tree: Tree, flag: str = "--release") -> str | None:
-    """None if no install script was left out."""
+    """Says how to allow the install scripts that were left out, if any were."""
     if not tree.scripts_off:
         return None
     names = sorted(tree.scripts_off)
@@ -22,7 +22,7 @@ def scripts_hint(tree: Tree, flag: str = "--release") -> str | None:
 
 
 def new_tree_hint(tree: Tree, manager: Manager, flag: str) -> str | None:
-    """For a tree that has just been resolved, and so has never been seen to work. It asks the registry."""
+    """Says what to try for a tree that has never been seen to work. It asks the registry."""
     hints = [scripts_hint(tree, flag)]
     if len(tree.packages) > 1:
         day = "DATE"

@@ -35,7 +35,7 @@ class FileManager:
         self.package = self.request = "file:" + re.split(r"[/\\]", written)[-1]
 
     def admits(self, tree: Tree) -> bool:
-        """Other bytes are a new release, which only an upgrade takes."""
+        """Whether the file has the locked name. Other bytes are a new release, which only an upgrade takes."""
         return tree.release.package == self.package
 
     def resolve(self, resolution: Resolution) -> Tree:

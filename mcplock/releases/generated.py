@@ -27,7 +27,7 @@ def record_generated(folder: Path, names: Iterable[str]) -> None:
 
 
 def generated_among(folder: Path, names: Iterable[str]) -> set[str]:
-    """Those that are still as a reading left them."""
+    """Picks the names whose files are still as a reading left them."""
     known = _recorded(folder)
     return {name for name in names if name in known and content_of(folder / name) == known[name]}
 

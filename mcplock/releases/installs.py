@@ -11,36 +11,22 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mcplock.core.digests import bare, digest
 from mcplock.core.errors import cause_of
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Target
 from mcplock.core.release import Release, ReleaseError, Tree
-from mcplock.releases.data.dataset import LEDGER, Dataset, data_folder, served_mark
+from mcplock.releases.data.dataset import Dataset, served_mark
 from mcplock.releases.manager import Manager
-from mcplock.releases.turns import READY, Ready, held, read_ready, write_ready
+from mcplock.releases.turns import DATASET, DAY, READY, UNFINISHED, Ready, attempts_in, held, read_ready, write_ready
 from mcplock.system import native
 from mcplock.system.files import make_private_folder, replace_file
-from mcplock.system.folders import cache_folder, installs_folder
-
-if TYPE_CHECKING:
-    from mcplock.releases.data.places import Kind
-
-DAY = 24 * 3600
-# In a home: the name of its dataset.
-DATASET = "dataset"
-# Beside an attempt until it is complete. No server has run from such a one.
-UNFINISHED = ".unfinished"
-# The seconds that a server in another folder gets to end, as it does when a client restarts it.
-_ENDING = 3
-# Of the files that were not carried, no more than these are named at a time.
-_NAMED = 5
+from mcplock.system.folders import installs_folder
 
 
 def install_for(manager: Manager, tree: Tree, lock_path: Path, server: str) -> "Install":
-    """The one that an approved server starts from."""
+    """Returns the install that an approved server starts from."""
     has_folder = tree.release.ecosystem in ("npm", "pypi")
     return Install(manager, tree, dataset_of(manager, lock_path, server) if has_folder else None)
 
@@ -48,11 +34,6 @@ def install_for(manager: Manager, tree: Tree, lock_path: Path, server: str) -> "
 def dataset_of(manager: Manager, lock_path: Path, server: str) -> Dataset:
     with _own_files("its data could not be found"):
         return Dataset.of(lock_path, server, manager.package, manager.request)
-
-
-def has_earlier_installs() -> bool:
-    """Whether mcplock 0.2 has left any in the cache folder."""
-    return os.path.isdir(cache_folder() / "installs")
 
 
 def install_event(server: str, release: Release, command: str) -> JsonObject:
@@ -65,9 +46,9 @@ class Install:
     def __init__(self, manager: Manager, tree: Tree, dataset: Dataset | None = None, top: Path | None = None) -> None:
         self.manager, self.tree, self.dataset = manager, tree, dataset
         self._is_trial = bool(tree.files) and dataset is None
-        self._key = digest([_tree_key(tree), manager.runtime(tree), dataset and dataset.folder.name])
+        self._key = digest([_release_key(tree.release), manager.runtime(tree), dataset and dataset.folder.name])
         # Short, since Windows limits the length of a path. `ready` holds all of the key.
-        start = bare(self._key)[6:12] if self._is_trial else bare(_tree_key(tree))[:6]
+        start = bare(self._key)[6:12] if self._is_trial else _home_start(tree.release)
         self.home = (top or installs_folder()) / (start + bare(self._key)[:6])
         # An attempt that is made after this one is as good as a new one.
         self._found = read_ready(self.home)
@@ -75,7 +56,7 @@ class Install:
         self.replaces: Release | None = None
 
     def folder(self) -> Path | None:
-        """None if it is not installed. This looks at no more than a few files."""
+        """Returns the finished attempt, or None if it is not installed. This looks at no more than a few files."""
         if self.tree.release.partial:  # A file is started where it is.
             return self.home
         folder = finished_in(self.home, self._key)
@@ -95,7 +76,7 @@ class Install:
         return self.folder() if sound else None
 
     def ensure(self, *, afresh: bool = False) -> bool:
-        """Returns whether this call installed it. One that another process has begun is waited for."""
+        """Installs it if need be, and returns whether this call did. It waits for a process that has begun to."""
         if self.tree.release.partial or (not afresh and self.folder()):
             return False
         with _own_files("its release could not be installed"), held(self.home, wait=True):
@@ -122,22 +103,22 @@ class Install:
         """
         if self.dataset is None:
             return {}
-        from mcplock.releases.data.carrying import carry
+        from mcplock.releases.data import carrying, earlier, places
 
-        folders: dict[Path, Kind] = {}
-        earlier = self._earlier_attempts()
+        launcher = self.manager.launcher()
+        folders: dict[Path, places.Kind] = {}
         if self.dataset.is_new:
-            folders |= dict.fromkeys(filter(self._is_of_this_lock, earlier), "earlier")
-        unclaimed = _unclaimed([each for each in earlier if each not in folders])
+            starts = tuple(_home_start(each) for each in (self.tree.release, self.replaces) if each)
+            folders |= dict.fromkeys(earlier.attempts_of(launcher, starts), "earlier")
+        unclaimed = [each for each in earlier.unclaimed(launcher) if each not in folders]
         folders |= dict.fromkeys(attempts_in(self.home), "install")
         if copy:
             folders[copy] = "launcher"
-        return carry(
-            self.dataset, self.manager.package, self.manager.launcher(), folders, into, whole=whole, unclaimed=unclaimed
-        )
+        package = self.manager.package
+        return carrying.carry(self.dataset, package, launcher, folders, into, whole=whole, unclaimed=unclaimed)
 
     def target(self, folder: Path) -> Target:
-        """What starts it, with the server's data in place."""
+        """Puts the server's data in place, and returns what starts it."""
         if not self.has_its_data(folder):
             self.carry_data(folder)
         with _own_files("it could not be kept from the packages outside its install"):
@@ -148,18 +129,13 @@ class Install:
         """Raises if a server in another folder is writing to a data file, since two copies of that would part."""
         if self.dataset is None or self.has_its_data(folder):
             return
-        from mcplock.releases.data.carrying import data_in_use
+        from mcplock.releases.data.obstacles import wait_until_unused
 
         self.carry_data(None)
-        deadline = time.monotonic() + _ENDING
-        while file := data_in_use(self.dataset, folder):
-            if time.monotonic() > deadline:
-                hint = "stop that server, or give both one path for their data in their configs"
-                raise ReleaseError(f"a server that runs from another folder has {file} open", hint)
-            time.sleep(0.2)
+        wait_until_unused(self.dataset, folder)
 
     def note_service(self, folder: Path) -> None:
-        """A client is about to use it, so what the server writes there is the user's."""
+        """Marks it as used by a client, so that what the server writes there counts as the user's."""
         if self.dataset:
             with _own_files("its install could not be marked as used"):
                 served_mark(folder).touch()
@@ -184,22 +160,9 @@ class Install:
         left = self.dataset.left_behind() if self.dataset else {}
         if not left:
             return []
-        from mcplock.releases.data.places import Place
+        from mcplock.releases.data.obstacles import notes_on_left
 
-        place = Place(folder, "install", {}, [], ())
-        # Another project may have taken one over since.
-        unclaimed = _unclaimed(self._earlier_attempts()) if "" in left.values() else []
-        notes = []
-        for file, key in sorted(left.items()):
-            if not os.path.lexists(file):
-                continue
-            if any(map(Path(file).is_relative_to, unclaimed)):
-                notes.append(f"{file} was not carried over, since it may be another project's; if not, copy it")
-            elif key and not os.path.lexists(place.path_of(key) or ""):
-                notes.append(f"{file} was not carried over, since it could be code; move it elsewhere, or delete it")
-        if notes[_NAMED:]:
-            return [*notes[:_NAMED], f"{len(notes) - _NAMED:,} more were not carried over"]
-        return notes
+        return notes_on_left(left, folder, self.manager.launcher())
 
     def note_use(self) -> None:
         with contextlib.suppress(OSError):
@@ -232,42 +195,11 @@ class Install:
         folder.with_suffix(UNFINISHED).unlink()
         write_ready(self.home, Ready(self._key, folder.name, stamp_of((folder / MANIFEST).stat())))
 
-    def _earlier_attempts(self) -> list[Path]:
-        """Those of the package that mcplock 0.2 left in the cache folder."""
-        launcher = self.manager.launcher()
-        readies = sorted((cache_folder() / "installs").glob(f"*/{READY}"), key=os.path.getmtime)
-        attempts = [each for ready in readies for each in attempts_in(ready.parent)]
-        return [each for each in attempts if launcher and launcher.is_in(each / launcher.inside)]
-
-    def _is_of_this_lock(self, attempt: Path) -> bool:
-        """Whether mcplock 0.2 made it for the locked release. It kept no record of the project."""
-        releases = filter(None, (self.tree.release, self.replaces))
-        return any(attempt.parent.name.startswith(bare(_tree_key(Tree(each)))[:6]) for each in releases)
-
-
-def _unclaimed(attempts: list[Path]) -> list[Path]:
-    """Those whose data no server has taken over."""
-    if not attempts:
-        return []
-    from mcplock.releases.data.ledger import read_ledger
-
-    taken: set[str] = set()
-    for ledger in data_folder().glob(f"*/{LEDGER}"):
-        with contextlib.suppress(OSError, ReleaseError):
-            taken.update(read_ledger(ledger.parent).seen)
-    return [each for each in attempts if str(each) not in taken]
-
-
-def attempts_in(home: Path) -> list[Path]:
-    """The finished ones, oldest first."""
-    found = (each for each in home.glob("*") if each.name.isalnum() and each.is_dir())
-    return sorted((each for each in found if not each.with_suffix(UNFINISHED).exists()), key=os.path.getmtime)
-
 
 def homes_of(tree: Tree) -> list[Path]:
-    """For whichever runtime. Good for a report only: a start compares all of the key."""
+    """Lists the tree's homes, for whichever runtime. Good for a report only: a start compares all of the key."""
     with contextlib.suppress(OSError):
-        return sorted(installs_folder().glob(f"{bare(_tree_key(tree))[:6]}*"))
+        return sorted(installs_folder().glob(f"{_home_start(tree.release)}*"))
     return []
 
 
@@ -293,8 +225,11 @@ def _own_files(failure: str) -> Iterator[None]:
         raise ReleaseError(f"{failure}: {cause_of(fault)}", hint) from None
 
 
-def _tree_key(tree: Tree) -> str:
-    release = tree.release
+def _home_start(release: Release) -> str:
+    return bare(_release_key(release))[:6]
+
+
+def _release_key(release: Release) -> str:
     return digest([release.package, release.tree, sorted(release.scripts), _platform()])
 
 

@@ -28,7 +28,7 @@ def folder_of(lock_path: Path) -> Path:
 
 
 def folder_name(server: str) -> str:
-    """An id may hold anything. One that is no safe name on every system gets a digest, so that no two share one."""
+    """Names a server's folder. An id that is no safe name on every system gets a digest, so that no two share one."""
     if re.fullmatch(r"\w([\w.-]{0,62}[\w-])?", server, re.A) and not re.fullmatch(_WINDOWS_DEVICE, server):
         return server
     return f"{re.sub(r'[^A-Za-z0-9_]+', '-', server).strip('-')[:40]}+{bare(digest(server))[:12]}"
@@ -49,7 +49,7 @@ def unreliable(lock_name: str, server: str, cause: str, file: str | None = None)
 
 
 def read_files(lock_path: Path, lock_name: str, server: str, release: Release) -> Files:
-    """Raises `LockError` unless they have the release's digest."""
+    """Reads a release's native files. Raises `LockError` unless they have its digest."""
     own, shown = folder_of(lock_path) / folder_name(server), shown_folder(lock_name, server)
     # In place once more, since a running `pin` may have moved them in meanwhile.
     for folder in (own, _staged(lock_path, release), own):

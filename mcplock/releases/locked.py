@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def locked_tree(lock_path: Path, lock_name: str, server: str, release: Release) -> Tree:
-    """Raises `LockError`."""
+    """Reads and checks a release's native files. Raises `LockError`."""
     try:
         return tree_of(release, read_files(lock_path, lock_name, server, release))
     except TreeError as fault:
@@ -23,7 +23,7 @@ def locked_tree(lock_path: Path, lock_name: str, server: str, release: Release) 
 
 
 def tree_at(revision: "Revision", lock_path: Path, server: str, release: Release) -> Tree:
-    """If that revision's files cannot be relied on, a tree without packages: a review then shows all as new."""
+    """Reads the tree at a revision. If its files are unreliable it has no packages, so a review shows all as new."""
     contents = {path.name: revision.read(path) or b"" for path in paths_of(lock_path, server, release)}
     files = {name: with_lf(data.decode("utf-8-sig", "replace")) for name, data in contents.items()}
     with contextlib.suppress(TreeError):
@@ -33,7 +33,7 @@ def tree_at(revision: "Revision", lock_path: Path, server: str, release: Release
 
 
 def admitting_manager(target: Target, root: Path, tree: Tree) -> Manager | None:
-    """None if the target names anything else than the tree."""
+    """Returns the target's manager, or None if the target names anything else than the tree."""
     try:
         manager = manager_for(target, root)
     except NotLockableError:

@@ -34,7 +34,7 @@ class Differences(NamedTuple):
 
 
 def files_in(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """All but folders, each with its name from the top. No link is followed."""
+    """Yields all but folders, each with its name from the top. No link is followed."""
     waiting = [("", str(folder))]
     while waiting:
         prefix, path = waiting.pop()
@@ -50,7 +50,7 @@ def files_in(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 
 def stamp_of(status: os.stat_result) -> str:
-    """No program can set `st_ctime` back, so an equal stamp means equal content."""
+    """Sums up a file's status. No program can set `st_ctime` back, so an equal stamp means equal content."""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
@@ -60,7 +60,7 @@ def sha256_of(path: str | Path) -> str:
 
 
 def content_of(path: str | Path) -> str:
-    """Its digest and whether it can be run, or where it leads."""
+    """Describes a file by its digest and whether it can be run, or a link by where it leads."""
     mode = os.lstat(path).st_mode
     if stat.S_ISLNK(mode):
         return f"link {os.readlink(path)}"
@@ -70,7 +70,7 @@ def content_of(path: str | Path) -> str:
 
 
 def is_program(entry: os.DirEntry[str]) -> bool:
-    """Whatever its name. A link counts, since it can lead to one."""
+    """Whether the file can be run, whatever its name. A link counts, since it can lead to a program."""
     if entry.is_symlink():
         return True
     if sys.platform == "win32" and entry.name.lower().endswith(".com"):
@@ -99,7 +99,7 @@ def write_manifest(folder: Path) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """None if the install was never finished, or its manifest is damaged."""
+    """Reads an install's manifest. None if the install was never finished, or the manifest is damaged."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -7,17 +7,18 @@ import time
 from pathlib import Path
 
 from mcplock.core.release import ReleaseError
+from mcplock.releases.data.carrying import carry
 from mcplock.releases.data.dataset import Dataset, data_folder, served_mark
-from mcplock.releases.installs import DATASET, DAY, UNFINISHED, attempts_in
+from mcplock.releases.data.places import open_files
 from mcplock.releases.manifest import MANIFEST, differences, read_manifest
-from mcplock.releases.turns import READY, held, is_ready, is_run_from
+from mcplock.releases.turns import DATASET, DAY, READY, UNFINISHED, attempts_in, held, is_ready, is_run_from
 from mcplock.system.files import make_private_folder
 
 _UNUSED_DAYS = 60
 
 
 def prune(top: Path) -> None:
-    """Whatever is in doubt stays."""
+    """Removes the unused and the replaced installs in the folder. Whatever is in doubt stays."""
     for home in (each for each in top.glob("*") if re.fullmatch(r"[0-9a-f]{12}", each.name)):
         with contextlib.suppress(OSError, ReleaseError):
             if _is_unused(home) or _replaced_in(home):
@@ -34,8 +35,6 @@ def remove_unfinished(home: Path) -> None:
 
 
 def _prune_home(home: Path) -> None:
-    from mcplock.releases.data.places import open_files
-
     is_unused = _is_unused(home)
     attempts = attempts_in(home) if is_unused else _replaced_in(home)
     for folder in set(attempts) - open_files(attempts).keys():
@@ -54,8 +53,6 @@ def _prune_home(home: Path) -> None:
 
 def _save_written(folder: Path) -> bool:
     """Data goes to the store, and other files that are not as they came to `pruned/`. False if that cannot be told."""
-    from mcplock.releases.data.carrying import carry
-
     if (manifest := read_manifest(folder)) is None:
         return False
     dataset = Dataset(data_folder() / (folder.parent / DATASET).read_text())

@@ -1,8 +1,8 @@
 """Which tree `pin` would lock for a server: the one that it has, or one that the package manager resolves now."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.policy import Policy
@@ -17,7 +17,7 @@ class SeveralReleasesError(ReleaseError):
 
 
 def resolution_for(policy: Policy, server: str, as_of: datetime | None = None) -> Resolution:
-    """Many private registries give no dates. That is an error only where someone has asked for an age."""
+    """Applies a server's `min-age`. A registry without dates is an error only where someone has asked for an age."""
     min_age = policy.for_server(server).min_age
     by_age = datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=min_age) if min_age else None
     before = min(filter(None, (by_age, as_of)), default=None)
@@ -41,7 +41,7 @@ def is_of_package(manager: Manager, tree: Tree) -> bool:
 
 
 def resolved(managers: Sequence[Manager], resolution: Resolution, locked: Tree | None) -> Tree:
-    """One tree for all the launches of a server. Raises `NotLockableError` or `ServerError`."""
+    """Resolves one tree for all the launches of a server. Raises `NotLockableError` or `ServerError`."""
     for manager in managers if len({manager.package for manager in managers}) == 1 else ():
         keep = resolution.keep if resolution.keep and is_of_package(manager, resolution.keep) else None
         tree = manager.resolve(resolution._replace(keep=keep))
@@ -71,7 +71,7 @@ def _with_locked_bytes(tree: Tree, locked: Tree) -> Tree:
 
 
 def newest(managers: Sequence[Manager], resolution: Resolution, locked: Tree | None) -> Tree:
-    """An upgrade never goes back from a locked version only because that is younger than `min-age`."""
+    """Resolves an upgrade, which never goes back from a locked version only because that is too young."""
     if locked is None or resolution.before is None or not is_admitted(locked, managers):
         return resolved(managers, resolution, locked)
 
@@ -82,15 +82,9 @@ def newest(managers: Sequence[Manager], resolution: Resolution, locked: Tree | N
     try:
         tree = resolved(managers, resolution, locked)
     except ReleaseError as error:
-        if not isinstance(error, OtherBytesError) and _unless_it_fails(partial(any_is_young, own)):
-            return locked
+        with contextlib.suppress(ReleaseError):
+            if not isinstance(error, OtherBytesError) and any_is_young(own):
+                return locked
         raise
     left = own if tree.release.version != locked.release.version else []
     return locked if any_is_young(dict.fromkeys([*left, *lowered_packages(locked, tree)])) else tree
-
-
-def _unless_it_fails(question: Callable[[], bool]) -> bool:
-    try:
-        return question()
-    except ReleaseError:
-        return False

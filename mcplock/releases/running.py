@@ -37,7 +37,7 @@ def path_folders(env: Mapping[str, str]) -> list[str]:
 
 
 def run(argv: Sequence[str], cwd: str | None, env: Mapping[str, str]) -> Finished:
-    """Its input is empty. Raises `ServerError` if it cannot be started."""
+    """Runs a program to its end, with empty input. Raises `ServerError` if it cannot be started."""
     tree = ProcessTree(Target(argv=tuple(argv), cwd=cwd, env=env), share_stderr=False)
     process = tree.process
     assert process.stdin and process.stdout and process.stderr

@@ -14,6 +14,11 @@ from mcplock.system.files import make_private_folder, replace_file, stamp
 from mcplock.system.temporary import temporary
 from mcplock.system.threads import start_thread
 
+DAY = 24 * 3600
+# In a home: the name of its dataset.
+DATASET = "dataset"
+# Beside an attempt until it is complete. No server has run from such a one.
+UNFINISHED = ".unfinished"
 READY = "ready"
 _LOCKS = "locks"
 # In seconds: between a waiter's looks, between a holder's signs of life, and how long those may be missing.
@@ -40,9 +45,15 @@ def write_ready(home: Path, ready: Ready) -> None:
 
 
 def is_ready(folder: Path) -> bool:
-    """False for an attempt that a later one has replaced."""
+    """Whether its home names this attempt, and not a later one that has replaced it."""
     ready = read_ready(folder.parent)
     return ready is not None and ready.attempt == folder.name
+
+
+def attempts_in(home: Path) -> list[Path]:
+    """Lists the finished attempts, oldest first."""
+    found = (each for each in home.glob("*") if each.name.isalnum() and each.is_dir())
+    return sorted((each for each in found if not each.with_suffix(UNFINISHED).exists()), key=os.path.getmtime)
 
 
 @contextlib.contextmanager

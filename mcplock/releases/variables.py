@@ -87,7 +87,7 @@ _SEARCH_PATHS = {"npm": ("NODE_PATH",), "pypi": ("PYTHONPATH", "PYTHONHOME", "PY
 
 
 def runtime_environment(target: Target, root: Path) -> dict[str, str]:
-    """What it takes to find the server's `node` and ask for its version. `root` is the project's folder."""
+    """Picks what it takes to find the server's `node` and ask for its version. `root` is the project's folder."""
     plain, places = _SYSTEM.split(), _PLACES.split()
     env = {name: value for name, value in target.env.items() if name.upper() in plain}
     for name, value in target.env.items():
@@ -125,7 +125,7 @@ def script_environment(env: Mapping[str, str], ecosystem: str, logins: Collectio
 
 
 def declared_variables(declarations: Sequence[Declaration], passed: Collection[str]) -> set[str] | None:
-    """Those that a server's entries and its `pass-env` name. None if no entry is known."""
+    """Collects the variables that a server's entries and its `pass-env` name. None if no entry is known."""
     names = set(passed)
     for declaration in declarations:
         if launch := declaration.launch:

@@ -1,13 +1,13 @@
 """The servers that have a locked release, each with its manager, for the commands that start none of them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from mcplock.admission.start import target_to_inspect
 from mcplock.admission.unapproved import steers_package_manager
 from mcplock.core.errors import SERVER_ID, McplockError
-from mcplock.core.launch import Declaration, Target
+from mcplock.core.launch import Target
 from mcplock.core.masking import Secrets
 from mcplock.core.policy import Denial
 from mcplock.core.release import Release, ReleaseError, Tree
@@ -39,7 +39,7 @@ class LockedServer(NamedTuple):
 
 
 def locked_servers(project: Project, ids: Sequence[str]) -> tuple[list[LockedServer], list[str]]:
-    """Also the servers in use that have no release. One that no config starts is in neither."""
+    """Lists the servers in use that have a release, and the ids of those in use that have none."""
     lock, configs = project.lock or {}, project.configs
     check_ids(ids, configs.ids | set(lock), certain=not configs.problems)
     by_server: dict[str, list[Result]] = {}
@@ -52,34 +52,42 @@ def locked_servers(project: Project, ids: Sequence[str]) -> tuple[list[LockedSer
 
 
 def _locked_server(project: Project, release: Release, rows: Sequence[Result]) -> LockedServer:
-    server = rows[0].server
-    found = LockedServer(server, release, Secrets())
-    denials = [row.expectation.denial for row in rows if row.expectation.denial]
+    """Sums up the planned rows of one server. It has a tree and launches only if nothing is wrong with them."""
+    found = LockedServer(rows[0].server, release, Secrets())
+    expected = [row.expectation for row in rows]
     # Where `deny` covers only the locked release, another release may do.
-    if denied := next((row for row in rows if row.expectation.denial and not row.expectation.tree), None):
-        return found._replace(denial=denied.expectation.denial)
-    if error := next(filter(None, (row.error for row in rows)), None):
-        return found._replace(error=error)
-    tree = rows[0].expectation.tree
-    if tree is None:
+    if denials := [each.denial for each in expected if each.denial and not each.tree]:
+        return found._replace(denial=denials[0])
+    if errors := [row.error for row in rows if row.error]:
+        return found._replace(error=errors[0])
+    if (tree := expected[0].tree) is None:
         return found
-    declarations: list[Declaration] = [each for row in rows for each in row.declarations]
+    declarations = (each for row in rows for each in row.declarations if each.launch and not each.launch.remote)
     try:
-        local = [
-            target_to_inspect(each, project.policy) for each in declarations if each.launch and not each.launch.remote
-        ]
+        local = [target_to_inspect(each, project.policy) for each in declarations]
+        launches = _launches(project, rows, {each.target.identity: each.target for each in local}.values(), tree)
     except McplockError as fault:
         return found._replace(error=fault)
     secrets = Secrets(frozenset(secret for each in local for secret in each.find_secrets().likely))
-    targets = {each.target.identity: each.target for each in local}.values()
+    return found._replace(secrets=secrets, tree=tree, launches=launches, barred=_barred(rows))
+
+
+def _launches(
+    project: Project, rows: Sequence[Result], targets: Collection[Target], tree: Tree
+) -> list[tuple[Manager, Target]]:
+    """Pairs each target with its manager. Raises unless all of them may start the tree."""
     launches = [(manager, target) for target in targets if (manager := admitting_manager(target, project.root, tree))]
     hint = f"review with `mcplock diff {SERVER_ID}`"
     # A launch also says which package manager runs, and with which variables.
     steers = (steers_package_manager(row, target, project.root, os.environ) for row in rows for target in targets)
     if any(steers) or any(row.expectation.needs_signature and row.verdict.new_launch for row in rows):
-        return found._replace(error=ReleaseError("it is started in a way that the lock does not list", hint))
+        raise ReleaseError("it is started in a way that the lock does not list", hint)
     if not launches or len(launches) < len(targets):
-        return found._replace(error=ReleaseError("its config names another package or version than the lock", hint))
-    unmet = [each for row in rows for each in row.expectation.unmet if each.reason != "unwrapped"]
-    barred = next(iter(denials), None) or next(iter(unmet), None)
-    return found._replace(secrets=secrets, tree=tree, launches=launches, barred=barred)
+        raise ReleaseError("its config names another package or version than the lock", hint)
+    return launches
+
+
+def _barred(rows: Sequence[Result]) -> Denial | Unmet | None:
+    reasons: list[Denial | Unmet] = [row.expectation.denial for row in rows if row.expectation.denial]
+    reasons += [each for row in rows for each in row.expectation.unmet if each.reason != "unwrapped"]
+    return reasons[0] if reasons else None

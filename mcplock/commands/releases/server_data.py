@@ -9,25 +9,26 @@ from mcplock.commands.releases.locked_servers import locked_servers
 from mcplock.core.errors import McplockError
 from mcplock.core.release import NotLockableError, ReleaseError, Tree
 from mcplock.project import Project
+from mcplock.releases.data import earlier
 from mcplock.releases.data.dataset import OWN_PATH
-from mcplock.releases.installs import Install, dataset_of, has_earlier_installs, install_for
+from mcplock.releases.installs import Install, dataset_of, install_for
 from mcplock.releases.managers import manager_for
 from mcplock.survey.options import DEFAULT_JOBS
 from mcplock.system.threads import outcomes_of
 
 
 def carry_to_releases(project: Project, servers: Collection[str]) -> dict[str, McplockError]:
-    """Returns why not, for each server whose data cannot go. A release that is not installed gets it when it is."""
+    """Carries the data into each release that is installed. Returns why not, for each server whose data cannot go."""
     return _for_each(project, servers, _to_release)
 
 
 def carry_to_launchers(project: Project, servers: Collection[str]) -> dict[str, McplockError]:
-    """Returns why not, for each server whose data cannot go."""
+    """Carries the data into the launchers' copies. Returns why not, for each server whose data cannot go."""
     return _for_each(project, servers, _to_launcher)
 
 
 def require_data_at_launchers(project: Project, servers: Collection[str]) -> None:
-    """For `pin --no-release`, before it starts the launchers. Raises if a server's data cannot go."""
+    """Carries the data back before `pin --no-release` starts the launchers. Raises if a server's cannot go."""
     for server, fault in carry_to_launchers(project, servers).items():
         raise McplockError(f"{server} keeps its release: {fault.message}", fault.hint_for(server))
 
@@ -65,7 +66,7 @@ def _installs(project: Project, server: str, tree: Tree) -> Iterator[Install]:
             if manager.package != tree.release.package and not manager.admits(tree):
                 continue
             # A server that has never run here may have no runtime here either.
-            if dataset_of(manager, project.lock_path, server).folder.is_dir() or has_earlier_installs():
+            if dataset_of(manager, project.lock_path, server).folder.is_dir() or earlier.installs_folder().is_dir():
                 yield install_for(manager, tree, project.lock_path, server)
 
 

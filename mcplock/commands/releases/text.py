@@ -80,9 +80,10 @@ def outdated_lines(
         *(_cells(row, new, now) for row, new in known),
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for number, cells in enumerate(table if known else ()):
+    styles = ["bold", *("" if row.is_outdated else "dim" for row, _ in known)]
+    for cells, style in zip(table, styles, strict=True) if known else ():
         text = "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip()
-        yield [Styled(text, "bold" if number == 0 else "" if known[number - 1][0].is_outdated else "dim")]
+        yield [Styled(text, style)]
     for row in rows:
         if row.latest:
             yield labelled("note", "cyan", f"{row.server.server}: its config does not admit the latest, {row.latest}")
@@ -99,7 +100,8 @@ def outdated_lines(
 def _cells(row: Outdated, new: Release, now: datetime) -> tuple[str, ...]:
     age = in_words((now - row.published).total_seconds()) if row.published else "-"
     locked = row.server.release
-    dependencies = f"{row.moved:,} would move" if row.moved else "-" if row.change else "unknown without a build"
+    unmoved = "-" if row.change else "unknown without a build"
+    dependencies = f"{row.moved:,} would move" if row.moved else unmoved
     return row.server.server, locked.package, version_of(locked), version_of(new), age, dependencies
 
 

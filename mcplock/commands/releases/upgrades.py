@@ -38,7 +38,7 @@ class Outdated(NamedTuple):
 
     @property
     def is_outdated(self) -> bool:
-        """The native files may differ and hold the same code, as when the config has come to name the version."""
+        """Whether an upgrade changes code. The native files alone change when the config comes to name the version."""
         other_version = self.newest is not None and self.newest.version != self.server.release.version
         return other_version or bool(self.change and (self.moved or self.change.rehashed))
 

@@ -6,26 +6,23 @@ gives way is kept beside the store, and a file that cannot be carried stays wher
 
 import contextlib
 import os
-import shutil
-import stat
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from mcplock.core.errors import cause_of
 from mcplock.core.release import ReleaseError
 from mcplock.releases.data.dataset import OWN_PATH, Dataset, served_mark
+from mcplock.releases.data.disk import copy_flushed, is_taken, make_room, remove_empty, set_aside
 from mcplock.releases.data.launcher import Launcher
 from mcplock.releases.data.ledger import Ledger, Seen, read_ledger, write_ledger
-from mcplock.releases.data.places import Kind, Place, copy_at, install_at, key_of, open_files, store_at
+from mcplock.releases.data.places import Kind, Place, copy_at, is_folder, open_files, places_of
 from mcplock.releases.data.rules import Side, Versions, is_data, is_disposable, merged, package_of
-from mcplock.releases.manifest import STAGED, files_in, read_manifest, sha256_of, stamp_of
+from mcplock.releases.manifest import STAGED, sha256_of, stamp_of
 from mcplock.releases.turns import held
 from mcplock.system import native
 from mcplock.system.files import flush_names, make_private_folder
 from mcplock.system.temporary import temporary
 
-# Of a launcher's copies that hold no data, no more than these are searched.
-_COPIES = 8
 # The version and the stamp of an empty folder.
 _FOLDER = "folder"
 
@@ -40,8 +37,9 @@ def carry(
     whole: bool = False,
     unclaimed: Collection[Path] = (),
 ) -> Mapping[str, Path]:
-    """Returns the store's files. Raises `ReleaseError` if data cannot be merged, or `into` cannot be given all of it.
+    """Merges the data of all the dataset's folders, hands it out, and returns the store's files.
 
+    Raises `ReleaseError` if data cannot be merged, or `into` cannot be given all of it.
     `folders` are looked at besides those that the dataset knows. Without `launcher`, only installs are.
     The data in the `unclaimed` installs of mcplock 0.2 may be another project's, so it is only listed.
     """
@@ -59,22 +57,10 @@ def carry(
         raise ReleaseError(f"its data could not be carried over{file}: {cause_of(fault)}", hint) from None
 
 
-def data_in_use(dataset: Dataset, folder: Path) -> str | None:
-    """A data file that a server which runs from another folder is writing to."""
-    seen = {Path(name): each for name, each in read_ledger(dataset.folder).seen.items() if Path(name) != folder}
-    used = [at for at, each in seen.items() if each.kind == "launcher" or served_mark(at).exists()]
-    for at, paths in open_files(used, to_write=True).items():
-        for path in sorted(paths):
-            name = Path(os.path.relpath(path, os.path.realpath(at))).as_posix()
-            if {key_of(name), key_of(f"env/{name}")} & seen[at].files.keys() and not is_disposable(name):
-                return path
-    return None
-
-
 class _Carrying:
     def __init__(self, dataset: Dataset, package: str, launcher: Launcher | None, incoming: Path) -> None:
         self._dataset, self._package, self._launcher, self._incoming = dataset, package, launcher, incoming
-        self._store = dataset.folder / "files"
+        self._store = dataset.store
         self._ledger = read_ledger(dataset.folder)
         self._places: dict[Path, Place] = {}
         # For each place, the digest and the stamp of each file.
@@ -84,7 +70,11 @@ class _Carrying:
     def run(
         self, folders: Mapping[Path, Kind], into: Path | None, unclaimed: Collection[Path], *, whole: bool
     ) -> Mapping[str, Path]:
-        self._find_places({**{Path(name): seen.kind for name, seen in self._ledger.seen.items()}, **folders})
+        known = {**{Path(name): seen.kind for name, seen in self._ledger.seen.items()}, **folders}
+        self._places = places_of(self._dataset, self._package, self._launcher, known)
+        for folder in known.keys() - self._places.keys():
+            if not os.path.lexists(folder):
+                self._ledger.seen.pop(str(folder), None)
         self._now = {folder: dict(self._versions(folder)) for folder in self._places}
         self._running = running = open_files(self._places) if len(self._places) > 2 else {}
         if into and into not in self._places:
@@ -103,42 +93,6 @@ class _Carrying:
             self._summarise(self._launcher, agreed, list(running), into, unclaimed)
         return {key: self._store / key for key in agreed}
 
-    def _find_places(self, folders: Mapping[Path, Kind]) -> None:
-        self._places[self._store] = store_at(self._store)
-        for folder in (folder for folder, kind in folders.items() if kind == "install"):
-            if place := install_at(folder, self._package):
-                self._places[folder] = place
-        if self._launcher:
-            self._find_copies(self._launcher, {at: kind for at, kind in folders.items() if at not in self._places})
-        for folder in folders.keys() - self._places.keys():
-            if not os.path.lexists(folder):
-                self._ledger.seen.pop(str(folder), None)
-
-    def _find_copies(self, launcher: Launcher, known: Mapping[Path, Kind]) -> None:
-        installs = [folder for folder, place in self._places.items() if place.kind == "install"]
-        manifest = (installs and read_manifest(installs[-1])) or {}
-        for folder, kind in known.items():
-            kind = "launcher" if kind == "launcher" else "earlier"
-            if place := copy_at(folder, kind, launcher, manifest, self._package):
-                self._places[folder] = place
-        # A launcher that has made a new copy has left the data in the last one that it used.
-        holding = []
-        for number, folder in enumerate(launcher.copies()[:_COPIES] if self._dataset.has_launchers_copy else ()):
-            if folder in self._places:
-                break
-            place = copy_at(folder, "launcher", launcher, manifest, self._package)
-            if place and _lasting_files(place):
-                holding.append(place)
-            if place and number == 0:
-                self._places[folder] = place
-        if any(_contents(place) != _contents(holding[0]) for place in holding[1:]):
-            files = (str(min(_lasting_files(place).values())) for place in holding)
-            raise ReleaseError(
-                f"its launcher has several copies with data: {' and '.join(files)}",
-                "leave the data in the copy that this server should go on with, and move it out of the others",
-            )
-        self._places |= {place.folder: place for place in holding[:1]}
-
     def _seen(self, folder: Path) -> dict[str, list[str]]:
         seen = self._ledger.seen.get(str(folder))
         return seen.files if seen and seen.birth == self._places[folder].birth else {}
@@ -147,7 +101,7 @@ class _Carrying:
         """A changed file is copied first and the copy is hashed, since a server may be writing to it."""
         seen = self._seen(folder)
         for key, path in self._places[folder].data.items():
-            if _is_folder(key):
+            if is_folder(key):
                 yield key, [_FOLDER, _FOLDER]
                 continue
             with contextlib.suppress(FileNotFoundError):
@@ -155,7 +109,7 @@ class _Carrying:
                 if key in seen and seen[key][1] == stamp:
                     yield key, seen[key]
                     continue
-                _copy(path, self._incoming / "new")
+                copy_flushed(path, self._incoming / "new")
                 version = sha256_of(self._incoming / "new")
                 native.replace(self._incoming / "new", self._incoming / version)
                 yield key, [version, stamp]
@@ -192,9 +146,9 @@ class _Carrying:
             )
         stored = _digests(self._now[self._store])
         for key, version in agreed.items():
-            if not (_is_folder(key) or (self._incoming / version).exists() or stored.get(key) == version):
+            if not (is_folder(key) or (self._incoming / version).exists() or stored.get(key) == version):
                 source = next(at for at, now in self._now.items() if now.get(key, [""])[0] == version)
-                _copy(self._places[source].data[key], self._incoming / version)
+                copy_flushed(self._places[source].data[key], self._incoming / version)
         self._write(self._store, agreed)
         for folder in self._places:
             if not self._is_scratch(folder) or _digests(self._now[folder]) == agreed:
@@ -213,11 +167,11 @@ class _Carrying:
         # A running server keeps its own log and pid file.
         agreed = {**agreed, **{key: now[key] for key in in_use if is_disposable(key)}}
         leaving = {place.data[key] for key in now.keys() - agreed.keys()}
-        for key in sorted(key for key in {*agreed, *now} if agreed.get(key) != now.get(key) and not _is_folder(key)):
+        for key in sorted(key for key in {*agreed, *now} if agreed.get(key) != now.get(key) and not is_folder(key)):
             path, kept = place.path_of(key), self._store / key
             if key in in_use:
                 raise ReleaseError(f"a running server has an older {path} open", "stop that server, and try again")
-            if key not in now and (key in place.shipped or (path and _is_taken(path, leaving))):
+            if key not in now and (key in place.shipped or (path and is_taken(path, leaving))):
                 raise ReleaseError(f"its data in {kept} cannot be carried over: {path} is in the way", OWN_PATH)
             if key not in now and not (path and is_data(key, place.shipped) and self._has_package(place, key)):
                 raise ReleaseError(f"its data in {kept} has no place among the packages in {folder}", OWN_PATH)
@@ -235,52 +189,49 @@ class _Carrying:
         place, now = self._places[folder], self._now[folder]
         keys = sorted(key for key in {*agreed, *now} if agreed.get(key) != now.get(key, [None])[0])
         paths = {key: path for key in keys if (path := place.path_of(key))}
-        files = {key for key in paths if not _is_folder(key)}
+        files = {key for key in paths if not is_folder(key)}
         with contextlib.ExitStack() as undo:
             staged = {}
             for key in files & agreed.keys():
                 make_private_folder(place.folder)
                 # At the top, since a file may still be where its folder will be. `files_in` passes over it.
                 staged[key] = undo.enter_context(temporary(place.folder / (os.urandom(6).hex() + STAGED)))
-                _copy(self._incoming / agreed[key] if place.kind == "store" else self._store / key, staged[key])
+                copy_flushed(self._incoming / agreed[key] if place.kind == "store" else self._store / key, staged[key])
             for key in files & now.keys():
-                if place.kind == "store" or (self._incoming / now[key][0]).exists():
-                    self._set_aside(key, paths[key], "replaced" if place.kind == "store" else "passed-over")
-                if stamp_of(paths[key].stat()) != now[key][1]:
-                    raise ReleaseError(f"{paths[key]} changed while its data was being carried over", "try again")
+                self._keep_old_version(folder, key)
             for key in paths.keys() - agreed.keys():
-                if key in files:
-                    paths[key].unlink()
-                # A running server counts on the folders that it has made.
-                if key not in files or folder not in self._running:
-                    _remove_empty(paths[key], place.folder)
-                del now[key], place.data[key]
+                self._remove(folder, key)
             for key in staged:
-                if paths[key].is_dir():
-                    for empty, _, _ in os.walk(paths[key], topdown=False):
-                        os.rmdir(empty)
-                make_private_folder(paths[key].parent)
+                make_room(paths[key])
             for key in sorted(staged):
                 native.replace(staged[key], paths[key])
                 now[key], place.data[key] = [agreed[key], stamp_of(paths[key].stat())], paths[key]
         # Before the ledger names them, or a power cut would make the old versions look like changes.
         for parent in {paths[key].parent for key in files}:
             flush_names(parent)
-        for key in filter(_is_folder, agreed):
+        for key in filter(is_folder, agreed):
             if path := place.path_of(key):
                 make_private_folder(path)
                 now[key], place.data[key] = [_FOLDER, _FOLDER], path
 
-    def _set_aside(self, key: str, path: Path, kind: str) -> None:
-        """Only the last such version of a file is kept."""
-        kept = self._dataset.folder / kind / key
-        # A name may have been that of a file once, and of a folder since.
-        for each in (self._dataset.folder / kind / name for name in (Path(key), *Path(key).parents[:-1])):
-            if each.exists() and each.is_dir() == (each == kept):
-                each.rename(f"{each}.{os.urandom(3).hex()}")
-        make_private_folder(kept.parent)
-        _copy(path, kept)
-        flush_names(kept.parent)
+    def _keep_old_version(self, folder: Path, key: str) -> None:
+        """Sets aside a file that is about to give way, unless the store has had that version."""
+        path, (version, stamp) = self._places[folder].data[key], self._now[folder][key]
+        if folder == self._store:
+            set_aside(path, self._dataset.folder / "replaced", key)
+        elif (self._incoming / version).exists():
+            set_aside(path, self._dataset.folder / "passed-over", key)
+        if stamp_of(path.stat()) != stamp:
+            raise ReleaseError(f"{path} changed while its data was being carried over", "try again")
+
+    def _remove(self, folder: Path, key: str) -> None:
+        path = self._places[folder].data.pop(key)
+        if not is_folder(key):
+            path.unlink()
+        # A running server counts on the folders that it has made.
+        if is_folder(key) or folder not in self._running:
+            remove_empty(path, self._places[folder].folder)
+        del self._now[folder][key]
 
     def _note(self, folder: Path) -> None:
         place = self._places[folder]
@@ -296,7 +247,7 @@ class _Carrying:
         left = {str(path): key for place in places for key, path in place.left.items()}
         for folder in unclaimed:
             if place := copy_at(folder, "earlier", launcher, {}, self._package):
-                left |= {str(path): "" for path in _lasting_files(place).values()}
+                left |= {str(path): "" for path in place.lasting_files.values()}
         self._dataset.summarise(
             map(str, current),
             map(str, running),
@@ -306,44 +257,5 @@ class _Carrying:
         )
 
 
-def _is_folder(key: str) -> bool:
-    return key.endswith("/")
-
-
-def _lasting_files(place: Place) -> dict[str, Path]:
-    return {key: path for key, path in place.data.items() if not (_is_folder(key) or is_disposable(key))}
-
-
-def _contents(place: Place) -> dict[str, str]:
-    return {key: sha256_of(path) for key, path in _lasting_files(place).items()}
-
-
-def _is_taken(path: Path, leaving: Collection[Path]) -> bool:
-    """Whether something will still be there once the `leaving` files are gone."""
-    if path.is_dir() and not path.is_symlink():
-        return any(Path(entry.path) not in leaving for _, entry in files_in(path))
-    return os.path.lexists(path)
-
-
-def _remove_empty(path: Path, top: Path) -> None:
-    """Removes the folders that are empty, from `path` up to `top`."""
-    with contextlib.suppress(OSError):
-        for each in (path, *path.parents):
-            if each == top:
-                return
-            with contextlib.suppress(FileNotFoundError):
-                each.rmdir()
-
-
 def _digests(files: Mapping[str, list[str]]) -> dict[str, str]:
     return {key: each[0] for key, each in files.items()}
-
-
-def _copy(source: Path, copy: Path) -> None:
-    """The copy is on the disk when this returns, and cannot be run."""
-    shutil.copyfile(source, copy)
-    with open(copy, "r+b") as file:
-        os.fsync(file.fileno())
-    status = source.stat()
-    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-    copy.chmod(stat.S_IMODE(status.st_mode) & 0o666 | stat.S_IWUSR)

@@ -49,12 +49,16 @@ class Dataset(NamedTuple):
         return cls(data_folder() / next(filter(None, known), new), (by_server, by_request), trace)
 
     @property
+    def store(self) -> Path:
+        return self.folder / "files"
+
+    @property
     def is_new(self) -> bool:
         return not os.path.exists(self.folder / LEDGER)
 
     @property
     def has_launchers_copy(self) -> bool:
-        """False if the server has moved to a request whose data is that of other servers."""
+        """Whether the launcher's copy is its own. It is not once the server has moved to other servers' request."""
         return _name_in(self.pointers[1]) in (None, self.folder.name)
 
     def remember(self) -> None:
@@ -93,7 +97,7 @@ class Dataset(NamedTuple):
         *,
         shared: bool,
     ) -> None:
-        """`watched` has, for each folder, paths of which one changes with nearly any write there."""
+        """Saves what a start checks. `watched` has, for each folder, paths of which one changes with most writes."""
         stamps = {}
         for place, paths in watched.items():
             # npx makes and removes a lock at the top of its copy at every start. So a top counts by its names.

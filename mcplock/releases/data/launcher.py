@@ -26,7 +26,7 @@ class Launcher(Protocol):
     inside: str
 
     def copies(self) -> list[Path]:
-        """Those that exist of this launch, the newest first. No program is run."""
+        """Lists those that exist of this launch, the newest first. No program is run."""
 
     def watched(self) -> list[Path]:
         """Paths of which one changes when the launcher makes a copy."""
@@ -35,7 +35,7 @@ class Launcher(Protocol):
         """Whether the folder holds the server's package."""
 
     def written_in(self, folder: Path, manifest: Manifest) -> Written:
-        """`manifest` is that of an install of the same package, perhaps in another version."""
+        """Finds what a server wrote there. `manifest` is of an install of the package, perhaps in another version."""
 
     def next_copy(self, tree: Tree) -> Path | None:
         """Has the launcher make the copy that it would start now, without starting it. None if it keeps none."""

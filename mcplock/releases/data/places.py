@@ -4,14 +4,16 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from mcplock.core.release import ReleaseError
+from mcplock.releases.data.dataset import Dataset
 from mcplock.releases.data.launcher import Launcher
-from mcplock.releases.data.rules import is_code_name, is_data
+from mcplock.releases.data.rules import is_code_name, is_data, is_disposable
 from mcplock.releases.generated import generated_among
-from mcplock.releases.manifest import Differences, Manifest, differences, files_in, leads_to, read_manifest
+from mcplock.releases.manifest import Differences, Manifest, differences, files_in, leads_to, read_manifest, sha256_of
 
 # `earlier` is an install without a manifest. The `store` is mcplock's own copy, which outlasts all the others.
 Kind = Literal["install", "launcher", "earlier", "store"]
@@ -20,6 +22,8 @@ _PYTHON_LIBRARY = r"^env/lib/(?:python|pypy)[\d.]+t?/"
 _ANY_LIBRARY = "env/lib/python/"
 _PNPM_PACKAGE = r"^node_modules/\.pnpm/[^/]+/(?=node_modules/)"
 _WATCHED = 32
+# Of a launcher's copies that hold no data, no more than these are searched.
+_COPIES = 8
 
 
 class Place(NamedTuple):
@@ -43,7 +47,7 @@ class Place(NamedTuple):
     left: Mapping[str, Path] = {}
 
     def path_of(self, key: str) -> Path | None:
-        """None if the key leads out of the folder."""
+        """Finds where the file of that key belongs here. None if the key leads out of the folder."""
         if key in self.data:
             return self.data[key]
         if key.startswith(_ANY_LIBRARY) and self.kind != "store":
@@ -55,6 +59,10 @@ class Place(NamedTuple):
         return path if key.startswith(self.inside) and is_within else None
 
     @property
+    def lasting_files(self) -> dict[str, Path]:
+        return {key: path for key, path in self.data.items() if not (is_folder(key) or is_disposable(key))}
+
+    @property
     def watched(self) -> list[Path]:
         """The data and its folders. Every start looks at them, so only a few are the install's own."""
         parents = {parent for path in self.data.values() for parent in path.parents}
@@ -63,16 +71,57 @@ class Place(NamedTuple):
 
 
 def key_of(name: str) -> str:
-    """The same for a file under any Python version, and in pnpm's layout."""
+    """Names a file in the same way under any Python version, and in pnpm's layout."""
     return re.sub(_PNPM_PACKAGE, "", re.sub(_PYTHON_LIBRARY, _ANY_LIBRARY, name))
 
 
-def store_at(folder: Path) -> Place:
+def is_folder(key: str) -> bool:
+    return key.endswith("/")
+
+
+def places_of(
+    dataset: Dataset, package: str, launcher: Launcher | None, known: Mapping[Path, Kind]
+) -> dict[Path, Place]:
+    """Reads the store, those of the `known` folders that are still there, and the launcher's new copies."""
+    places = {dataset.store: _store_at(dataset.store)}
+    installs = [folder for folder, kind in known.items() if kind == "install"]
+    found = {folder: place for folder in installs if (place := _install_at(folder, package))}
+    places |= found
+    if launcher is None:
+        return places
+    manifest = (read_manifest([*found][-1]) if found else None) or {}
+    for folder, kind in known.items():
+        kind = "launcher" if kind == "launcher" else "earlier"
+        if folder not in places and (place := copy_at(folder, kind, launcher, manifest, package)):
+            places[folder] = place
+    if dataset.has_launchers_copy:
+        new = takewhile(lambda folder: folder not in places, launcher.copies()[:_COPIES])
+        places |= _copies_to_follow([copy_at(folder, "launcher", launcher, manifest, package) for folder in new])
+    return places
+
+
+def _copies_to_follow(copies: list[Place | None]) -> dict[Path, Place]:
+    """Picks the launcher's newest copy, and the last one that it used, where it has left the data."""
+    holding = [place for place in copies if place and place.lasting_files]
+    if any(_contents(place) != _contents(holding[0]) for place in holding[1:]):
+        files = (str(min(place.lasting_files.values())) for place in holding)
+        raise ReleaseError(
+            f"its launcher has several copies with data: {' and '.join(files)}",
+            "leave the data in the copy that this server should go on with, and move it out of the others",
+        )
+    return {place.folder: place for place in (*copies[:1], *holding[:1]) if place}
+
+
+def _contents(place: Place) -> dict[str, str]:
+    return {key: sha256_of(path) for key, path in place.lasting_files.items()}
+
+
+def _store_at(folder: Path) -> Place:
     data = {name: Path(entry.path) for name, entry in files_in(folder)}
     return Place(folder, "store", data | {name: folder / name for name in _empty_folders(folder, data, ())}, [], ())
 
 
-def install_at(folder: Path, package: str) -> Place | None:
+def _install_at(folder: Path, package: str) -> Place | None:
     """None if it has no manifest."""
     if (manifest := read_manifest(folder)) is None:
         return None
@@ -98,7 +147,7 @@ def altered_in(folder: Path, manifest: Manifest, found: Differences) -> list[Pat
 
 
 def copy_at(folder: Path, kind: Kind, launcher: Launcher, manifest: Manifest, package: str) -> Place | None:
-    """A launcher's copy, or an install without a manifest. None if the package is no longer there."""
+    """Reads a launcher's copy, or an install without a manifest. None if the package is no longer there."""
     folder = folder / launcher.inside if kind == "earlier" else folder
     if not launcher.is_in(folder):
         return None

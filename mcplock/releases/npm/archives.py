@@ -20,7 +20,7 @@ _MOST_MEMBERS = 200_000
 
 
 def completed(npm: Npm, entries: Entries) -> Entries:
-    """Has npm fetch the archives into its cache, where the install finds them. Nothing is unpacked or run."""
+    """Adds the hashes and flags. npm fetches the archives into its cache, for the install too, and runs nothing."""
     # Any other name or version could be a flag or a path to npm, and is refused with the lock.
     hashed = {at: entry for at, entry in entries.items() if "integrity" in entry and _is_plain(at, entry)}
     weak = {at for at, entry in hashed.items() if not is_strong(entry["integrity"])}
@@ -51,7 +51,7 @@ def cached_archive(cache: Path, integrity: str) -> Path:
 
 
 def has_install_script(archive: Path) -> bool:
-    """As npm decides once it has unpacked it. False if it cannot be read."""
+    """Whether npm would run a script once it has unpacked the archive. False if that cannot be read."""
     manifest, has_gyp = {}, False
     with contextlib.suppress(OSError, EOFError, tarfile.TarError, zlib.error), tarfile.open(archive, "r|*") as members:
         for member in islice(members, _MOST_MEMBERS):

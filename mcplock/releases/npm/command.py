@@ -102,26 +102,26 @@ class Npm:
         self._listings: dict[str, Listing] = {}
 
     def which(self, program: str) -> str | None:
-        """On the server's PATH."""
+        """Finds a program on the server's PATH."""
         places = (self.cwd / place for place in running.path_folders(self.env))
         return next(filter(None, (_program_in(place, program) for place in places)), None)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """As the launcher has them. npm leaves out the secret ones."""
+        """npm's settings as the launcher has them, without the secret ones."""
         # The command refuses to run in a workspace.
         return object_in(self._run(["config", "list"], cwd=self._workspace_root).out)
 
     @cached_property
     def global_prefix(self) -> Path:
-        """npm takes a path that holds a UUID for a secret. That one is worked out as npm does it."""
+        """The folder of global installs. npm hides a path with a UUID, which is then worked out as npm does it."""
         if prefix := self._path_setting("prefix") or self.env.get("PREFIX"):
             return Path(prefix)
         return Path(self.node("process.execPath")).parents[0 if os.name == "nt" else 1]
 
     @cached_property
     def own_cutoff(self) -> datetime | None:
-        """Of the user's `before` or `min-release-age`."""
+        """The time that the user's `before` or `min-release-age` gives."""
         age = self.settings.get("min-release-age")
         by_age = datetime.now(UTC) - timedelta(days=age) if age and isinstance(age, int | float) else None
         return min(filter(None, (_time(self.settings.get("before")), by_age)), default=None)
@@ -137,7 +137,7 @@ class Npm:
         return self._workspace_root or next(iter(self._packages_around), self.cwd)
 
     def listing(self, name: str) -> Listing:
-        """npm would answer from its cache if the registry were down, so it gets none."""
+        """Asks the registry about a package. npm gets no cache, from which it would answer in an outage."""
         if name not in self._listings:
             with scratch() as folder:
                 flags = ["--tag=latest", *([] if self.settings.get("offline") else [f"--cache={folder}"])]
@@ -157,7 +157,7 @@ class Npm:
             raise
 
     def run_in(self, folder: Path, *words: str, **variables: str) -> running.Finished:
-        """npm stays in the server's folder, where relative settings and a version manager's choice hold."""
+        """Runs npm on the folder from the server's own, where relative settings and a version manager's pick hold."""
         # `--prefix` alone would move the global settings too.
         global_settings = self._path_setting("globalconfig") or self.global_prefix / "etc" / "npmrc"
         place = [f"--prefix={folder}", f"--globalconfig={global_settings}"]
@@ -182,7 +182,7 @@ class Npm:
         self._run(["exec", "--yes", "--ignore-scripts", *named, *_NO_SHELL_OF_THEIRS, "--call=exit"])
 
     def for_scripts(self) -> "Npm":
-        """The same without any token, since a script inherits npm's variables and gets its flags as more."""
+        """Returns a copy without any token, since a script inherits npm's variables and gets its flags as more."""
         bare = copy.copy(self)
         bare.env = script_environment(self.env, "npm", self.npmrc.logins)
         bare._flags = tuple(without_login(flag) for flag in self._flags if not flag.startswith(("--_auth", "--key")))
@@ -294,9 +294,8 @@ def own_files() -> Iterator[None]:
 
 
 def _program_in(folder: Path, program: str) -> str | None:
-    return shutil.which(str(folder / (f"{program}.cmd" if os.name == "nt" else program))) or shutil.which(
-        str(folder / f"{program}.exe")
-    )
+    usual = f"{program}.cmd" if os.name == "nt" else program
+    return shutil.which(str(folder / usual)) or shutil.which(str(folder / f"{program}.exe"))
 
 
 def _listing(answer: object) -> Listing:

@@ -21,7 +21,7 @@ def fence_of(folder: Path) -> Path:
 
 
 def raise_fence(folder: Path, env: Mapping[str, str]) -> None:
-    """`env` is the server's. Raises `OSError`."""
+    """Adds a stub for each package outside the install. `env` is the server's. Raises `OSError`."""
     outside = {name for place in _searched(folder, env) for name in _packages_in(place)}
     for name in outside:
         stub = os.path.join(fence_of(folder), name, "package.json")
@@ -37,7 +37,7 @@ def gaps_in_fence(folder: Path) -> list[Path]:
 
 
 def mend_fence(folder: Path) -> None:
-    """Moves those to a folder beside it, where nothing looks."""
+    """Moves the fence's gaps to a folder beside it, where nothing looks."""
     for path in gaps_in_fence(folder):
         os.renames(path, folder.parent / f"{folder.name}.aside" / path.relative_to(fence_of(folder)))
 

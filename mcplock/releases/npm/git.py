@@ -81,7 +81,7 @@ class Checkout:
             raise ReleaseError("an install script that was allowed failed", "see what it said", error.quoted) from None
 
     def pack(self, archive: Path) -> None:
-        """Links are left out, as npm leaves them out."""
+        """Writes the archive of the checkout. Links are left out, as npm leaves them out."""
 
         def kept(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
             return None if member.issym() or member.name.rpartition("/")[2] in _LEFT_OUT else member

@@ -9,7 +9,7 @@ from pathlib import Path
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
-from mcplock.releases.npm import lock_edits as edits
+from mcplock.releases.npm import lock_edits
 from mcplock.releases.npm.archives import integrity_of
 from mcplock.releases.npm.command import Npm, NpmError, manifest_in, scratch, text_of, write
 from mcplock.releases.npm.git import ARCHIVE, checked_out
@@ -29,8 +29,8 @@ def install(npm: Npm, tree: Tree, folder: Path, repository: Repository | None) -
             if name in tree.release.scripts:
                 checkout.build()
             checkout.pack(folder / ARCHIVE)
-        entries = edits.from_archive(entries, name, ARCHIVE, integrity_of(folder / ARCHIVE))
-    write(folder, edits.installable_files(entries))
+        entries = lock_edits.from_archive(entries, name, ARCHIVE, integrity_of(folder / ARCHIVE))
+    write(folder, lock_edits.installable_files(entries))
     try:
         _clean_install(npm, folder)
     except NpmError as error:
@@ -72,11 +72,13 @@ def _check_left_out(npm: Npm, entries: Entries, present: Collection[str], folder
     there = {"", *present, *bundled}
     absent = {edge.to: edge for at in sorted(there) for edge in edges(at, entries) if edge.to and edge.to not in there}
     required = {edge.to for at in there for edge in edges(at, entries) if not edge.optional}
-    system, _, processor = npm.node("process.platform + ' ' + process.arch").partition(" ") if absent else ("", "", "")
+    if not absent:
+        return
+    system, _, processor = npm.node("process.platform + ' ' + process.arch").partition(" ")
     for location in absent:
         if location not in required:
-            needed = edits.required_by(location, entries) - there
-            if not all(edits.suits(entries[at], system, processor) for at in needed):
+            needed = lock_edits.required_by(location, entries) - there
+            if not all(lock_edits.suits(entries[at], system, processor) for at in needed):
                 continue
             if _is_not_for_here(npm, needed, entries, folder):
                 continue
@@ -103,7 +105,7 @@ def _files_of(bins: object) -> set[str]:
 def _is_not_for_here(npm: Npm, locations: Collection[str], entries: Entries, folder: Path) -> bool:
     """Raises npm's reason, if it has another."""
     with scratch(folder) as trial:
-        write(trial, edits.trial_files(locations, entries))
+        write(trial, lock_edits.trial_files(locations, entries))
         try:
             _clean_install(npm, trial, "--engine-strict=true")
         except NpmError as error:
@@ -114,7 +116,7 @@ def _is_not_for_here(npm: Npm, locations: Collection[str], entries: Entries, fol
 
 
 def run_scripts(npm: Npm, folder: Path, locations: Collection[str]) -> None:
-    """By folder: to `npm rebuild` a name is an alias, which any package can take."""
+    """Runs the install scripts in these folders. To `npm rebuild` a name is an alias, which any package can take."""
     flags = ("--ignore-scripts=false", "--rebuild-bundle=false", "--foreground-scripts=false")
     try:
         npm.for_scripts().run_in(

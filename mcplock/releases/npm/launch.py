@@ -77,7 +77,7 @@ class NpmLaunch(NamedTuple):
 
     @property
     def requests(self) -> dict[str, str]:
-        """As package.json has them."""
+        """The versions that are asked for, as package.json has them."""
         return {name: ANY if text in ("", "latest") else text for name, text in sorted(self.written.items())}
 
     def allows(self, name: str, entries: Entries) -> bool:
@@ -90,7 +90,7 @@ class NpmLaunch(NamedTuple):
         return request in (ANY, locked[name]) or exact_version(request) == entries[top(name)]["version"]
 
     def executable_in(self, entries: Entries) -> str | None:
-        """As the launcher chooses. None if it cannot."""
+        """Chooses the executable as the launcher does. None if it cannot."""
         if self.executable is not None:
             return self.executable
         bins: dict[str, str] = entries[top(self.name)].get("bin", {})
@@ -101,13 +101,13 @@ class NpmLaunch(NamedTuple):
         return unscoped if unscoped in bins else None
 
     def runs_from(self, entries: Entries) -> bool:
-        """`--package` only adds to PATH, so the launch may run any other program."""
+        """Whether one of the packages brings the program. `--package` only adds to PATH, so it may be any other."""
         name = self.executable_in(entries)
         return any(name in entry.get("bin", ()) for at, entry in entries.items() if not parent_of(at))
 
 
 def npm_launch(launch: PackageLaunch) -> NpmLaunch:
-    """Raises `NotLockableError`."""
+    """Reads a launch by npx or its like. Raises `NotLockableError`."""
     program = launch.launcher.program
     repository = _repository(launch)
     written = {repository.likely_name: repository.request} if repository else _from_registry(launch)

@@ -20,7 +20,7 @@ from mcplock.releases.manifest import MANIFEST, Manifest, files_in, is_program, 
 from mcplock.releases.npm.archives import cached_archive
 from mcplock.releases.npm.command import Npm, manifest_in, text_of
 from mcplock.releases.npm.install import run_scripts
-from mcplock.releases.npm.launch import PNPM, NpmLaunch
+from mcplock.releases.npm.launch import NPM, PNPM, NpmLaunch
 from mcplock.releases.npm.lock import Entries, exact_version, name_at, top
 from mcplock.releases.npm.npmrc import Npmrc
 from mcplock.releases.npm.repository import repository_in
@@ -33,13 +33,15 @@ _SOURCE_MAP = r"\.([cm]?[jt]sx?|css)\.map$"
 # What npm, pnpm, Bun and mcplock put into a copy besides its packages.
 _OF_THE_COPY = rf"({re.escape(MANIFEST)}|package(-lock)?\.json|pnpm-[\w-]+\.yaml|bun\.lockb?)$"
 
+_Files = dict[str, os.DirEntry[str]]
+
 
 class NpmLauncher:
     inside = ""
 
     def __init__(self, launch: NpmLaunch, env: Mapping[str, str], npmrc: Npmrc, npm: Callable[[], Npm]) -> None:
         self._launch, self._env, self._npmrc, self._npm = launch, env, npmrc, npm
-        self._is_npx = launch.program in ("npx", "npm")
+        self._is_npx = launch.program in NPM
 
     def copies(self) -> list[Path]:
         if self._is_npx:
@@ -58,44 +60,29 @@ class NpmLauncher:
         return os.path.isfile(folder / self._own(folder) / "package.json")
 
     def written_in(self, folder: Path, manifest: Manifest) -> Written:
-        files = dict(files_in(folder))
+        files, own = dict(files_in(folder)), self._own(folder)
         record: Entries = object_in(text_of(folder / _RECORD)).get("packages", {})
-        by_package: dict[str, list[str]] = {}
-        for name, entry in files.items():
-            if not re.search(_SOURCE_MAP, name) and entry.is_file(follow_symlinks=False):
-                by_package.setdefault(package_of(name) or "", []).append(name)
         installed = {name: known[0][:64] for name, known in manifest.items()}
         added: list[str] = []
         # An archive holds no links, so somebody has put these in place of the server's files.
-        own = self._own(folder)
         links = (name for name in files if name.startswith(f"{own}/") and files[name].is_symlink())
         changed = [name for name in links if is_data(name, files)]
-        for package, names in by_package.items():
-            if f"{package}/package.json" not in files:
-                added += [name for name in names if not re.match(_OF_THE_COPY, name)]
-            elif (shipped := self._shipped(folder, package, record.get(package, {}), installed)) is None:
-                unpacked = files[f"{package}/package.json"].stat().st_mtime + _UNPACKING
-                added += [name for name in names if files[name].stat().st_mtime > unpacked]
+        for package, its_files in _by_package(files).items():
+            entry, described = record.get(package, {}), files.get(f"{package}/package.json")
+            if described is None:
+                added += [name for name in its_files if not re.match(_OF_THE_COPY, name)]
+            elif (shipped := self._shipped(folder, package, entry, installed)) is None:
+                added += _unpacked_after(described, its_files)
             else:
-                built = set()
-                if record.get(package, {}).get("hasInstallScript"):
-                    # npm writes its record once the scripts have run.
-                    built = {name for name in names if _written_at(files[name]) <= _written_at(files[_RECORD])}
-                new = (name for name in names if key_of(name) not in shipped)
-                added += [name for name in new if not (name in built and _is_built(name, own))]
-                known = (name for name in names if key_of(name) in shipped and name not in built)
-                plain = (name for name in known if not (is_code_name(name) or is_program(files[name])))
-                changed += [name for name in plain if sha256_of(folder / name) != shipped[key_of(name)]]
-        others = set(map(key_of, files.keys() - set(added)))
-        data = [name for name in added if is_data(key_of(name), others) and not is_program(files[name])]
-        # The launcher's own files there, such as `.bin/`, have names that start with a dot.
-        code = [name for name in {*added} - {*data} if "node_modules/." not in key_of(name)]
+                built = _built_before(files[_RECORD], its_files) if entry.get("hasInstallScript") else set()
+                added += _not_shipped(its_files, shipped, built, own)
+                changed += _changed(its_files, shipped, built)
+        data, code = _data_and_code(added, files)
         status = os.stat(folder / own / "package.json")
-        birth = f"{status.st_ino} {status.st_mtime_ns}"
-        return Written(data, changed, birth, list(files), code)
+        return Written(data, changed, f"{status.st_ino} {status.st_mtime_ns}", list(files), code)
 
     def next_copy(self, tree: Tree) -> Path | None:
-        """npx replaces a package's folder when a newer version is out, so that has to happen before the data comes."""
+        """Brings npx's copy up to date. That replaces a package's folder, so it must happen before the data comes."""
         # npx cannot be kept from running a repository's build.
         if not self._is_npx or self._launch.repository:
             return None
@@ -150,14 +137,46 @@ class NpmLauncher:
             yield (Path(named, "pnpm") if named else usual.get(sys.platform, home / ".cache/pnpm")) / "dlx", "*/pkg"
 
 
-def _is_built(name: str, own: str) -> bool:
-    """Whether a file that is new in a package, and as old as its install script, is taken for that script's."""
-    return package_of(name) != own or name.startswith((f"{own}/build/", f"{own}/prebuilds/"))
+def _by_package(files: _Files) -> dict[str, _Files]:
+    found: dict[str, _Files] = {}
+    for name, file in files.items():
+        if not re.search(_SOURCE_MAP, name) and file.is_file(follow_symlinks=False):
+            found.setdefault(package_of(name) or "", {})[name] = file
+    return found
 
 
-def _written_at(entry: os.DirEntry[str]) -> int:
-    """A file that was carried here keeps its earlier `st_mtime`."""
-    return max(entry.stat().st_mtime_ns, entry.stat().st_ctime_ns)
+def _unpacked_after(first: os.DirEntry[str], files: _Files) -> list[str]:
+    """Tells by their age which files came later, where nothing says what a package brought."""
+    return [name for name, file in files.items() if file.stat().st_mtime > first.stat().st_mtime + _UNPACKING]
+
+
+def _built_before(record: os.DirEntry[str], files: _Files) -> set[str]:
+    """Finds the files that an install script may have written. npm writes its record once the scripts have run."""
+
+    def written_at(file: os.DirEntry[str]) -> int:  # A file that was carried here keeps its earlier `st_mtime`.
+        return max(file.stat().st_mtime_ns, file.stat().st_ctime_ns)
+
+    return {name for name, file in files.items() if written_at(file) <= written_at(record)}
+
+
+def _not_shipped(files: _Files, shipped: Versions, built: set[str], own: str) -> list[str]:
+    """Lists a package's new files. In the server's `own`, only the usual folders are taken for a script's."""
+    usual = (f"{own}/build/", f"{own}/prebuilds/")
+    of_script = {name for name in built if package_of(name) != own or name.startswith(usual)}
+    return [name for name in files if key_of(name) not in shipped and name not in of_script]
+
+
+def _changed(files: _Files, shipped: Versions, built: set[str]) -> list[str]:
+    known = (name for name in files if key_of(name) in shipped and name not in built)
+    plain = (name for name in known if not (is_code_name(name) or is_program(files[name])))
+    return [name for name in plain if sha256_of(files[name].path) != shipped[key_of(name)]]
+
+
+def _data_and_code(added: list[str], files: _Files) -> tuple[list[str], list[str]]:
+    others = set(map(key_of, files.keys() - set(added)))
+    data = [name for name in added if is_data(key_of(name), others) and not is_program(files[name])]
+    # The launcher's own files there, such as `.bin/`, have names that start with a dot.
+    return data, [name for name in {*added} - {*data} if "node_modules/." not in key_of(name)]
 
 
 def _is_own(copy: Path, shared: Path) -> bool:
@@ -169,8 +188,7 @@ def _members(archive: Path) -> Iterator[tuple[str, str]]:
     with tarfile.open(archive, "r|gz") as members:
         for member in members:
             if member.isfile() and (file := members.extractfile(member)):
-                name, digest = os.path.normpath(member.name.partition("/")[2]).replace(os.sep, "/"), hashlib.sha256()
-                digest.update(file.read())
-                yield name, digest.hexdigest()
+                name = os.path.normpath(member.name.partition("/")[2]).replace(os.sep, "/")
+                yield name, (digest := hashlib.sha256(file.read()).hexdigest())
                 if name.rpartition("/")[2] == ".gitignore":  # npm renames it.
-                    yield name.removesuffix(".gitignore") + ".npmignore", digest.hexdigest()
+                    yield name.removesuffix(".gitignore") + ".npmignore", digest

@@ -68,13 +68,13 @@ def locked_packages(release: Release, files: Mapping[str, str]) -> frozenset[Loc
 
 
 def entries_in(files: Mapping[str, str]) -> Entries:
-    """Of files that `locked_packages` has passed."""
+    """Reads the entries of files that `locked_packages` has passed."""
     entries: Entries = json.loads(files[LOCK])["packages"]
     return entries
 
 
 def commit_of(entry: Entry) -> str | None:
-    """None for a registry's package."""
+    """Returns the entry's commit, or None for a registry's package."""
     return entry["resolved"].rpartition("#")[2] if "resolved" in entry else None
 
 
@@ -83,18 +83,23 @@ def is_name(text: str) -> bool:
 
 
 def is_request(text: str) -> bool:
-    """A version, range or tag: never a path, a URL or a repository."""
+    """Whether it is a version, range or tag, and not a path, a URL or a repository."""
     return _REQUEST.fullmatch(text) is not None and not text.rstrip().lower().endswith(_ARCHIVES)
 
 
 def is_from_registry(request: object) -> bool:
-    """As `is_request`, or an alias of such."""
+    """Whether it is a request as `is_request` takes them, or an alias of one."""
     if not isinstance(request, str):
         return False
     if not request.startswith("npm:"):
         return is_request(request)
     name, at, after = request[4:].rpartition("@")
     return is_name(name) and is_request(after) if at and name else is_name(request[4:])
+
+
+def needs_only_registry(entry: Entry) -> bool:
+    needs = (pair for key in EDGE_KEYS for pair in entry.get(key, {}).items())
+    return all(is_name(name) and is_from_registry(request) for name, request in needs)
 
 
 def is_strong(integrity: str) -> bool:
@@ -192,42 +197,48 @@ def _entries(lock: Entry, requests: Mapping[str, str]) -> Entries:
 
 
 def _check_entry(location: str, entries: Entries, repository: str | None) -> None:
-    """`repository` is the request for it, if that is one for git."""
+    """Raises at the entry's first fault. `repository` is the request for it, if that is one for git."""
     entry = entries[location]
     if not isinstance(entry, dict):
         raise _fault(location, "that is not an object")
     if repository:
-        commit, version = resolved_commit(str(entry.get("resolved")), repository), str(entry.get("version"))
-        if commit is None or version != at_commit(version, commit) or {"integrity", "inBundle"} & entry.keys():
+        if not _is_one_commit(entry, repository):
             raise _fault(location, f"that is not one commit of the repository in {MANIFEST}")
         entry = {key: value for key, value in entry.items() if key != "resolved"}
-    for key, value in entry.items():
-        if key not in ENTRY_KEYS:
-            raise _fault(location, f"with {f'`{key}`' if is_name(key) else 'a key'}, which mcplock does not accept")
-        if not isinstance(value, ENTRY_KEYS[key]) or (isinstance(value, list) and not _is_usable_list(key, value)):
-            raise _fault(location, f"whose `{key}` has the wrong type")
+    _check_keys(location, entry)
     version = entry.get("version", "")
     if not (is_name(name_at(location, entry)) and _VERSION.fullmatch(version) and is_request(version)):
         raise _fault(location, "without a plain name and version")
     needs_hash = "integrity" in entry or not (repository or entry.get("inBundle"))
     if needs_hash and not is_strong(entry.get("integrity", "")):
         raise _fault(location, "without one SHA-512 `integrity`")
-    for key in EDGE_KEYS:
-        if not all(is_name(name) and is_from_registry(request) for name, request in entry.get(key, {}).items()):
-            raise _fault(location, "that depends on something outside the registry")
-    for name, file in entry.get("bin", {}).items():
-        if not _BIN_NAME.fullmatch(name) or not isinstance(file, str) or _escapes(file):
-            raise _fault(location, "with an executable outside its folder")
-    if any(not edge.optional and not edge.peer for edge in lacking(location, entries)):
+    if not needs_only_registry(entry):
+        raise _fault(location, "that depends on something outside the registry")
+    if not all(_is_own_executable(name, file) for name, file in entry.get("bin", {}).items()):
+        raise _fault(location, "with an executable outside its folder")
+    if not all(edge.optional or edge.peer for edge in lacking(location, entries)):
         raise _fault(location, "that depends on a package with no entry")
 
 
-def _is_usable_list(key: str, values: list[object]) -> bool:
-    return ENTRY_KEYS[key] is object or all(isinstance(value, str) for value in values)
+def _is_one_commit(entry: Entry, repository: str) -> bool:
+    commit, version = resolved_commit(str(entry.get("resolved")), repository), str(entry.get("version"))
+    return commit is not None and version == at_commit(version, commit) and not {"integrity", "inBundle"} & entry.keys()
 
 
-def _escapes(file: str) -> bool:
-    return file.startswith(("/", "\\")) or ":" in file or ".." in file.replace("\\", "/").split("/")
+def _check_keys(location: str, entry: Entry) -> None:
+    for key, value in entry.items():
+        if key not in ENTRY_KEYS:
+            shown = f"`{key}`" if is_name(key) else "a key"
+            raise _fault(location, f"with {shown}, which mcplock does not accept")
+        items = value if isinstance(value, list) and ENTRY_KEYS[key] is not object else ()
+        if not isinstance(value, ENTRY_KEYS[key]) or not all(isinstance(item, str) for item in items):
+            raise _fault(location, f"whose `{key}` has the wrong type")
+
+
+def _is_own_executable(name: str, file: object) -> bool:
+    if not (_BIN_NAME.fullmatch(name) and isinstance(file, str)):
+        return False
+    return not (file.startswith(("/", "\\")) or ":" in file or ".." in file.replace("\\", "/").split("/"))
 
 
 def _bundlers(entries: Entries) -> dict[str, str]:

@@ -37,7 +37,7 @@ def native_files(requests: Mapping[str, str], entries: Entries, *, optional: boo
 
 
 def tidied(entries: Entries) -> Entries:
-    """Without addresses, and without what changes while the code does not, such as a notice of deprecation."""
+    """Drops addresses, and what changes while the code does not, such as a notice of deprecation."""
     # npm leaves an entry with no version for an optional package that it did not find.
     return {location: _tidied(entry) for location, entry in entries.items() if "version" in entry or not location}
 
@@ -52,7 +52,7 @@ def _tidied(entry: Entry) -> Entry:
 
 
 def without(entries: Entries, locations: Collection[str]) -> Entries:
-    """What is nested in them goes too."""
+    """Drops these entries, and those that are nested in them."""
     inside = tuple(f"{location}/" for location in locations)
     return {at: entry for at, entry in entries.items() if at not in locations and not at.startswith(inside)}
 
@@ -81,7 +81,7 @@ def is_whole(location: str, entries: Entries) -> bool:
 
 
 def pruned(entries: Entries) -> Entries:
-    """Without optional packages that lack something, and without what nothing needs."""
+    """Drops the optional packages that lack something, and what nothing needs."""
     entries = without(entries, [at for at in entries if entries[at].get("optional") and not is_whole(at, entries)])
     needed = needed_by([""], entries, lambda edge: True)
     return without(entries, [at for at in entries if at not in needed and not entries[at].get("inBundle")])
@@ -94,7 +94,7 @@ def with_copy(entries: Entries, location: str, source: Entries, origin: str) -> 
 
 
 def from_commit(entries: Entries, name: str, address: str, commit: str, *, has_script: bool) -> Entries:
-    """The package that npm took from an archive of that commit now says where it is from."""
+    """Gives the package that npm took from an archive of that commit its repository as its source."""
     entry = entries[top(name)]
     source = {"version": at_commit(entry["version"], commit), "resolved": f"{address}#{commit}"}
     script = {"hasInstallScript": True} if has_script else {}
@@ -102,7 +102,7 @@ def from_commit(entries: Entries, name: str, address: str, commit: str, *, has_s
 
 
 def from_archive(entries: Entries, name: str, file: str, integrity: str) -> Entries:
-    """The reverse, for the install."""
+    """Gives a package from a repository the archive of its commit as its source, for the install."""
     entry = entries[top(name)]
     source = {"version": entry["version"].partition("+")[0], "resolved": f"file:{file}", "integrity": integrity}
     return entries | {"": {"name": PROJECT, "dependencies": {name: f"file:{file}"}}, top(name): entry | source}
@@ -153,7 +153,7 @@ def is_tag(request: str) -> bool:
 
 
 def suits(entry: Entry, system: str, processor: str) -> bool:
-    """As npm-install-checks reads `os` and `cpu`."""
+    """Whether the entry is for this platform, as npm-install-checks reads `os` and `cpu`."""
     return _is_listed(system, entry.get("os", [])) and _is_listed(processor, entry.get("cpu", []))
 
 

@@ -56,14 +56,14 @@ class NpmManager:
         return self.resolve(resolution).release.version
 
     def published(self, name: str, version: str) -> "datetime | None":
-        """A registry keeps the time of a version that was withdrawn."""
+        """Returns when a version appeared, unless it was withdrawn. A registry keeps the time of such a one."""
         if commit_in(version):  # A registry's package of that name may be a stranger's.
             return None
         listing = self._npm.listing(name)
         return listing.times.get(version) if version in listing.versions else None
 
     def runtime(self, tree: Tree) -> str:
-        """A version manager chooses by the server's folder and environment."""
+        """Asks for Node's major version in the server's folder and environment, by which a version manager chooses."""
         try:
             env = runtime_environment(self._target, self._root)
             version = running.ask(("node", "--version"), replace(self._target, env=env))

@@ -51,7 +51,7 @@ class Npmrc:
 
     @property
     def node_options(self) -> str | None:
-        """npx gives them to the server as `NODE_OPTIONS`."""
+        """The options that npx gives to the server as `NODE_OPTIONS`."""
         return self.setting("node-options")
 
     def setting(self, name: str) -> str | None:

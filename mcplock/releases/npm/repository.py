@@ -24,7 +24,7 @@ class Repository(NamedTuple):
 
     @property
     def address(self) -> str:
-        """As a native file has it, which is without a login."""
+        """The address as a native file has it, which is without a login."""
         url = re.sub(_LOGIN, "", self.urls[0])
         return f"git+{url}" if "://" in url else f"git+ssh://{url}"
 
@@ -34,17 +34,17 @@ class Repository(NamedTuple):
 
     @property
     def likely_name(self) -> str:
-        """Only the repository can tell its package's real name."""
+        """A guess at the package's name, which only the repository can tell."""
         return re.split("[/:]", self.address.rstrip("/"))[-1].removesuffix(".git")
 
     @property
     def names_plain_ref(self) -> bool:
-        """A branch, a tag or a commit, and not `semver:` or `path:`."""
+        """Whether the ref is a branch, a tag or a commit, and not `semver:` or `path:`."""
         return not self.ref or re.fullmatch(_REF, self.ref) is not None
 
 
 def repository_in(text: str) -> Repository | None:
-    """None if npm would not take it for a repository."""
+    """Reads a package as the command line names it. None if npm would not take it for a repository."""
     place, _, ref = re.sub(_ALIAS, "", text).partition("#")
     url, ref = place.removeprefix("git+"), unquote(ref)
     if (short := re.fullmatch(_SHORTCUT, place)) and (short[1] or place.count("/") == 1):
@@ -59,12 +59,12 @@ def repository_in(text: str) -> Repository | None:
 
 
 def is_git_request(request: str) -> bool:
-    """Of a native file. It only tells one source from another: git gets its address from the launch."""
+    """Whether a native file's request is for a repository. git gets the address from the launch, never from that."""
     return request.startswith("git+")
 
 
 def resolved_commit(resolved: str, request: str) -> str | None:
-    """Of a lock entry's `resolved`. None unless it is a commit of the repository that is asked for."""
+    """Reads the commit in a lock entry's `resolved`. None unless it is of the repository that is asked for."""
     address, _, commit = resolved.partition("#")
     asked, _, ref = request.partition("#")
     is_asked = address == asked and (ref == commit or not is_commit(ref))

@@ -6,14 +6,13 @@ from datetime import UTC, datetime, timedelta
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import NO_DATES, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.releases.manager import Resolution
-from mcplock.releases.npm import lock_edits as edits
+from mcplock.releases.npm import lock_edits
 from mcplock.releases.npm.archives import completed, has_install_script
 from mcplock.releases.npm.channels import stand_ins
 from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
 from mcplock.releases.npm.git import ARCHIVE, checked_out
 from mcplock.releases.npm.launch import ANY, NPM, NpmLaunch
 from mcplock.releases.npm.lock import (
-    EDGE_KEYS,
     LOCK,
     Edge,
     Entries,
@@ -21,12 +20,12 @@ from mcplock.releases.npm.lock import (
     edges,
     entries_in,
     exact_version,
-    is_from_registry,
     is_name,
     is_request,
     lacking,
     locked_packages,
     name_at,
+    needs_only_registry,
     top,
 )
 from mcplock.releases.npm.repository import Repository
@@ -60,8 +59,8 @@ def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
     if seed:
         requests |= {name: seed[top(name)]["version"] for name in requests if launch.allows(name, seed)}
         # npm keeps a locked version that a range allows. It cannot tell whether a tag does.
-        tagged = [top(name) for name, request in requests.items() if edits.is_tag(request)]
-        seed = edits.without(_of_registry(seed), tagged)
+        tagged = [top(name) for name, request in requests.items() if lock_edits.is_tag(request)]
+        seed = lock_edits.without(_of_registry(seed), tagged)
     elif of_project:
         seed = project_entries(npm, of_project)
     tree = _tree(launch, completed(npm, _old_enough(npm, requests | of_project, seed, resolution.before)))
@@ -86,14 +85,14 @@ def _from_git(npm: Npm, launch: NpmLaunch, repository: Repository, seed: Entries
         checkout.pack(folder / ARCHIVE)
         has_script = bool(checkout.builds) or has_install_script(folder / ARCHIVE)
         requests = {name: f"file:{folder / ARCHIVE}"}
-        entries = _old_enough(npm, requests, edits.without(seed, [top(name)]), resolution.before)
-    entries = edits.from_commit(entries, name, repository.address, checkout.commit, has_script=has_script)
+        entries = _old_enough(npm, requests, lock_edits.without(seed, [top(name)]), resolution.before)
+    entries = lock_edits.from_commit(entries, name, repository.address, checkout.commit, has_script=has_script)
     return _tree(launch.named(name), completed(npm, entries))
 
 
 def _of_registry(entries: Entries) -> Entries:
     """npm must not be told of a repository."""
-    return edits.without(entries, [at for at, entry in entries.items() if commit_of(entry)])
+    return lock_edits.without(entries, [at for at, entry in entries.items() if commit_of(entry)])
 
 
 def _old_enough(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
@@ -119,7 +118,7 @@ def _in_channel(npm: Npm, name: str, request: str, seed: Entries, before: dateti
     if exact_version(request) or not is_request(request):
         return request
     versions, tags, times = npm.listing(name)
-    is_tag = edits.is_tag(request)
+    is_tag = lock_edits.is_tag(request)
     head = tags.get(request if is_tag else str(npm.settings.get("tag")), "")
     if head not in versions or times.get(head, before) <= before:
         return request
@@ -148,7 +147,7 @@ def _with_exempt(npm: Npm, exact: Mapping[str, str], seed: Entries, before: date
     exempt: Entries = {}
     while unplaced := [at for at in origins if at not in exempt]:
         for location in unplaced:
-            exempt = edits.with_copy(exempt, location, young, origins[location])
+            exempt = lock_edits.with_copy(exempt, location, young, origins[location])
         needs = [(at, edge) for at in unplaced for edge in _fetched_for(origins[at], young)]
         old = _available(npm, {_package_of(edge) for _, edge in needs}, before)
         for location, edge in needs:
@@ -158,7 +157,7 @@ def _with_exempt(npm: Npm, exact: Mapping[str, str], seed: Entries, before: date
                 continue
             if origins.setdefault(top(edge.name), edge.to) != edge.to:
                 origins[f"{location}/{top(edge.name)}"] = edge.to
-    return edits.without(seed, exempt) | exempt
+    return lock_edits.without(seed, exempt) | exempt
 
 
 def _fetched_for(location: str, entries: Entries) -> Iterator[Edge]:
@@ -174,9 +173,11 @@ def _package_of(edge: Edge) -> str:
 def _available(npm: Npm, packages: Collection[str], before: datetime) -> set[str]:
     """Those that can be had whole as of that time. They are asked for as optional, so that one run tells of all."""
     aliases = {f"p{number}": package for number, package in enumerate(sorted(packages))}
-    files = edits.native_files({alias: f"npm:{package}" for alias, package in aliases.items()}, {}, optional=True)
-    found = edits.tidied(_run_once(npm, files, before)) if aliases else {}
-    return {package for alias, package in aliases.items() if top(alias) in found and edits.is_whole(top(alias), found)}
+    files = lock_edits.native_files({alias: f"npm:{package}" for alias, package in aliases.items()}, {}, optional=True)
+    found = lock_edits.tidied(_run_once(npm, files, before)) if aliases else {}
+    return {
+        package for alias, package in aliases.items() if top(alias) in found and lock_edits.is_whole(top(alias), found)
+    }
 
 
 def _as_published(npm: Npm, exact: Mapping[str, str], before: datetime) -> Entries:
@@ -198,18 +199,20 @@ def _resolved(npm: Npm, requests: Mapping[str, str], seed: Entries, before: date
             if before or npm.own_cutoff:
                 raise NpmError(_NO_VERSION[0], ())
             raise ReleaseError(f"npm left out `{name}`, which its registry has", "try again")
-    return edits.pruned(entries)
+    return lock_edits.pruned(entries)
 
 
 def _run(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
-    found = _run_once(npm, edits.native_files(requests, seed), before)
+    found = _run_once(npm, lock_edits.native_files(requests, seed), before)
     if any(entry.get("hasShrinkwrap") for entry in found.values()):
         # A package's own lock may hold its development tools, and entries with no hash. npm replaces those.
-        entries = edits.pruned(edits.tidied(found))
-        found = _run_once(npm, edits.native_files(requests, edits.without(entries, edits.unhashed(entries))), before)
+        entries = lock_edits.pruned(lock_edits.tidied(found))
+        found = _run_once(
+            npm, lock_edits.native_files(requests, lock_edits.without(entries, lock_edits.unhashed(entries))), before
+        )
     if not all(top(name) in found for name in requests):
         raise ReleaseError("npm wrote no lock for it", "check npm's settings with `npm config list`")
-    return edits.tidied(found)
+    return lock_edits.tidied(found)
 
 
 def _run_once(npm: Npm, files: Mapping[str, str], before: datetime | None) -> Entries:
@@ -227,21 +230,17 @@ def _run_once(npm: Npm, files: Mapping[str, str], before: datetime | None) -> En
                 raise NotLockableError(_OUTSIDE) from None
             raise
         entries: Entries = object_in(text_of(folder / LOCK)).get("packages", {})
-    for entry in (entry for location, entry in entries.items() if location):
-        for name, request in (pair for key in EDGE_KEYS for pair in entry.get(key, {}).items()):
-            if not (is_name(name) and is_from_registry(request)):
-                raise NotLockableError(_OUTSIDE)
+    if not all(needs_only_registry(entry) for location, entry in entries.items() if location):
+        raise NotLockableError(_OUTSIDE)
     return entries
 
 
 def _tree(launch: NpmLaunch, entries: Entries) -> Tree:
-    if weak := [at for at in edits.unhashed(entries) if not commit_of(entries[at])]:
+    if weak := [at for at in lock_edits.unhashed(entries) if not commit_of(entries[at])]:
         name = name_at(weak[0], entries[weak[0]])
-        raise ReleaseError(
-            f"its registry gives no SHA-512 or SHA-1 hash for {f'`{name}`' if is_name(name) else 'a package'}",
-            "use a registry that does",
-        )
-    files = edits.native_files(launch.requests, entries)
+        shown = f"`{name}`" if is_name(name) else "a package"
+        raise ReleaseError(f"its registry gives no SHA-512 or SHA-1 hash for {shown}", "use a registry that does")
+    files = lock_edits.native_files(launch.requests, entries)
     release = Release(f"npm:{launch.name}", entries[top(launch.name)]["version"], tree_digest(files))
     try:
         packages = locked_packages(release, files)

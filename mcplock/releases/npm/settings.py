@@ -23,7 +23,7 @@ _MINUTES = r"(?im)^(?:p?npm_config_)?minimum[-_]?release[-_]?age\s*[:=]\s*[\"']?
 
 
 def check_settings(npm: Npm, launch: NpmLaunch) -> None:
-    """Raises `NotLockableError`."""
+    """Raises `NotLockableError` if a setting makes the launcher start something else than npm would resolve."""
     program = launch.program
     for place, text in _own_settings(npm, program):
         if re.search(_REGISTRY_KEY, text):
@@ -35,7 +35,7 @@ def check_settings(npm: Npm, launch: NpmLaunch) -> None:
 
 
 def pnpms_cutoff(npm: Npm, launch: NpmLaunch) -> datetime | None:
-    """Of pnpm's `minimumReleaseAge`. Where it is set several times, the longest counts."""
+    """Returns the time that pnpm's `minimumReleaseAge` gives. Where it is set several times, the longest counts."""
     found = _pnpms_settings(npm, _MINUTES) if launch.program in PNPM else ()
     minutes = max((int(value) for _, value in found), default=0)
     return datetime.now(UTC) - timedelta(minutes=minutes) if minutes else None

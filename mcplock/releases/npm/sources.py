@@ -11,7 +11,7 @@ from typing import Any
 
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import NotLockableError
-from mcplock.releases.npm import lock_edits as edits
+from mcplock.releases.npm import lock_edits
 from mcplock.releases.npm.command import Npm, manifest_in, text_of
 from mcplock.releases.npm.launch import ANY, NPM, NpmLaunch
 from mcplock.releases.npm.lock import EDGE_KEYS, LOCK, Entries, exact_version, is_request, top
@@ -37,14 +37,14 @@ def project_requests(npm: Npm, launch: NpmLaunch) -> dict[str, str]:
 
 def project_entries(npm: Npm, requests: Mapping[str, str]) -> Entries:
     """What the project's lock holds for these, so that their dependencies are the project's too."""
-    entries = edits.tidied(_locked_in_project(npm))
-    entries = edits.without(entries, edits.unhashed(entries)) | {"": {"dependencies": dict(requests)}}
-    return {at: entries[at] for at in edits.needed_by([""], entries, lambda edge: True)}
+    entries = lock_edits.tidied(_locked_in_project(npm))
+    entries = lock_edits.without(entries, lock_edits.unhashed(entries)) | {"": {"dependencies": dict(requests)}}
+    return {at: entries[at] for at in lock_edits.needed_by([""], entries, lambda edge: True)}
 
 
 def _of_project(npm: Npm, launch: NpmLaunch, name: str, locked: Entries) -> str | None:
     request, declared = launch.written[name], _declared(npm, name)
-    if declared is None or edits.is_tag(request):
+    if declared is None or lock_edits.is_tag(request):
         return None
     folder = Path(os.path.realpath(npm.project / top(name)))
     is_linked = locked.get(top(name), {}).get("link") or "node_modules" not in folder.parts
@@ -72,20 +72,12 @@ def _locked_in_project(npm: Npm) -> Entries:
 
 
 def _installed(npm: Npm, launch: NpmLaunch, of_project: Mapping[str, str], locked: Entries) -> Iterator[str]:
-    """In the order of libnpmexec. What the project's lock holds is taken for installed."""
-    prefix, project = npm.global_prefix, manifest_in(npm.project)
-    global_bins, global_root = (prefix, prefix) if os.name == "nt" else (prefix / "bin", prefix / "lib")
-    by_npm, by_package = launch.program in NPM, launch.executable is None
-    if by_package and not launch.written[name := launch.name]:
-        if _has_bin(project, name):
-            yield "in the project"
-        if any(_has_bin(entry, name) for at, entry in locked.items() if at != top(name) and at.count(top("")) == 1):
-            yield _IN_MODULES
-        if name not in of_project:
-            if any(os.path.isfile(folder / top(".bin") / name) for folder in (npm.cwd, *npm.cwd.parents)):
-                yield _IN_MODULES
-            if os.path.isfile(global_bins / name) if by_npm else npm.which(name):
-                yield "globally"
+    """Names the places that have its packages, in libnpmexec's order. What the project's lock holds counts too."""
+    if launch.executable is None and not launch.written[launch.name]:
+        yield from _with_executable(npm, launch, of_project, locked)
+    project = manifest_in(npm.project)
+    global_root = npm.global_prefix if os.name == "nt" else npm.global_prefix / "lib"
+    takes_global = launch.program in NPM and launch.executable is None
     for name, request in launch.written.items():
         if project.get("name") == name and _will_do(npm, name, project, request):
             yield "in the project"
@@ -95,8 +87,24 @@ def _installed(npm: Npm, launch: NpmLaunch, of_project: Mapping[str, str], locke
         nested = (entry for at, entry in locked.items() if f"/{at}".endswith(f"/{top(name)}"))
         if any(_will_do(npm, name, each, request) for each in (manifest_in(npm.project / top(name)), *nested)):
             yield _IN_MODULES
-        if by_npm and by_package and _will_do(npm, name, manifest_in(global_root / top(name)), request):
+        if takes_global and _will_do(npm, name, manifest_in(global_root / top(name)), request):
             yield "globally"
+
+
+def _with_executable(npm: Npm, launch: NpmLaunch, of_project: Mapping[str, str], locked: Entries) -> Iterator[str]:
+    """Names the places that have an executable of the package's name, which a bare name is first taken for."""
+    name = launch.name
+    if _has_bin(manifest_in(npm.project), name):
+        yield "in the project"
+    if any(_has_bin(entry, name) for at, entry in locked.items() if at != top(name) and at.count(top("")) == 1):
+        yield _IN_MODULES
+    if name in of_project:
+        return
+    if any(os.path.isfile(folder / top(".bin") / name) for folder in (npm.cwd, *npm.cwd.parents)):
+        yield _IN_MODULES
+    global_bins = npm.global_prefix if os.name == "nt" else npm.global_prefix / "bin"
+    if os.path.isfile(global_bins / name) if launch.program in NPM else npm.which(name):
+        yield "globally"
 
 
 def _has_bin(manifest: Mapping[str, Any], name: str) -> bool:
@@ -108,7 +116,7 @@ def _has_bin(manifest: Mapping[str, Any], name: str) -> bool:
 
 def _will_do(npm: Npm, name: str, manifest: Mapping[str, Any], request: str) -> bool:
     """For a tag, npx asks the registry. npm matches a range only against the registry, so any other version will do."""
-    if not manifest or edits.is_tag(request):
+    if not manifest or lock_edits.is_tag(request):
         return False
     version = manifest.get("version")
     if request in ("", ANY) or version is None:

@@ -84,7 +84,7 @@ def name_of(repository: str) -> str:
 
 
 def container_of(launch: PackageLaunch, argv: Sequence[str]) -> Container:
-    """Raises `NotLockableError`."""
+    """Takes a container launch apart. Raises `NotLockableError`."""
     program = launch.launcher.program
     if program not in ("docker", "podman"):
         raise NotLockableError(f"mcplock locks images for docker and podman, but not for {program}")
@@ -109,7 +109,7 @@ def container_of(launch: PackageLaunch, argv: Sequence[str]) -> Container:
 
 
 def by_digest(launch: PackageLaunch, argv: Sequence[str], reference: str) -> tuple[str, ...]:
-    """What a digest names cannot change, so `--pull always` would only ask for a network."""
+    """Rewrites the launch to name a digest. That cannot change, so `--pull always` would only ask for a network."""
     words = list(argv)
     words[launch.package.position] = reference
     for flag, value, position in launch.options:
@@ -119,7 +119,7 @@ def by_digest(launch: PackageLaunch, argv: Sequence[str], reference: str) -> tup
 
 
 def stored_image(image: Image, inspected: str) -> StoredImage | None:
-    """From the output of `image inspect`. None if that is not what an engine writes."""
+    """Reads the output of `image inspect`. None if that is not what an engine writes."""
 
     def is_ours(repository: str) -> bool:
         built_by_podman = repository.startswith("localhost/") and not image.repository.startswith("localhost/")

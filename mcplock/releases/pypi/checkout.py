@@ -29,6 +29,7 @@ class Checkout(NamedTuple):
 
 
 def checkout(tools: Tools, repository: Repository, as_of: datetime | None = None) -> Checkout:
+    """Finds the commit that the launch would get, and reads its package's name without a build."""
     clone = _Clone(tools, repository)
     commit = clone.commit(as_of)
     project = _of_pyproject(clone.text(commit, "pyproject.toml"))

@@ -20,7 +20,7 @@ _EXTRA = r'extra == "([^"]+)"'
 
 
 def distributions_in(environment: Path) -> list[Path]:
-    """Its `.dist-info` folders."""
+    """Lists the environment's `.dist-info` folders."""
     return [*environment.glob("lib/*/site-packages/*.dist-info"), *environment.glob("Lib/site-packages/*.dist-info")]
 
 
@@ -38,7 +38,7 @@ def is_from_index(distribution: Path) -> bool:
 
 
 def commit_from(repository: Repository, distribution: Path) -> str | None:
-    """None if it was installed from anywhere else."""
+    """Returns the commit that a package was installed from. None if it came from anywhere else."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         origin = json.loads((distribution / _ORIGIN).read_bytes())
         is_same = unquote(Repository(origin["url"]).path) == unquote(repository.path)

@@ -114,12 +114,12 @@ class Failure(Exception):
 
     @property
     def without_wheel(self) -> frozenset[str]:
-        """These have a source distribution."""
+        """The packages that have only a source distribution."""
         return self._names(_NO_WHEEL)
 
     @property
     def without_file(self) -> frozenset[str]:
-        """pip does not say whether these have a source distribution."""
+        """The packages for which pip found no file. It does not say whether they have a source distribution."""
         return self._names(CAUSES["no file"][0])
 
     @property

@@ -17,7 +17,7 @@ from mcplock.releases.variables import without_login
 
 
 def installed_pins(tools: Tools) -> tuple[Pin, ...]:
-    """Those of the tool that the launcher would start, if any. Raises if the index's package may be a stranger's."""
+    """Lists the packages of the tool that the launcher would start. Raises if the index's may be a stranger's."""
     launch = tools.launch
     if launch.repository:
         return ()

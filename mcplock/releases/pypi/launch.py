@@ -72,7 +72,7 @@ class PythonLaunch(NamedTuple):
     is_plainly_named: bool = False
 
     def is_run_by_uvx(self, backend: str) -> bool:
-        """With uv as its backend, pipx hands a plain launch to uvx, and makes an environment of its own for others."""
+        """Whether uvx starts it. pipx hands over a plain launch if uv is its backend, and runs any other itself."""
         return not self.is_pipx or (backend == "uv" and self.is_plainly_named)
 
     def words(self, effect: str) -> list[str]:
@@ -98,45 +98,52 @@ class PythonLaunch(NamedTuple):
 
 
 def python_launch(launch: PackageLaunch, env: Mapping[str, str]) -> PythonLaunch:
+    """Reads a launch by uvx or pipx. Raises `NotLockableError`."""
     program = launch.launcher.program
     is_pipx = program == "pipx"
-    effects = {flag: effect for effect, flags in FLAGS.items() for flag in flags[is_pipx].split()}
-    flags: dict[str, tuple[Flag, ...]] = {}
-    for written, value, _ in launch.options:
-        flag = _LONG.get(written, written)
-        if flag not in effects:
-            raise NotLockableError(f"mcplock does not reproduce `{written}` of {program}")
-        if flag == "--pre":
-            flag, value = "--prerelease", "allow"
-        effect = effects[flag]
-        if flag == "--cooldown":
-            flag, value = "--exclude-newer", f"P{value}D"
-        flags[effect] = (*flags.get(effect, ()), (flag, value))
-    options = {flag: f"{flag} {value}" for flag, value in flags.get("resolution", ())}
-    for flag, option in options.items():
-        if not is_option(option):
-            raise NotLockableError(f"mcplock does not understand the value of `{flag}`")
-    git = git_reference(launch.package.text)
-    if git:
-        server, written = Request(normalised(git.name), git.extras), git.name
+    flags = _flags_by_effect(launch)
+    options = _recorded_options(flags.get("resolution", ()))
+    if git := git_reference(launch.package.text):
+        server, written, repository = Request(normalised(git.name), git.extras), git.name, git.repository
     else:
-        server, written = _request(launch.package, takes_at=not is_pipx), launch.package.name
+        server, written, repository = _request(launch.package, takes_at=not is_pipx), launch.package.name, None
     others = {_request(package, takes_at=False) for package in launch.extra_packages} - {server}
     if not is_pipx and re.fullmatch(_INTERPRETER, server.name):
         raise NotLockableError(f"{program} starts Python itself, not a package")
     executable = launch.executable or (server.name if is_pipx else written)
     if (executable or not git) and not re.fullmatch(r"\w[\w.+-]*", executable):
         raise NotLockableError(f"{program} is given a path or a version where an executable's name belongs")
-    repository = git.repository if git else None
-    identity = repository.identity if repository else ""
-    asked = Asked((server, *sorted(others, key=str)), tuple(sorted(options.values())), identity)
-    is_isolated = ("--isolated", None) in flags.get("harmless", ()) or is_on(env.get("UV_ISOLATED"))
+    harmless = flags.get("harmless", ())
+    if not is_pipx and env.get("UV_ENV_FILE") and "--no-env-file" not in dict(harmless):
+        raise NotLockableError(f"mcplock does not reproduce `UV_ENV_FILE` of {program}")
+    asked = Asked((server, *sorted(others, key=str)), options, repository.identity if repository else "")
+    is_isolated = ("--isolated", None) in harmless or is_on(env.get("UV_ISOLATED"))
     skips_installed = is_isolated or launch.package.version == "@latest"
     is_plainly_named = bool(written) and (launch.executable or written) == server.name
-    found = PythonLaunch(is_pipx, asked, executable, flags, repository, skips_installed, is_plainly_named)
-    if not is_pipx and env.get("UV_ENV_FILE") and not found.values("--no-env-file"):
-        raise NotLockableError(f"mcplock does not reproduce `UV_ENV_FILE` of {program}")
-    return found
+    return PythonLaunch(is_pipx, asked, executable, flags, repository, skips_installed, is_plainly_named)
+
+
+def _flags_by_effect(launch: PackageLaunch) -> dict[str, tuple[Flag, ...]]:
+    """Groups the launch's flags, each in uv's long spelling."""
+    program = launch.launcher.program
+    column = 1 if program == "pipx" else 0
+    effects = {flag: effect for effect, row in FLAGS.items() for flag in row[column].split()}
+    flags: dict[str, tuple[Flag, ...]] = {}
+    for written, value, _ in launch.options:
+        flag = _LONG.get(written, written)
+        if flag not in effects:
+            raise NotLockableError(f"mcplock does not reproduce `{written}` of {program}")
+        synonyms = {"--pre": ("--prerelease", "allow"), "--cooldown": ("--exclude-newer", f"P{value}D")}
+        flags[effects[flag]] = (*flags.get(effects[flag], ()), synonyms.get(flag, (flag, value)))
+    return flags
+
+
+def _recorded_options(flags: tuple[Flag, ...]) -> tuple[str, ...]:
+    options = {flag: f"{flag} {value}" for flag, value in flags}
+    for flag, option in options.items():
+        if not is_option(option):
+            raise NotLockableError(f"mcplock does not understand the value of `{flag}`")
+    return tuple(sorted(options.values()))
 
 
 def is_on(value: str | None) -> bool:

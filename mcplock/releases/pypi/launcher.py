@@ -24,20 +24,12 @@ from mcplock.releases.pypi.layout import variable
 from mcplock.releases.pypi.lock import is_met
 from mcplock.releases.pypi.tools import Tools, without_tokens_in_builds
 
+_RECEIPT = "uv-receipt.toml"
 # What uv, venv and pipx put into an environment besides its packages.
-_OF_THE_ENVIRONMENT = (
-    ".gitignore",
-    ".lock",
-    "CACHEDIR.TAG",
-    "pipx_metadata.json",
-    "uv-receipt.toml",
-    "pipx_expired_venv",
-)
+_OF_THE_ENVIRONMENT = (".gitignore", ".lock", "CACHEDIR.TAG", "pipx_metadata.json", _RECEIPT, "pipx_expired_venv")
 _OF_THE_LIBRARY = r"__pycache__/|\.dist-info/|/(_virtualenv\.(py|pth)|pipx_shared\.pth)$"
 _OF_THE_LAUNCHER = r"(UV|PIP|PIPX|XDG)_|(HOME|USERPROFILE)$"
-_RECEIPT = "uv-receipt.toml"
 _WHERE = "import sys; print(sys.executable)"
-_SCRIPTS = ("bin/", "Scripts/")
 
 
 class PythonLauncher:
@@ -58,7 +50,7 @@ class PythonLauncher:
 
     def watched(self) -> list[Path]:
         env = self._target.env
-        home = Path(variable(env, "USERPROFILE" if sys.platform == "win32" else "HOME") or os.path.expanduser("~"))
+        home = settings.home_of(env)
         local, caches = Path(variable(env, "LOCALAPPDATA") or home), Path(env.get("XDG_CACHE_HOME") or home / ".cache")
         of_pipx = [
             caches / "pipx",
@@ -85,22 +77,17 @@ class PythonLauncher:
     def written_in(self, folder: Path, manifest: Manifest) -> Written:
         files, shipped = dict(files_in(folder)), dict(_recorded(folder))
         made = files["pyvenv.cfg"].stat()
-        links = (name for name, entry in files.items() if entry.is_symlink() and "/site-packages/" in name)
-        added, changed = [], [name for name in links if name not in shipped and is_data(name, shipped)]
-        for name, entry in files.items():
-            if is_code_name(name) or name in _OF_THE_ENVIRONMENT or not entry.is_file() or is_program(entry):
-                continue
-            if name not in shipped:
-                is_activator = name.startswith(_SCRIPTS) and "activate" in name.lower()
-                added += [name] if is_data(name, shipped) and not is_activator else []
-            elif shipped[name] and entry.stat().st_mtime > made.st_mtime and sha256_of(entry.path) != shipped[name]:
-                changed.append(name)
+        plain = {name: entry for name, entry in files.items() if _may_hold_data(name, entry)}
+        added = [name for name in plain if name not in shipped and is_data(name, shipped) and not _is_activator(name)]
+        touched = (name for name in plain if shipped.get(name) and plain[name].stat().st_mtime > made.st_mtime)
+        changed = _links_for_data(files, shipped)
+        changed += [name for name in touched if sha256_of(folder / name) != shipped[name]]
         new = (name for name in files.keys() - {*shipped, *added, *changed} if "site-packages/" in name)
         code = [name for name in new if not re.search(_OF_THE_LIBRARY, name)]
         return Written(added, changed, f"{made.st_ino} {made.st_mtime_ns}", list(files), code)
 
     def next_copy(self, tree: Tree) -> Path | None:
-        """The launcher is asked for the Python of that environment. With `-S`, no package's code runs."""
+        """Has the launcher make its environment, by asking for the Python there. With `-S`, no package's code runs."""
         if self._launch.repository and not tree.release.scripts:  # No flag keeps pip from building a repository.
             return None
         # pipx names an environment by all of these.
@@ -108,9 +95,6 @@ class PythonLauncher:
         with self._tools() as tools:
             env = {**tools.target.env, **tools.of_git, **own}
             env |= without_tokens_in_builds(env, tools.scratch)
-            if not (tree.release.scripts or self._launch.is_run_by_uvx(tools.backend)):
-                # Given a flag for this, pipx would name another environment.
-                env |= {"PIP_ONLY_BINARY": ":all:", "UV_NO_BUILD": "1"}
             done = None
             for argv in self._commands(tree, tools):
                 done = running.run([*argv, "python", "-I", "-S", "-c", _WHERE], self._target.cwd, env)
@@ -177,13 +161,25 @@ class PythonLauncher:
         return None
 
 
+def _may_hold_data(name: str, entry: os.DirEntry[str]) -> bool:
+    return not is_code_name(name) and name not in _OF_THE_ENVIRONMENT and entry.is_file() and not is_program(entry)
+
+
+def _links_for_data(files: dict[str, os.DirEntry[str]], shipped: dict[str, str]) -> list[str]:
+    links = (name for name, entry in files.items() if entry.is_symlink() and "/site-packages/" in name)
+    return [name for name in links if name not in shipped and is_data(name, shipped)]
+
+
+def _is_activator(name: str) -> bool:
+    return name.startswith(("bin/", "Scripts/")) and "activate" in name.lower()
+
+
 def _recorded(folder: Path) -> Iterator[tuple[str, str]]:
     """Each file that a package brought, with its digest if the package gives one."""
     for record in filter(Path.is_file, (each / "RECORD" for each in distributions_in(folder))):
         library = record.parents[1].relative_to(folder).as_posix()
-        for name, hashed, *_ in (
-            row for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if row[1:]
-        ):
+        rows = csv.reader(record.read_text("utf-8", "replace").splitlines())
+        for name, hashed, *_ in (row for row in rows if row[1:]):
             algorithm, _, encoded = hashed.partition("=")
             is_known = algorithm == "sha256" and len(encoded) == 43
             digest = base64.urlsafe_b64decode(f"{encoded}=").hex() if is_known else ""

@@ -36,13 +36,13 @@ def variable(env: Mapping[str, str], name: str) -> str | None:
 
 
 def on_path(name: str, env: Mapping[str, str]) -> str | None:
-    """A relative folder is passed over, since a checked-out project could fill it."""
+    """Finds a program on the PATH. A relative folder is passed over, since a checked-out project could fill it."""
     folders = filter(os.path.isabs, (variable(env, "PATH") or os.defpath).split(os.pathsep))
     return next(filter(None, (executable_in(folder, name) for folder in folders)), None)
 
 
 def uv_beside(target: Target) -> str | None:
-    """uvx starts the uv that lies beside it, and a version manager has a shim of uv beside that of uvx."""
+    """Finds the uv that uvx starts, which lies beside it. So does a version manager's shim of uv."""
     program = target.argv[0]
     launcher = os.path.join(target.cwd or "", program) if os.path.dirname(program) else on_path(program, target.env)
     if launcher is None:

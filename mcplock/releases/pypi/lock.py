@@ -66,7 +66,7 @@ class Asked(NamedTuple):
         return "".join(f"{line}\n" for line in (*self.requests, *(f"# {option}" for option in self.options), *git))
 
     def of(self, name: str) -> "Asked":
-        """With the name of the server's package, which a launch from a repository need not give."""
+        """Fills in the name of the server's package, which a launch from a repository need not give."""
         server, *others = self.requests
         return self._replace(requests=(server._replace(name=server.name or name), *others))
 
@@ -121,7 +121,7 @@ def locked_packages(release: Release, files: Mapping[str, str]) -> frozenset[Loc
 
 
 def with_hashes_of(old: Tree, new: Tree) -> Tree:
-    """A file that a version has gained since it was locked would be other bytes under that version."""
+    """Gives each version that stays its old hashes. A file that it has gained since would be other bytes."""
     known, locked = {each[:2]: each.hashes for each in old.packages}, read_locked(new.files)
     pins = tuple(pin._replace(hashes=known.get(pin[:2], pin.hashes)) for pin in locked.pins)
     files = {**new.files, LOCKED: str(locked._replace(pins=pins))}

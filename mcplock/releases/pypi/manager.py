@@ -101,11 +101,10 @@ class PythonManager:
             install(tools, tree, folder)
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
-        record = _record(folder)
-        return bool(record) and all(
-            os.path.exists(path)
-            for path in (python_in(folder), record["python"], folder / record["metadata"], *_own_files(folder, record))
-        )
+        if not (record := _record(folder)):
+            return False
+        scripts = (scripts_in(folder) / name for name in record["executables"][:4])
+        return all(map(os.path.exists, (python_in(folder), record["python"], folder / record["metadata"], *scripts)))
 
     def launcher(self) -> "Launcher":
         from mcplock.releases.pypi.launcher import PythonLauncher
@@ -136,10 +135,8 @@ class PythonManager:
         from mcplock.releases.pypi.tools import Wishes, tools_for
 
         wishes = Wishes(self._python, variable(self._target.env, "UV_TOOL_DIR"))
-        return tools_for(self._launch, self._for_tools(), wishes, self._known, inside)
-
-    def _for_tools(self) -> Target:
-        return replace(self._target, env=manager_environment(self._target, self._root, "pypi"))
+        target = replace(self._target, env=manager_environment(self._target, self._root, "pypi"))
+        return tools_for(self._launch, target, wishes, self._known, inside)
 
     def _arguments(self, folder: Path) -> tuple[str, ...]:
         args = self._args
@@ -175,7 +172,3 @@ def _record(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError):
         return {}
     return record if isinstance(record, dict) and record.keys() >= {"python", "metadata", "executables"} else {}
-
-
-def _own_files(folder: Path, record: dict[str, Any]) -> list[Path]:
-    return [scripts_in(folder) / name for name in record["executables"][:4]]

@@ -22,7 +22,7 @@ class Repository(NamedTuple):
 
     @property
     def path(self) -> str:
-        """The same on every mirror, and with every protocol and login."""
+        """The part of the address that is the same on every mirror, and with every protocol and login."""
         return re.sub(r"^[^/]*//[^/]*|(\.git)?/*$", "", self.url)
 
     @property
@@ -30,7 +30,7 @@ class Repository(NamedTuple):
         return digest([self.path, self.ref, self.subdirectory])
 
     def at(self, commit: str) -> str:
-        """As a requirement has it."""
+        """Spells that commit as a requirement has it."""
         folder = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
         return f"git+{self.url.replace('$', '%24')}@{commit}{folder}"
 

@@ -45,13 +45,12 @@ _PYLOCK = ("--format=pylock.toml", "--universal", "--no-deps")
 def resolve(tools: Tools, resolution: Resolution) -> Tree:
     if tools.uv_version < _OLDEST_UV:
         raise ReleaseError(f"uv {dotted(_OLDEST_UV)} or later is needed to resolve a Python release", "upgrade uv")
-    tools.refuse_obstacles()
+    settings.refuse_obstacles(tools.for_resolving, tools.target, tools.backend)
     try:
         resolver = _Resolver(tools, resolution)
         locked = resolver.locked()
-        asked = tools.launch.asked.of(resolver.name)
         name = resolver.name
-        files = {ASKED: str(asked), LOCKED: str(locked)}
+        files = {ASKED: str(tools.launch.asked.of(name)), LOCKED: str(locked)}
         release = Release(f"pypi:{name}", _version_of(name, locked.pins), tree_digest(files))
         return Tree(release, files, locked_packages(release, files), bool(resolver.undated))
     except BuildNeededError as error:
@@ -139,13 +138,15 @@ class _Resolver:
         self._allowed = frozenset(map(normalised, resolution.scripts)) if tools.may_build else frozenset()
         self._foreseen = self._allowed & set(map(normalised, resolution.foreseen))
         keep = resolution.keep if resolution.keep and resolution.keep.release.ecosystem == "pypi" else None
-        kept = read_locked(keep.files).pins if keep else installed if resolution.as_launched else ()
+        kept = installed if resolution.as_launched else ()
+        if keep:
+            kept = read_locked(keep.files).pins
         self._kept = tuple(pin for pin in kept if not pin.commit)
         self.name, self._commit = tools.launch.asked.requests[0].name, ""
         if repository := tools.launch.repository:
-            is_same = keep is not None and read_asked(keep.files).repository == repository.identity
-            ref = next((pin.commit for pin in kept if pin.commit and is_same), repository.ref)
-            self._commit, self.name, _, pythons = checkout(tools, repository._replace(ref=ref), resolution.as_of)
+            if keep and read_asked(keep.files).repository == repository.identity:
+                repository = repository._replace(ref=kept[0].commit or repository.ref)
+            self._commit, self.name, _, pythons = checkout(tools, repository, resolution.as_of)
             tools.heed(pythons)
         self._python = tools.interpreter()
         self._requests = tools.launch.asked.of(self.name).requests
@@ -190,7 +191,7 @@ class _Resolver:
         unsure = (pin for pin in pins if len(pin.hashes) == 1 and not (pin.commit or kept.get(pin[:2])))
         more = self._all_hashes(list(unsure), lowest)
         pins = tuple(pin._replace(hashes=kept.get(pin[:2]) or pin.hashes.union(more.get(pin[:2], ()))) for pin in pins)
-        return Locked(lowest, self._with_source(pins), pins)
+        return Locked(lowest, frozenset({pin.name for pin in pins} & (self._built | self._foreseen)), pins)
 
     def _all_hashes(self, pins: Sequence[Pin], lowest: tuple[int, ...]) -> dict[tuple[str, ...], set[str]]:
         """Where an index gives no hashes, uv hashes one file of a version for requirements, and all for a pylock."""
@@ -378,9 +379,6 @@ class _Resolver:
         value = tools.launch.value("--exclude-newer") or tools.env.get("UV_EXCLUDE_NEWER")
         value = value or tools.settings.get("exclude-newer")
         return settings.cutoff(str(value), datetime.now(UTC)) if value and value != "false" else None
-
-    def _with_source(self, pins: Sequence[Pin]) -> frozenset[str]:
-        return frozenset(pin.name for pin in pins if pin.name in self._built or pin.name in self._foreseen)
 
 
 def _version_of(name: str, pins: Iterable[Pin]) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from mcplock.core.durations import UNITS
 from mcplock.core.errors import cause_of
@@ -72,7 +73,7 @@ class Indexes(NamedTuple):
 
 
 def for_resolving(launch: PythonLaunch, target: Target, backend: str) -> UvSettings:
-    """Those with which `uv pip compile` takes what the launcher would. `backend` is what installs for the launcher."""
+    """Gathers those with which `uv pip compile` takes what the launcher would, which installs with `backend`."""
     if backend == "pip":
         return _as_pip_has_them(launch, target)
     found = UvSettings(dict(target.env), uv_settings(launch, target.cwd, target.env))
@@ -84,7 +85,7 @@ def for_resolving(launch: PythonLaunch, target: Target, backend: str) -> UvSetti
 
 
 def for_installing(resolving: UvSettings) -> UvSettings:
-    """The tree is settled, so nothing counts but where its files are and how to get them."""
+    """Keeps only the settings that say where files are and how to get them, since the tree is settled."""
     env, file = _only(resolving, f"{_INDEXES} {_MEANS}")
     if "index" in file:
         file["index"] = [{key: table[key] for key in table.keys() - {"exclude-newer"}} for table in _tables(file)]
@@ -92,7 +93,7 @@ def for_installing(resolving: UvSettings) -> UvSettings:
 
 
 def refuse_obstacles(resolving: UvSettings, target: Target, backend: str) -> None:
-    """No flag undoes these. They would build without consent, or leave packages out of the lock."""
+    """Raises for a setting that would build without consent or leave packages out, and that no flag undoes."""
     if backend == "pip":
         given: Mapping[str, Any] = pip_settings(target)
         names, hint = _PIP_OBSTACLES, "remove it from pip's settings"
@@ -105,7 +106,7 @@ def refuse_obstacles(resolving: UvSettings, target: Target, backend: str) -> Non
 
 
 def pip_settings(target: Target) -> dict[str, str]:
-    """As `pip install` finds them in a new environment."""
+    """Reads pip's settings as `pip install` finds them in a new environment."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for path in _pip_files(target):
         parser = configparser.RawConfigParser()
@@ -154,7 +155,7 @@ def _as_pip_has_them(launch: PythonLaunch, target: Target) -> UvSettings:
 
 
 def pip_environment(launch: PythonLaunch, target: Target) -> dict[str, str]:
-    """For uvx, the indexes that uv would use come before pip's own."""
+    """Makes the variables for pip. For uvx, the indexes that uv would use come before pip's own."""
     settings = {name: value for name, value in pip_settings(target).items() if name in _PIP_SOURCES}
     env = target.env
     uv = {} if launch.is_pipx else uv_settings(launch, target.cwd, env)
@@ -219,12 +220,12 @@ def _systems_uv_file(env: Mapping[str, str]) -> Path | None:
 
 def _users_uv_file(env: Mapping[str, str]) -> Path:
     if sys.platform == "win32":
-        return Path(variable(env, "APPDATA") or _home(env) / "AppData/Roaming", "uv/uv.toml")
+        return Path(variable(env, "APPDATA") or home_of(env) / "AppData/Roaming", "uv/uv.toml")
     return _config_home(env) / "uv/uv.toml"
 
 
 def cutoff(text: str, now: datetime) -> datetime:
-    """A value of uv's `exclude-newer`: a day, a time, or an age such as `7 days` or `P1DT12H`."""
+    """Reads a value of uv's `exclude-newer`: a day, a time, or an age such as `7 days` or `P1DT12H`."""
     text = text.strip()
     try:
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
@@ -311,25 +312,25 @@ def _pip_files(target: Target) -> list[Path]:
         return []
     if sys.platform == "win32":
         system = [Path(variable(env, "PROGRAMDATA") or "C:/ProgramData", "pip/pip.ini")]
-        user = [_home(env) / "pip/pip.ini", Path(variable(env, "APPDATA") or _home(env), "pip/pip.ini")]
+        user = [home_of(env) / "pip/pip.ini", Path(variable(env, "APPDATA") or home_of(env), "pip/pip.ini")]
     else:
         folders = (env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
         system = [*(Path(folder, "pip/pip.conf") for folder in folders), Path("/etc/pip.conf")]
-        user = [_home(env) / ".pip/pip.conf", _config_home(env) / "pip/pip.conf"]
+        user = [home_of(env) / ".pip/pip.conf", _config_home(env) / "pip/pip.conf"]
         if sys.platform == "darwin":
             system = [Path("/Library/Application Support/pip/pip.conf")]
-            own = _home(env) / "Library/Application Support/pip"
+            own = home_of(env) / "Library/Application Support/pip"
             user[1] = own / "pip.conf" if own.is_dir() else user[1]
     path = Path(target.cwd or "", named) if named else None
     return [*system, path] if path and os.path.exists(path) else [*system, *user]
 
 
-def _home(env: Mapping[str, str]) -> Path:
+def home_of(env: Mapping[str, str]) -> Path:
     return Path(variable(env, "USERPROFILE" if sys.platform == "win32" else "HOME") or os.path.expanduser("~"))
 
 
 def _config_home(env: Mapping[str, str]) -> Path:
-    return Path(env.get("XDG_CONFIG_HOME") or _home(env) / ".config")
+    return Path(env.get("XDG_CONFIG_HOME") or home_of(env) / ".config")
 
 
 def _text(path: Path, program: str) -> str:
@@ -342,9 +343,8 @@ def _text(path: Path, program: str) -> str:
 
 
 def _may_exist(place: str, target: Target) -> bool:
-    from urllib.parse import urlsplit
-    from urllib.request import url2pathname
-
     if place.startswith("file:"):
+        from urllib.request import url2pathname  # It loads an HTTP client.
+
         return os.path.exists(url2pathname(urlsplit(place).path))
     return "://" in place or os.path.exists(os.path.join(target.cwd or "", place))

@@ -77,13 +77,13 @@ class Tools:
         # What pipx installs with unless the launch says, and what installs for this launch.
         self.usual_backend = self.of_pipx.get("PIPX_RESOLVED_BACKEND", "pip")
         self.backend = (launch.value("--backend") or self.usual_backend) if launch.is_pipx else "uv"
-        self._given = settings.for_resolving(launch, target, self.backend)
+        self.for_resolving = settings.for_resolving(launch, target, self.backend)
         days = self.of_pipx.get("PIPX_COOLDOWN", "").strip().lstrip("0")
         # pipx's default for `--exclude-newer`.
         self.cooldown = f"P{days}D" if days.isdecimal() and not launch.values("--exclude-newer") else None
         if self.cooldown:
-            self._given.env["UV_EXCLUDE_NEWER"] = self.cooldown
-        env, self.settings = settings.for_installing(self._given) if installs else self._given
+            self.for_resolving.env["UV_EXCLUDE_NEWER"] = self.cooldown
+        env, self.settings = settings.for_installing(self.for_resolving) if installs else self.for_resolving
         self.may_build = not (
             launch.values("--no-build") or is_on(env.get("UV_NO_BUILD")) or self.settings.get("no-build")
         )
@@ -98,7 +98,7 @@ class Tools:
 
     @cached_property
     def uv_path(self) -> str | None:
-        """The one that the launcher starts, or else any."""
+        """The uv that the launcher starts, or else any."""
         beside = self.of_pipx.get("PIPX_UV_BINARY") or uv_beside(self.target)
         if not beside and program_name(self.target.argv[0].lower()) == "uvx":
             with contextlib.suppress(ReleaseError, Failure):  # It may be a script that starts a uvx elsewhere.
@@ -109,17 +109,14 @@ class Tools:
 
     @cached_property
     def uv_version(self) -> tuple[int, ...]:
-        """Empty if uv does not say."""
+        """uv's version, or nothing if it does not say."""
         try:
             return Version(self.uv("--version").split()[1]).release
         except (InvalidVersion, IndexError):
             return ()
 
-    def refuse_obstacles(self) -> None:
-        settings.refuse_obstacles(self._given, self.target, self.backend)
-
     def run(self, program: str, argv: Sequence[str], env: dict[str, str] | None = None) -> str:
-        """Raises `Failure`. It runs in the launch's folder, where a relative path in a setting starts."""
+        """Runs a program in the launch's folder, where a relative path in a setting starts. Raises `Failure`."""
         try:
             finished = running.run(argv, self.target.cwd, self.env if env is None else env)
         except ServerError as error:
@@ -149,7 +146,7 @@ class Tools:
         return str(path)
 
     def heed(self, requires_python: str) -> None:
-        """Like uvx, this takes a Python that a repository allows, if the launch names none. Upper bounds count."""
+        """Turns to a Python that a repository allows, as uvx does if the launch names none. Upper bounds count."""
         if "===" in requires_python:  # Any text may follow that, and uv would run a path.
             return
         with contextlib.suppress(InvalidSpecifier):
@@ -158,7 +155,7 @@ class Tools:
                 self._usual_interpreter = self._find(str(allowed))
 
     def interpreter(self, lowest: tuple[int, ...] = (3,)) -> Interpreter:
-        """Like uvx, this turns to another Python if the usual one is too old and the launch names none."""
+        """Finds the Python to use. Like uvx, it takes another if the usual one is too old and the launch names none."""
         found = self._usual_interpreter
         if found.version < lowest and self.python is None:
             found = self._find(f">={dotted(lowest)}") if self.uv_path else self._find_without_uv(None, lowest)
@@ -210,7 +207,7 @@ class Tools:
 def tools_for(
     launch: PythonLaunch, target: Target, wishes: Wishes, known: dict[str, Any], inside: Path | None
 ) -> Iterator[Tools]:
-    """Whatever fails in the block leaves it as a `ReleaseError`. `inside` is the folder to install into, if any."""
+    """Yields tools with a scratch folder, `inside` an install if there is one. Failures leave as `ReleaseError`."""
     try:
         with temporary(Path(tempfile.mkdtemp(prefix="mcplock-", dir=inside)).absolute()) as scratch:
             (scratch / "uv.toml").touch()
@@ -236,7 +233,7 @@ def without_tokens_in_builds(env: Mapping[str, str], scratch: Path) -> dict[str,
 
 
 def build_flags(built: Iterable[str]) -> list[str]:
-    """Nothing else is built, not even what a build needs."""
+    """Returns the flags that build these packages and nothing else, not even what a build needs."""
     return ["--only-binary=:all:", *(f"--no-binary={name}" for name in sorted(built))]
 
 

@@ -11,7 +11,7 @@ from mcplock.core.launch import Target
 from mcplock.core.launchers import parse
 from mcplock.core.release import LockedPackage, NotLockableError, Release, TreeError
 from mcplock.releases.managers import manager_for, tree_of
-from mcplock.releases.npm import lock_edits as npm_edits
+from mcplock.releases.npm import lock_edits
 from mcplock.releases.npm.launch import npm_launch
 from mcplock.releases.npm.lock import LOCK, MANIFEST, entries_in, locked_packages
 
@@ -28,7 +28,7 @@ def entry(**more):
 
 def files(entries=(), requests=None):
     usual = {SRV: entry(bin={"srv": "a.js"}, dependencies={"dep": "^1"}), DEP: entry()}
-    return npm_edits.native_files(requests or {"srv": "*"}, usual | dict(entries))
+    return lock_edits.native_files(requests or {"srv": "*"}, usual | dict(entries))
 
 
 def refusal(files, release=RELEASE):
@@ -163,7 +163,7 @@ def test_npm_is_left_nothing_to_resolve_and_nothing_unhashed():
         "bundleDependencies": ["inner"],
     }
     entries = {SRV: entry(**needs), INNER: BUNDLED, DEP: entry(peerDependencies={"srv": "9"})}
-    made = npm_edits.installable_files(entries_in(files(entries, {"srv": "next", "dep": "^1"})))
+    made = lock_edits.installable_files(entries_in(files(entries, {"srv": "next", "dep": "^1"})))
     assert json.loads(made[MANIFEST])["dependencies"] == {"srv": "*", "dep": "^1"}
     assert entries_in(made)[SRV] == entry(dependencies={"dep": "*"}, bundleDependencies=["inner"])
     assert entries_in(made)[DEP] == entry(dependencies={"srv": "*"})
@@ -172,7 +172,7 @@ def test_npm_is_left_nothing_to_resolve_and_nothing_unhashed():
 
 def test_what_is_committed_has_no_address_and_only_the_strong_hash():
     written = entry(integrity=f"sha1-x {HASH}", resolved="https://h", funding="https://h", deprecated="x", dev=True)
-    assert npm_edits.tidied({DEP: written, SRV: {"optional": True}}) == {DEP: entry()}
+    assert lock_edits.tidied({DEP: written, SRV: {"optional": True}}) == {DEP: entry()}
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_what_is_committed_has_no_address_and_only_the_strong_hash():
     [([], True), ("linux", True), (["any"], True), (["!win32"], True), (["!linux"], False), (["aix", "!x"], False)],
 )
 def test_platforms_are_read_as_npm_reads_them(listed, suits):
-    assert npm_edits.suits({"os": listed}, "linux", "x64") == suits
+    assert lock_edits.suits({"os": listed}, "linux", "x64") == suits
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, Release, TreeError
 from mcplock.releases.managers import manager_for, tree_of
-from mcplock.releases.npm import lock_edits as npm_edits
+from mcplock.releases.npm import lock_edits
 from mcplock.releases.npm.channels import stand_ins
 from mcplock.releases.npm.lock import LOCK
 from mcplock.releases.npm.npmrc import Npmrc
@@ -42,7 +42,7 @@ def test_a_repository_is_recorded_in_one_form_and_without_its_login(text, reques
 
 def tree(request=GITHUB, **changes):
     entry = {"version": RELEASE.version, "resolved": f"{GITHUB}#{COMMIT}", "bin": {"srv": "a.js"}, **changes}
-    return tree_of(RELEASE, npm_edits.native_files({"srv": request}, {"node_modules/srv": entry}))
+    return tree_of(RELEASE, lock_edits.native_files({"srv": request}, {"node_modules/srv": entry}))
 
 
 def manager(words, folder):
