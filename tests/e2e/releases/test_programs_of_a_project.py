@@ -23,6 +23,6 @@ def test_no_python_is_taken_from_a_cache_in_the_project(world, index):
 def test_a_projects_settings_do_not_say_where_python_is_downloaded_from(world, index):
     world.env |= index.env | {"UV_PYTHON_DOWNLOADS": "never"}
     world.write("own.toml", f'python-downloads-json-url = "{index.url}pythons.json"\n')
-    world.configure("notes", {"command": "uvx", "args": ["--config-file=own.toml", "--python=3.9.1", "srv"]})
+    world.configure("notes", {"command": "uvx", "args": ["--config-file=own.toml", "--managed-python", "srv"]})
     said = world.run("diff", "--release", expect=2).text
     assert not index.requests and "no Python" in said
