@@ -100,7 +100,7 @@ class Failure(Exception):
         self._lines = [line for line in output.splitlines() if line.strip()]
         self._text = " ".join(output.replace("\N{BOX DRAWINGS LIGHT VERTICAL}", " ").split())
         causes = (cause for cause, row in CAUSES.items() if re.search(row[0], self._text))
-        self.cause = "git" if program == "git" else next(causes, None)
+        self.cause = next(causes, None)
         self._young = frozenset(map(normalised, re.findall(CAUSES["young"][0], self._text)))
 
     def blame_age(self, packages: Collection[str]) -> None:
@@ -114,12 +114,12 @@ class Failure(Exception):
 
     @property
     def without_wheel(self) -> frozenset[str]:
-        """These have a source distribution."""
+        """The packages that have only a source distribution."""
         return self._names(_NO_WHEEL)
 
     @property
     def without_file(self) -> frozenset[str]:
-        """pip does not say whether these have a source distribution."""
+        """The packages for which pip found no file. It does not say whether they have a source distribution."""
         return self._names(CAUSES["no file"][0])
 
     @property

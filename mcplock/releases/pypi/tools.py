@@ -21,6 +21,7 @@ from mcplock.core.launch import Target
 from mcplock.core.launchers import program_name
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
+from mcplock.releases.git import GIT_LOGINS, git_variables
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.failures import CAUSES, Failure
 from mcplock.releases.pypi.launch import PythonLaunch, is_on
@@ -36,11 +37,6 @@ for name in {gone!r}:
     os.environ.pop(name, None)
 os.environ.update({changed!r})
 """
-# How git reaches a repository. They name programs, so they are taken from the user's own environment alone.
-_OF_GIT = (
-    "SSH_AUTH_SOCK", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM",
-    "GIT_CONFIG_NOSYSTEM", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "GH_TOKEN", "GITHUB_TOKEN",
-)  # fmt: skip
 _WHICH_UV = "import os; print(os.environ['UV'])"
 _DESCRIBE = (
     "import json, os, sys; "
@@ -81,20 +77,20 @@ class Tools:
         # What pipx installs with unless the launch says, and what installs for this launch.
         self.usual_backend = self.of_pipx.get("PIPX_RESOLVED_BACKEND", "pip")
         self.backend = (launch.value("--backend") or self.usual_backend) if launch.is_pipx else "uv"
-        self._given = settings.for_resolving(launch, target, self.backend)
+        self.for_resolving = settings.for_resolving(launch, target, self.backend)
         days = self.of_pipx.get("PIPX_COOLDOWN", "").strip().lstrip("0")
         # pipx's default for `--exclude-newer`.
         self.cooldown = f"P{days}D" if days.isdecimal() and not launch.values("--exclude-newer") else None
         if self.cooldown:
-            self._given.env["UV_EXCLUDE_NEWER"] = self.cooldown
-        env, self.settings = settings.for_installing(self._given) if installs else self._given
+            self.for_resolving.env["UV_EXCLUDE_NEWER"] = self.cooldown
+        env, self.settings = settings.for_installing(self.for_resolving) if installs else self.for_resolving
         self.may_build = not (
             launch.values("--no-build") or is_on(env.get("UV_NO_BUILD")) or self.settings.get("no-build")
         )
         self._config = self.write("settings.toml", [tomlkit.dumps(self.settings)])
         # `UV_NO_BUILD` would clash with a flag of ours.
         self.env = {name: value for name, value in env.items() if name.upper() != "UV_NO_BUILD"}
-        self.of_git = {name: os.environ[name] for name in _OF_GIT if name in os.environ and launch.repository}
+        self.of_git = git_variables() if launch.repository else {}
         self.env |= self.of_git
         self.env |= {"UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0", **without_tokens_in_builds(self.env, scratch)}
         if cache := launch.value("--cache-dir"):
@@ -102,7 +98,7 @@ class Tools:
 
     @cached_property
     def uv_path(self) -> str | None:
-        """The one that the launcher starts, or else any."""
+        """The uv that the launcher starts, or else any."""
         beside = self.of_pipx.get("PIPX_UV_BINARY") or uv_beside(self.target)
         if not beside and program_name(self.target.argv[0].lower()) == "uvx":
             with contextlib.suppress(ReleaseError, Failure):  # It may be a script that starts a uvx elsewhere.
@@ -113,17 +109,14 @@ class Tools:
 
     @cached_property
     def uv_version(self) -> tuple[int, ...]:
-        """Empty if uv does not say."""
+        """uv's version, or nothing if it does not say."""
         try:
             return Version(self.uv("--version").split()[1]).release
         except (InvalidVersion, IndexError):
             return ()
 
-    def refuse_obstacles(self) -> None:
-        settings.refuse_obstacles(self._given, self.target, self.backend)
-
     def run(self, program: str, argv: Sequence[str], env: dict[str, str] | None = None) -> str:
-        """Raises `Failure`. It runs in the launch's folder, where a relative path in a setting starts."""
+        """Runs a program in the launch's folder, where a relative path in a setting starts. Raises `Failure`."""
         try:
             finished = running.run(argv, self.target.cwd, self.env if env is None else env)
         except ServerError as error:
@@ -153,14 +146,16 @@ class Tools:
         return str(path)
 
     def heed(self, requires_python: str) -> None:
-        """Like uvx, this takes a Python that a repository allows, if the launch names none. Upper bounds count."""
+        """Turns to a Python that a repository allows, as uvx does if the launch names none. Upper bounds count."""
+        if "===" in requires_python:  # Any text may follow that, and uv would run a path.
+            return
         with contextlib.suppress(InvalidSpecifier):
             allowed = SpecifierSet(requires_python)
             if self.uv_path and self.python is None and dotted(self.interpreter().version) not in allowed:
                 self._usual_interpreter = self._find(str(allowed))
 
     def interpreter(self, lowest: tuple[int, ...] = (3,)) -> Interpreter:
-        """Like uvx, this turns to another Python if the usual one is too old and the launch names none."""
+        """Finds the Python to use. Like uvx, it takes another if the usual one is too old and the launch names none."""
         found = self._usual_interpreter
         if found.version < lowest and self.python is None:
             found = self._find(f">={dotted(lowest)}") if self.uv_path else self._find_without_uv(None, lowest)
@@ -190,6 +185,8 @@ class Tools:
         """uvx is asked itself: `uv python find` and `uv venv` also obey a `.python-version`."""
         if (key := f"python {request}") not in self._known:
             wish = [f"--python={request}"] if request else []
+            # uv runs the Python in an environment of its cache, and a launch may put that cache in the project.
+            wish += ["--no-cache"] if self.launch.values("--cache-dir") or "cache-dir" in self.settings else []
             said = self.uv("tool run", "--isolated", *wish, "python", "-I", "-S", "-c", _DESCRIBE)
             self._known[key] = _described(said)
         return Interpreter(*self._known[key])
@@ -210,7 +207,7 @@ class Tools:
 def tools_for(
     launch: PythonLaunch, target: Target, wishes: Wishes, known: dict[str, Any], inside: Path | None
 ) -> Iterator[Tools]:
-    """Whatever fails in the block leaves it as a `ReleaseError`. `inside` is the folder to install into, if any."""
+    """Yields tools with a scratch folder, `inside` an install if there is one. Failures leave as `ReleaseError`."""
     try:
         with temporary(Path(tempfile.mkdtemp(prefix="mcplock-", dir=inside)).absolute()) as scratch:
             (scratch / "uv.toml").touch()
@@ -225,7 +222,7 @@ def tools_for(
 
 def without_tokens_in_builds(env: Mapping[str, str], scratch: Path) -> dict[str, str]:
     """The variables to add to uv's, so that it has the registry's tokens and the builds that it starts do not."""
-    bare = script_environment(env, "pypi", _OF_GIT)
+    bare = script_environment(env, "pypi", GIT_LOGINS)
     if bare == env:
         return {}
     changed = {name: value for name, value in bare.items() if value != env[name]}
@@ -236,7 +233,7 @@ def without_tokens_in_builds(env: Mapping[str, str], scratch: Path) -> dict[str,
 
 
 def build_flags(built: Iterable[str]) -> list[str]:
-    """Nothing else is built, not even what a build needs."""
+    """Returns the flags that build these packages and nothing else, not even what a build needs."""
     return ["--only-binary=:all:", *(f"--no-binary={name}" for name in sorted(built))]
 
 
