@@ -32,22 +32,22 @@ def test_no_difference_goes_unmentioned(new, alarms):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "lowered"),
+    ("package", "old", "new", "lowered"),
     [
-        ("1.10.0", "1.9.0", "1.10.0"),
-        ("1.9.0", "1.10.0", ""),
-        ("2.0.0", "2.0.0-rc.1", "2.0.0"),
-        ("2.0", "2.0rc1", "2.0"),
-        ("2.0rc1", "2.0", ""),
-        ("2.0", "2.0.post1", ""),
-        ("1.0.1 2.0.0", "1.0.0 2.0.0", "1.0.1"),
-        ("1.0.0", "", ""),
+        ("npm:srv", "1.10.0", "1.9.0", "1.10.0"),
+        ("npm:srv", "1.9.0", "1.10.0", ""),
+        ("npm:srv", "2.0.0", "2.0.0-rc.1", "2.0.0"),
+        ("pypi:srv", "2.0", "2.0rc1", "2.0"),
+        ("pypi:srv", "2.0rc1", "2.0", ""),
+        ("pypi:srv", "2.0", "2.0.post1", ""),
+        ("npm:srv", "1.0.1 2.0.0", "1.0.0 2.0.0", "1.0.1"),
+        ("npm:srv", "1.0.0", "", ""),
     ],
 )
-def test_versions_that_an_upgrade_would_go_back_from(old, new, lowered):
+def test_versions_that_an_upgrade_would_go_back_from(package, old, new, lowered):
     def holding(versions):
         packages = frozenset(LockedPackage("dep", each, frozenset({each})) for each in versions.split())
-        return Tree(Release("npm:srv", "1.0.0", ""), {}, packages)
+        return Tree(Release(package, "1.0.0", ""), {}, packages)
 
     assert lowered_packages(holding(old), holding(new)) == [("dep", each) for each in lowered.split()]
 
