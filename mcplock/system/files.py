@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import errno
+import json
 import os
 import stat
 import sys
@@ -16,27 +17,22 @@ from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
 from mcplock.system import native
 
 _LOCK_WAIT = 30.0
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 
 
 class TextFile(NamedTuple):
     text: str
-    encoding: str = "utf-8"
-    mark: bytes = b""
+    data: bytes
 
     def encoded(self, text: str) -> bytes:
-        return self.mark + text.encode(self.encoding)
+        """Encode other text as this file is encoded."""
+        encoding = json.detect_encoding(self.data)
+        if self.data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):  # Python would turn the byte order round.
+            return f"\ufeff{text}".encode(f"{encoding}-be")
+        return text.encode(encoding)
 
 
 def for_system(text: str) -> str:
-    """Text that the locale cannot encode goes to the system as UTF-8, as it does from the clients."""
+    """Prepare text for a system call. What the locale cannot encode goes as UTF-8, as it does from the clients."""
     try:
         os.fsencode(text)
     except UnicodeEncodeError:
@@ -45,25 +41,47 @@ def for_system(text: str) -> str:
 
 
 def read_text(path: Path, shown: str, error: type[McplockError]) -> TextFile:
+    """Read a file in whichever Unicode encoding it was saved. Every fault is raised as `error`."""
     try:
-        with native.when_free(lambda: open(for_system(str(path)), "rb")) as file:
-            size = os.fstat(file.fileno()).st_size
-            data = file.read(min(size or MAX_BYTES, MAX_BYTES) + 1)
+        data = _read_up_to_limit(path)
     except OSError as fault:
         raise error(f"cannot read {shown}: {cause_of(fault)}", "check the path and its permissions") from None
     return decode_text(data, shown, error)
 
 
 def decode_text(data: bytes, shown: str, error: type[McplockError]) -> TextFile:
+    _check_size(data, shown, error)
+    try:
+        return TextFile(data.decode(json.detect_encoding(data)), data)
+    except UnicodeDecodeError as fault:
+        place = Place(shown, fault.object.count(b"\n", 0, fault.start) + 1)
+        raise error(f"not valid {fault.encoding.upper()}", "save the file as UTF-8", at=place) from None
+
+
+def read_tool_file(path: Path, error: type[McplockError], *, errors: str = "replace") -> str:
+    """Read a file of git's or a package manager's as they do, as UTF-8. A checkout can put anything at such a path.
+
+    Whatever is not a regular file is empty. Raises `error` past the limit, and `OSError` if it cannot be read.
+    """
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            return ""
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    data = _read_up_to_limit(path)
+    _check_size(data, str(path), error)
+    return data.decode("utf-8-sig", errors)
+
+
+def _read_up_to_limit(path: Path) -> bytes:
+    with native.when_free(lambda: open(for_system(str(path)), "rb")) as file:
+        size = os.fstat(file.fileno()).st_size or MAX_BYTES  # A pipe tells none.
+        return file.read(min(size, MAX_BYTES) + 1)
+
+
+def _check_size(data: bytes, shown: str, error: type[McplockError]) -> None:
     if len(data) > MAX_BYTES:
         raise error(f"{shown} is over the limit of {MAX_BYTES_TEXT}", "check that this is the right file")
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
-    mark, encoding = next((pair for pair in _MARKS if data.startswith(pair[0])), (b"", unmarked))
-    try:
-        return TextFile(data[len(mark) :].decode(encoding), encoding, mark)
-    except UnicodeDecodeError as fault:
-        line = data.count(b"\n", 0, fault.start) + 1
-        raise error(f"not valid {encoding.upper()}", "save the file as UTF-8", at=Place(shown, line)) from None
 
 
 def replace_file(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:

@@ -64,6 +64,11 @@ def home() -> Path:
     return known_home() or folders_of(os.environ).settings / "no-home"
 
 
+def repository_top(folder: Path) -> Path | None:
+    """Find the nearest folder, from this one up, that holds `.git`."""
+    return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
+
+
 def folders_of(environ: Mapping[str, str]) -> Folders:
     if relocated := environ.get("MCPLOCK_HOME"):
         base = Path(os.path.abspath(os.path.expanduser(relocated)))
