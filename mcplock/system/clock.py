@@ -1,8 +1,7 @@
 """The time as mcplock's records give it."""
 
-import time
+from datetime import UTC, datetime
 
 
 def timestamp() -> str:
-    now = time.time()
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03d}Z"
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -19,7 +19,7 @@ _POWERSHELL = (
 
 
 def notify(text: str) -> None:
-    """Waits for that program. The text is never part of a script."""
+    """Show a notification, and wait for the program that does so. The text is never part of a script."""
     environment = dict(os.environ)
     if sys.platform == "win32":
         command = ["powershell", "-NoProfile", "-NonInteractive", "-Command", _POWERSHELL]

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import errno
+import io
 import json
 import os
 import stat
@@ -21,12 +22,13 @@ _LOCK_WAIT = 30.0
 
 class TextFile(NamedTuple):
     text: str
-    data: bytes
+    # The first bytes, which tell its encoding.
+    head: bytes
 
     def encoded(self, text: str) -> bytes:
         """Encode other text as this file is encoded."""
-        encoding = json.detect_encoding(self.data)
-        if self.data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):  # Python would turn the byte order round.
+        encoding = json.detect_encoding(self.head)
+        if self.head.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):  # Python would turn the byte order round.
             return f"\ufeff{text}".encode(f"{encoding}-be")
         return text.encode(encoding)
 
@@ -52,7 +54,7 @@ def read_text(path: Path, shown: str, error: type[McplockError]) -> TextFile:
 def decode_text(data: bytes, shown: str, error: type[McplockError]) -> TextFile:
     _check_size(data, shown, error)
     try:
-        return TextFile(data.decode(json.detect_encoding(data)), data)
+        return TextFile(data.decode(json.detect_encoding(data)), data[:4])
     except UnicodeDecodeError as fault:
         place = Place(shown, fault.object.count(b"\n", 0, fault.start) + 1)
         raise error(f"not valid {fault.encoding.upper()}", "save the file as UTF-8", at=place) from None
@@ -61,16 +63,17 @@ def decode_text(data: bytes, shown: str, error: type[McplockError]) -> TextFile:
 def read_tool_file(path: Path, error: type[McplockError], *, errors: str = "replace") -> str:
     """Read a file of git's or a package manager's as they do, as UTF-8. A checkout can put anything at such a path.
 
-    Whatever is not a regular file is empty. Raises `error` past the limit, and `OSError` if it cannot be read.
+    An absent file, a pipe and a device are empty. Raises `error` past the limit, and `OSError` if it cannot be read.
     """
     try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            return ""
-    except (FileNotFoundError, NotADirectoryError):
+        mode = path.stat().st_mode
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return ""
+    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
         return ""
     data = _read_up_to_limit(path)
     _check_size(data, str(path), error)
-    return data.decode("utf-8-sig", errors)
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors).read()
 
 
 def _read_up_to_limit(path: Path) -> bytes:
@@ -90,20 +93,52 @@ def replace_file(path: Path, data: bytes, *, private: bool = False, durable: boo
     If this raises, the file is as it was. A `durable` one is on the disk when this returns.
     """
     path = Path(os.path.realpath(path))
-    try:
-        mode: int | None = stat.S_IMODE(path.stat().st_mode)
-    except FileNotFoundError:
-        mode = None
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
-    first_mode = 0o600 if private or mode is not None else 0o666
+    _replace_through(temporary, path, data, private=private, durable=durable)
+
+
+def replace_without_copy(path: Path, data: bytes, scratch_folders: Sequence[Path]) -> None:
+    """Replace a file whose lock is held, as `replace_file` does, so that a killed process leaves no copy beside it.
+
+    The new file gets its first name in a scratch folder. If none is on the same file system, it gets one beside the
+    file, on Linux only for the moment before the rename. The next call removes whatever was left.
+    """
+    import hashlib
+
+    path = Path(os.path.realpath(path))
+    device = path.stat().st_dev
+    name = f".mcplock-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.tmp"
+    *elsewhere, beside = (folder / name for folder in (*scratch_folders, path.parent))
+    for temporary in (*elsewhere, beside):
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+    for temporary in elsewhere:
+        with contextlib.suppress(OSError):
+            if temporary.parent.stat().st_dev == device:
+                return _replace_through(temporary, path, data, nameless=True)
+    return _replace_through(beside, path, data, nameless=True)
+
+
+def _replace_through(
+    temporary: Path, path: Path, data: bytes, *, private: bool = True, durable: bool = True, nameless: bool = False
+) -> None:
+    """Write `temporary` and rename it. If `nameless`, it gets that name only once it is whole, where Linux allows."""
     try:
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
+        old = path.stat()
+    except FileNotFoundError:
+        old = None
+    first_mode = 0o600 if private or old else 0o666
+    unnamed = _open_nameless(path.parent) if nameless else None
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: unnamed or os.open(name, flags, first_mode)) as file:
             file.write(data)
+            file.flush()
+            if old:
+                native.copy_access(old, file.fileno(), temporary)
             if durable:
-                file.flush()
                 os.fsync(file.fileno())
-        if mode is not None:
-            temporary.chmod(mode)
+            if unnamed:  # The path is absolute, but only with a `dir_fd` does Python follow the link.
+                os.link(f"/proc/self/fd/{unnamed}", temporary, src_dir_fd=unnamed)
         native.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
@@ -113,56 +148,6 @@ def replace_file(path: Path, data: bytes, *, private: bool = False, durable: boo
         flush_names(path.parent)
 
 
-def flush_names(folder: Path) -> None:
-    """Make the renames in a folder survive a power cut. They have happened, so a system that cannot is no error."""
-    with contextlib.suppress(OSError):
-        native.flush_folder(folder)
-
-
-def replace_without_copy(path: Path, data: bytes, scratch_folders: Sequence[Path]) -> None:
-    """As `replace_file`, for a file that exists and whose lock is held, but a killed process leaves no copy beside it.
-
-    The new file gets its first name in a scratch folder. If none is on the same file system, it gets one beside the
-    file, on Linux only for the moment before the rename. The next call removes whatever was left.
-    """
-    import hashlib
-
-    path = Path(os.path.realpath(path))
-    status = path.stat()
-    name = f".mcplock-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.tmp"
-    *elsewhere, beside = (folder / name for folder in (*scratch_folders, path.parent))
-    for temporary in (*elsewhere, beside):
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-    for temporary in elsewhere:
-        with contextlib.suppress(OSError):
-            if temporary.parent.stat().st_dev == status.st_dev:
-                return _replace_through(temporary, path, data, status)
-    return _replace_through(beside, path, data, status)
-
-
-def _replace_through(temporary: Path, path: Path, data: bytes, status: os.stat_result) -> None:
-    nameless = _open_nameless(path.parent)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-    try:
-        with open(os.open(temporary, flags, 0o600) if nameless is None else nameless, "wb") as file:
-            file.write(data)
-            file.flush()
-            if sys.platform != "win32":
-                with contextlib.suppress(OSError):
-                    os.fchown(file.fileno(), -1, status.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
-            os.fsync(file.fileno())
-            if nameless is not None:  # The path is absolute, but only with a `dir_fd` does Python follow the link.
-                os.link(f"/proc/self/fd/{nameless}", temporary, src_dir_fd=nameless)
-        native.replace(temporary, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-        raise
-    flush_names(path.parent)
-
-
 def _open_nameless(folder: Path) -> int | None:
     if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
@@ -170,8 +155,14 @@ def _open_nameless(folder: Path) -> int | None:
     return None
 
 
+def flush_names(folder: Path) -> None:
+    """Make the renames in a folder survive a power cut. They have happened, so a system that cannot is no error."""
+    with contextlib.suppress(OSError):
+        native.flush_folder(folder)
+
+
 def write_output(path: Path, data: bytes) -> None:
-    """A device or a pipe, such as /dev/stdout, is written to and not replaced."""
+    """Write a file that the user named. A device or a pipe, such as /dev/stdout, is written to and not replaced."""
     if (path.exists() and not path.is_file()) or path.parts[1:2] in (("dev",), ("proc",)):
         with path.open("ab") as file:
             file.write(data)
@@ -204,18 +195,21 @@ def exclusive(path: Path) -> Iterator[None]:
 
 
 def is_present(path: str | Path) -> bool:
-    """False only if nothing is there for certain. Where one cannot look, reading the file then tells why."""
+    """Whether something may be at the path. Where one cannot look it is true, and reading the file tells why."""
     try:
         os.lstat(path)
     except FileNotFoundError:
-        return _is_behind_dangling_link(path)
+        folder = os.path.dirname(path)
+        while not os.path.lexists(folder) and folder != os.path.dirname(folder):
+            folder = os.path.dirname(folder)
+        return bool(folder) and not os.path.isdir(folder)  # It is behind a dangling link.
     except OSError:
-        return True
+        pass
     return True
 
 
 def is_present_for_client(path: Path) -> bool:
-    """As `is_present`, for a client's config. Where a file or a dead link has its folder's name, there is none."""
+    """Whether a client's config may be at the path. It is not, where a file or a dead link has its folder's name."""
     try:
         os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -223,13 +217,6 @@ def is_present_for_client(path: Path) -> bool:
     except OSError:
         return True
     return True
-
-
-def _is_behind_dangling_link(path: str | Path) -> bool:
-    folder = os.path.dirname(path)
-    while not os.path.lexists(folder) and folder != (above := os.path.dirname(folder)):
-        folder = above
-    return bool(folder) and not os.path.isdir(folder)
 
 
 def stamp(path: str | Path) -> tuple[int, ...] | None:

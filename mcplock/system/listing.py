@@ -5,13 +5,16 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
+from mcplock.core.errors import ConfigError
 from mcplock.system import native
+from mcplock.system.files import read_tool_file
 
 # A git hook sets these for its own repository and folder.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 # A repository's own config could name any program as its monitor.
-_LIST = ("-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+_LS_FILES = ("-c", "core.fsmonitor=false", "ls-files", "-z", "--others", "--exclude-standard")
 _INSTALLED = ("node_modules", "site-packages")
 
 # True if the patterns cover a path, False if they take it back with `!`, None if they do not speak of it.
@@ -19,29 +22,31 @@ Matcher = Callable[[str], bool | None]
 
 
 def unignored_files(folder: str) -> list[str]:
-    """Relative paths, with `/`. Nested repositories are included, and installed packages are not."""
-    names = _listed_by_git(folder)
+    """List them as relative paths, with `/`. Nested repositories are included, and installed packages are not."""
+    names = []
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        names = _ls_files(folder, "--cached")
     if not names:
         return list(_walk(folder))
     nested = {name for name in names if name[-1] == "/"} | {f"{name}/" for name in _submodules(folder, names)}
     for prefix in nested:
         names += [prefix + name for name in unignored_files(os.path.join(folder, prefix))]
-    modules, packages = (f"{name}/" for name in _INSTALLED)
-    return [name for name in names if (modules not in name and packages not in name) or not _is_installed(name)]
+    modules, packages = (f"/{name}/" for name in _INSTALLED)
+    return [name for name in names if modules not in f"/{name}" and packages not in f"/{name}"]
 
 
 def is_ignored(top: str, name: str) -> bool:
     """Whether git ignores one file, and does not track it. `name` is relative to `top`, with `/`."""
     if os.path.exists(os.path.join(top, ".git")):
         with contextlib.suppress(OSError, subprocess.CalledProcessError):
-            return bool(_git(top, *_LIST[:4], "--others", "--ignored", "--exclude-standard", "--", f":(literal){name}"))
+            return bool(_ls_files(top, "--ignored", "--", f":(literal){name}"))
     folders = ["", *(name[: slash.end()] for slash in re.finditer("/", name))]
-    rules = [(each, matcher(_lines(os.path.join(top, each, ".gitignore")))) for each in reversed(folders)]
+    rules = [(each, matcher(_text(top, each, ".gitignore").splitlines())) for each in reversed(folders)]
     return _is_ignored(name, rules)
 
 
 def matcher(patterns: Sequence[str]) -> Matcher:
-    """For patterns as in `.gitignore`. Like git, it passes over one that is not valid."""
+    """Compile patterns as in `.gitignore`. Like git, it passes over one that is not valid."""
     import pathspec
 
     valid = []
@@ -53,20 +58,9 @@ def matcher(patterns: Sequence[str]) -> Matcher:
     return lambda name: spec.check_file(name).include
 
 
-def _is_installed(name: str) -> bool:
-    return any(part in _INSTALLED for part in name.split("/"))
-
-
-def _listed_by_git(folder: str) -> list[str]:
-    try:
-        return _git(folder, *_LIST)
-    except (OSError, subprocess.CalledProcessError):
-        return []
-
-
-def _git(folder: str, *arguments: str) -> list[str]:
+def _ls_files(folder: str, *arguments: str) -> list[str]:
     environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
-    command = [native.own_program("git"), *arguments]
+    command = [native.own_program("git"), *_LS_FILES, *arguments]
     done = subprocess.run(
         command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=True
     )
@@ -76,7 +70,7 @@ def _git(folder: str, *arguments: str) -> list[str]:
 def _submodules(folder: str, names: Sequence[str]) -> list[str]:
     if ".gitmodules" not in names:
         return []
-    lines = "\n".join(_lines(os.path.join(folder, ".gitmodules")))
+    lines = _text(folder, ".gitmodules")
     paths = re.findall(r'(?mi)^\s*path\s*=\s*"?(.+?)"?\s*$', lines)
     return [
         path
@@ -85,12 +79,11 @@ def _submodules(folder: str, names: Sequence[str]) -> list[str]:
     ]
 
 
-def _lines(path: str) -> list[str]:
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                return file.read().splitlines()
-    return []
+def _text(*path: str) -> str:
+    try:
+        return read_tool_file(Path(*path), ConfigError, errors="surrogateescape")
+    except OSError:
+        return ""
 
 
 def _walk(top: str) -> Iterator[str]:
@@ -103,7 +96,7 @@ def _walk(top: str) -> Iterator[str]:
         except OSError:
             continue
         if ".gitignore" in entries:
-            rules = [(prefix, matcher(_lines(os.path.join(top, prefix, ".gitignore")))), *rules]
+            rules = [(prefix, matcher(_text(top, prefix, ".gitignore").splitlines())), *rules]
         for name, is_folder in entries.items():
             path = f"{prefix}{name}/" if is_folder else prefix + name
             if rules and _is_ignored(path, rules):

@@ -15,6 +15,7 @@ from typing import TextIO, TypeVar
 assert sys.platform != "win32"
 
 import fcntl  # noqa: E402
+import pwd  # noqa: E402
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ def adopt_orphans() -> None:
 
 @functools.cache
 def prepare_for_threads() -> None:
-    """Otherwise glibc reserves 64 MiB of address space for each thread, which a memory cap counts."""
+    """Keep glibc from reserving 64 MiB of address space for each thread, which a memory cap counts."""
     _call_on_linux("mallopt", _M_ARENA_MAX, 1)
 
 
@@ -62,26 +63,26 @@ def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: 
 
 
 def spawn_detached(argv: Sequence[str]) -> subprocess.Popen[bytes]:
-    """A process of our own that is to outlive us. It calls `leave_parent` first."""
+    """Start a process of our own that is to outlive us. It calls `leave_parent` first."""
     pipe = subprocess.PIPE
     return subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
 
 
 def leave_parent() -> None:
-    """Some clients end every descendant of a server."""
+    """Go on as an orphan, since some clients end every descendant of a server."""
     if os.fork():
         os._exit(0)
 
 
 def widen_pipe(descriptor: int) -> None:
-    """A larger pipe carries a big listing in a few reads."""
+    """Enlarge a pipe, so that it carries a big listing in a few reads."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 def strays_of(pid: int) -> list[int]:
-    """Descendants that a signal to the group may miss. On Linux, `end_orphans` finds them later."""
+    """List the descendants that a signal to the group may miss. On Linux, `end_orphans` finds them later."""
     if sys.platform == "linux":
         return []
     import psutil
@@ -125,14 +126,15 @@ def _children(spared: Collection[int]) -> list[int]:
         return []
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
+    except ChildProcessError:  # The usual case, which saves loading psutil.
         return []
+    import psutil
+
     children = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, ValueError):
-            _, parent, _, session, *_ = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()
-            if int(parent) == os.getpid() and int(session) not in spared:
-                children.append(int(name))
+    for child in psutil.Process().children():
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(child.pid) not in spared:
+                children.append(child.pid)
     return children
 
 
@@ -164,8 +166,15 @@ def flush_tree(folder: Path) -> None:
 
 
 def when_free(use: Callable[[], T]) -> T:
-    """An open file is in nobody's way here."""
+    """Use a file at once: an open file is in nobody's way here."""
     return use()
+
+
+def copy_access(old: os.stat_result, descriptor: int, path: Path) -> None:
+    """Give a new file the mode and, if we may, the group of the one that it replaces."""
+    with contextlib.suppress(OSError):
+        os.fchown(descriptor, -1, old.st_gid)
+    os.fchmod(descriptor, old.st_mode & 0o7777)
 
 
 def replace(source: Path, target: Path) -> None:
@@ -173,7 +182,7 @@ def replace(source: Path, target: Path) -> None:
 
 
 def open_lock(path: Path) -> int:
-    """The folder itself is locked: that leaves no file in a repository, and survives a rename of `path`."""
+    """Open the file's folder as its lock: that leaves no file in a repository, and survives a rename of `path`."""
     return os.open(path.parent, os.O_RDONLY)
 
 
@@ -201,7 +210,7 @@ def lock_holder(descriptor: int) -> int | None:
 
 
 def prepare_streams() -> None:
-    """The locale has chosen their encoding."""
+    """Nothing to do: the locale has chosen their encoding."""
 
 
 def is_terminal(stream: TextIO) -> bool:
@@ -235,9 +244,7 @@ write_some = write_now
 
 def has_hung_up(descriptor: int) -> bool:
     """Whether the writer has closed its end, even if not all that it wrote has been read."""
-    poller = select.poll()
-    poller.register(descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
-    return bool(poller.poll(0))
+    return _wait(descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0), timeout=0)
 
 
 def read_waiting(descriptor: int, size: int) -> bytes:
@@ -248,15 +255,13 @@ def read_waiting(descriptor: int, size: int) -> bytes:
             _wait(descriptor, select.POLLIN)
 
 
-def _wait(descriptor: int, event: int) -> None:
+def _wait(descriptor: int, event: int, timeout: int | None = None) -> bool:
     poller = select.poll()
     poller.register(descriptor, event)
-    poller.poll()
+    return bool(poller.poll(timeout))
 
 
 def account_home() -> str | None:
-    import pwd
-
     try:
         return pwd.getpwuid(os.getuid()).pw_dir
     except KeyError:
@@ -264,9 +269,7 @@ def account_home() -> str | None:
 
 
 def account_name() -> str:
-    """Its number, if the account has no entry, as in many containers."""
-    import pwd
-
+    """The user's name, or their number if the account has no entry, as in many containers."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:

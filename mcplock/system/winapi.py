@@ -71,7 +71,7 @@ class Job:
             _kernel32.CloseHandle(wintypes.HANDLE(process))
 
     def end(self, patience: float) -> None:
-        """Waits, because a process keeps its files and its folder in use until it has gone."""
+        """End its processes and wait, because a process keeps its files and its folder in use until it has gone."""
         _kernel32.TerminateJobObject(self._handle, 1)
         deadline = time.monotonic() + patience
         while self._active() and time.monotonic() < deadline:
@@ -80,9 +80,8 @@ class Job:
 
     def _active(self) -> int:
         counts = _Accounting()
-        _kernel32.QueryInformationJobObject(
-            self._handle, _ACCOUNTING, ctypes.byref(counts), ctypes.sizeof(counts), None
-        )
+        size = ctypes.sizeof(counts)
+        _kernel32.QueryInformationJobObject(self._handle, _ACCOUNTING, ctypes.byref(counts), size, None)
         return int(counts.active)
 
 
@@ -91,7 +90,7 @@ def open_mutex(name: str) -> int:
 
 
 def try_mutex(handle: int) -> bool:
-    """One whose owner has died counts as free."""
+    """Take the mutex if it is free. One whose owner has died counts as free."""
     return _kernel32.WaitForSingleObject(wintypes.HANDLE(handle), 0) in (_ACQUIRED, _ABANDONED)
 
 
@@ -101,7 +100,7 @@ def close_mutex(handle: int) -> None:
 
 
 def console_mode(handle: int) -> int | None:
-    """None if the handle is not a console's."""
+    """The console's mode, or None if the handle is not a console's."""
     mode = wintypes.DWORD()
     return mode.value if _kernel32.GetConsoleMode(wintypes.HANDLE(handle), ctypes.byref(mode)) else None
 

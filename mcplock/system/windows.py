@@ -17,9 +17,11 @@ from typing import TextIO, TypeVar
 
 assert sys.platform == "win32"
 
+import _winapi  # noqa: E402
 import msvcrt  # noqa: E402
 
-from mcplock.system import batch, programs, winapi  # noqa: E402
+from mcplock.system import winapi  # noqa: E402
+from mcplock.system.windows_commands import BATCH_SUFFIXES, PATH_ONLY, command_line, find  # noqa: E402
 
 T = TypeVar("T")
 
@@ -35,32 +37,36 @@ _WRITE_BYTES = 64 * 1024
 _jobs: dict[int, winapi.Job] = {}
 
 
-def adopt_orphans() -> None:
-    """Windows does not hand orphans to an ancestor."""
+def _not_needed(*arguments: object, **options: object) -> None:
+    pass
 
 
-def prepare_for_threads() -> None:
-    """Windows reserves no heap for each thread."""
+adopt_orphans = end_orphans = reap_orphans = _not_needed  # Windows does not hand orphans to an ancestor.
+prepare_for_threads = _not_needed  # It reserves no heap for each thread.
+leave_parent = _not_needed  # `spawn_detached` has done all that can be done.
+widen_pipe = _not_needed  # The size of a pipe is fixed when it is made.
+flush_folder = _not_needed  # A folder cannot be opened to flush it. NTFS journals the rename.
+wait_until_writable = _not_needed  # The write itself waits.
 
 
 def variables(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
-    """`Path` and `PATH` are one variable. The last one wins, and keeps its spelling."""
+    """Merge names that differ only in case, such as `Path` and `PATH`. The last one wins, and keeps its spelling."""
     return dict({name.upper(): (name, value) for name, value in pairs}.values())
 
 
 def own_program(name: str) -> str:
-    """A program that we use ourselves. By its bare name, Windows would prefer one in the checked-out folder."""
-    env = {"PATH": os.environ.get("PATH", ""), "PATHEXT": ".exe", programs.PATH_ONLY: "1"}
-    return programs.find(name, os.getcwd(), env)
+    """Find a program that we use ourselves. By its bare name, Windows would prefer one in the checked-out folder."""
+    env = {"PATH": os.environ.get("PATH", ""), "PATHEXT": ".exe", PATH_ONLY: "1"}
+    return find(name, os.getcwd(), env)
 
 
 def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: int | None) -> subprocess.Popen[bytes]:
     search = {**os.environ, **{name.upper(): value for name, value in env.items()}}
-    program = programs.find(argv[0], os.path.abspath(cwd or "."), search)
+    program = find(argv[0], os.path.abspath(cwd or "."), search)
     command: str | list[str] = [program, *argv[1:]]
-    if program.lower().endswith(batch.SUFFIXES):
+    if program.lower().endswith(BATCH_SUFFIXES):
         shell = os.path.join(winapi.system_folder(), "cmd.exe")
-        command = batch.command_line(shell, program, Path(program).read_bytes(), argv[1:], wine=winapi.is_wine())
+        command = command_line(shell, program, Path(program).read_bytes(), argv[1:], wine=winapi.is_wine())
         program = shell
     job = winapi.Job()
     with contextlib.ExitStack() as undo:
@@ -84,7 +90,7 @@ def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: 
 
 
 def spawn_detached(argv: Sequence[str]) -> subprocess.Popen[bytes]:
-    """A process of our own that is to outlive us. It cannot, if a client's job forbids it to leave."""
+    """Start a process of our own that is to outlive us. It cannot, if a client's job forbids it to leave."""
     pipe, flags = subprocess.PIPE, subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
 
     def start(flags: int) -> subprocess.Popen[bytes]:
@@ -96,35 +102,15 @@ def spawn_detached(argv: Sequence[str]) -> subprocess.Popen[bytes]:
         return start(flags)
 
 
-def leave_parent() -> None:
-    """`spawn_detached` has done all that can be done."""
-
-
-def widen_pipe(descriptor: int) -> None:
-    """The size of a pipe is fixed when it is made."""
-
-
 def strays_of(pid: int) -> list[int]:
     """No process can leave its job."""
     return []
 
 
 def stop_tree(pid: int, strays: Collection[int], *, force: bool) -> None:
-    """Windows has no gentle way. A server's notice is the end of its input."""
+    """End the process's job. Windows has no gentle way: a server's notice is the end of its input."""
     if job := _jobs.pop(pid, None):
         job.end(_END_WAIT)
-
-
-def end_orphans(spared: Collection[int]) -> None:
-    """None are adopted."""
-
-
-def reap_orphans(keep: Collection[int]) -> None:
-    """None are adopted."""
-
-
-def flush_folder(folder: Path) -> None:
-    """A folder cannot be opened to flush it here. NTFS journals the rename."""
 
 
 def flush_tree(folder: Path) -> None:
@@ -136,7 +122,7 @@ def flush_tree(folder: Path) -> None:
 
 
 def when_free(use: Callable[[], T]) -> T:
-    """A file cannot be replaced or removed while it is open, nor opened while it is being replaced. That passes."""
+    """Retry for a while: a file cannot be replaced or removed while it is open, nor opened while it is replaced."""
     deadline = time.monotonic() + _SHARING_WAIT
     while True:
         try:
@@ -147,8 +133,12 @@ def when_free(use: Callable[[], T]) -> T:
             time.sleep(0.01)
 
 
+def copy_access(old: os.stat_result, descriptor: int, path: Path) -> None:
+    path.chmod(stat.S_IMODE(old.st_mode))
+
+
 def replace(source: Path, target: Path) -> None:
-    """`source` has the mode that `target` had. Windows neither replaces nor removes a read-only file."""
+    """Rename `source`, which has `target`'s mode, over it. Windows neither replaces nor removes a read-only file."""
     read_only = not os.access(source, os.W_OK)
     try:
         if read_only:
@@ -161,7 +151,7 @@ def replace(source: Path, target: Path) -> None:
 
 
 def open_lock(path: Path) -> int:
-    """A mutex leaves no file, and is the same one whatever TEMP a client gives its guard."""
+    """Open the file's mutex. It leaves no file, and is the same one whatever TEMP a client gives its guard."""
     name = hashlib.sha256(os.fsencode(os.path.normcase(path).removeprefix("\\\\?\\"))).hexdigest()
     return when_free(lambda: winapi.open_mutex(f"Global\\mcplock-{name}"))
 
@@ -176,7 +166,7 @@ def lock_holder(descriptor: int) -> int | None:
 
 
 def try_lock_file(descriptor: int) -> bool:
-    """Unlike a mutex, it belongs to the process and not to a thread."""
+    """Try to lock an open file. Unlike a mutex, this lock belongs to the process and not to a thread."""
     try:
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
     except OSError:  # Windows says EACCES, and Wine gives no number.
@@ -185,19 +175,19 @@ def try_lock_file(descriptor: int) -> bool:
 
 
 def prepare_streams() -> None:
-    """A redirected report is UTF-8, as elsewhere, and not in the machine's code page."""
+    """Write a redirected report as UTF-8, as elsewhere, and not in the machine's code page."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not os.environ.get("PYTHONIOENCODING"):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def is_terminal(stream: TextIO) -> bool:
-    """`isatty` is also true of NUL."""
+    """Whether the stream is a console. `isatty` is also true of NUL."""
     return stream.isatty() and winapi.console_mode(msvcrt.get_osfhandle(stream.fileno())) is not None
 
 
 def shows_escapes(terminal: TextIO) -> bool:
-    """A console prints escape sequences as text until it is told otherwise."""
+    """Turn on escape sequences, which a console otherwise prints as text, and say whether that worked."""
     return winapi.enable_escapes(msvcrt.get_osfhandle(terminal.fileno()))
 
 
@@ -206,23 +196,17 @@ def prepare_writes(descriptor: int) -> None:
 
 
 def write_now(descriptor: int, data: bytes) -> int:
-    """Any write to a pipe may wait here, so all of it is left to the writer thread."""
+    """Write nothing: any write to a pipe may wait here, so all of it is left to the writer thread."""
     return 0
 
 
-def wait_until_writable(descriptor: int) -> None:
-    """The write itself waits."""
-
-
 def write_some(descriptor: int, data: memoryview) -> int:
-    """In parts, so that the writer can still give up a long message."""
+    """Write one part, so that the writer can still give up a long message."""
     return os.write(descriptor, data[:_WRITE_BYTES])
 
 
 def has_hung_up(descriptor: int) -> bool:
-    """Windows tells only once the pipe is empty."""
-    import _winapi
-
+    """Whether the writer has closed its end. Windows tells only once the pipe is empty."""
     try:
         _winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))
     except OSError:

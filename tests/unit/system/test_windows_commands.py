@@ -3,7 +3,7 @@
 import pytest
 
 from mcplock.core.errors import ServerError
-from mcplock.system import batch, programs
+from mcplock.system import windows_commands
 
 SHIM = b'@node "%~dp0\\cli.js" %*\r\n'
 FILES = {r"C:\node\npx", r"C:\node\npx.cmd", r"C:\a b\uvx.exe", r"C:\work\run.bat", r"C:\work\uvx.cmd"}
@@ -22,7 +22,7 @@ ENV = {"PATH": r'C:\node;;"C:\a b"', "PATHEXT": ".EXE;.JS;.BAT;.CMD"}
     ],
 )
 def test_quoting(argument, written):
-    line = batch.command_line("cmd.exe", r"C:\a b\x.cmd", SHIM, [argument])
+    line = windows_commands.command_line("cmd.exe", r"C:\a b\x.cmd", SHIM, [argument])
     assert line == rf'"cmd.exe" /d /e:on /v:off /s /c ""C:\a b\x.cmd" {written}"'
 
 
@@ -40,7 +40,7 @@ def test_quoting(argument, written):
 )
 def test_what_cannot_stay_text_is_refused(script, source, argument, cause):
     with pytest.raises(ServerError, match=cause):
-        batch.command_line("cmd.exe", script, source, [argument])
+        windows_commands.command_line("cmd.exe", script, source, [argument])
 
 
 @pytest.mark.parametrize(
@@ -51,14 +51,14 @@ def test_what_cannot_stay_text_is_refused(script, source, argument, cause):
         ("run", {}, r"C:\work\run.bat"),
         ("./uvx", {}, r"C:\work\uvx.cmd"),
         ("../node/npx", {}, r"C:\node\npx.cmd"),
-        ("uvx", {programs.PATH_ONLY: "1"}, r"C:\a b\uvx.exe"),
+        ("uvx", {windows_commands.PATH_ONLY: "1"}, r"C:\a b\uvx.exe"),
     ],
 )
 def test_finding_a_program(command, more, found):
-    assert programs.find(command, r"C:\work", ENV | more, FILES.__contains__) == found
+    assert windows_commands.find(command, r"C:\work", ENV | more, FILES.__contains__) == found
 
 
 @pytest.mark.parametrize(("command", "error"), [("uvx", ServerError), ("./npx", FileNotFoundError)])
 def test_a_command_with_two_meanings_or_none(command, error):
     with pytest.raises(error):
-        programs.find(command, r"C:\work", ENV, FILES.__contains__)
+        windows_commands.find(command, r"C:\work", ENV, FILES.__contains__)
