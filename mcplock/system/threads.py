@@ -1,21 +1,30 @@
-"""Threads that never keep an interrupted command alive, as an executor's would."""
+"""Threads that never keep an interrupted command alive, and that fit under a cap on memory.
+
+An executor's threads do neither, and `concurrent.futures` takes 6 ms to load, which every `verify` would pay.
+"""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from mcplock.core.errors import McplockError
 from mcplock.system import native
 
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+# Given the names of the jobs under way, how many are done and how many there are. No names means the end.
+Progress = Callable[[Sequence[str], int, int], None]
+
 _SMALL_STACK = 512 * 1024
+_BEAT = 0.1
 
 _stack_size_lock = threading.Lock()
 
 
 def start_thread(work: Callable[[], object], *, shallow: bool = False) -> threading.Thread:
-    """Work that never recurses is `shallow`: full stacks for every server would use up a capped address space."""
+    """Start a thread. One that never recurses is `shallow`: full stacks would use up a capped address space."""
     native.prepare_for_threads()
     thread = threading.Thread(target=work, daemon=True)
     with _stack_size_lock:
@@ -30,70 +39,54 @@ def start_thread(work: Callable[[], object], *, shallow: bool = False) -> thread
     return thread
 
 
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
-# Given the names of the jobs under way, how many are done and how many there are. No names means the end.
-Progress = Callable[[Sequence[str], int, int], None]
-
-_BEAT = 0.1
-
-
 def in_background(work: Callable[[], T]) -> Callable[[], T]:
     """Start the work. What is returned waits for it, and gives its result or raises its fault."""
-    done: list[T] = []
-    faults: list[BaseException] = []
-
-    def run() -> None:
-        try:
-            done.append(work())
-        except BaseException as fault:
-            faults.append(fault)
-
-    def result() -> T:
-        while thread.is_alive():
-            thread.join(_BEAT)
-        if faults:
-            raise faults[0]
-        return done[0]
-
-    thread = start_thread(run)
-    return result
+    pool = _Pool([("", work)], 1)
+    return lambda: pool.results(None)[0]
 
 
 def run_all(jobs: Sequence[tuple[str, Callable[[], T]]], at_once: int, progress: Progress | None = None) -> list[T]:
-    waiting = deque(enumerate(jobs))
-    running: dict[int, str] = {}
-    done: dict[int, T] = {}
-    faults: list[BaseException] = []
-    changed = threading.Condition()
-
-    def work() -> None:
-        while True:
-            with changed:
-                if not waiting:
-                    return
-                index, (running[index], job) = waiting.popleft()
-            try:
-                done[index] = job()
-            except BaseException as fault:
-                faults.append(fault)
-            with changed:
-                del running[index]
-                changed.notify()
-
-    for _ in range(min(at_once, len(jobs))):
-        start_thread(work)
+    """Run named jobs, `at_once` at a time, and give their results in order. The first fault is raised at once."""
     try:
-        with changed:
-            while not changed.wait_for(lambda: faults or len(done) == len(jobs), _BEAT):
-                if progress and running:
-                    progress(list(running.values()), len(done), len(jobs))
+        return _Pool(jobs, at_once).results(progress)
     finally:
         if progress:
-            progress([], len(done), len(jobs))
-    if faults:
-        raise faults[0]
-    return [done[index] for index in range(len(jobs))]
+            progress([], len(jobs), len(jobs))
+
+
+class _Pool(Generic[T]):
+    def __init__(self, jobs: Sequence[tuple[str, Callable[[], T]]], at_once: int) -> None:
+        self._waiting, self._total = deque(enumerate(jobs)), len(jobs)
+        self._running: dict[int, str] = {}
+        self._done: dict[int, T] = {}
+        self._faults: list[BaseException] = []
+        self._changed = threading.Condition()
+        for _ in range(min(at_once, len(jobs))):
+            start_thread(self._work)
+
+    def results(self, progress: Progress | None) -> list[T]:
+        with self._changed:
+            while not self._changed.wait_for(lambda: self._faults or len(self._done) == self._total, _BEAT):
+                if progress and self._running:
+                    progress(list(self._running.values()), len(self._done), self._total)
+        if self._faults:
+            raise self._faults[0]
+        return [self._done[index] for index in range(self._total)]
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                if not self._waiting:
+                    return
+                index, (name, job) = self._waiting.popleft()
+                self._running[index] = name
+            try:
+                self._done[index] = job()
+            except BaseException as fault:
+                self._faults.append(fault)
+            with self._changed:
+                del self._running[index]
+                self._changed.notify()
 
 
 def outcomes_of(
