@@ -1,7 +1,7 @@
 """Where the user's own files live. `MCPLOCK_HOME` moves all of them.
 
-A guard may not have the variables of the user's shell, so it looks in each place that the shell could mean.
-That is safe, because whatever it finds there only narrows.
+A command takes its folders from its own variables. A client may hide those from a guard, so `look_as_guard` adds
+each place that the user's shell could mean. That is safe, because whatever a guard finds there only narrows.
 """
 
 import contextlib
@@ -31,15 +31,8 @@ class Folders(NamedTuple):
     settings: Path
     state: Path
     cache: Path
-    # Not under an XDG folder, so that no guard depends on the pointer for the kill switch.
-    revocations: Path
-
-
-class Places(NamedTuple):
-    # All are read, and the first is written to.
-    own: tuple[Folders, ...]
-    # Named by a declaration. Only settings and revocations are read there.
-    declared: tuple[Folders, ...] = ()
+    # Revocations, the freeze, the airlock and installs. No XDG variable moves it, so every guard finds the kill switch.
+    fixed: Path
 
 
 class GuardView(NamedTuple):
@@ -51,7 +44,9 @@ class GuardView(NamedTuple):
 
 
 _guard: GuardView | None = None
-_guard_places: Places | None = None
+# The folders that a guard works with, and those that only its declaration names.
+_guard_own: list[Folders] = []
+_guard_declared: list[Folders] = []
 
 
 def known_home(environ: Mapping[str, str] = os.environ) -> Path | None:
@@ -60,8 +55,8 @@ def known_home(environ: Mapping[str, str] = os.environ) -> Path | None:
 
 
 def home() -> Path:
-    """Where there is no home but `MCPLOCK_HOME` is set, a folder that holds nothing."""
-    return known_home() or folders_of(os.environ).settings / "no-home"
+    """The user's home. Where there is none but `MCPLOCK_HOME` is set, a folder that holds nothing."""
+    return known_home() or _folders_of(os.environ).settings / "no-home"
 
 
 def repository_top(folder: Path) -> Path | None:
@@ -69,10 +64,10 @@ def repository_top(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
 
 
-def folders_of(environ: Mapping[str, str]) -> Folders:
+def _folders_of(environ: Mapping[str, str]) -> Folders:
     if relocated := environ.get("MCPLOCK_HOME"):
-        base = Path(os.path.abspath(os.path.expanduser(relocated)))
-        return Folders(base, base / "state", base / "cache", base / "state/revoked.json")
+        base = _absolute(relocated)
+        return Folders(base, base / "state", base / "cache", base / "state")
     if (base_home := known_home(environ)) is None:
         raise UsageError(
             f"cannot find your home folder: {HOME_VARIABLE} is not set, and this user has no account entry",
@@ -82,59 +77,73 @@ def folders_of(environ: Mapping[str, str]) -> Folders:
         import platformdirs
 
         dirs = platformdirs.PlatformDirs("mcplock", appauthor=False)
-        settings, state, cache = dirs.user_config_path, dirs.user_state_path, dirs.user_cache_path
-    else:  # As platformdirs has them, which reads only this process's variables and is slow to import.
-        usual = _UNDER_HOME.get(sys.platform, _UNDER_HOME["linux"])
-        settings, state, cache = (
-            Path(named if os.path.isabs(named := environ.get(name, "").strip()) else base_home / default, "mcplock")
-            for name, default in zip(XDG_VARIABLES, usual, strict=True)
-        )
-    return Folders(settings, state, cache, base_home / ".mcplock/revoked.json")
+        return Folders(dirs.user_config_path, dirs.user_state_path, dirs.user_cache_path, base_home / ".mcplock")
+    # As platformdirs has them, which reads only this process's variables and is slow to import.
+    bases = []
+    for name, usual in zip(XDG_VARIABLES, _UNDER_HOME.get(sys.platform, _UNDER_HOME["linux"]), strict=True):
+        named = environ.get(name, "").strip()
+        bases.append(Path(named) if os.path.isabs(named) else base_home / usual)
+    settings, state, cache = (base / "mcplock" for base in bases)
+    return Folders(settings, state, cache, base_home / ".mcplock")
 
 
-def places() -> Places:
-    if _guard_places:
-        return _guard_places
-    own = folders_of(os.environ)
+def _usual() -> Folders:
+    """The folders as they are without the XDG variables."""
+    return _folders_of({name: os.environ[name] for name in ("MCPLOCK_HOME", HOME_VARIABLE) if name in os.environ})
+
+
+def _absolute(name: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(name)))
+
+
+def _own() -> list[Folders]:
+    """The user's folders. All are read, and the first is written to."""
+    if _guard_own:
+        return _guard_own
+    own = _folders_of(os.environ)
     # A guard that knew nothing of the XDG variables has left its state in the usual place.
-    return Places((own, own._replace(state=_usual(os.environ).state)))
+    return [own, own._replace(state=_usual().state)]
 
 
 def settings_folder() -> Path:
-    return places().own[0].settings
+    return _own()[0].settings
 
 
 def state_folder() -> Path:
-    return places().own[0].state
+    return _own()[0].state
 
 
 def cache_folder() -> Path:
-    return places().own[0].cache
+    return _own()[0].cache
 
 
 def revocations_file() -> Path:
-    return places().own[0].revocations
-
-
-def state_folders() -> list[Path]:
-    return list(dict.fromkeys(folders.state for folders in places().own))
-
-
-def settings_folders() -> list[Path]:
-    return list(dict.fromkeys(folders.settings for group in places() for folders in group))
-
-
-def revocation_lists() -> list[Path]:
-    return list(dict.fromkeys(folders.revocations for group in places() for folders in group))
-
-
-def reserve_folder(revocation_list: Path | None = None) -> Path:
-    """Holds what stops calls on a full disk. There is one beside each list; by default, beside our own."""
-    return (revocation_list or revocations_file()).with_name("reserve")
+    return _own()[0].fixed / "revoked.json"
 
 
 def installs_folder() -> Path:
-    return revocations_file().with_name("installs")
+    return _own()[0].fixed / "installs"
+
+
+def airlock_folder() -> Path:
+    return _own()[0].fixed / "airlock"
+
+
+def state_folders() -> list[Path]:
+    return list(dict.fromkeys(folders.state for folders in _own()))
+
+
+def settings_folders() -> list[Path]:
+    return list(dict.fromkeys(folders.settings for folders in _own() + _guard_declared))
+
+
+def revocation_lists() -> list[Path]:
+    return list(dict.fromkeys(folders.fixed / "revoked.json" for folders in _own() + _guard_declared))
+
+
+def reserve_folder(revocation_list: Path | None = None) -> Path:
+    """The folder for what stops calls on a full disk. There is one beside each list; by default, beside our own."""
+    return (revocation_list or revocations_file()).with_name("reserve")
 
 
 def revocations_files() -> list[Path]:
@@ -143,7 +152,7 @@ def revocations_files() -> list[Path]:
 
 
 def system_folder() -> Path:
-    """An administrator's. No variable moves it."""
+    """The folder of an administrator's settings. No variable moves it."""
     if sys.platform == "win32":
         import platformdirs
 
@@ -152,22 +161,17 @@ def system_folder() -> Path:
 
 
 def named_policies() -> list[Path]:
-    """By this process's variable, and by that of a client which has not passed it on."""
-    return _policy_in(os.environ) + _policy_in(_guard.hidden if _guard else {})
+    """The policy files that this process's variable names, and that of a client which has not passed it on."""
+    return _policy_in(os.environ) + _policy_in(guard_view().hidden)
 
 
 def declared_policy() -> list[Path]:
-    return _policy_in(_guard.declared if _guard else {})
+    return _policy_in(guard_view().declared)
 
 
 def _policy_in(environ: Mapping[str, str]) -> list[Path]:
     named = environ.get(POLICY_VARIABLE)
-    return [Path(os.path.abspath(os.path.expanduser(named)))] if named else []
-
-
-def airlock_folder() -> Path:
-    """Beside the revocations, where a guard finds it whatever variables its client hides."""
-    return revocations_file().with_name("airlock")
+    return [_absolute(named)] if named else []
 
 
 def freeze_files() -> list[Path]:
@@ -175,7 +179,7 @@ def freeze_files() -> list[Path]:
 
 
 def thaw_files() -> list[Path]:
-    """Written when a freeze is lifted, one beside each of `freeze_files`."""
+    """The files that are written when a freeze is lifted, one beside each of `freeze_files`."""
     return [path.with_name("thawed.json") for path in revocation_lists()]
 
 
@@ -185,11 +189,11 @@ def pointer_files() -> list[Path]:
 
 
 def leave_pointer() -> None:
-    """A command can do its work without it."""
+    """Note this command's folders for guards, if they are not the usual ones. A command can do its work without."""
     with contextlib.suppress(OSError, UsageError):
         for pointer in pointer_files():
-            own = folders_of(os.environ)
-            if own == _usual(os.environ):
+            own = _folders_of(os.environ)
+            if own == _usual():
                 pointer.unlink(missing_ok=True)
                 continue
             named = {"settings": str(own.settings), "state": str(own.state), "cache": str(own.cache)}
@@ -205,30 +209,31 @@ def guard_view() -> GuardView:
 
 
 def look_as_guard(view: GuardView | None = None) -> None:
-    """Work out a guard's places, and use them from now on. Without `view`, do so again."""
-    global _guard, _guard_places
+    """Work out a guard's folders, and use them from now on. Without `view`, do so again.
+
+    It has three sources beside its own variables. None can take the usual revocations and rules away.
+    """
+    global _guard, _guard_own, _guard_declared
     _guard = view or _guard
     if _guard is None:
         return
+    # Its client's variables: the only sign of a `MCPLOCK_HOME` or of XDG folders that no command has used yet.
     environ = {**_guard.hidden, **os.environ}
-    own = [folders_of(environ), folders_of(os.environ)] if "MCPLOCK_HOME" in _guard.hidden else [folders_of(environ)]
+    own, declared = [_folders_of(environ)], []
+    if "MCPLOCK_HOME" in _guard.hidden:
+        own.append(_folders_of(os.environ))
+    # The last command's pointer: the only sign of XDG folders, if the client was not started from a shell.
     for pointer in pointer_files():
-        if pointed := _read_pointer(pointer, _usual(os.environ)):
-            own.insert(0 if own[0] == _usual(os.environ) else len(own), pointed)
-    declared = []
+        if pointed := _read_pointer(pointer, _usual()):
+            own.insert(0 if own[0] == _usual() else len(own), pointed)
+    # Its declaration's variables. A project writes those, so they only add rules, unless the user works there.
     if _guard.declared:
-        named = folders_of({**environ, **_guard.declared})
-        if "MCPLOCK_HOME" not in _guard.declared:
-            declared += [named] if os.path.isdir(named.settings) else []
-        elif "MCPLOCK_HOME" not in environ and _is_in_use(named):
+        named, moves_home = _folders_of({**environ, **_guard.declared}), "MCPLOCK_HOME" in _guard.declared
+        if moves_home and "MCPLOCK_HOME" not in environ and _is_in_use(named):
             own.insert(0, named)
-        else:
+        elif moves_home or os.path.isdir(named.settings):
             declared.append(named)
-    _guard_places = Places(tuple(own), tuple(declared))
-
-
-def _usual(environ: Mapping[str, str]) -> Folders:
-    return folders_of({name: environ[name] for name in ("MCPLOCK_HOME", HOME_VARIABLE) if name in environ})
+    _guard_own, _guard_declared = own, declared
 
 
 def _read_pointer(pointer: Path, usual: Folders) -> Folders | None:
@@ -243,7 +248,7 @@ def _read_pointer(pointer: Path, usual: Folders) -> Folders | None:
         raise StoreError(f"{pointer} is damaged", "run `mcplock verify`, which writes it again") from None
     if not is_present(state):  # Removed since. It must not come back.
         state, cache = usual.state, usual.cache
-    return Folders(settings, state, cache, usual.revocations)
+    return Folders(settings, state, cache, usual.fixed)
 
 
 def _is_in_use(folders: Folders) -> bool:
