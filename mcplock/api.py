@@ -97,7 +97,7 @@ def check_tools(
 
 
 def _judged(project: Project, server: str, reading: Reading) -> Result:
-    """The caller has started the server, so the rules are held against each launch that the configs have for it."""
+    """Judge the tools against each launch that the configs have for the server, since the caller has started it."""
     rows = as_admitted(project, server, SurveyOptions(keep_texts=True))
     in_use = [row for row in rows if row.expectation.denial or not row.set_aside]
     secrets = Secrets(frozenset(secret for row in rows for secret in row.secrets.likely))

@@ -34,7 +34,7 @@ from mcplock.core.policy import Policy, Settings
 from mcplock.core.result import UncheckedConfig
 from mcplock.store.lockfile import LOCK_NAME, read_lock
 from mcplock.system.files import is_present
-from mcplock.system.folders import home, settings_folder
+from mcplock.system.folders import home, repository_top, settings_folder
 
 
 class Configs(NamedTuple):
@@ -66,7 +66,8 @@ class Project:
         except OSError:
             raise UsageError("the current folder no longer exists", "change to the project's folder") from None
         lock = lock and Path(os.path.normpath(start / lock))
-        root = settings_folder() if user else find_root(start) or (lock.parent if lock else start)
+        fallback = lock.parent if lock else start
+        root = settings_folder() if user else find_root(start) or fallback
         named = tuple(dict.fromkeys(Path(os.path.normpath(start / config)) for config in configs))
         return cls(root, lock or root / LOCK_NAME, named, user, strict)
 
@@ -86,12 +87,12 @@ class Project:
 
     @property
     def _settings_folders(self) -> list[Path]:
-        """Beside the lock; else, so that `--lock` is no way round the policy, at the root."""
+        """Where its settings may be: beside the lock; else, so that `--lock` is no way round the policy, the root."""
         return [] if self.user else list(dict.fromkeys((self.lock_path.parent, self.root)))
 
     @cached_property
     def own_settings(self) -> tuple[Settings, Path]:
-        """With the folder that holds them."""
+        """The project's settings, and the folder that holds them."""
         found = ((project_settings(folder), folder) for folder in self._settings_folders)
         return next(((settings, folder) for settings, folder in found if settings), (Settings(), self.root))
 
@@ -111,7 +112,7 @@ class Project:
 
     @cached_property
     def lock(self) -> Lock | None:
-        """As it was when this was first asked, so that one command judges everything against one lock."""
+        """The lock as it was when first asked for, so that one command judges everything against one lock."""
         return self.read_lock()
 
     @property
@@ -191,7 +192,7 @@ class Project:
         return self._other_configs[0]
 
     def below(self) -> list["Project"]:
-        """One for each config that is left to the lock of a folder below, and is not excluded there."""
+        """A project for each config that is left to the lock of a folder below, and is not excluded there."""
         found = self._other_configs[1]
         return [each for each, name in found if each._not_excluded([name])]
 
@@ -206,7 +207,6 @@ class Project:
             for name in locks
             if self.root / name != self.lock_path and os.path.isfile(self.root / name)
         }
-
         covered = []
 
         def covers(name: str, place: str, ids: set[str]) -> bool:
@@ -240,14 +240,15 @@ class Project:
             return False
 
     def above(self) -> list["Project"]:
-        """One for each config that a client also loads here, and that is left to the lock of a folder above."""
+        """A project for each config that a client also loads here, and that is left to the lock of a folder above."""
         own, found = {file.path for file in self.configs.files}, []
         chain = [] if self.user else up_to_top(self.root)
         for index, folder in enumerate(chain[1:], 1):
             top = next((each for each in chain[index:] if os.path.isfile(each / LOCK_NAME)), None)
-            for file in _files_inside(folder) if top else ():
-                loaded = file.dialect and file.dialect.key in LOOK_ABOVE and file.scope != "plugin"
-                if top and loaded and file.path not in own and any(read_configs([file])[1:]):
+            if top is None:
+                break
+            for file in _files_inside(folder):
+                if file.path not in own and _counts_from_below(file):
                     found.append(Project(top, top / LOCK_NAME, (file.path,)))
         return found
 
@@ -262,7 +263,7 @@ class Project:
 
 
 def lock_of_guard(declaration: Declaration) -> Path:
-    """The one that its guard is given, or else would find."""
+    """The lock that a declaration's guard is given, or else would find."""
     if named := guard_path(declaration, "--lock", os.environ):
         return named
     if "--user" in declaration.guard_options:
@@ -277,8 +278,9 @@ def config_files(settings: Settings, root: Path) -> list[ConfigFile]:
         return project_files(root)
     paths = []
     for name in settings.configs:
-        relative = "*" in name and "**" not in name and not os.path.isabs(name)
-        paths += (matching(root, name) if relative else []) or [root / os.path.expanduser(name)]
+        is_glob = "*" in name and "**" not in name and not os.path.isabs(name)
+        matches = matching(root, name) if is_glob else []
+        paths += matches or [root / os.path.expanduser(name)]
     return [named_file(Path(os.path.normpath(path)), root) for path in dict.fromkeys(paths)]
 
 
@@ -300,16 +302,24 @@ def _files_inside(folder: Path) -> list[ConfigFile]:
     return [file for file in project_files(folder) if file.path.is_relative_to(folder)]
 
 
+def _counts_from_below(file: ConfigFile) -> bool:
+    """Whether its client loads the file when it runs in a folder below, and it may declare servers."""
+    if not file.dialect or file.dialect.key not in LOOK_ABOVE or file.scope == "plugin":
+        return False
+    configs = read_configs([file])
+    return bool(configs.declarations or configs.problems)
+
+
 def find_root(start: Path) -> Path | None:
     """The nearest folder with a lock or settings, else with a client config, else the repository's top."""
-    folders = []
+    top, folders = repository_top(start), []
     for folder in (start, *start.parents):
         if folder == home() and folder != start:
-            break  # What lies there is the user's, not a project's.
+            top = None  # What lies there is the user's, not a project's.
+            break
         if is_present(folder / LOCK_NAME) or project_settings(folder):
             return folder
         folders.append(folder)
-        if os.path.exists(folder / ".git"):
+        if folder == top:
             break
-    with_config = (folder for folder in folders if read_configs(_files_inside(folder)).files)
-    return next(with_config, folders[-1] if os.path.exists(folders[-1] / ".git") else None)
+    return next((folder for folder in folders if read_configs(_files_inside(folder)).files), top)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mcplock.observe import paths
 from mcplock.observe.launchers import container_client
-from mcplock.observe.observation import Observation, Places, Touch, is_local, port_of
+from mcplock.observe.observation import Observation, Touch, is_local, port_of
 
 _DNS_PORT = 53
 
@@ -29,14 +29,13 @@ def findings(observation: Observation) -> list[Finding]:
 def _rules(observation: Observation) -> Iterator[Finding]:
     own, places, claims = folded(observation).own, observation.places, observation.claims
 
-    def of(*kinds: str) -> list[str]:
-        return [touch.what for touch in own if touch.kind in kinds]
+    def of(kind: str) -> list[str]:
+        return [touch.what for touch in own if touch.kind == kind]
 
     exposed = [where for where in of("listened") if not is_local(where, listening=True)]
     yield Finding("listens-beyond-loopback", "listens beyond loopback", exposed)
     if claims and claims.closed_world == claims.tools > 0:
-        outward = [where for where in of("contacted") if leads_out(where, places)]
-        yield Finding("connects-out", "connects out although all its tools claim a closed world", outward)
+        yield Finding("connects-out", "connects out although all its tools claim a closed world", ways_out(observation))
     if claims and claims.read_only == claims.tools > 0:
         lasting = [path for path in of("wrote") if not paths.is_scratch(path, places)]
         message = "writes outside temporary and cache folders although all its tools claim read-only"
@@ -46,34 +45,39 @@ def _rules(observation: Observation) -> Iterator[Finding]:
         yield Finding(f"{verb}-credentials", f"{verb} a well-known credential location", secret)
 
 
-def leads_out(where: str, places: Places) -> bool:
-    """A resolver or a proxy on this machine is a way out too."""
-    return not is_local(where, listening=False) or port_of(where) in (_DNS_PORT, *places.proxy_ports)
-
-
 def ways_out(observation: Observation) -> list[str]:
+    """List the contacts that lead off this machine. A resolver or a proxy on it is a way out too."""
+    ports = (_DNS_PORT, *observation.places.proxy_ports)
     contacts = (touch.what for touch in folded(observation).own if touch.kind == "contacted")
-    return [where for where in contacts if leads_out(where, observation.places)]
+    return [where for where in contacts if not is_local(where, listening=False) or port_of(where) in ports]
 
 
 def folded(observation: Observation) -> Folded:
+    """Part what the server did itself from the ordinary doings of its runtime and its launcher."""
     installations = paths.installations_of(_programs(observation), observation.places)
     result = Folded([], [], [])
     for touch in observation.touches:
-        kind, what, by_launcher = touch
-        if kind in ("ran", "listened"):
-            result.own.append(touch)
-        elif paths.is_credential(what):
-            (result.launcher if by_launcher and paths.is_launcher_credential(what) else result.own).append(touch)
-        elif by_launcher:
+        if _is_launchers(touch):
             result.launcher.append(touch)
-        elif (kind == "read" and paths.is_runtime_read(what, installations)) or (
-            kind == "wrote" and paths.is_runtime_write(what)
-        ):
+        elif _is_runtimes(touch, installations):
             result.runtime.append(touch)
         else:
             result.own.append(touch)
     return result
+
+
+def _is_launchers(touch: Touch) -> bool:
+    if not touch.by_launcher or touch.kind in ("ran", "listened"):
+        return False
+    return not paths.is_credential(touch.what) or paths.is_launcher_credential(touch.what)
+
+
+def _is_runtimes(touch: Touch, installations: list[str]) -> bool:
+    if paths.is_credential(touch.what):
+        return False
+    if touch.kind == "read":
+        return paths.is_runtime_read(touch.what, installations)
+    return touch.kind == "wrote" and paths.is_runtime_write(touch.what)
 
 
 def unseen(observation: Observation) -> list[str]:

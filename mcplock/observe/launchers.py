@@ -19,7 +19,7 @@ _FAMILIES = [
 
 
 class Launchers(NamedTuple):
-    """Only those that the config's command line names. One that the server starts by itself is the server."""
+    """The launchers that the config's command line names. One that the server starts by itself is the server."""
 
     names: frozenset[str] = frozenset()
 
@@ -37,5 +37,5 @@ class Launchers(NamedTuple):
 
 
 def container_client(programs: Iterable[str]) -> str | None:
-    """A program that has its work done out of our sight."""
+    """Name one of the programs that has its work done out of our sight."""
     return min(_CONTAINER_CLIENTS.intersection(map(program_name, programs)), default=None)

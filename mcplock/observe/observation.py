@@ -61,7 +61,7 @@ def port_of(text: str) -> int | None:
 
 
 def is_local(text: str, *, listening: bool) -> bool:
-    """To listen on 0.0.0.0 is to listen everywhere; to connect to it is to stay on this machine."""
+    """Whether an address stays on this machine. To connect to 0.0.0.0 does; to listen on it does not."""
     protocol, _, rest = text.partition(" ")
     if protocol == "unix":
         return True

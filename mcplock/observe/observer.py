@@ -1,5 +1,6 @@
 """Watches the processes behind a channel, with the best back end that works here."""
 
+import contextlib
 import os
 import tempfile
 import threading
@@ -20,8 +21,7 @@ from mcplock.observe.observation import KINDS, Claims, Observation, Places, Touc
 from mcplock.observe.paths import is_credential
 from mcplock.observe.strace import Tracer, strace_command
 from mcplock.system.clock import timestamp
-from mcplock.system.folders import home as own_home
-from mcplock.system.folders import installs_folder
+from mcplock.system.folders import home, installs_folder
 
 Backend = Literal["auto", "strace", "psutil"]
 
@@ -39,10 +39,11 @@ class _Probe(Protocol):
 
 
 def chosen_backend(asked: Backend) -> Backend:
-    command = "" if asked == "psutil" else strace_command()
-    if asked == "strace" and isinstance(command, str):
-        raise UsageError(command, "leave out --backend to sample with psutil")
-    return "psutil" if isinstance(command, str) else "strace"
+    if asked != "psutil" and not isinstance(strace_command(), str):
+        return "strace"
+    if asked == "strace":
+        raise UsageError(str(strace_command()), "leave out --backend to sample with psutil")
+    return "psutil"
 
 
 class Observer:
@@ -64,7 +65,7 @@ class Observer:
         return bool(self._probes)
 
     def watch(self, target: Target, proceed: Callable[[Target], Channel]) -> Channel:
-        """A step for `launch.start`."""
+        """Start the target through `proceed`, with a probe on it."""
         probe = self._probe(target)
         try:
             channel = proceed(probe.target)
@@ -77,7 +78,7 @@ class Observer:
         return channel
 
     def finish(self) -> None:
-        """Call once the processes have ended."""
+        """Stop watching, once the processes have ended."""
         self._ended = time.monotonic()
         for probe in self._probes:
             probe.finish()
@@ -87,7 +88,8 @@ class Observer:
             touches = {touch for group in self._touches.values() for touch in group}
             gaps = tuple(sorted(self._gaps))
         # Port 0 stands for one that the system chose, until the server asks which.
-        known = {touch.what.rpartition(":")[0] + ":0" for touch in touches if _names_its_port(touch)}
+        listened = (touch.what for touch in touches if touch.kind == "listened")
+        known = {where.rpartition(":")[0] + ":0" for where in listened if not where.endswith(":0")}
         kept = {_masked(touch, secrets) for touch in touches if touch.kind != "listened" or touch.what not in known}
         seconds = round((self._ended or time.monotonic()) - self._began, 1)
         ordered = tuple(sorted(kept, key=lambda touch: (KINDS.index(touch.kind), touch.what, touch.by_launcher)))
@@ -121,14 +123,10 @@ class Observer:
 
 
 def _masked(touch: Touch, secrets: Secrets) -> Touch:
-    """Never so that it means something else: a config could then hide a finding."""
+    """Mask secrets in a path, unless it would then mean something else: a config could so hide a finding."""
     masked = secrets.mask(touch.what)
     keeps_meaning = touch.kind not in ("listened", "contacted") and is_credential(masked) == is_credential(touch.what)
     return touch._replace(what=masked) if keeps_meaning else touch
-
-
-def _names_its_port(touch: Touch) -> bool:
-    return touch.kind == "listened" and not touch.what.endswith(":0")
 
 
 def _claims(surface: Surface) -> Claims:
@@ -142,12 +140,12 @@ def _places(target: Target, workspace: Path) -> Places:
 
     env = target.env
     installs = installs_folder()  # In place of the launcher's cache.
-    (home,) = real(env.get("HOME") or own_home())
+    (servers_home,) = real(env.get("HOME") or home())
     return Places(
-        home,
+        servers_home,
         real(workspace, target.cwd or "."),
         real("/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir(), env.get("TMPDIR"), env.get("XDG_RUNTIME_DIR")),
-        real("/var/cache", f"{home}/.npm", env.get("XDG_CACHE_HOME"), env.get("UV_CACHE_DIR"), installs),
+        real("/var/cache", f"{servers_home}/.npm", env.get("XDG_CACHE_HOME"), env.get("UV_CACHE_DIR"), installs),
         _proxy_ports(env),
     )
 
@@ -156,8 +154,6 @@ def _proxy_ports(env: Mapping[str, str]) -> tuple[int, ...]:
     ports = set()
     for name, url in env.items():
         if name.lower() in ("http_proxy", "https_proxy", "all_proxy") and url:
-            try:
+            with contextlib.suppress(ValueError):
                 ports.add(urlsplit(url if "//" in url else f"//{url}").port or 80)
-            except ValueError:
-                continue
     return tuple(sorted(ports))

@@ -46,7 +46,7 @@ def is_credential(path: str) -> bool:
 
 
 def is_launcher_credential(path: str) -> bool:
-    """What a package manager reads to sign in to its registry."""
+    """Whether a package manager reads it to sign in to its registry."""
     return _LAUNCHER_CREDENTIAL.search(path) is not None
 
 
@@ -65,7 +65,7 @@ def installations_of(programs: Iterable[str], places: Places) -> list[str]:
 
 
 def is_scratch(path: str, places: Places) -> bool:
-    """The nearest folder decides: a project that lies in /tmp is still a project."""
+    """Whether a path is temporary or a cache. The nearest folder decides: a project in /tmp is still a project."""
     scratch = _depth(path, (*places.temporary, *places.caches))
     own = _depth(path, (places.home, *places.working))
     return scratch >= max(own, 1) or _CACHE.search(path[max(own - 1, 0) :] + "/") is not None

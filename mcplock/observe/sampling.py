@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import psutil
 
@@ -13,9 +13,12 @@ from mcplock.observe.launchers import Launchers
 from mcplock.observe.observation import Kind, Note, Touch, address
 from mcplock.system.threads import start_thread
 
+# A UDP port in the range that systems hand out is most likely waiting for one answer.
+_FIRST_PASSING_PORT = 32768
+
 
 class Sampler:
-    """One start of a server."""
+    """Samples one start of a server."""
 
     def __init__(self, target: Target, interval: float, note: Note, gap: Callable[[str], None]) -> None:
         self.target = target
@@ -74,27 +77,26 @@ class Sampler:
                 touch("wrote", file.path)
             if mode in ("r", "r+", "a+"):
                 touch("read", file.path)
-        connections = process.net_connections("inet")
-        served = {each.laddr[1] for each in connections if each.status == psutil.CONN_LISTEN and each.laddr}
-        for each in connections:
-            protocol = "tcp" if each.type == socket.SOCK_STREAM else "udp"
-            if each.raddr and each.laddr and each.laddr[1] not in served:
-                touch("contacted", address(protocol, *each.raddr))
-            elif (
-                each.laddr
-                and not each.raddr
-                and (each.status == psutil.CONN_LISTEN or _is_service(each.laddr[1], protocol))
-            ):
-                touch("listened", address(protocol, *each.laddr))
+        for kind, where in _connections(process):
+            touch(kind, where)
 
 
-def _is_service(port: int, protocol: str) -> bool:
-    """A UDP port in the range that systems hand out is most likely waiting for one answer."""
-    return protocol == "udp" and port < 32768
+def _connections(process: psutil.Process) -> Iterator[tuple[Kind, str]]:
+    connections = process.net_connections("inet")
+    served = {each.laddr[1] for each in connections if each.status == psutil.CONN_LISTEN and each.laddr}
+    for each in connections:
+        if not each.laddr:
+            continue
+        protocol, port = "tcp" if each.type == socket.SOCK_STREAM else "udp", each.laddr[1]
+        if each.raddr:
+            if port not in served:
+                yield "contacted", address(protocol, *each.raddr)
+        elif each.status == psutil.CONN_LISTEN or (protocol == "udp" and port < _FIRST_PASSING_PORT):
+            yield "listened", address(protocol, *each.laddr)
 
 
 def _is_another_users(process: psutil.Process) -> bool:
-    """Access is also denied to a process of our own that is ending."""
+    """Whether that is why access was denied. It is also denied to a process of our own that is ending."""
     try:
         return process.is_running() and process.username() != psutil.Process().username()
     except psutil.Error:

@@ -41,7 +41,8 @@ class SessionRecord:
     def _keep_saving(self) -> None:
         saved = 0
         while not self._over.wait(_SAVE_EVERY):
-            if saved != (saved := self._observer.changes):
+            if saved != self._observer.changes:
+                saved = self._observer.changes
                 self._save()
 
     def _save(self) -> None:

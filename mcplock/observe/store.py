@@ -9,7 +9,7 @@ from mcplock.store import state
 
 
 def save(lock_path: Path, server: str, observations: Sequence[Observation]) -> None:
-    """One for each launch. A guard's is kept apart, since it alone covers calls."""
+    """Store one observation for each launch. A guard's is kept apart, since it alone covers calls."""
     path = _file(lock_path, server, in_session=observations[0].in_session)
     state.save(path, {"observations": [_encoded(observation) for observation in observations]})
 
@@ -20,7 +20,7 @@ def load(lock_path: Path, server: str, *, in_session: bool) -> list[Observation]
 
 
 def latest(lock_path: Path, server: str, digests: Sequence[str]) -> Observation | None:
-    """The last one of the launch with these digests. What another launch did says nothing about it."""
+    """The last observation of the launch with these digests. What another launch did says nothing about it."""
     kept = (each for in_session in (False, True) for each in load(lock_path, server, in_session=in_session))
     return max((each for each in kept if each.launch in (None, *digests)), key=lambda each: each.time, default=None)
 

@@ -1,5 +1,6 @@
 """The strace back end: every traced system call, however brief."""
 
+import contextlib
 import functools
 import os
 import shutil
@@ -24,9 +25,10 @@ _SETTLE = 0.3
 @functools.cache
 def strace_command() -> tuple[str, ...] | str:
     """The command that traces here, or why none does."""
-    program = shutil.which("strace") if sys.platform == "linux" else None
-    if program is None:
-        return "strace is not installed" if sys.platform == "linux" else "strace exists only on Linux"
+    if not sys.platform.startswith("linux"):
+        return "strace exists only on Linux"
+    if (program := shutil.which("strace")) is None:
+        return "strace is not installed"
     for faster in (["--seccomp-bpf"], []):
         command = (os.path.abspath(program), *faster, *OPTIONS)
         try:
@@ -41,17 +43,17 @@ def strace_command() -> tuple[str, ...] | str:
 
 
 class Tracer:
-    """One start of a server. With `-D` the server stays our own child, so its status and signals are as usual."""
+    """Traces one start of a server. With `-D` the server stays our child, so its status and signals are as usual."""
 
     def __init__(self, command: tuple[str, ...], target: Target, note: Note, gap: Callable[[str], None]) -> None:
         self._gap = gap
         self._trace = Trace(os.path.abspath(target.cwd or "."), Launchers.named_in(target.argv), note)
-        self._output, self._own_end = os.pipe()
+        self._output, own_end = os.pipe()
         # strace opens the pipe by name, so the server inherits no end of it and nothing is left on disk.
-        output = f"/proc/{os.getpid()}/fd/{self._own_end}"
+        output = f"/proc/{os.getpid()}/fd/{own_end}"
         traced = replace(target, argv=(*command, "-D", "-o", output, "--", *target.argv))
         self.target = traced if _is_startable(target) else target
-        self._own_ends = [self._own_end]
+        self._own_ends = [own_end]  # A list, so that of two threads only one gets to close it.
         self._reader = start_thread(self._read)
 
     def attach(self, pid: int) -> None:
@@ -77,14 +79,12 @@ class Tracer:
             self._gap("the rest of the run: strace ended before the server did")
 
     def _close_own_end(self) -> None:
-        try:
+        with contextlib.suppress(IndexError):
             os.close(self._own_ends.pop())
-        except IndexError:
-            return
 
 
 def _is_startable(target: Target) -> bool:
-    """If not, starting it bare gives the usual message."""
+    """Whether its program is found. If not, it is started without strace, which gives the usual message."""
     program = target.argv[0]
     program = os.path.join(target.cwd or "", program) if "/" in program else program
     return shutil.which(program, path=target.env.get("PATH", os.defpath)) is not None

@@ -33,6 +33,7 @@ _ADDRESS = re.compile(
     rf'sin6?_port=htons\((\d{{1,5}})\), (?:sin6_flowinfo=\w+\(\d+\), )?[^"{{}}]{{0,30}}"{_HEX}"|sun_path=(@?)"{_HEX}"'
 )
 _WRITING = re.compile(r"O_(WRONLY|RDWR|TRUNC|CREAT)\b")
+_PROTOCOLS = {"SOCK_STREAM": "tcp", "SOCK_DGRAM": "udp"}
 _MOST_WAITING = 1000
 _MOST_SOCKETS = 10_000
 
@@ -83,7 +84,7 @@ class Trace:
             self._adopt(next(iter(self._waiting)), _Process(self._folder))
 
     def _change_pid(self, pid: int, other: int, call: str) -> None:
-        """A thread that calls exec goes on under its process's id."""
+        """Follow a thread that calls exec, which goes on under its process's id."""
         if not call.startswith("+++"):
             self._unfinished[other] = _UNFINISHED.sub("", call)
         elif other in self._unfinished:
@@ -125,13 +126,11 @@ class Trace:
         elif name == "fchdir":
             if succeeded and (folder := _DESCRIPTOR.match(arguments)):
                 process.folder = _decoded(folder[1])
-        elif named := [
-            _joined(_decoded(at) or process.folder, _decoded(path)) for at, path in _PATH.findall(arguments)
-        ]:
-            if name in _OPENS:
+        elif name in _OPENS:
+            if named := _paths(process, arguments):
                 self._open(process, named[0], "O_CREAT" if name == "creat" else arguments, result)
-            elif succeeded:
-                self._path_call(process, name, named)
+        elif succeeded and (named := _paths(process, arguments)):
+            self._path_call(process, name, named)
 
     def _path_call(self, process: _Process, name: str, named: list[str]) -> None:
         if name == "chdir":
@@ -139,9 +138,11 @@ class Trace:
         elif name in _EXECS:
             process.launcher = self._launchers.after_exec(process.launcher, named[0])
             self._touch(process, "ran", named[0])
-        elif name in _CHANGES or name in _LINKS:
-            for path in named[-1:] if name in _LINKS else named:
+        elif name in _CHANGES:
+            for path in named:
                 self._touch(process, "wrote", path)
+        elif name in _LINKS:
+            self._touch(process, "wrote", named[-1])
             if name.startswith("link") and is_credential(named[0]):  # Its second name would hide the read.
                 self._touch(process, "read", named[0])
 
@@ -156,7 +157,7 @@ class Trace:
         opened = _DESCRIPTOR.match(result)
         real = _decoded(opened[1]) if opened else asked
         # A link may lead to a credential, and a credential's usual name may be a link.
-        for path in {real} | ({asked} if is_credential(asked + slash) else set()):
+        for path in {real, asked} if is_credential(asked + slash) else {real}:
             if path.startswith("/"):
                 if _WRITING.search(flags):
                     self._touch(process, "wrote", path)
@@ -167,7 +168,7 @@ class Trace:
         if not (descriptor := _DESCRIPTOR.match(result if name == "socket" else arguments)):
             return
         if name == "socket":
-            protocol = "tcp" if "SOCK_STREAM" in arguments else "udp" if "SOCK_DGRAM" in arguments else "ip"
+            protocol = next((word for flag, word in _PROTOCOLS.items() if flag in arguments), "ip")
             self._sockets[descriptor[1]] = _Socket(protocol)
             if len(self._sockets) > _MOST_SOCKETS:
                 del self._sockets[next(iter(self._sockets))]
@@ -188,20 +189,29 @@ class Trace:
         socket = self._sockets.get(descriptor[1]) if descriptor else None
         for where in _addresses(process, socket.protocol if socket else "ip", arguments):
             # An attempt on the network counts. The C library tries local sockets that are not there, and port 0.
-            if succeeded if where.startswith("unix ") else not (where.startswith("udp ") and where.endswith(":0")):
+            is_absent = where.startswith("unix ") and not succeeded
+            is_port_zero = where.startswith("udp ") and where.endswith(":0")
+            if not is_absent and not is_port_zero:
                 self._touch(process, "contacted", where)
 
     def _touch(self, process: _Process, kind: Kind, what: str) -> None:
         self._note(Touch(kind, what, process.launcher is not None))
 
 
+def _paths(process: _Process, arguments: str) -> list[str]:
+    return [_joined(_decoded(at) or process.folder, _decoded(path)) for at, path in _PATH.findall(arguments)]
+
+
 def _addresses(process: _Process, protocol: str, arguments: str) -> list[str]:
-    return [
-        address(protocol, _decoded(host), int(port))
-        if port
-        else "unix " + ("@" + _decoded(path) if abstract else _joined(process.folder, _decoded(path)))
-        for port, host, abstract, path in _ADDRESS.findall(arguments)
-    ]
+    found = []
+    for port, host, abstract, path in _ADDRESS.findall(arguments):
+        if port:
+            found.append(address(protocol, _decoded(host), int(port)))
+        elif abstract:
+            found.append(f"unix @{_decoded(path)}")
+        else:
+            found.append(f"unix {_joined(process.folder, _decoded(path))}")
+    return found
 
 
 def _joined(folder: str, path: str) -> str:

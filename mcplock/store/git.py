@@ -23,9 +23,8 @@ class Revision(NamedTuple):
             raise UsageError(f"{folder} is not in a git repository", "leave out --base and --run-base")
         # A fresh clone of one branch knows the others only as the remote's.
         for candidate in (name, f"origin/{name}"):
-            if commit := _git(
-                folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{candidate}^{{commit}}"
-            ):
+            commit = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{candidate}^{{commit}}")
+            if commit:
                 return cls(name, commit.decode().strip(), Path(os.fsdecode(top.rstrip(b"\r\n"))))
         raise UsageError(f"git knows no revision `{name}`", "in a shallow clone, fetch it first")
 
@@ -36,7 +35,7 @@ class Revision(NamedTuple):
         return real.relative_to(self.top)
 
     def read(self, path: Path) -> bytes | None:
-        """None if the revision has no such file."""
+        """Read a file as the revision has it, or None if it has no such file."""
         name = self.relative(path).as_posix()
         listed = _git(self.top, "--literal-pathspecs", "ls-tree", "--long", self.commit, "--", name)
         if listed == b"":

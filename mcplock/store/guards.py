@@ -31,21 +31,21 @@ class GuardStatus(NamedTuple):
 
 
 class StatusFile:
-    """One guard's. It counts only while the guard holds the lock beside it, which ends with the process."""
+    """One guard's status. It counts only while the guard holds the lock beside it, which ends with the process."""
 
     def __init__(self, server_state: state.ServerState) -> None:
         self._path = server_state.file(_KIND).with_suffix("") / f"{os.urandom(6).hex()}.json"
         self._lock: int | None = None
 
     def set(self, status: GuardStatus | None) -> None:
-        """The guard works without it, and the state folder's faults are reported elsewhere."""
+        """Write the status, or remove it. A fault is reported elsewhere, and the guard works without this file."""
         with contextlib.suppress(OSError, StoreError):
             if status is not None:
                 if self._lock is None:
                     make_private_folder(self._path.parent)
                     self._lock = os.open(self._path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
                     native.try_lock_file(self._lock)
-                    running_in(self._path.parent)  # Clears away what ended guards have left.
+                    _running_in(self._path.parent)  # Clears away what ended guards have left.
                 state.save(self._path, status._replace(time=timestamp())._asdict())
             elif self._lock is not None:
                 self._path.unlink(missing_ok=True)
@@ -57,20 +57,18 @@ def note_failure(server_state: state.ServerState, status: GuardStatus) -> None:
 
 
 def forget_failure(server_state: state.ServerState) -> None:
-    for path in server_state.files(_FAILURES):
-        with contextlib.suppress(OSError):
-            path.unlink()
+    server_state.forget(_FAILURES)
 
 
 def failures(server_state: state.ServerState) -> list[GuardStatus]:
-    return [status for path in server_state.files(_FAILURES) if (status := state.load(path, _status_from))]
+    return list(server_state.load_all(_FAILURES, _status_from))
 
 
 def running(server_state: state.ServerState) -> list[GuardStatus]:
-    return [status for path in server_state.files(_KIND) for status in running_in(path.with_suffix(""))]
+    return [status for path in server_state.files(_KIND) for status in _running_in(path.with_suffix(""))]
 
 
-def running_in(folder: Path) -> list[GuardStatus]:
+def _running_in(folder: Path) -> list[GuardStatus]:
     found = []
     for path in sorted(folder.glob("*.json")):
         if _is_held(path.with_suffix(".lock")):

@@ -23,12 +23,8 @@ class DamageError(Exception):
 
 def pin_table(pin: ServerPin) -> JsonObject:
     variants = {variant.name: variant_table(variant) for variant in pin.variants[1:]}
-    optional = {
-        "signature": pin.signature,
-        "release": pin.release and _release_table(pin.release),
-        "variants": variants,
-    }
-    return variant_table(pin.main) | {key: value for key, value in optional.items() if value}
+    release = pin.release and _release_table(pin.release)
+    return variant_table(pin.main) | _unless_empty(signature=pin.signature, release=release, variants=variants)
 
 
 def signed_message(server: str, pin: ServerPin) -> bytes:
@@ -38,24 +34,27 @@ def signed_message(server: str, pin: ServerPin) -> bytes:
 
 def _release_table(release: Release) -> JsonObject:
     table = {"package": release.package, "version": release.version, "tree": release.tree}
-    return table | ({"scripts": sorted(release.scripts)} if release.scripts else {})
+    return table | _unless_empty(scripts=sorted(release.scripts))
 
 
 def variant_table(variant: Variant) -> JsonObject:
     surface = variant.surface
-    optional = {
-        "instructions": surface.instructions,
-        "templates": surface.templates,
-        "tools": {name: _tool_table(surface.tools[name]) for name in sorted(surface.tools)},
-        "prompts": dict(sorted(surface.prompts.items())),
-    }
-    return {"surface": surface.digest, "launch": sorted(variant.launches)} | {k: v for k, v in optional.items() if v}
+    return {"surface": surface.digest, "launch": sorted(variant.launches)} | _unless_empty(
+        instructions=surface.instructions,
+        templates=surface.templates,
+        tools={name: _tool_table(surface.tools[name]) for name in sorted(surface.tools)},
+        prompts=dict(sorted(surface.prompts.items())),
+    )
 
 
 def _tool_table(tool: ToolPin) -> JsonObject:
     tier, hints = tool.privilege
-    optional = {"hints": sorted(hints), "fields": dict(sorted(tool.fields.items()))}
-    return {"digest": tool.digest, "tier": tier} | {key: value for key, value in optional.items() if value}
+    fields = dict(sorted(tool.fields.items()))
+    return {"digest": tool.digest, "tier": tier} | _unless_empty(hints=sorted(hints), fields=fields)
+
+
+def _unless_empty(**members: Json) -> JsonObject:
+    return {key: value for key, value in members.items() if value}
 
 
 def pin_from(table: Json, path: KeyPath) -> ServerPin:

@@ -21,7 +21,7 @@ _RESTORE = "restore it from version control (`git checkout -- {file}`), or delet
 
 
 def read_lock(path: Path, shown: str) -> Lock | None:
-    """None if there is no lock. A damaged one is an error, never an empty lock."""
+    """Read the lock, or None if there is none. A damaged one is an error, never an empty lock."""
     if not is_present(path):
         return None
     return parse_lock(read_text(path, shown, LockError).text, shown)
@@ -58,12 +58,12 @@ def parse_lock(text: str, shown: str) -> Lock:
         raise damaged(line, f"not valid TOML: {cause}") from None
 
     version = document.get("version")
-    if type(version) is not int or version < 1:
-        raise damaged(LockLines(text).of(("version",)), "`version` is missing or is not a version number")
-    if version > VERSION:
-        cause = f"lock version {version} is newer than this mcplock reads ({VERSION})"
-        raise damaged(LockLines(text).of(("version",)), cause, "upgrade mcplock")
     try:
+        if type(version) is not int or version < 1:
+            raise DamageError(("version",), "`version` is missing or is not a version number")
+        if version > VERSION:
+            cause = f"lock version {version} is newer than this mcplock reads ({VERSION})"
+            raise damaged(LockLines(text).of(("version",)), cause, "upgrade mcplock")
         servers = table_at(table_at(document, (), {"version", "servers"}).get("servers", {}), ("servers",))
         lock = {server: pin_from(table, ("servers", server)) for server, table in servers.items()}
         if version < (needed := version_for(lock)):
@@ -120,7 +120,7 @@ def _key(name: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    """TOML libraries leave bidi and other invisible characters as they are."""
+    """Quote text as printable ASCII. TOML libraries leave bidi and other invisible characters as they are."""
     escaped = re.sub(
         r'[^ -~]|["\\]|(?<=#)#',
         lambda found: f"\\u{ord(found[0]):04X}" if found[0] <= "\uffff" else f"\\U{ord(found[0]):08X}",
@@ -130,7 +130,7 @@ def _quoted(text: str) -> str:
 
 
 class LockLines:
-    """Finds the line of a table or key in a lock's text."""
+    """Finds the line of a table or key in a lock's text, which neither tomllib nor tomlkit tells."""
 
     def __init__(self, text: str) -> None:
         self._lines: dict[str, int] = {}

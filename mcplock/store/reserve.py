@@ -10,8 +10,7 @@ import os
 from pathlib import Path
 
 from mcplock.core.errors import McplockError
-from mcplock.system import native
-from mcplock.system.files import make_private_folder
+from mcplock.system.files import flush_names, make_private_folder
 from mcplock.system.folders import reserve_folder
 
 _SPARE = "spare-"
@@ -22,7 +21,7 @@ _MOST_NEEDED = 12
 
 @functools.cache
 def fill_once() -> None:
-    """Tops the reserve up, the first time that a process calls this. Nothing else depends on it."""
+    """Top the reserve up, the first time that a process calls this. Nothing else depends on it."""
     with contextlib.suppress(OSError, McplockError):
         folder = reserve_folder()
         make_private_folder(folder)
@@ -31,7 +30,7 @@ def fill_once() -> None:
 
 
 def make_empty_file(path: Path, *, is_vital: bool = True) -> None:
-    """Creates it, or else renames a spare file to it. Raises `OSError`."""
+    """Create an empty file, or else rename a spare one to it. Raises `OSError`."""
     try:
         make_private_folder(path.parent)
         path.touch(mode=0o600)
@@ -40,7 +39,7 @@ def make_empty_file(path: Path, *, is_vital: bool = True) -> None:
             raise
     with contextlib.suppress(OSError):
         os.utime(path)
-        native.flush_folder(path.parent)
+    flush_names(path.parent)
 
 
 def _take_spare(path: Path, leaving: int) -> bool:

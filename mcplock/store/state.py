@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -44,7 +44,7 @@ class LastReading(NamedTuple):
 
 
 class LastPin(NamedTuple):
-    """A clock can be wrong, so what came after a pin is told by the count."""
+    """When a server was last pinned. A clock can be wrong, so what came after that is told by the count."""
 
     number: int = 0
     time: str = ""
@@ -54,6 +54,7 @@ class LastPin(NamedTuple):
 
 
 def load(path: Path, decode: Callable[[JsonObject], T]) -> T | None:
+    """Read a stored document, or None if there is none. One that `decode` cannot take is damaged."""
     if not is_present(path):
         return None
     try:
@@ -82,6 +83,16 @@ def unwritable(path: Path, fault: OSError) -> StoreError:
     return StoreError(f"cannot write {path}: {cause_of(fault)}", "make it writable, or set MCPLOCK_HOME")
 
 
+@contextlib.contextmanager
+def _updating(path: Path) -> Iterator[None]:
+    try:
+        make_private_folder(path.parent)
+        with exclusive(path):
+            yield
+    except OSError as fault:
+        raise unwritable(path, fault) from None
+
+
 def _start_note(target: Target, declaration: Declaration) -> Path:
     own_env = declaration.launch.env if declaration.launch else {}
     what = json.dumps([target.argv, target.cwd, sorted(own_env.items())])
@@ -93,7 +104,7 @@ def was_started(target: Target, declaration: Declaration) -> bool:
 
 
 def note_start(target: Target, declaration: Declaration) -> None:
-    """Failing to only means that `trust` asks again."""
+    """Remember that this launch was started here. If that fails, `trust` only asks again."""
     with contextlib.suppress(OSError):
         note = _start_note(target, declaration)
         make_private_folder(note.parent)
@@ -111,34 +122,33 @@ class ServerState:
         """`file`, and its like wherever else this user's state may be."""
         return [folder / kind / self._name for folder in state_folders()]
 
-    def baseline(self) -> Baseline | None:
-        def decode(document: JsonObject) -> Baseline:
-            return Baseline(pin_from(document["entry"], ()), bool(document.get("toolsOnly")))
+    def load_all(self, kind: str, decode: Callable[[JsonObject], T]) -> Iterator[T]:
+        for path in self.files(kind):
+            if (stored := load(path, decode)) is not None:
+                yield stored
 
-        return next(filter(None, (load(path, decode) for path in self.files("baselines"))), None)
+    def forget(self, kind: str) -> None:
+        for path in self.files(kind):
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    def baseline(self) -> Baseline | None:
+        return next(self.load_all("baselines", _baseline_from), None)
 
     def record_baseline(self, new: Baseline) -> bool:
-        """Returns whether it is the first. One that exists is never moved, only given the parts that it lacks."""
+        """Store a baseline, and say whether it is the first. One that exists only gets the parts that it lacks."""
         path = self.file("baselines")
-        try:
-            make_private_folder(path.parent)
-            with exclusive(path):
-                old = self.baseline()
-                if old is None or (old.tools_only and not new.tools_only):
-                    pin = new.pin.with_tools_of(old.pin) if old else new.pin
-                    save(path, {"time": timestamp(), "entry": pin_table(pin), "toolsOnly": new.tools_only})
-        except OSError as fault:
-            raise unwritable(path, fault) from None
+        with _updating(path):
+            old = self.baseline()
+            if old is None or (old.tools_only and not new.tools_only):
+                pin = new.pin.with_tools_of(old.pin) if old else new.pin
+                save(path, {"time": timestamp(), "entry": pin_table(pin), "toolsOnly": new.tools_only})
         return old is None
 
     def record_pin(self) -> None:
-        """The pin replaces the baseline, and a shut guard learns that a person has decided."""
-        for path in self.files("baselines"):
-            with contextlib.suppress(OSError):
-                path.unlink()
-        for path in self.files("undecided"):
-            with contextlib.suppress(OSError):
-                path.unlink()
+        """Note a pin. It replaces the baseline, and a shut guard learns that a person has decided."""
+        self.forget("baselines")
+        self.forget("undecided")
         number = 0
         with contextlib.suppress(StoreError):  # A damaged file is replaced.
             number = self.last_pin().number
@@ -147,43 +157,41 @@ class ServerState:
 
     def last_pin(self) -> LastPin:
         """When a person last pinned it here."""
-
-        def decode(document: JsonObject) -> LastPin:
-            return LastPin(int(document.get("count", 0)), str(document["time"]))
-
-        return max(load(path, decode) or LastPin() for path in self.files("approvals"))
+        return max(self.load_all("approvals", _last_pin_from), default=LastPin())
 
     def readings(self) -> list[LastReading]:
         """Guards' last reading, after any earlier ones that no pin has followed. Oldest first."""
-
-        def stored(kind: str) -> list[LastReading]:
-            found = filter(None, (load(path, _reading_from) for path in self.files(kind)))
-            return sorted(found, key=lambda each: (each.pins is not None, each.pins, each.time))
-
-        ordered = [*stored("undecided"), *stored("seen")]
-        last_pin = self.last_pin() if ordered[:-1] else LastPin()
-        return [*filter(last_pin.precedes, ordered[:-1]), *ordered[-1:]]
+        ordered: list[LastReading] = []
+        for kind in ("undecided", "seen"):
+            found = self.load_all(kind, _reading_from)
+            ordered += sorted(found, key=lambda each: (each.pins is not None, each.pins, each.time))
+        if len(ordered) < 2:
+            return ordered
+        return [*filter(self.last_pin().precedes, ordered[:-1]), ordered[-1]]
 
     def record_reading(self, new: LastReading, secrets: Secrets, gravity: Callable[[LastReading], int]) -> None:
-        """An earlier reading that is graver than the new one is kept beside it, until a person decides."""
-        path = self.file("seen")
-        try:
-            make_private_folder(path.parent)
-            with exclusive(path):
-                earlier = []
-                with contextlib.suppress(StoreError):  # A damaged one is replaced.
-                    last_pin = self.last_pin()
-                    new = new._replace(pins=last_pin.number)
-                    earlier = list(filter(last_pin.precedes, self.readings()))
-                gravest = max(reversed([*earlier, new]), key=gravity) if earlier else new
-                for undecided, seen in zip(self.files("undecided"), self.files("seen"), strict=True):
-                    if gravest is new:
-                        undecided.unlink(missing_ok=True)
-                    else:
-                        save(undecided, _reading_table(gravest, secrets))
-                    save(seen, _reading_table(new, secrets))
-        except OSError as fault:
-            raise unwritable(path, fault) from None
+        """Store a guard's reading. An earlier one that is graver is kept beside it, until a person decides."""
+        with _updating(self.file("seen")):
+            earlier = []
+            with contextlib.suppress(StoreError):  # A damaged one is replaced.
+                last_pin = self.last_pin()
+                new = new._replace(pins=last_pin.number)
+                earlier = list(filter(last_pin.precedes, self.readings()))
+            gravest = max(reversed([*earlier, new]), key=gravity) if earlier else new
+            for undecided, seen in zip(self.files("undecided"), self.files("seen"), strict=True):
+                if gravest is new:
+                    undecided.unlink(missing_ok=True)
+                else:
+                    save(undecided, _reading_table(gravest, secrets))
+                save(seen, _reading_table(new, secrets))
+
+
+def _baseline_from(document: JsonObject) -> Baseline:
+    return Baseline(pin_from(document["entry"], ()), bool(document.get("toolsOnly")))
+
+
+def _last_pin_from(document: JsonObject) -> LastPin:
+    return LastPin(int(document.get("count", 0)), str(document["time"]))
 
 
 def _reading_from(document: JsonObject) -> LastReading:

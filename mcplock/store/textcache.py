@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mcplock.core.digests import DIGEST, PREFIX, bare, digest_bytes
+from mcplock.core.errors import LockError
 from mcplock.core.limits import MAX_BYTES
 from mcplock.core.masking import MaskedText, Secrets
-from mcplock.system.files import make_private_folder, replace_file, stamp
+from mcplock.system.files import make_private_folder, read_text, replace_file, stamp
 from mcplock.system.folders import cache_folder
 
 _DEFAULT_LIMIT_MIB = 256
@@ -23,20 +24,19 @@ class TextCache:
         self._grown = False
 
     def verified(self, digest: str) -> bytes | None:
-        with contextlib.suppress(OSError):
-            with (self._texts / bare(digest)).open("rb") as file:
-                text = file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES))
-            if digest_bytes(text) == digest:
-                return text
-        return None
+        text = self._read(bare(digest))
+        return text if text is not None and digest_bytes(text) == digest else None
 
     def get(self, digest: str) -> bytes | None:
-        """Or else a masked copy, for which no digest vouches."""
+        """Give the text behind a digest, or else a masked copy, for which no digest vouches."""
         if (text := self.verified(digest)) is not None:
             return text
-        with contextlib.suppress(OSError), (self._texts / bare(digest)).with_suffix(_MASKED).open("rb") as file:
-            masked = MaskedText(file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES)))
-            return masked if masked.is_json() else None
+        masked = MaskedText(self._read(bare(digest) + _MASKED) or b"")
+        return masked if masked.is_json() else None
+
+    def _read(self, name: str) -> bytes | None:
+        with contextlib.suppress(OSError), (self._texts / name).open("rb") as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES))
         return None
 
     def put(self, texts: Mapping[str, bytes], secrets: Secrets) -> None:
@@ -81,9 +81,9 @@ class TextCache:
         pinned: set[str] = set()
         for note in self._locks.iterdir():
             try:
-                with open(note.read_bytes(), "rb") as lock:
-                    pinned.update(DIGEST.findall(lock.read(MAX_BYTES).replace(b"\0", b"").decode("latin-1")))
-            except (OSError, ValueError):
+                lock = Path(os.fsdecode(note.read_bytes()))
+                pinned.update(DIGEST.findall(read_text(lock, lock.name, LockError).text))
+            except (OSError, ValueError, LockError):
                 note.unlink(missing_ok=True)
         return pinned
 
