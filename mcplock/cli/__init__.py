@@ -1,1 +1,1 @@
-"""One file a command. Each has `Options`, and a `run` whose docstring is its help and whose value is the exit code."""
+"""The entry point and the two parsers. A command's `run` has its help as docstring, and returns the exit code."""

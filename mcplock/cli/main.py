@@ -1,7 +1,12 @@
 """The entry point: the one place where errors become messages, and where every way out ends the servers."""
 
-import contextlib
 import gc
+
+# Neither modules nor listings leave cycles behind, and the collector would walk them again and again.
+gc.set_threshold(100_000)
+
+# ruff: noqa: E402
+import contextlib
 import os
 import signal
 import sys
@@ -21,8 +26,6 @@ class Interrupted(BaseException):
 
 
 def main() -> NoReturn:
-    # Listings are large and free of cycles, and the collector would walk them again and again.
-    gc.set_threshold(100_000)
     closed = _fill_closed_streams()
     native.prepare_streams()
     warnings.show_with(_warn)
@@ -55,7 +58,7 @@ def main() -> NoReturn:
 
 
 def _fill_closed_streams() -> set[int]:
-    """Returns the standard descriptors that were closed. Left free, one would go to the next file that is opened."""
+    """Fills and returns the standard descriptors that were closed. Left free, one would go to the next file opened."""
     closed = set()
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
@@ -89,7 +92,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def _ignore_signals() -> None:
-    """A handler, not SIG_IGN, which a server started in this instant would inherit."""
+    """Uses a handler and not SIG_IGN, which a server started in this instant would inherit."""
     for number in native.STOP_SIGNALS:
         signal.signal(number, lambda number, frame: None)
 

@@ -3,22 +3,22 @@
 Anything unusual (help, completion, any mistake) is left to Typer, so that its messages are the only ones.
 """
 
-import dataclasses
 import functools
 import os
-import re
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from mcplock.cli.table import COMMANDS, GROUPS, module_of
+from mcplock.core import records
 
 # Typer refuses a path that exists and cannot be read. These two decide for themselves what such a file means.
 _TAKE_ANY_PATH = ("verify", "guard")
 
 
 def quick_command(arguments: Sequence[str]) -> Callable[[], int] | None:
+    """The command, ready to run, or None if the command line is for Typer."""
     if not arguments or arguments[0] not in COMMANDS:
         return None
     name, *words = arguments
@@ -32,40 +32,41 @@ def quick_command(arguments: Sequence[str]) -> Callable[[], int] | None:
 
 
 def parse(options: type, arguments: Sequence[str]) -> Any:
-    fields = dataclasses.fields(options)
+    """Fills in a command's `Options`. Raises `LookupError`, `ValueError` or `StopIteration` at anything unusual."""
+    fields = records.fields(options)
     by_flag = {field.metadata["cli"].flag: field for field in fields}
     slots = [field for field in fields if field.metadata["cli"].flag is None]
     values: dict[str, Any] = {}
-
-    def store(field: dataclasses.Field[Any], word: str) -> bool:
-        """Returns whether the field takes more."""
-        kind: Any = field.type
-        if typing.get_origin(kind) is Literal:
-            values[field.name] = {choice: choice for choice in typing.get_args(kind)}[word]
-            return False
-        kind = next(iter(typing.get_args(kind)), kind)  # Without its `| None`.
-        if typing.get_origin(kind) is list:
-            values.setdefault(field.name, []).append(typing.get_args(kind)[0](word))
-            return True
-        if kind in (int, float) and not re.fullmatch(r"[0-9.]+", word):
-            raise ValueError  # Python and Typer differ on what else is a number.
-        values[field.name] = kind(word)
-        return False
-
     words, only_positionals = iter(arguments), False
     for word in words:
         flag, equals, value = word.partition("=")
         if only_positionals or not word.startswith("-"):
-            slots = slots if store(slots[0], word) else slots[1:]
+            _store(values, slots[0], word)
+            if not isinstance(values[slots[0].name], list):
+                del slots[0]
         elif word == "--":
             only_positionals = True
         elif by_flag[flag].type is bool:
             values[by_flag[word].name] = True
         else:
-            store(by_flag[flag], value if equals else next(words))
+            _store(values, by_flag[flag], value if equals else next(words))
     if any(field.metadata["cli"].required and field.name not in values for field in fields):
         raise LookupError
     return options(**values)
+
+
+def _store(values: dict[str, Any], field: Any, word: str) -> None:
+    kind = field.type
+    if typing.get_origin(kind) is Literal:
+        values[field.name] = {choice: choice for choice in typing.get_args(kind)}[word]
+        return
+    kind = next(iter(typing.get_args(kind)), kind)  # Without its `| None`.
+    if typing.get_origin(kind) is list:
+        values.setdefault(field.name, []).append(typing.get_args(kind)[0](word))
+    elif kind in (int, float) and word.strip("0123456789."):
+        raise ValueError  # Python and Typer differ on what else is a number.
+    else:
+        values[field.name] = kind(word)
 
 
 def _can_read_paths(parsed: object) -> bool:

@@ -1,11 +1,14 @@
+"""`mcplock guard`. All that this module imports is loaded before the server can start."""
+
 from functools import partial
 from typing import Literal
 
+from mcplock.audit import origin
 from mcplock.commands.options import LoggedOptions, argument, option, options, switch, timeout_of
 from mcplock.core.errors import UsageError
 from mcplock.guard import environment, startup
-from mcplock.guard.run import Begun, begin, guard
-from mcplock.store.lockfile import LOCK_NAME
+from mcplock.guard.terms import Terms
+from mcplock.guard.upstream import Upstream
 
 
 @options
@@ -30,44 +33,37 @@ def run(options: Options) -> int:
             "guard needs either a command or --url",
             "write `mcplock guard ID -- COMMAND` or `mcplock guard ID --url URL`",
         )
+    setup = _setup_for(options)
+    if setup.audit_log:
+        from mcplock.audit import writer
+
+        writer.write([], setup.audit_log, setup.project.folder)  # Fail before the server starts, if it is unwritable.
+    origin.enter_guard(setup.project.folder)
+    terms = Terms(setup)
+    is_barred = terms.settings.expectation.bars_start(setup.launch_digest)
+    started = None if is_barred or options.url or options.observe else Upstream(setup.target, terms)
+    from mcplock.guard.run import run_session  # The rest of the guard is loaded while the server boots.
+
+    return run_session(setup, terms, started, observe=options.observe)
+
+
+def _setup_for(options: Options) -> startup.GuardSetup:
+    server, command, url, configs = options.server, options.command or (), options.url, options.config or ()
     locate = partial(
-        startup.locate,
-        options.config or (),
-        options.lock,
-        options.server,
-        options.command or (),
-        options.url,
-        user=options.user,
-        strict=options.strict,
+        startup.locate, configs, options.lock, server, command, url, user=options.user, strict=options.strict
     )
     project = locate()
-    variables = environment.separate(project, options.server, remote=bool(options.url))
-    # What was found may have depended on the folders.
-    project = locate() if variables or options.user else project
-    server, needs_lock = options.server, options.lock is not None
-    if options.url:
-        setup = startup.remote(project, server, options.url, options.transport, needs_lock=needs_lock)
+    variables = environment.separate(project, server, remote=bool(url))
+    if variables or options.user:  # What was found may have depended on the folders.
+        project = locate()
+    if url:
+        setup = startup.remote(project, server, url, options.transport)
     else:
-        setup = startup.local(project, server, options.command or (), options.cwd, needs_lock=needs_lock)
-    setup = setup._replace(
+        setup = startup.local(project, server, command, options.cwd)
+    return setup._replace(
         target=environment.for_server(setup.target, variables),
+        needs_lock=options.lock is not None,
         timeout=timeout_of(options),
         audit_log=options.audit_log,
         airlock=options.airlock,
     )
-    return _relay(begin(setup, observe=options.observe))
-
-
-def _relay(begun: Begun) -> int:
-    from mcplock.guard.replies import Refusals
-    from mcplock.report.terminal import stderr
-    from mcplock.report.text import guard_lines
-    from mcplock.report.wording import Invocation
-
-    project, server = begun.setup.project, begun.setup.server
-    usual = project.lock_path == project.root / LOCK_NAME
-    flags = ["--user"] * project.user + ([] if usual else ["--lock", project.lock_name])
-    invocation = Invocation(project.lock_name, flags)
-    review = invocation.command("diff", [server], "--seen")
-    refusals = Refusals(server, review, invocation.command("verify", [server]))
-    return guard(begun, refusals, lambda report: stderr().show(guard_lines(report, review)))

@@ -1,15 +1,15 @@
 """Options as plain dataclasses. `app` turns them into Typer's, and `quick` reads the same declarations."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from mcplock.core.errors import UsageError
 from mcplock.core.limits import MAX_TIMEOUT
+from mcplock.core.records import NamedTuple, dataclass, field
 
 
 class Declared(NamedTuple):
-    """`flag` is None for a positional argument."""
+    """How an option is written and explained. `flag` is None for a positional argument."""
 
     flag: str | None
     help: str
@@ -57,10 +57,7 @@ class KeyOptions(AuditedOptions):
 
 
 @options
-class LoggedOptions(ProjectOptions):
-    audit_log: Path | None = option(
-        "--audit-log", "Use this audit log instead of the one in your state folder.", "PATH"
-    )
+class LoggedOptions(AuditedOptions, ProjectOptions):
     timeout: float | None = option("--timeout", "Time allowed for each server (default 60).", "SECONDS")
 
 

@@ -1,1 +1,1 @@
-"""The guard. `gate` and what it imports decide; `relay`, `watch`, `recorder` and `startup` do the I/O."""
+"""The guard. `gate` and what it imports decide, and do no I/O. `relay` drives it."""

@@ -1,9 +1,10 @@
 """What the gate asks the relay to do."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from mcplock.core.errors import McplockError
 from mcplock.core.jsontext import Json, JsonObject, encode
+from mcplock.core.records import NamedTuple
 from mcplock.core.surface import Reading, ToolPin
 from mcplock.core.verdict import Expectation, Verdict
 from mcplock.guard.messages import Message
@@ -67,7 +68,7 @@ class SpendApproval(NamedTuple):
 
 
 class EndHold(NamedTuple):
-    """`reply` is the server's, if it was seen."""
+    """Close a held call's request. `reply` is the server's, if it was seen."""
 
     number: int
     outcome: Literal["unknown", "ok", "error", "not-sent"]
@@ -85,11 +86,11 @@ class Notify(NamedTuple):
 
 
 class StartServer(NamedTuple):
-    pass
+    """Start the server, or connect to it."""
 
 
 class StopServer(NamedTuple):
-    pass
+    """End the server, or its session."""
 
 
 AirlockAction = HoldCall | SpendApproval | EndHold

@@ -52,7 +52,7 @@ class AirlockWorker:
         self._polled = self._fully_polled = self._notified = 0.0
 
     def run(self, actions: SimpleQueue[AirlockAction | None]) -> None:
-        """Until it takes None."""
+        """Performs the actions until it takes None."""
         while True:
             with contextlib.suppress(Empty):
                 if (action := actions.get(timeout=_POLL if self._watched else None)) is None:
@@ -61,7 +61,7 @@ class AirlockWorker:
             self._poll(time.monotonic())
 
     def _attempt(self, number: int, work: Callable[[], None]) -> None:
-        """Whatever goes wrong refuses the call. The person gets the hint; the model does not."""
+        """Does the work, and refuses the call if that fails. The person gets the hint; the model does not."""
         try:
             work()
         except McplockError as error:
@@ -136,7 +136,8 @@ class AirlockWorker:
         if now - self._polled < _POLL:
             return
         self._polled, everything = now, now - self._fully_polled >= _FULL_POLL
-        self._fully_polled = now if everything else self._fully_polled
+        if everything:
+            self._fully_polled = now
         # The newest first: of two equal calls, the client may have given up on the older without a word.
         for number, watched in reversed(list(self._watched.items())):
             found = stamp(watched.folder)

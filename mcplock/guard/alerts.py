@@ -26,7 +26,7 @@ class Alerts:
         self._dialog_is_open = False
 
     def set(self, notice: str | None, *, blocked: bool) -> bool:
-        """Returns whether there is something new to say."""
+        """Sets the notice that holds now, and returns whether there is something new to say."""
         if notice == self.notice:
             return False
         self.notice, self.blocked, self._owes_log = notice, blocked, notice is not None
@@ -56,9 +56,8 @@ class Alerts:
             self._dialogs_left -= 1
             self._dialogs_sent += 1
             self._dialog_at, self._dialog_is_open = now, True
-            messages.append(
-                {"jsonrpc": "2.0", "id": f"{self.token}-{self._dialogs_sent}", **notices.dialog(self.notice)}
-            )
+            request_id = f"{self.token}-{self._dialogs_sent}"
+            messages.append({"jsonrpc": "2.0", "id": request_id, **notices.dialog(self.notice)})
         return messages
 
     def take_answer(self, reply: Message, now: float) -> bool:

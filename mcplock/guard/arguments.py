@@ -11,7 +11,7 @@ from mcplock.core.protocol import params_of
 
 
 def arguments_digest(request: bytes) -> str:
-    """RFC 8785 rounds numbers to doubles. If that changes one, all numbers follow the canonical form as written."""
+    """Digests the canonical form. If that rounds a number (RFC 8785 has only doubles), all follow it as written."""
     arguments = params_of(parse(request)).get("arguments", {})
     try:
         text = canonical(arguments)
@@ -32,7 +32,7 @@ def _is_rounded(number: Number) -> bool:
 
 
 def _numbers(value: Json) -> Iterator[Number]:
-    """In the order of the canonical form."""
+    """Yields the numbers in the order of the canonical form."""
     stack = [value]
     while stack:
         match stack.pop():

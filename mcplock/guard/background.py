@@ -23,8 +23,7 @@ from mcplock.core.errors import McplockError, ServerError, cause_of
 from mcplock.core.escaping import visible
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Target
-from mcplock.core.policy import Denial
-from mcplock.core.release import Release, ReleaseError, ReleaseUse, Tree
+from mcplock.core.release import Release, ReleaseError, ReleaseUse
 from mcplock.guard.startup import GuardSetup
 from mcplock.project import Project
 from mcplock.releases import failed_starts
@@ -42,24 +41,10 @@ _GAP = 0.1
 _turns: dict[Path, threading.Lock] = {}
 
 
-def denial_of(project: Project, server: str, target: Target, tree: Tree) -> Denial | None:
-    """Why the server's code may not run, by the files as they are now. Raises if they cannot be read."""
-    project = replace(project)  # A copy has read no settings yet.
-    keys = partial(running_keys, project, server, target, target_keys(target))
-    candidate = Candidate(target=target, keys=keys, resolved=ReleaseUse(tree, tree))
-    return expectation_for(project, server, candidate).denial
-
-
 def install_detached(
-    install: Install,
-    target: Target,
-    setup: GuardSetup,
-    failures: Path,
-    *,
-    notify: bool,
-    is_wanted: Callable[[], bool] = lambda: True,
+    install: Install, target: Target, setup: GuardSetup, failures: Path, *, notify: bool, is_wanted: Callable[[], bool]
 ) -> None:
-    """Waits for it. Behind an earlier start of the same install, only while it `is_wanted`. Raises `ServerError`."""
+    """Installs, and waits for it: behind an earlier start of the same install, only while it `is_wanted`."""
     turn = _turns.setdefault(install.home, threading.Lock())
     while not turn.acquire(timeout=_GAP):
         if not is_wanted():
@@ -142,7 +127,10 @@ class _Job:
 
     def _require_admission(self) -> None:
         look_as_guard(GuardView(*self._request["folders"]))
-        if denial := denial_of(self._project, self._server, self._target, self._tree):
+        project, server, target = replace(self._project), self._server, self._target  # A copy has read nothing yet.
+        keys = partial(running_keys, project, server, target, target_keys(target))
+        candidate = Candidate(target=target, keys=keys, resolved=ReleaseUse(self._tree, self._tree))
+        if denial := expectation_for(project, server, candidate).denial:
             self.is_denied = True
             raise ReleaseError(f"its install was stopped: {denial.message}")
 

@@ -2,15 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
 from mcplock.core.lookalikes import in_any_case
 from mcplock.core.protocol import LIST_KINDS, PROMPTS, TOOLS, ListKind
+from mcplock.core.records import NamedTuple, dataclass, field
 from mcplock.core.verdict import only_missing_tools
 from mcplock.guard import notices
 from mcplock.guard.actions import Actions, HeldTool, LogCall
@@ -120,16 +119,14 @@ class Context:
 
 
 def decide(request: Request, context: Context) -> Decision:
-    method, states = request.method, context.states
-    kind, is_open = GATED.get(method), states.gate is GateState.OPEN
+    """Says what to do with a request now: forward it, answer it, refuse it, or let it wait."""
+    method = request.method
+    kind, is_open = GATED.get(method), context.states.gate is GateState.OPEN
     if request.failed:
         return Wait(WaitReason.DISK) if context.actions.unwritten else context.refusals.no_reply()
     if kind is None:
-        restarted = states.handshake is Handshake.RESTARTED and method != "initialize"
-        if not request.greeting and states.running and not restarted and (is_open or method in _ALWAYS_SENT):
-            return Forward()
-        if not (request.checked or context.is_shut):
-            return Wait(WaitReason.HANDSHAKE if restarted else WaitReason.READING)
+        if decision := _ungated(request, context, is_open=is_open):
+            return decision
     elif not (request.checked or (is_open and method in USES and context.is_current(kind)) or context.is_shut):
         return Wait(WaitReason.READING)
     if context.actions.unwritten and method != "ping":
@@ -143,7 +140,19 @@ def decide(request: Request, context: Context) -> Decision:
     return _list_answer(request, kind, context) if method in LISTS else _use(request, kind, context)
 
 
+def _ungated(request: Request, context: Context, *, is_open: bool) -> Forward | Wait | None:
+    """Decides on a request that uses no list, unless the guard must answer it."""
+    method, states = request.method, context.states
+    restarted = states.handshake is Handshake.RESTARTED and method != "initialize"
+    if not request.greeting and states.running and not restarted and (is_open or method in _ALWAYS_SENT):
+        return Forward()
+    if request.checked or context.is_shut:
+        return None
+    return Wait(WaitReason.HANDSHAKE if restarted else WaitReason.READING)
+
+
 def greeting_answer(request: Request, context: Context) -> Answer:
+    """The server's reply to the client's greeting, without what the client may not read yet."""
     assert request.greeting
     surface, traits, result = context.surface, context.session.traits, request.greeting.body["result"]
     instructions = result.get("instructions")
@@ -199,10 +208,10 @@ def withdrawal(request: Request, context: Context) -> Answer | None:
 
 
 def _in_airlock(request: Request, name: str, context: Context) -> Decision | None:
-    """None if the call needs no approval, or has spent enough of them on this very definition."""
+    """Decides on a call, unless it needs no approval or has spent enough of them on this very definition."""
     surface, rules, hold = context.surface, context.settings.airlock, request.hold
     assert surface.reading
-    is_pinned, pinned_as_read, description = surface.standing(name)
+    is_pinned, pinned_as_read, description = surface.locked_tool(name)
     if context.settings.frozen and rules.would_hold(name, pinned_as_read=pinned_as_read):
         return _not_run(request, FROZEN, context)
     needs = max(rules.needs(name, pinned_as_read=pinned_as_read), hold.tool.needs if hold else 0)
@@ -236,17 +245,14 @@ def _error_result(request: Request, text: str, context: Context) -> Answer:
 def _dialog_answer(request: Request, context: Context) -> Answer | None:
     alerts, params = context.alerts, protocol.params_of(request.message.body)
     is_new_call = request.method == "tools/call" and params.keys().isdisjoint(protocol.ROUND_TRIP_KEYS)
-    if (
-        not (alerts.notice and alerts.owes_dialog and context.session.envelope and is_new_call)
-        or request.logged
-        or request.hold
-    ):
+    is_due = alerts.owes_dialog and context.session.envelope and is_new_call
+    if not (alerts.notice and is_due) or request.logged or request.hold:
         return None
     return Answer(protocol.success(request.id, notices.dialog_result(alerts.notice, alerts.token)), shows_dialog=True)
 
 
 def _while_not_open(request: Request, context: Context) -> Decision:
-    """An error, unless the client would hide that or give up on the server."""
+    """Answers with an error, unless the client would hide that or give up on the server."""
     refusal, session, method = context.not_open(), context.session, request.method
     traits = session.traits
     if traits is None:
@@ -266,34 +272,37 @@ def _while_not_open(request: Request, context: Context) -> Decision:
         return _own_result(request, notices.text_result(refusal.message), context)
     if method not in LISTS and method != "resources/list":
         return refusal
-    items = [notices.status_tool(refusal.message)] if method == TOOLS.method else []
-    pinned = context.surface.pinned if context.surface.expectation.pin and context.states.running else None
-    if items and traits.lists_once and pinned:
-        items += notices.stand_ins(pinned, context.text_of)
-    member = LISTS[method].member if method in LISTS else "resources"
-    return _own_result(
-        request, {member: items} | ({"ttlMs": 0, "cacheScope": "private"} if session.envelope else {}), context
-    )
+    return _blocked_list(request, refusal.message, context, lists_once=traits.lists_once)
+
+
+def _blocked_list(request: Request, notice: str, context: Context, *, lists_once: bool) -> Answer:
+    items, surface = [], context.surface
+    if request.method == TOOLS.method:
+        items.append(notices.status_tool(notice))
+        if lists_once and surface.expectation.pin and context.states.running and surface.pinned:
+            items += notices.stand_ins(surface.pinned, context.text_of)
+    result: JsonObject = {LISTS[request.method].member if request.method in LISTS else "resources": items}
+    if context.session.envelope:
+        result |= {"ttlMs": 0, "cacheScope": "private"}
+    return _own_result(request, result, context)
 
 
 def _own_result(request: Request, result: JsonObject, context: Context) -> Answer:
-    return Answer(
-        protocol.success(request.id, result | ({"resultType": "complete"} if context.session.envelope else {}))
-    )
+    if context.session.envelope:
+        result = result | {"resultType": "complete"}
+    return Answer(protocol.success(request.id, result))
 
 
 class Queues:
     """One queue for each reason to wait, so that a request which waits for one thing holds up no others."""
 
     def __init__(self) -> None:
-        self._queues: dict[WaitReason, OrderedDict[RequestId, Request]] = {
-            reason: OrderedDict() for reason in WaitReason
-        }
+        self._queues: dict[WaitReason, OrderedDict[RequestId, Request]] = {each: OrderedDict() for each in WaitReason}
         # Why each request waits.
         self.reasons: dict[RequestId, WaitReason] = {}
 
     def put(self, request: Request, reason: WaitReason) -> None:
-        """One that already waits for this reason keeps its place."""
+        """Queues a request. One that already waits for this reason keeps its place."""
         if self.reasons.get(request.id) is not reason:
             self.remove(request.id)
             self._queues[reason][request.id] = request
@@ -308,7 +317,7 @@ class Queues:
 
     @property
     def need_reading(self) -> bool:
-        """The guard's handshake with a restarted server is the first part of a reading."""
+        """Whether any waits for a reading, of which the handshake with a restarted server is the first part."""
         return bool(self._queues[WaitReason.READING] or self._queues[WaitReason.HANDSHAKE])
 
     @property

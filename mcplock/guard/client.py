@@ -1,11 +1,10 @@
 """The client's open requests. A reply reaches the client only through here, and only once."""
 
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.limits import MAX_BYTES
+from mcplock.core.records import NamedTuple, dataclass, field
 from mcplock.guard.actions import HeldTool
 from mcplock.guard.messages import Message, RequestId, message_of
 from mcplock.guard.room import MIB, Room, cost_of
@@ -43,13 +42,7 @@ class Hold:
         return self.report.request_id is not None and len(self.report.approvers) < self.tool.needs
 
 
-@dataclass(eq=False, repr=False)
 class Request:
-    id: RequestId
-    message: Message
-    method: str
-    # The memory that it takes.
-    cost: int
     # The server's reply to `initialize` or `server/discover`, while it is kept from the client.
     greeting: Message | None = None
     # Whether a reading has ended that began after the request came.
@@ -63,6 +56,10 @@ class Request:
     failed: bool = False
     # The id that the server knows it by, if the guard was using the client's.
     alias: int | None = None
+
+    def __init__(self, request_id: RequestId, message: Message, method: str, cost: int) -> None:
+        """`cost` is the memory that it takes."""
+        self.id, self.message, self.method, self.cost = request_id, message, method, cost
 
     @property
     def server_id(self) -> RequestId:
@@ -149,7 +146,7 @@ class UnaddressedErrors:
             self._candidates = candidates
 
     def attribute(self, unanswered: Container[RequestId]) -> list[tuple[RequestId, Message]]:
-        """Nothing, until as many of the candidates are unanswered as there are errors."""
+        """Pairs each error with a request, once as many of the candidates are unanswered as there are errors."""
         self._candidates = {request_id for request_id in self._candidates if request_id in unanswered}
         if len(self._candidates) > len(self.errors):
             return []

@@ -39,7 +39,7 @@ class Delivery:
         self._refusals_left = _MOST_REFUSALS
 
     def answer(self, request: Request, reply: bytes | None) -> None:
-        """`reply` is None for a cancelled request."""
+        """Closes a request with its reply, which is None for a cancelled one."""
         if request.method == "initialize":
             self._context.states.on_handshake(HandshakeEvent.DECLINED)  # Changes nothing once the server has accepted.
         if request.hold:
@@ -65,14 +65,14 @@ class Delivery:
         if message.kind == "reply" and request is None:
             return  # Cancelled while it was deferred.
         if self.kept_greeting and request is None:
-            self._defer(message)
+            self._keep_back(message)
             return
         # A server that refuses the handshake can never be judged, and its reason is all that a person has to go on.
         declines = request and request.method in protocol.GREETINGS and not self._context.is_shut
         if self._context.states.gate is not GateState.OPEN and not declines:
             bare = bare_reply(message, request.method) if request else bare_message(message)
             if bare is None:
-                self._withhold(message) if judged or self._context.is_shut else self._defer(message)
+                self._keep_back(message, for_good=judged or self._context.is_shut)
                 return
             message = message_of(bare)
         if request is None:
@@ -84,8 +84,9 @@ class Delivery:
             message = self._context.alerts.added_to(message)
         self.answer(request, (with_id(message, request.id) if request.alias else message).data)
 
-    def _defer(self, message: Message) -> None:
-        if len(self.deferred) >= _MOST_DEFERRED or self._deferred_bytes > _MOST_DEFERRED_BYTES:
+    def _keep_back(self, message: Message, *, for_good: bool = False) -> None:
+        """Defers a message if it may yet pass and there is room, and otherwise withholds it."""
+        if for_good or len(self.deferred) >= _MOST_DEFERRED or self._deferred_bytes > _MOST_DEFERRED_BYTES:
             self._withhold(message)
         else:
             self.deferred.append(message)
@@ -97,7 +98,7 @@ class Delivery:
 
     def refuse_deferred_requests(self) -> None:
         for message in self._take_deferred():
-            self._withhold(message) if message.kind == "request" else self._defer(message)
+            self._keep_back(message, for_good=message.kind == "request")
 
     def pass_deferred(self, *, judged: bool) -> None:
         if self.deferred and not self.kept_greeting:

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from mcplock.config.clients.discovery import user_files
 from mcplock.config.clients.variables import REFERENCE
@@ -11,7 +12,7 @@ from mcplock.config.resolve import env_file_of
 from mcplock.config.server_variables import NETWORK_VARIABLES, PREFIX, own_name, restored
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Target
-from mcplock.guard.parent import client_environment
+from mcplock.core.records import replace
 from mcplock.project import Project, read_configs
 from mcplock.system.folders import (
     FOLDER_VARIABLES,
@@ -22,10 +23,12 @@ from mcplock.system.folders import (
     look_as_guard,
 )
 
+_MOST_WRAPPERS = 8
+
 
 def separate(project: Project, server: str, *, remote: bool) -> dict[str, str | None]:
-    """Give this process its client's folder variables. Returns what the server must get instead; None unsets."""
-    client = client_environment() or {}
+    """Gives this process its client's folder variables. Returns what the server must get instead; None unsets."""
+    client = _client_environment()
     names = {name for each in _declarations(project, server, client) for name in _set_by(each)}
     servers: dict[str, str | None] = {name: os.environ.get(name) for name in names}
     carried = {name: os.environ[name] for name in os.environ if own_name(name) != name}
@@ -36,16 +39,16 @@ def separate(project: Project, server: str, *, remote: bool) -> dict[str, str | 
     if remote and same_user:  # The client would have connected with these.
         own = {name.upper() for name in os.environ}
         _set({name: client[name] for name in NETWORK_VARIABLES if name in client and name.upper() not in own})
-    wanted = ("MCPLOCK_HOME", POLICY_VARIABLE, *XDG_VARIABLES)
-    # The policy holds even so, or a declaration could shed it by setting HOME.
-    hidden = {name: client[name] for name in wanted if (same_user or name == POLICY_VARIABLE) and client.get(name)}
     declared = {name: value for name, value in servers.items() if value and name in FOLDER_VARIABLES}
-    look_as_guard(
-        GuardView(
-            {name: hidden[name] for name in hidden if name not in os.environ or name == POLICY_VARIABLE}, declared
-        )
-    )
+    look_as_guard(GuardView(_not_passed_on(client, same_user=same_user), declared))
     return servers
+
+
+def _not_passed_on(client: Mapping[str, str], *, same_user: bool) -> dict[str, str]:
+    """The client's folder variables that it kept from the guard."""
+    names = [name for name in ("MCPLOCK_HOME", *XDG_VARIABLES) if same_user and name not in os.environ]
+    # The policy holds for any user, or a declaration could shed it by setting HOME.
+    return {name: client[name] for name in (*names, POLICY_VARIABLE) if client.get(name)}
 
 
 def for_server(target: Target, variables: Mapping[str, str | None]) -> Target:
@@ -104,3 +107,34 @@ def _set(variables: Mapping[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+def _client_environment() -> dict[str, str]:
+    """Reads the parent's environment, if the system tells. Wrappers such as `sh -c` and `uvx` are skipped."""
+    pid = os.getppid()
+    with contextlib.suppress(OSError):
+        for _ in range(_MOST_WRAPPERS):
+            command_line, environ, pid = _from_proc(pid) if sys.platform == "linux" else _from_psutil(pid)
+            if not re.search(r"""mcplock(\.exe)?["']? ["']?guard["']? """, command_line):
+                return environ
+    return {}
+
+
+def _from_proc(pid: int) -> tuple[str, dict[str, str], int]:
+    def read(name: str) -> str:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return os.fsdecode(file.read())
+
+    pairs = (pair.partition("=") for pair in read("environ").split("\0") if pair)
+    parent = int(read("stat").rpartition(")")[2].split()[1])
+    return read("cmdline").replace("\0", " "), {name: value for name, _, value in pairs}, parent
+
+
+def _from_psutil(pid: int) -> tuple[str, dict[str, str], int]:
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return " ".join(process.cmdline()), process.environ(), process.ppid()
+    except psutil.Error as fault:
+        raise OSError from fault

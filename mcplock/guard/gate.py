@@ -107,7 +107,7 @@ class Gate:
     # Events. Each returns the actions to take, in order.
 
     def set_settings(self, settings: GuardSettings, now: float, *, decided: bool = False) -> list[Action]:
-        """Also the first event. `decided`: a person has just pinned this server or undone a revocation."""
+        """Takes new settings, or the first. `decided`: a person has just pinned this server or undone a revocation."""
         surface, context = self._surface, self._context
         was_shut, withheld = context.is_shut, surface.withheld
         replaced = self.states.running and settings.release != context.settings.release
@@ -149,8 +149,11 @@ class Gate:
             return self._finish()
         batch = Batch() if batched else None
         for message in messages:
-            if rejection := self._client_message(message, batch):
-                self._requests.add_to_batch(batch, rejection) if batch else self._out.to_client(rejection)
+            rejection = self._client_message(message, batch)
+            if rejection and batch:
+                self._requests.add_to_batch(batch, rejection)
+            elif rejection:
+                self._out.to_client(rejection)
         if batch:
             self._out.to_client(self._requests.close_in_batch(batch, None))
         return self._finish()
@@ -217,7 +220,7 @@ class Gate:
         return []
 
     def session_expired(self, error: SessionExpiredError, now: float) -> list[Action]:
-        """The client cannot know, so the guard opens a new session for it. That may be another server's."""
+        """Opens a new session for the client, which cannot know. That may be another server's."""
         self._now = now
         if self._reader.current and self._reader.current.greet:
             self._fail_reading(error)
@@ -291,7 +294,7 @@ class Gate:
     # The client's messages.
 
     def _client_message(self, message: Message, batch: Batch | None) -> bytes | None:
-        """Returns the error for a message that is not taken up at all."""
+        """Routes one message. Returns the error for one that is not taken up at all."""
         request_id, method = message.id, message.body.get("method", "")
         if message.kind == "request" and request_id is not None:
             if request_id in self._requests:
@@ -396,9 +399,8 @@ class Gate:
         self._delivery.answer(request, None)
 
     def _is_current(self, kind: ListKind) -> bool:
-        busy = (
-            self._reader.current or self.states.mid_handshake or (self._waiting.reasons and self._waiting.need_reading)
-        )
+        waiting = self._waiting
+        busy = self._reader.current or self.states.mid_handshake or (waiting.reasons and waiting.need_reading)
         return not busy and self._schedule.is_fresh(kind, self._now)
 
     # The server's messages.
@@ -455,7 +457,7 @@ class Gate:
             self._schedule.expire()
 
     def _greeting(self, request: Request, reply: Message) -> None:
-        """It waits for the verdict if its instructions are not pinned, or if it may have to carry a notice."""
+        """Passes the greeting on, or keeps it for the verdict if it has new instructions or may need a notice."""
         session, context = self._session, self._context
         try:
             session.note_greeting(protocol.result_of(reply.body, request.method), request.message.body)
@@ -475,7 +477,7 @@ class Gate:
         self._admit(request)
 
     def _greet_without_verdict(self, request: Request) -> None:
-        """The server may not list until the client has answered it, and the client waits for the greeting."""
+        """Ends a deadlock: the server may not list until the client answers it, and that waits for the greeting."""
         if not self._surface.expects_instructions(self._session.instructions):
             if not self._delivery.server_waits:
                 return
@@ -483,7 +485,7 @@ class Gate:
         self._carry_out(request, greeting_answer(request, self._context))
 
     def _unparsable(self, data: bytes, error: MalformedError) -> None:
-        """Clients put U+FFFD for bytes that are not UTF-8. So do we, except in what must be judged."""
+        """Puts U+FFFD for bytes that are not UTF-8, as clients do, except in what must be judged."""
         try:
             messages = unpack(data.decode(errors="replace").encode())[0]
         except MalformedError:
@@ -492,7 +494,10 @@ class Gate:
         for message in messages:
             request = self._requests.forwarded.get(message.id) if message.id is not None else None
             is_judged = message.kind == "reply" and (request is None or request.method in protocol.GREETINGS)
-            self._unusable(message, error) if is_judged else self._server_message(message)
+            if is_judged:
+                self._unusable(message, error)
+            else:
+                self._server_message(message)
 
     def _unusable(self, message: Message, error: MalformedError) -> None:
         if self._reader.current and self._reader.current.id_bytes in message.data:
@@ -522,11 +527,8 @@ class Gate:
         if self._reader.current is None and self._out.unwritten < _MOST_UNWRITTEN:
             waiting = self._waiting.for_reading()
             kinds = {GATED.get(request.method, TOOLS) for request in waiting}
-            needs_verdict = (
-                bool(self._delivery.deferred)
-                and self.states.gate is GateState.UNCHECKED
-                and not self._delivery.kept_greeting
-            )
+            is_unchecked = self.states.gate is GateState.UNCHECKED
+            needs_verdict = is_unchecked and bool(self._delivery.deferred) and not self._delivery.kept_greeting
             if self._reader.start(kinds, self._now, wanted=needs_verdict):
                 self._covered = waiting
 
@@ -542,11 +544,10 @@ class Gate:
         self._out.write(self._surface.judge_error(error))
         if reply and protocol.error_code(reply) == protocol.UNSUPPORTED_VERSION:  # The client can try another.
             versions = {"supported": protocol.supported_versions(reply), "requested": self._session.version}
+            refusal = Refuse(protocol.UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
             for request in self._waiting.for_reading():
                 if request.greeting is None:
-                    self._delivery.refuse(
-                        request, Refuse(protocol.UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
-                    )
+                    self._delivery.refuse(request, refusal)
         self._release(self._waiting.for_reading())
 
     def _release(self, checked: list[Request]) -> None:
@@ -559,8 +560,9 @@ class Gate:
             self._admit(request)
         if self.states.gate in (GateState.SHUT, GateState.DENIED):
             self._holds.void_spent()
-        for request in self._waiting.for_person() if self._context.is_shut else ():
-            self._admit(request)
+        if self._context.is_shut:
+            for request in self._waiting.for_person():
+                self._admit(request)
 
     def _known(self) -> object:
         """Changes whenever an earlier check should no longer be relied on."""
@@ -578,7 +580,7 @@ class Gate:
             self._forward(request, Forward())
 
     def _stop_server(self, refusal: Refuse, resend: str | None = None) -> None:
-        """Open requests with the method `resend` go to the next start."""
+        """Stops the server and refuses what it was sent. Requests with the method `resend` go to the next."""
         if self.states.on_handshake(HandshakeEvent.STOPPED):
             self._reader.current = None
             self._out.add(StopServer())

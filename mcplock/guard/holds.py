@@ -53,7 +53,7 @@ class Holds:
         self._context.actions.add(SpendApproval(hold.number))
 
     def void_spent(self) -> None:
-        """On a freeze or a block, so that lifting it does not bring back an approval that was already taken up."""
+        """Voids the approvals that were taken up, so that lifting a freeze or a block does not bring them back."""
         for request in self._requests.values():
             if request.hold and request.hold.spending:
                 request.hold.is_void = True
@@ -61,7 +61,7 @@ class Holds:
             self._forget_round(next(iter(self._between_rounds)))
 
     def note(self, number: int, report: AirlockReport, now: float) -> Request | None:
-        """Returns the call, if it still waits."""
+        """Keeps the airlock's report on a call, and returns the call if it still waits."""
         request = self._requests.get(number)
         self._unreported.discard(number)
         if request is None:
@@ -74,10 +74,11 @@ class Holds:
         return request
 
     def tick(self, waiting: list[Request], now: float) -> list[Request]:
-        """Returns those whose time has just run out."""
+        """Sends progress where it is due, and returns the calls whose time has just run out."""
         timed_out = []
         sends_progress = now - self._progress_at >= _PROGRESS_GAP
-        self._progress_at = now if sends_progress else self._progress_at
+        if sends_progress:
+            self._progress_at = now
         for request in waiting:
             if (hold := request.hold) and now >= hold.deadline and not hold.timed_out:
                 hold.timed_out = True
@@ -87,7 +88,7 @@ class Holds:
         return timed_out
 
     def end(self, request: Request, reply: Message | None) -> None:
-        """`reply` is the server's, if the client is getting it."""
+        """Ends a call's hold, if it has one. `reply` is the server's, if the client is getting it."""
         hold, request.hold = request.hold, None
         if hold is None:
             return
@@ -108,7 +109,7 @@ class Holds:
             self._context.actions.add(EndHold(hold.number, "unknown" if hold.sent else "not-sent"))
 
     def resume(self, request: Request, now: float) -> None:
-        """A call that only brings the input which the server asked for goes on under the first approval, once."""
+        """Lets a call that only brings the input which the server asked for go on under the first approval, once."""
         if not self._between_rounds or request.method != "tools/call":
             return
         from mcplock.airlock.payload import next_round

@@ -1,11 +1,12 @@
 """Which bytes are a message that every client and server would read the same way."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from mcplock.core.errors import MalformedError
 from mcplock.core.exactjson import encode_exact, parse_exact
 from mcplock.core.jsontext import Json, JsonObject, encode, parse
 from mcplock.core.limits import MAX_BATCH
+from mcplock.core.records import NamedTuple
 
 RequestId = str | int
 
@@ -23,7 +24,7 @@ class Message(NamedTuple):
 
 
 def as_id(value: Json) -> RequestId | None:
-    """Only a string or an integer: to Python `1.0` and `True` would both equal `1`."""
+    """The value if it is a string or an integer. To Python `1.0` and `True` would both equal `1`."""
     return value if type(value) is int or type(value) is str else None
 
 
@@ -35,9 +36,8 @@ def unpack(data: bytes) -> tuple[list[Message], bool]:
             raise MalformedError("sent an empty batch")
         if len(parsed) > MAX_BATCH:
             raise MalformedError(f"sent a batch over the limit of {MAX_BATCH:,} messages")
-        return [
-            _classified(encode_exact(exact), item) for exact, item in zip(parse_exact(data), parsed, strict=True)
-        ], True
+        items = zip(parse_exact(data), parsed, strict=True)
+        return [_classified(encode_exact(exact), item) for exact, item in items], True
     # In JSON these can only be white space, but to a line reader they would start another message.
     if b"\r" in data or b"\n" in data:
         data = data.strip().replace(b"\r", b" ").replace(b"\n", b" ")
@@ -60,7 +60,7 @@ def _classified(data: bytes, body: Json) -> Message:
 
 
 def has_lookalike(members: JsonObject, *names: str) -> bool:
-    """`names` are in lower case."""
+    """Whether a key is one of `names`, which are in lower case, in another case."""
     for key in members:  # noqa: SIM110  On every call's path, where a generator costs twice as much.
         if key.casefold() in names and key not in names:
             return True
@@ -68,7 +68,7 @@ def has_lookalike(members: JsonObject, *names: str) -> bool:
 
 
 def without_lookalikes(members: JsonObject, *names: str) -> JsonObject:
-    """Go's decoder ignores case, and would take `Tools` for the `tools` that we judged."""
+    """Drops keys that are one of `names` in another case. Go's decoder would take `Tools` for the judged `tools`."""
     folded = {name.casefold() for name in names}
     return {key: value for key, value in members.items() if key in names or key.casefold() not in folded}
 
@@ -78,9 +78,8 @@ def message_of(body: JsonObject) -> Message:
 
 
 def with_id(message: Message, request_id: RequestId) -> Message:
-    return _classified(
-        encode_exact({**parse_exact(message.data), "id": request_id}), {**message.body, "id": request_id}
-    )
+    data = encode_exact({**parse_exact(message.data), "id": request_id})
+    return _classified(data, {**message.body, "id": request_id})
 
 
 def message_in(data: bytes) -> Message:

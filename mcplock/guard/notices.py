@@ -6,11 +6,12 @@ tests/clients holds the table to the real programs. A client that is not in it g
 import json
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from mcplock.core import protocol
 from mcplock.core.exactjson import encode_exact, parse_exact
 from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.records import NamedTuple
 from mcplock.core.surface import Surface
 from mcplock.core.version import __version__
 from mcplock.guard.messages import Message, message_in, message_of
@@ -54,10 +55,7 @@ def greeting_with_notice(result: JsonObject, notice: str, traits: ClientTraits, 
     own = result.get("instructions")
     result = {**result, "instructions": for_model(notice) + (f"\n\n{own}" if isinstance(own, str) else "")}
     if blocked:
-        capabilities = result["capabilities"] = {
-            **as_object(result.get("capabilities")),
-            "tools": {"listChanged": True},
-        }
+        capabilities = result["capabilities"] = as_object(result.get("capabilities")) | {"tools": {"listChanged": True}}
         if traits.lists_once:  # Else Codex would keep the blocked list for later conversations too.
             uncached = {"codex/tool-catalog-cache": {"cacheable": False}}
             capabilities["experimental"] = as_object(capabilities.get("experimental")) | uncached
@@ -65,7 +63,7 @@ def greeting_with_notice(result: JsonObject, notice: str, traits: ClientTraits, 
 
 
 def own_greeting(request: Message) -> JsonObject:
-    """For a server that may not be started, so that the session is still there when it may."""
+    """Greets in place of a server that may not be started, so that the session is still there when it may."""
     asked = protocol.params_of(request.body).get("protocolVersion")
     version = asked if asked in protocol.LEGACY_VERSIONS else protocol.LEGACY_VERSIONS[-1]
     return {"protocolVersion": version, "capabilities": {}, "serverInfo": {"name": "mcplock", "version": __version__}}
@@ -107,7 +105,7 @@ def text_result(text: str) -> JsonObject:
 
 
 def reply_with_notice(reply: Message, notice: str) -> Message | None:
-    """None if the reply is not a finished call's."""
+    """Adds the notice to a finished call's reply. Gives None for any other reply."""
     result = as_object(reply.body.get("result"))
     if not isinstance(content := result.get("content"), list):
         return None
@@ -126,7 +124,7 @@ def dialog(notice: str) -> JsonObject:
 
 
 def dialog_result(notice: str, state: str) -> JsonObject:
-    """In the 2026 protocol a dialog can only be the reply to a call, which the client then repeats."""
+    """A dialog as the reply to a call, which the client then repeats. The 2026 protocol has no other way."""
     return {"resultType": "input_required", "inputRequests": {_DIALOG_KEY: dialog(notice)}, "requestState": state}
 
 

@@ -1,15 +1,17 @@
-"""Writes down what the guard saw: in the audit log, the user's state and, through a callback, on stderr."""
+"""Writes down what the guard saw: in the audit log, the user's state and on stderr."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from mcplock.admission.recording import record, record_texts, with_log_fault, write_events
 from mcplock.core.errors import ServerError
+from mcplock.core.records import replace
 from mcplock.core.release import ReleaseError
 from mcplock.core.result import Report, Result
 from mcplock.core.surface import Surface
 from mcplock.guard.actions import LogCall, Record
 from mcplock.guard.startup import GuardSetup
+from mcplock.report.terminal import stderr
+from mcplock.report.text import guard_lines
 from mcplock.store.guards import GuardStatus, StatusFile, forget_failure, note_failure
 from mcplock.store.state import ServerState
 
@@ -19,16 +21,15 @@ _MOST_REMEMBERED = 1000
 class Recorder:
     """Raises if a log that was asked for cannot be written. The relay then forwards nothing more."""
 
-    def __init__(self, setup: GuardSetup, show: Callable[[Report], None]) -> None:
-        self._setup = setup
-        self._show = show
+    def __init__(self, setup: GuardSetup, review_command: str) -> None:
+        self._setup, self._review_command = setup, review_command
         self._warned: set[str] = set()
         self._state = ServerState(setup.project.lock_path, setup.server)
         self._status = StatusFile(self._state)
         self.last_surface: Surface | None = None
 
     def record(self, judged: Record, done: Callable[[], None]) -> None:
-        """Calls `done` once requests may go on. After a pass, that is before the texts are masked and stored."""
+        """Writes down a verdict, and calls `done` once requests may go on: after a pass, before texts are stored."""
         setup, (expectation, verdict, reading, error, client) = self._setup, judged
         result = Result(setup.server, expectation, verdict, setup.launch_digest, reading, error)
         self.last_surface = result.surface or self.last_surface
@@ -68,6 +69,6 @@ class Recorder:
         if len(self._warned) > _MOST_REMEMBERED:  # Each held call has a note of its own.
             self._warned.clear()
         self._warned.update(warnings)
-        self._show(replace(report, warnings=warnings, problems=()))
+        stderr().show(guard_lines(replace(report, warnings=warnings, problems=()), self._review_command))
         if report.problems:
             raise report.problems[0]

@@ -43,8 +43,8 @@ from mcplock.guard.recorder import Recorder
 from mcplock.guard.replies import Refusals
 from mcplock.guard.startup import GuardSetup
 from mcplock.guard.state import GateState
+from mcplock.guard.terms import Terms
 from mcplock.guard.upstream import Upstream
-from mcplock.guard.watch import Watch
 from mcplock.store.textcache import TextCache
 from mcplock.system import native
 from mcplock.system.threads import start_thread
@@ -68,7 +68,7 @@ class Relay:
     def __init__(
         self,
         setup: GuardSetup,
-        watch: Watch,
+        terms: Terms,
         refusals: Refusals,
         recorder: Recorder,
         first: Upstream | None = None,
@@ -76,11 +76,9 @@ class Relay:
     ) -> None:
         """`first` is the server, if it has been started already."""
         self._target, self._steps, self._first = setup.target, steps, first
-        self._recorder, self._watch = recorder, watch
+        self._recorder, self._terms, self._watch = recorder, terms, terms.watch
         usable = has_valid_headers if self._target.url else None
-        self._gate = Gate(
-            self._watch.settings, setup.launch_digest, refusals, os.urandom(6).hex(), usable, _cached_text
-        )
+        self._gate = Gate(terms.settings, setup.launch_digest, refusals, os.urandom(6).hex(), usable, _cached_text)
         self._client = Outbox(_STDOUT)
         self._lock = threading.RLock()
         self._to_write: SimpleQueue[Record | LogCall | Say | None] = SimpleQueue()
@@ -97,8 +95,8 @@ class Relay:
         self._server_end: ServerError | None = None
 
     def run(self) -> int:
-        """Returns the exit status: the server's own, unless it was denied or never ran."""
-        self._handle(lambda now: self._gate.set_settings(self._watch.settings, now))
+        """Relays until either side ends. Returns the server's exit status, unless it was denied or never ran."""
+        self._handle(lambda now: self._gate.set_settings(self._terms.settings, now))
         writer = start_thread(self._write)
         start_thread(self._read_client)
         try:
@@ -125,8 +123,11 @@ class Relay:
         self._client.finish(_LAST_WORK)
         if self._fault:
             raise self._fault
+        return self._exit_status(channel)
+
+    def _exit_status(self, channel: Channel | None) -> int:
         if self._gate.states.gate is GateState.DENIED:
-            return EXIT_CODES["block" if self._watch.settings.expectation.denial else "fail"]
+            return EXIT_CODES["block" if self._terms.settings.expectation.denial else "fail"]
         if channel and channel.exit_status is not None:
             return channel.exit_status
         if self._server_end and not self._client_left:
@@ -163,11 +164,8 @@ class Relay:
             self._fault = McplockError(f"the client {error.message}")
         # A script may send its requests and close its end at once. What is on its way is still answered.
         deadline = time.monotonic() + _LAST_WORK
-        while (
-            self._gate.is_busy(remote=bool(self._target.url))
-            and not self._over.is_set()
-            and time.monotonic() < deadline
-        ):
+        is_remote = bool(self._target.url)
+        while self._gate.is_busy(remote=is_remote) and not self._over.is_set() and time.monotonic() < deadline:
             time.sleep(0.01)
         self._client_left = not self._over.is_set()
         self._over.set()
@@ -181,7 +179,7 @@ class Relay:
                 return
 
     def _wait_while_crowded(self) -> None:
-        """A burst is only slowed down. If no room comes free, the wait is not repeated and refusals are quick."""
+        """Slows a burst down. If no room comes free, the wait is not repeated and refusals are quick."""
         while self._gate.is_crowded:
             self._crowded_since = self._crowded_since or time.monotonic()
             if time.monotonic() - self._crowded_since > _ROOM_PATIENCE:
@@ -190,21 +188,22 @@ class Relay:
         self._crowded_since = None
 
     def _handle(self, event: Event, *, watch: bool = False, source: Upstream | None = None) -> None:
-        """With `watch`, the kill switch, the lock and the settings are looked at first."""
+        """Gives the gate an event, and performs its actions. With `watch`, changed files are read first."""
         with self._lock:
             if self._fault or self._abandoned:
                 return
             try:
                 now = time.monotonic()
-                if watch and (change := self._watch.poll(now)):
-                    self._perform(self._gate.set_settings(change[0], now, decided=change[1]))
+                if watch and self._watch.sees_change(now):
+                    decided = self._terms.reload()
+                    self._perform(self._gate.set_settings(self._terms.settings, now, decided=decided))
                 if source is None or source is self._upstream:
                     self._perform(event(now))
             except Exception as fault:
                 self._end_with(fault)
 
     def _end_with(self, fault: Exception) -> None:
-        """Whatever the fault is, nothing more gets through."""
+        """Ends the session. Whatever the fault is, nothing more gets through."""
         self._fault = self._fault or fault
         self._over.set()
 
@@ -225,7 +224,7 @@ class Relay:
                     self._airlock_thread = self._airlock_thread or start_thread(self._run_airlock)
                     self._to_airlock.put(action)
                 case Notify():
-                    if self._watch.policy.user.notify and self._notifying.acquire(blocking=False):
+                    if self._terms.policy.user.notify and self._notifying.acquire(blocking=False):
                         start_thread(partial(self._notify, action.notice))
                 case StartServer():
                     self._start_server()
@@ -246,7 +245,7 @@ class Relay:
             self._notifying.release()
 
     def _run_airlock(self) -> None:
-        """In a thread of its own, so that loading `cryptography` holds up no other call."""
+        """Runs in a thread of its own, so that loading `cryptography` holds up no other call."""
         try:
             from mcplock.guard.airlock import AirlockWorker
 
@@ -265,9 +264,9 @@ class Relay:
 
     def _start_server(self) -> None:
         # What a server leaves behind can be ended only while no other runs. A release waits for that by itself.
-        if self._stopping and not (self._target.url or self._watch.locked_start):
+        if self._stopping and not (self._target.url or self._terms.locked_start):
             self._stopping.join(_LAST_WORK)
-        self._upstream, self._first = self._first or Upstream(self._target, self._watch, self._steps), None
+        self._upstream, self._first = self._first or Upstream(self._target, self._terms, self._steps), None
         self._upstream.attach(self)
 
     def _stop_server(self) -> None:
@@ -282,12 +281,12 @@ class Relay:
             pass
 
     def may_send(self, source: Upstream) -> bool:
-        """A call that waited in the channel must not outlive a revocation."""
+        """Whether this start is still wanted. A call that waited in the channel must not outlive a revocation."""
         self._handle(lambda now: [], watch=True)
         return source is self._upstream and not self._fault
 
     def is_withdrawn(self, request_id: Json) -> bool:
-        """Nor may it outlive a freeze, or a change in what the airlock holds."""
+        """Whether a freeze, or a change in what the airlock holds, has overtaken a call that waited."""
         withdrawn = True
 
         def leaving(now: float) -> list[Action]:

@@ -3,14 +3,13 @@
 A model may read a refusal. So it holds nothing that the server chose, and names no command that lifts a block.
 """
 
-from typing import NamedTuple
-
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError
 from mcplock.core.escaping import visible
 from mcplock.core.jsontext import Json, JsonObject, encode
 from mcplock.core.policy import Denial
 from mcplock.core.protocol import Pager
+from mcplock.core.records import NamedTuple
 from mcplock.guard.messages import Message, without_lookalikes
 from mcplock.guard.server_text import bare_greeting, protocol_members
 from mcplock.guard.state import GateState
@@ -79,9 +78,8 @@ def awaits_approval(request_id: str, missing: int) -> str:
 
 
 def not_run(why: str, request_id: str | None) -> str:
-    return visible(
-        f"mcplock: this call{f' (request {request_id})' if request_id else ''} did not run: {why}. Tell the user."
-    )
+    call = f"this call (request {request_id})" if request_id else "this call"
+    return visible(f"mcplock: {call} did not run: {why}. Tell the user.")
 
 
 def over_limit(limit: str) -> Refuse:
@@ -89,7 +87,7 @@ def over_limit(limit: str) -> Refuse:
 
 
 def after_sending(refusal: Refuse) -> Refuse:
-    """A model must not take a call that was cut short for one that did not run."""
+    """Adds that the request may have run. A model must not take a call that was cut short for one that did not."""
     return refusal._replace(message=f"{refusal.message} This request had been sent already, and may have run.")
 
 
@@ -113,4 +111,6 @@ def list_reply(request: Message, judged: Pager, items: list[JsonObject], *, bare
 def greeting_result(result: JsonObject, *, with_instructions: bool, bare: bool) -> JsonObject:
     kept = bare_greeting(result) if bare else without_lookalikes(result, "instructions")
     kept.pop("instructions", None)
-    return kept | ({"instructions": result["instructions"]} if with_instructions and "instructions" in result else {})
+    if with_instructions and "instructions" in result:
+        kept["instructions"] = result["instructions"]
+    return kept

@@ -11,12 +11,12 @@ _SMALL = 8 * 1024
 
 
 def cost_of(message: bytes) -> int:
-    """It is kept both as it came and parsed."""
+    """The memory that a message takes, both as it came and parsed."""
     return len(message) + parsed_size(message)
 
 
 class Room:
-    """One thing alone may be as large as any message."""
+    """Counts what is kept against a limit. One thing alone may be as large as any message."""
 
     def __init__(self, most: int, most_bytes: int, what: str) -> None:
         self.limit = f"{most:,} {what}, or {most_bytes // MIB} MiB of them"

@@ -12,7 +12,7 @@ ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 _SERVER_KEY = "io.modelcontextprotocol/serverInfo"
 _LONGEST_ID = 256
 # Enough for a name or a version, and too little for an instruction.
-_LABEL = re.compile(r"[\w@./:+-]{1,64}( [\w@./:+-]{1,20}){0,3}", re.A)
+_LABEL = r"[\w@./:+-]{1,64}( [\w@./:+-]{1,20}){0,3}"
 
 
 def has_short_id(message: Message) -> bool:
@@ -23,11 +23,8 @@ def bare_message(message: Message) -> JsonObject | None:
     """A request or notification that means something without text, or None."""
     method, params = message.body["method"], protocol.params_of(message.body)
     if message.kind == "request":
-        return (
-            protocol.request(message.id, method, {})
-            if method in ("ping", "roots/list") and has_short_id(message)
-            else None
-        )
+        needs_no_text = method in ("ping", "roots/list") and has_short_id(message)
+        return protocol.request(message.id, method, {}) if needs_no_text else None
     subscription = as_id(protocol.meta_of(message.body).get(SUBSCRIPTION_KEY))
     kept: JsonObject = {} if subscription is None else {"_meta": {SUBSCRIPTION_KEY: subscription}}
     if method == ACKNOWLEDGED:
@@ -61,7 +58,7 @@ def protocol_members(result: JsonObject) -> JsonObject:
 
 
 def bare_greeting(result: JsonObject) -> JsonObject:
-    """Without the server's title, description, icons and instructions, and any member that we do not know."""
+    """The greeting without the server's title, description, icons and instructions, and any unknown member."""
     kept = protocol_members(result) | {"capabilities": as_object(result.get("capabilities"))}
     if "protocolVersion" in result:
         kept["protocolVersion"] = _label(result["protocolVersion"])
@@ -79,4 +76,4 @@ def _bare_info(info: Json) -> JsonObject:
 
 
 def _label(value: Json) -> str:
-    return value if isinstance(value, str) and _LABEL.fullmatch(value) else "unknown"
+    return value if isinstance(value, str) and re.fullmatch(_LABEL, value, re.A) else "unknown"

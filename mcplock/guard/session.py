@@ -79,9 +79,8 @@ class Session:
         name = as_object(info).get("name")
         if isinstance(name, str):
             self.client, self.traits = name[:_LONGEST_NAME], KNOWN_CLIENTS.get(name)
-        self.can_show_dialog = bool(
-            self.traits and self.traits.shows_dialogs and "elicitation" in as_object(capabilities)
-        )
+        can_ask = "elicitation" in as_object(capabilities)
+        self.can_show_dialog = bool(can_ask and self.traits and self.traits.shows_dialogs)
 
     def note_greeting(self, greeting: JsonObject, request: JsonObject) -> None:
         """The client's `initialize` or `server/discover` has been accepted."""
@@ -116,7 +115,7 @@ class Session:
         return ("initialize", self._initialize or {}) if handshake is Handshake.RESTARTED else None
 
     def subscribe(self) -> list[JsonObject]:
-        """In the 2026 era a server announces changes only to those who listen."""
+        """The request to hear of changes, if one is due. In the 2026 era a server tells only those who listen."""
         if not self.envelope or self.subscription is not None:
             return []
         self.subscription = self.new_id()

@@ -4,10 +4,8 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from mcplock.admission.start import target_of
 from mcplock.config import guard_command
@@ -22,6 +20,7 @@ from mcplock.config.server_variables import restored
 from mcplock.core.errors import ConfigError, LockError, UsageError
 from mcplock.core.launch import Declaration, Launch, OAuthClient, Owner, Target, Transport, split_words
 from mcplock.core.masking import Secrets, is_secret_name, logins_in, secrets_in
+from mcplock.core.records import NamedTuple, replace
 from mcplock.project import Project, find_root, read_configs
 from mcplock.store.lockfile import LOCK_NAME
 from mcplock.system.folders import FOLDER_VARIABLES, home
@@ -38,7 +37,7 @@ class GuardSetup(NamedTuple):
     launch: Launch | None
     # Worked out when first needed, which keeps it out of the start.
     secrets: Callable[[], Secrets]
-    needs_lock: bool
+    needs_lock: bool = False
     timeout: float | None = None
     audit_log: Path | None = None
     airlock: bool = False
@@ -58,7 +57,7 @@ def locate(
     user: bool,
     strict: bool,
 ) -> Project:
-    """A client may start the guard in any folder, so relative paths are looked for from there upwards.
+    """Finds the guard's project. A client may start it in any folder, so relative paths are tried from there upwards.
 
     A sub-project may have files of the same names. Those count that declare what the guard was started for.
     """
@@ -67,9 +66,8 @@ def locate(
     folders = [folder for start in reversed(starts) for folder in (start, *start.parents)]
     anchors = [folder for folder in dict.fromkeys(folders) if all(os.path.isfile(folder / path) for path in named)]
     if not anchors:
-        missing = next(
-            (path for path in named if not any(os.path.isfile(folder / path) for folder in folders)), named[0]
-        )
+        nowhere = [path for path in named if not any(os.path.isfile(folder / path) for folder in folders)]
+        missing = (nowhere or named)[0]
         hint = "start the client in the project's folder; if there is no lock yet, run `mcplock pin`"
         raise (LockError if missing == lock else ConfigError)(f"cannot find {missing} from {folders[0]}", hint)
     nearest = _project_at(anchors[0], configs, lock, user=user, strict=strict)
@@ -97,20 +95,21 @@ def _project_at(anchor: Path, configs: Sequence[Path], lock: Path | None, *, use
     return Project(root, lock or root / LOCK_NAME, tuple(configs), strict=strict)
 
 
-def local(project: Project, server: str, command: Sequence[str], cwd: str | None, *, needs_lock: bool) -> GuardSetup:
-    """The server gets the client's folder and environment, as it would without the guard."""
+def local(project: Project, server: str, command: Sequence[str], cwd: str | None) -> GuardSetup:
+    """Sets up a local server. It gets the client's folder and environment, as it would without the guard."""
     # A client sends UTF-8, which an ASCII locale leaves undecoded.
     program, *args = (word.encode(errors="surrogateescape").decode(errors="replace") for word in command)
     given = Launch(command=program, args=tuple(args), cwd=cwd)
-    launches = [declaration.launch for declaration in _declared(project, server) if declaration.launch]
-    launch = _as_started(given, _declared(project, server), restored(os.environ)) if _knows_launch(project) else None
+    declared = _declared(project, server)
+    launches = [each.launch for each in declared if each.launch]
+    launch = _as_started(given, declared, restored(os.environ)) if _knows_launch(project) else None
     secrets = cache(partial(_local_secrets, launches, command, dict(os.environ)))
     env = guarded_environment(os.environ, launches, lambda: project.policy.for_server(server).pass_env)
-    if any(guard_command.is_launcher(each.guard_program or "") for each in _declared(project, server)):
+    if any(guard_command.is_launcher(each.guard_program or "") for each in declared):
         env["PATH"] = _without_own_programs(env.get("PATH", os.defpath))
     cwd = cwd and os.path.abspath(os.path.expanduser(cwd))
     target = Target(argv=argv_of(command[0], command[1:], cwd or os.getcwd()), cwd=cwd, env=env)
-    return GuardSetup(server, project, target, launch, secrets, needs_lock)
+    return GuardSetup(server, project, target, launch, secrets)
 
 
 def _as_started(given: Launch, declared: Sequence[Declaration], environ: Mapping[str, str]) -> Launch:
@@ -127,13 +126,13 @@ def _as_started(given: Launch, declared: Sequence[Declaration], environ: Mapping
 
 
 def _arrives_as_written(name: str, value: str | None, declaration: Declaration) -> bool:
-    """A client expands variables in its own way, and the locale decides how other text than ASCII arrives."""
+    """Not so with variables, which a client expands in its own way, nor beyond ASCII, where the locale decides."""
     is_plain = bool(value and value.isascii() and not re.search(r"[$%{~]", value))
     return is_plain and name.upper() not in _ADJUSTED and not is_dropped(name, declaration)
 
 
 def _knows_launch(project: Project) -> bool:
-    """Where a signature is required, leaving out `--config` must not free the command from the lock."""
+    """Whether the command is held to the lock. Where a signature is required, that needs no `--config`."""
     # A copy, since the settings may have been read before the guard knew its client's variables.
     return bool(project.named_configs or replace(project).policy.required_by("signature"))
 
@@ -148,32 +147,36 @@ def _local_secrets(launches: Sequence[Launch], command: Sequence[str], environ: 
 
 
 def _without_own_programs(path: str) -> str:
-    """`uvx` puts mcplock's own environment first, where the server would find the wrong `python`."""
+    """Takes off mcplock's own environment, which `uvx` puts first. The server would find the wrong `python`."""
     first, _, rest = path.partition(os.pathsep)
     return rest if rest and os.path.realpath(first) == os.path.realpath(os.path.dirname(sys.executable)) else path
 
 
-def remote(project: Project, server: str, url: str, transport: Transport, *, needs_lock: bool) -> GuardSetup:
-    """Headers are sent only to the URL that their own entry names."""
+def remote(project: Project, server: str, url: str, transport: Transport) -> GuardSetup:
+    """Sets up a remote server. Headers are sent only to the URL that their own entry names."""
     folder = Path(os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd())
     declared = meant_in(folder, _declared(project, server))
     if declared and declared[0].problem and (project.named_configs or len(declared) == 1):
         raise declared[0].problem  # Otherwise it would go on without its headers, or with another entry's.
     for declaration in declared:
-        if declaration.launch and declaration.launch.remote:
-            as_written = url in (declaration.launch.url, shown_url(declaration.launch.url))
-            if as_written or REFERENCE.search(declaration.launch.url):
-                resolved = target_of(declaration, project.policy)
-                target = resolved.target
-                if as_written or target.url == url:
-                    launch = declaration.launch if _knows_launch(project) else None
-                    target = target if transport == "auto" else replace(target, transport=transport)
-                    return GuardSetup(server, project, target, launch, resolved.find_secrets, needs_lock)
+        written = declaration.launch
+        if written is None or not written.remote:
+            continue
+        as_written = url in (written.url, shown_url(written.url))
+        if not (as_written or REFERENCE.search(written.url)):
+            continue
+        resolved = target_of(declaration, project.policy)
+        target = resolved.target
+        if as_written or target.url == url:
+            if transport != "auto":
+                target = replace(target, transport=transport)
+            launch = written if _knows_launch(project) else None
+            return GuardSetup(server, project, target, launch, resolved.find_secrets)
     client = oauth_client(server, OAuthClient(), os.environ)
     owner = Owner(home() if project.user or _is_users_guard(server, url) else project.root, server)
     target = Target(transport, url=checked_url(url, "--url"), oauth=client, owner=owner)
     launch = Launch(transport, url=url) if _knows_launch(project) else None
-    return GuardSetup(server, project, target, launch, cache(partial(secrets_in, [], ["", url])), needs_lock)
+    return GuardSetup(server, project, target, launch, cache(partial(secrets_in, [], ["", url])))
 
 
 def _is_users_guard(server: str, url: str) -> bool:
@@ -186,17 +189,16 @@ def _declared(project: Project, server: str) -> list[Declaration]:
     configs = project.configs
     own = [declaration for declaration in configs.declarations if declaration.id == server]
     if project.named_configs and not any(declaration.launch for declaration in own):
-        problem = next(
-            iter([declaration.problem for declaration in own if declaration.problem] + configs.problems), None
-        )
-        raise problem or UsageError(
+        if problems := [each.problem for each in own if each.problem] + configs.problems:
+            raise problems[0]
+        raise UsageError(
             f"{project.named_configs[0]} names no server `{server}`", "run `mcplock unwrap`, then `mcplock wrap`"
         )
     return own
 
 
 def _may_expand_to(written: Launch, given: Launch) -> bool:
-    """Words with variables were expanded by the client, in ways that only it knows."""
+    """Whether a client could have made `given` of `written`. It expands variables in ways that only it knows."""
 
     def open_ended(word: str) -> bool:
         return word.startswith("~") or REFERENCE.search(word) is not None

@@ -76,7 +76,7 @@ class States:
         self.gate = GATE_TRANSITIONS[self.gate][event]
 
     def on_handshake(self, event: HandshakeEvent) -> bool:
-        """Returns whether the event has a place in the present state."""
+        """Moves on, and returns whether the event has a place in the present state."""
         following = HANDSHAKE_TRANSITIONS[self.handshake].get(event)
         self.handshake = following or self.handshake
         return following is not None

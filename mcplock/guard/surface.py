@@ -37,7 +37,7 @@ class JudgedSurface:
         # Each tool as it was last accepted in this session.
         self._accepted: dict[str, ToolPin] = {}
         self._last_recorded: object = None
-        self._standings: dict[str, LockedTool] = {}
+        self._locked_tools: dict[str, LockedTool] = {}
 
     @property
     def pinned(self) -> Surface | None:
@@ -45,19 +45,18 @@ class JudgedSurface:
         variants = self.expectation.variants_for(self.launch_digest)
         return variants[0].surface if variants else None
 
-    def standing(self, name: str) -> LockedTool:
-        """Of a listed tool. Every call asks under the airlock, so it is kept until the reading or the pin changes."""
-        if name not in self._standings:
+    def locked_tool(self, name: str) -> LockedTool:
+        """What the lock says of a listed tool. Under the airlock every call asks, so the answer is kept."""
+        if name not in self._locked_tools:
             assert self.reading
             live = self.reading.surface.tools[name]
-            self._standings[name] = locked_tool(name, live, self.expectation, self.launch_digest)
-        return self._standings[name]
+            self._locked_tools[name] = locked_tool(name, live, self.expectation, self.launch_digest)
+        return self._locked_tools[name]
 
     def judge_lists(self, lists: Mapping[ListKind, Pager], instructions: Json) -> Record | None:
-        """`lists` replace those of their kinds. Raises `MalformedError`."""
-        same = instructions is self._instructions and all(
-            _same_objects(self.lists.get(kind), new) for kind, new in lists.items()
-        )
+        """Judges the surface with `lists` in place of those of their kinds. Raises `MalformedError`."""
+        same_lists = all(_same_objects(self.lists.get(kind), new) for kind, new in lists.items())
+        same = same_lists and instructions is self._instructions
         merged = {**self.lists, **lists}
         if self.reading is None or not same:
             tools, prompts, templates = (
@@ -66,7 +65,7 @@ class JudgedSurface:
             if len(self._accepted.keys() | map(name_of, tools)) > _MOST_TOOLS_IN_SESSION:
                 cause = f"listed more tools in one session than the limit of {_MOST_TOOLS_IN_SESSION:,}"
                 raise MalformedError(cause, "reconnect it in the client")
-            self._standings.clear()
+            self._locked_tools.clear()
             self._served = reading_of(tools, prompts, templates, instructions)
             self.reading = in_session(self._served, self.expectation, self.launch_digest)
         self.lists, self._instructions = merged, instructions
@@ -81,23 +80,19 @@ class JudgedSurface:
 
     def expect(self, expectation: Expectation, *, decided: bool) -> Record | None:
         self.expectation = expectation
-        self._standings.clear()
+        self._locked_tools.clear()
         if self._served and self.reading:  # Another pin may allow other differences, which rewrites no tool.
-            before, self.reading = (
-                self.reading.surface.tools,
-                in_session(self._served, expectation, self.launch_digest),
-            )
+            before = self.reading.surface.tools
+            self.reading = in_session(self._served, expectation, self.launch_digest)
             tools = self.reading.surface.tools
             self._accepted |= {name: tools[name] for name in tools if self._accepted.get(name) == before[name]}
         if expectation.bars_start(self.launch_digest):
             self._states.on_gate(GateEvent.DENIED)
-            return self._if_new(Record(expectation, self._unstarted(expectation)))
+            # What is not started has failed, under either posture.
+            verdict = judge(expectation._replace(strict=True), "not-read", self.launch_digest)
+            return self._if_new(Record(expectation, verdict))
         self._states.on_gate(GateEvent.DECIDED if decided else GateEvent.ALLOWED)
         return self._judge() if self._states.gate is GateState.OPEN else None
-
-    def _unstarted(self, expectation: Expectation) -> Verdict:
-        """What is not started has failed, under either posture."""
-        return judge(expectation._replace(strict=True), "not-read", self.launch_digest)
 
     def expects_instructions(self, instructions: Json) -> bool:
         """Whether they may reach the client before the tools have been read."""
@@ -107,9 +102,11 @@ class JudgedSurface:
         variants = () if expectation.baseline_is_tools_only else expectation.variants_for(self.launch_digest)
         reading = _reading_of(instructions)
         found = reading and in_session(reading, expectation, self.launch_digest).surface.instructions
-        return found is not None and (
-            any(variant.surface.instructions == found for variant in variants) if variants else not expectation.strict
-        )
+        if found is None:
+            return False
+        if not variants:
+            return not expectation.strict
+        return any(variant.surface.instructions == found for variant in variants)
 
     def accepted_instructions(self, instructions: Json) -> bool:
         is_open = self._states.gate is GateState.OPEN
@@ -134,12 +131,8 @@ class JudgedSurface:
 
     def _if_new(self, record: Record) -> Record | None:
         self.verdict = verdict = record.verdict
-        facts = (
-            verdict.outcome,
-            verdict.reason,
-            record.reading and record.reading.surface,
-            record.error and record.error.message,
-        )
+        surface, cause = record.reading and record.reading.surface, record.error and record.error.message
+        facts = (verdict.outcome, verdict.reason, surface, cause)
         is_new, self._last_recorded = facts != self._last_recorded, facts
         return record._replace(client=self.client) if is_new else None
 

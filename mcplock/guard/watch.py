@@ -1,98 +1,44 @@
 """Notices when the lock, the settings, a pin or the kill switch changes under a running guard."""
 
 import os
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from mcplock.admission.candidate import Candidate
-from mcplock.admission.decision import despite_fault, expectation_for
-from mcplock.admission.revocations import read_revocations
-from mcplock.admission.revoked import Keys, running_keys, target_keys
-from mcplock.airlock.freeze import is_frozen
-from mcplock.airlock.rules import AirlockRules, rules_for
-from mcplock.core.errors import LockError, McplockError
-from mcplock.core.lock import ServerPin
-from mcplock.core.policy import Policy
-from mcplock.core.release import Tree
-from mcplock.guard.settings import GuardSettings
-from mcplock.guard.startup import GuardSetup
 from mcplock.project import Project
-from mcplock.store.state import LastPin, ServerState
+from mcplock.store.state import ServerState
 from mcplock.system.files import stamp
-from mcplock.system.folders import freeze_files, look_as_guard, pointer_files, revocations_files, thaw_files
-
-if TYPE_CHECKING:
-    from mcplock.guard.release import LockedStart
+from mcplock.system.folders import freeze_files, pointer_files, revocations_files, thaw_files
 
 # The kill switch is checked before every message; the other files at most this often.
 _GAP = 0.005
 
 
 class Watch:
-    def __init__(self, setup: GuardSetup) -> None:
-        """Raises if the guard cannot start."""
-        self._setup = setup
-        self._state = ServerState(setup.project.lock_path, setup.server)
-        # A guard that has run a release never falls back to the launcher.
-        self.locked_start: LockedStart | None = None
-        self._native_files: list[Path] = []
-        self._signers: list[Path] = []
-        self._find_files()
-        self._stamps = self._take_stamps()
+    def __init__(self, project: Project, state: ServerState) -> None:
+        self._project, self._state = project, state
+        # Which files these are is known only once the lock and the settings have been read.
+        self.lock_files: list[Path] = []
+        self.signers_files: list[Path] = []
         self._polled = 0.0
-        self._needs_lock = setup.needs_lock
-        self._decisions: object = None
-        self._known_pin: ServerPin | None = None
-        self._airlock = AirlockRules()
-        self._last_pin = LastPin()
-        self._was_listed = False
-        self.policy = Policy()
-        self.settings = self._load()
+        self.start_over()
 
-    def poll(self, now: float) -> tuple[GuardSettings, bool] | None:
-        """New settings, and whether a person has just decided something about this server."""
-        if now - self._polled < _GAP and self._kill_switch_stands():
-            return None
-        self._polled, stamps = now, self._take_stamps()
-        if stamps == self._stamps:
-            return None
-        self._stamps, decisions = stamps, self._decisions
-        try:
-            look_as_guard()  # A command may have pointed to other folders.
-            self._find_files()
-            self._stamps = self._take_stamps()
-            self.settings = self._load()
-        except McplockError as fault:
-            denied = despite_fault(self._setup.project, self._setup.server, self._candidate, self.settings.expectation)
-            if denied:
-                self.settings = self.settings._replace(expectation=denied, fault=None)
-            else:
-                self.settings = self.settings._replace(fault=fault)
-        return self.settings, self._decisions != decisions
+    def start_over(self) -> None:
+        """Finds the files again, and takes them as they are now."""
+        self.find_files()
+        self._stamps = self._take_stamps()
 
-    @property
-    def _candidate(self) -> Candidate:
-        running = self.locked_start.tree if self.locked_start else None
-        return Candidate(self._setup.launch, self._setup.target, keys=self._all_keys, running=running)
-
-    @cached_property
-    def launch_keys(self) -> Keys:
-        """Kept, since the files that they depend on may go while the server runs."""
-        return target_keys(self._setup.target)
-
-    def _all_keys(self) -> Keys:
-        return running_keys(self._setup.project, self._setup.server, self._setup.target, self.launch_keys)
-
-    def _find_files(self) -> None:
-        project, state = self._setup.project, self._state
+    def find_files(self) -> None:
+        """Finds the files again. If there are others now, the next look sees a change."""
+        project, state = self._project, self._state
         self._kill_switches = [str(path) for path in revocations_files()]
         own = (*state.files("approvals"), *state.files("baselines"), *pointer_files(), *freeze_files(), *thaw_files())
-        self._files = [
-            str(path)
-            for path in (project.lock_path, *own, *project.settings_files, *self._native_files, *self._signers)
-        ]
+        files = (project.lock_path, *own, *project.settings_files, *self.lock_files, *self.signers_files)
+        self._files = [str(path) for path in files]
+
+    def sees_change(self, now: float) -> bool:
+        if now - self._polled < _GAP and self._kill_switch_stands():
+            return False
+        self._polled, before, self._stamps = now, self._stamps, self._take_stamps()
+        return self._stamps != before
 
     def _kill_switch_stands(self) -> bool:
         """Asking whether an absent file has appeared costs far less than a stamp, which follows within `_GAP`."""
@@ -103,56 +49,3 @@ class Watch:
 
     def _take_stamps(self) -> list[object]:
         return [stamp(path) for path in (*self._kill_switches, *self._files)]
-
-    def _load(self) -> GuardSettings:
-        setup = self._setup
-        project, server = replace(setup.project), setup.server  # A copy has read nothing yet.
-        undo_count = read_revocations().undo_count(server)
-        if project.lock is None and self._needs_lock:
-            raise LockError(f"there is no lock at {project.lock_path}", "run `mcplock pin` in the project")
-        self._needs_lock = project.lock is not None
-        self._watch_what_decides(project)
-        expectation = expectation_for(project, server, self._candidate)
-        if expectation.pin is None and self._known_pin:
-            # A pin that vanishes, as on a branch switch, is nobody's decision and must not let a widening through.
-            expectation = expectation._replace(baseline=self._known_pin, baseline_is_tools_only=False)
-        self._known_pin = expectation.pin or self._known_pin
-        self.policy, own = project.policy, project.policy.for_server(server)
-        if expectation.tree and expectation.release_fit == "fits" and not expectation.bars_start(setup.launch_digest):
-            self._take(expectation.tree)
-        is_listed = expectation.lists(setup.launch_digest)
-        self._was_listed |= is_listed
-        self._last_pin = max(self._last_pin, self._state.last_pin())
-        self._decisions = (self._known_pin, self._last_pin, undo_count)
-        rules = rules_for(project.policy, server, expectation.other_ids, flag=setup.airlock)
-        self._airlock = self._airlock.tightened(rules)
-        return GuardSettings(
-            expectation,
-            recheck=own.recheck or 0,
-            timeout=setup.timeout or own.timeout or 0,
-            receipts=bool(own.receipts),
-            settle=own.settle or 0,
-            airlock=self._airlock,
-            frozen=is_frozen(),
-            lifted=(undo_count, *filter(None, map(stamp, thaw_files()))),
-            release=self.locked_start.release if self.locked_start else None,
-            is_stale=self._was_listed and expectation.pin is not None and not is_listed,
-        )
-
-    def _watch_what_decides(self, project: Project) -> None:
-        """Before admission reads these files: it may find a fault in them, and a checkout may yet bring the rest."""
-        if project.policy.required_by("signature"):
-            from mcplock.signing.enrolled import signers_files
-
-            self._signers = signers_files()
-        if (pin := (project.lock or {}).get(self._setup.server)) and pin.release:
-            from mcplock.releases.lock_files import paths_of
-
-            self._native_files = paths_of(project.lock_path, self._setup.server, pin.release)
-        self._find_files()
-
-    def _take(self, tree: Tree) -> None:
-        if self.locked_start is None or self.locked_start.release != tree.release:
-            from mcplock.guard.release import LockedStart
-
-            self.locked_start = LockedStart(self._setup, tree, notify=self.policy.user.notify)

@@ -1,0 +1,127 @@
+"""The terms on which the guarded server runs: admission's answer, and what the session must remember beside it."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mcplock.admission.candidate import Candidate
+from mcplock.admission.decision import despite_fault, expectation_for
+from mcplock.admission.revocations import read_revocations
+from mcplock.admission.revoked import Keys, running_keys, target_keys
+from mcplock.airlock.freeze import is_frozen
+from mcplock.airlock.rules import AirlockRules, rules_for
+from mcplock.core.errors import LockError, McplockError
+from mcplock.core.lock import ServerPin
+from mcplock.core.policy import Policy
+from mcplock.core.records import replace
+from mcplock.core.release import Tree
+from mcplock.guard.settings import GuardSettings
+from mcplock.guard.startup import GuardSetup
+from mcplock.guard.watch import Watch
+from mcplock.project import Project
+from mcplock.store.state import LastPin, ServerState
+from mcplock.system.files import stamp
+from mcplock.system.folders import look_as_guard, thaw_files
+
+if TYPE_CHECKING:
+    from mcplock.guard.release import LockedStart
+
+
+class Terms:
+    def __init__(self, setup: GuardSetup) -> None:
+        """Asks admission for the first time. Raises if the guard cannot start."""
+        self._setup = setup
+        self._state = ServerState(setup.project.lock_path, setup.server)
+        self.watch = Watch(setup.project, self._state)
+        # A guard that has run a release never falls back to the launcher.
+        self.locked_start: LockedStart | None = None
+        self._needs_lock = setup.needs_lock
+        self._decisions: object = None
+        self._known_pin: ServerPin | None = None
+        self._airlock = AirlockRules()
+        self._last_pin = LastPin()
+        self._was_listed = False
+        self.policy = Policy()
+        self.settings = self._load()
+
+    def reload(self) -> bool:
+        """Asks admission again. Returns whether a person has just decided something about this server."""
+        setup, decisions = self._setup, self._decisions
+        try:
+            look_as_guard()  # A command may have pointed to other folders.
+            self.watch.start_over()
+            self.settings = self._load()
+        except McplockError as fault:
+            if denied := despite_fault(setup.project, setup.server, self._candidate, self.settings.expectation):
+                self.settings = self.settings._replace(expectation=denied, fault=None)
+            else:
+                self.settings = self.settings._replace(fault=fault)
+        return self._decisions != decisions
+
+    @property
+    def _candidate(self) -> Candidate:
+        running = self.locked_start.tree if self.locked_start else None
+        return Candidate(self._setup.launch, self._setup.target, keys=self._all_keys, running=running)
+
+    @cached_property
+    def launch_keys(self) -> Keys:
+        """What a revocation knows the launch by. Kept, since the files that it depends on may go meanwhile."""
+        return target_keys(self._setup.target)
+
+    def _all_keys(self) -> Keys:
+        return running_keys(self._setup.project, self._setup.server, self._setup.target, self.launch_keys)
+
+    def _load(self) -> GuardSettings:
+        setup = self._setup
+        project, server = replace(setup.project), setup.server  # A copy has read nothing yet.
+        undo_count = read_revocations().undo_count(server)
+        if project.lock is None and self._needs_lock:
+            raise LockError(f"there is no lock at {project.lock_path}", "run `mcplock pin` in the project")
+        self._needs_lock = project.lock is not None
+        self._watch_what_decides(project)
+        expectation = expectation_for(project, server, self._candidate)
+        if expectation.pin is None and self._known_pin:
+            # A pin that vanishes, as on a branch switch, is nobody's decision and must not let a widening through.
+            expectation = expectation._replace(baseline=self._known_pin, baseline_is_tools_only=False)
+        self._known_pin = expectation.pin or self._known_pin
+        self.policy, own = project.policy, project.policy.for_server(server)
+        if expectation.tree and expectation.release_fit == "fits" and not expectation.bars_start(setup.launch_digest):
+            self._take(expectation.tree)
+        is_listed = expectation.lists(setup.launch_digest)
+        self._was_listed |= is_listed
+        self._last_pin = max(self._last_pin, self._state.last_pin())
+        self._decisions = (self._known_pin, self._last_pin, undo_count)
+        rules = rules_for(project.policy, server, expectation.other_ids, flag=setup.airlock)
+        self._airlock = self._airlock.tightened(rules)
+        return GuardSettings(
+            expectation,
+            recheck=own.recheck or 0,
+            timeout=setup.timeout or own.timeout or 0,
+            receipts=bool(own.receipts),
+            settle=own.settle or 0,
+            airlock=self._airlock,
+            frozen=is_frozen(),
+            lifted=(undo_count, *filter(None, map(stamp, thaw_files()))),
+            release=self.locked_start.release if self.locked_start else None,
+            is_stale=self._was_listed and expectation.pin is not None and not is_listed,
+        )
+
+    def _watch_what_decides(self, project: Project) -> None:
+        """Watches them before admission reads them: it may find a fault, and a checkout may yet bring the rest."""
+        watch = self.watch
+        before = (watch.signers_files, watch.lock_files)
+        if project.policy.required_by("signature"):
+            from mcplock.signing.enrolled import signers_files
+
+            watch.signers_files = signers_files()
+        if (pin := (project.lock or {}).get(self._setup.server)) and pin.release:
+            from mcplock.releases.lock_files import paths_of
+
+            watch.lock_files = paths_of(project.lock_path, self._setup.server, pin.release)
+        if (watch.signers_files, watch.lock_files) != before:
+            watch.find_files()
+
+    def _take(self, tree: Tree) -> None:
+        if self.locked_start is None or self.locked_start.release != tree.release:
+            from mcplock.guard.release import LockedStart
+
+            self.locked_start = LockedStart(self._setup, tree, notify=self.policy.user.notify)

@@ -1,0 +1,44 @@
+"""What the guard loads is most of what it adds to a server's start. `make bench BENCH=guard_start` has the time."""
+
+import json
+import sys
+
+from support.client import Client
+
+# The real command, which notes its modules as it starts a process, and as it first writes to the audit log.
+NOTING_MODULES = """
+import json, sys
+folder, noted = sys.argv.pop(1), set()
+def hook(event, arguments):
+    is_record = event == "open" and str(arguments[0]).endswith("audit.jsonl")
+    if (is_record or event == "subprocess.Popen") and event not in noted:
+        noted.add(event)
+        with open(f"{folder}/{'verdict' if is_record else 'start'}.json", "w") as file:
+            json.dump(list(sys.modules), file)
+sys.addaudithook(hook)
+from mcplock.cli.main import main
+main()
+"""
+# A module on this path takes `NamedTuple`, `dataclass` and `replace` from `mcplock.core.records`.
+HEAVY = {"dataclasses", "inspect", "shutil", "tempfile", "logging", "socket", "ssl", "decimal", "asyncio", "concurrent"}
+LIBRARIES = {"typer", "rich", "mcp", "pydantic", "httpx2", "cryptography", "yaml", "tomlkit", "packaging", "dotenv"}
+OTHER_SUBJECTS = {f"mcplock.{name}" for name in ("releases", "signing", "survey", "observe", "api")}
+AFTER_THE_START = {"mcplock.guard.gate", "mcplock.guard.relay", "mcplock.report", "mcplock.audit.log"}
+MOST_BEFORE_THE_START, MOST_IN_ALL = 128, 155
+
+
+def test_only_admission_is_loaded_before_the_server_starts(world):
+    server = world.server()
+    world.pin()
+    guard = ["guard", "notes", "--config", ".mcp.json", "--lock", "mcp-tools.lock"]
+    command = [server.entry["command"], *server.entry["args"]]
+    client = Client(world, [sys.executable, "-c", NOTING_MODULES, str(world.folder), *guard, "--", *command]).greet()
+    assert "result" in client.call()
+    at_start, at_verdict = (
+        set(json.loads((world.folder / f"{each}.json").read_text())) for each in ("start", "verdict")
+    )
+    assert "mcplock.admission.decision" in at_start
+    assert not at_start & AFTER_THE_START
+    assert not at_verdict & (HEAVY | LIBRARIES | OTHER_SUBJECTS)
+    assert sum(name.startswith("mcplock") for name in at_start) <= MOST_BEFORE_THE_START
+    assert sum(name.startswith("mcplock") for name in at_verdict) <= MOST_IN_ALL
