@@ -391,7 +391,7 @@ def test_nothing_fires_without_enough_signatures_nor_twice_nor_under_a_freeze():
 @pytest.mark.parametrize(
     ("rule", "broken", "complaint"),
     [
-        ("core.airlock.AirlockRules.needs", lambda *_, **__: 1, "without enough signatures"),
+        ("airlock.rules.AirlockRules.needs", lambda *_, **__: 1, "without enough signatures"),
         ("guard.holds.Holds.void_spent", lambda _: None, "without enough signatures|under a freeze"),
         ("guard.gate.withdrawal", lambda *_: None, "a freeze|enough signatures|outlived a block"),
         ("guard.calls._in_airlock", lambda *_: None, "without enough signatures"),
