@@ -3,6 +3,8 @@
 The standard ones compile every method of every class as it is defined, and `dataclasses` loads `inspect`, which would
 be a quarter of the guard's start. These classes share their methods, and nothing is compiled.
 Type checkers see the standard names, and the functions of `dataclasses` work on these classes too.
+
+An instance takes a little longer to make, so what every guarded call makes is a `typing.NamedTuple` or a plain class.
 """
 
 from collections import _tuplegetter  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """What the gate asks the relay to do."""
 
+import typing
 from typing import Literal
 
 from mcplock.core.errors import McplockError
@@ -10,11 +11,11 @@ from mcplock.core.verdict import Expectation, Verdict
 from mcplock.guard.messages import Message
 
 
-class ToClient(NamedTuple):
+class ToClient(typing.NamedTuple):
     data: bytes
 
 
-class ToServer(NamedTuple):
+class ToServer(typing.NamedTuple):
     data: bytes
     message: JsonObject
     schema: Json = None

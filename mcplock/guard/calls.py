@@ -1,5 +1,6 @@
 """What happens to a request of the client's: `decide` says, and `Queues` holds those that wait."""
 
+import typing
 from collections import OrderedDict
 from collections.abc import Callable
 from enum import Enum, auto
@@ -49,7 +50,7 @@ class WaitReason(Enum):
     DISK = auto()  # Nothing is acted on until its verdict, or the call itself, is in the log.
 
 
-class Forward(NamedTuple):
+class Forward(typing.NamedTuple):
     # The input schema of the tool that is called.
     schema: Json = None
     # What a person approved, to be sent in place of the client's own bytes.

@@ -43,23 +43,21 @@ class Hold:
 
 
 class Request:
-    # The server's reply to `initialize` or `server/discover`, while it is kept from the client.
-    greeting: Message | None = None
-    # Whether a reading has ended that began after the request came.
-    checked: bool = False
-    # When that was, and what was known then.
-    check: tuple[float, object] = (0.0, None)
-    logged: bool = False
-    hold: Hold | None = None
-    resent: bool = False
-    # Whether it was sent, and the exchange broke off.
-    failed: bool = False
-    # The id that the server knows it by, if the guard was using the client's.
-    alias: int | None = None
-
     def __init__(self, request_id: RequestId, message: Message, method: str, cost: int) -> None:
         """`cost` is the memory that it takes."""
         self.id, self.message, self.method, self.cost = request_id, message, method, cost
+        # The server's reply to `initialize` or `server/discover`, while it is kept from the client.
+        self.greeting: Message | None = None
+        # Whether a reading has ended that began after the request came.
+        self.checked = False
+        # When that was, and what was known then.
+        self.check: tuple[float, object] = (0.0, None)
+        self.logged = self.resent = False
+        self.hold: Hold | None = None
+        # Whether it was sent, and the exchange broke off.
+        self.failed = False
+        # The id that the server knows it by, if the guard was using the client's.
+        self.alias: int | None = None
 
     @property
     def server_id(self) -> RequestId:

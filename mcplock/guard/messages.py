@@ -1,19 +1,19 @@
 """Which bytes are a message that every client and server would read the same way."""
 
+import typing
 from typing import Literal
 
 from mcplock.core.errors import MalformedError
 from mcplock.core.exactjson import encode_exact, parse_exact
 from mcplock.core.jsontext import Json, JsonObject, encode, parse
 from mcplock.core.limits import MAX_BATCH
-from mcplock.core.records import NamedTuple
 
 RequestId = str | int
 
 _ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 
 
-class Message(NamedTuple):
+class Message(typing.NamedTuple):
     kind: Literal["request", "notification", "reply", "invalid"]
     data: bytes
     body: JsonObject
