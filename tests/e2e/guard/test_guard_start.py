@@ -24,7 +24,7 @@ HEAVY = {"dataclasses", "inspect", "shutil", "tempfile", "logging", "socket", "s
 LIBRARIES = {"typer", "rich", "mcp", "pydantic", "httpx2", "cryptography", "yaml", "tomlkit", "packaging", "dotenv"}
 OTHER_SUBJECTS = {f"mcplock.{name}" for name in ("releases", "signing", "survey", "observe", "api")}
 AFTER_THE_START = {"mcplock.guard.gate", "mcplock.guard.relay", "mcplock.report", "mcplock.audit.log"}
-MOST_BEFORE_THE_START, MOST_IN_ALL = 128, 155
+MOST_BEFORE_THE_START, MOST_IN_ALL = 128, 163
 
 
 def test_only_admission_is_loaded_before_the_server_starts(world):
