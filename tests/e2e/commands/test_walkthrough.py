@@ -1,4 +1,4 @@
-"""Runs docs/walkthrough.md in one shell. `UPDATE_WALKTHROUGH=1` writes the real output into the page."""
+"""Runs docs/guides/walkthrough.md in one shell. `UPDATE_WALKTHROUGH=1` writes the real output into the page."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import subprocess
 
 from support.world import REPOSITORY
 
-PAGE = REPOSITORY / "docs/walkthrough.md"
+PAGE = REPOSITORY / "docs/guides/walkthrough.md"
 # A `sh` block prints nothing. A `console` block holds commands, each after "$ ", and what they print.
 BLOCK = re.compile(r"^```(sh|console)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 

@@ -283,7 +283,7 @@ def test_wrong_times(since, until):
 
 
 def test_the_filter_and_the_manual_know_every_event():
-    section = (REPOSITORY / "docs/audit.md").read_text().partition("## Events")[2].partition("\n## ")[0]
+    section = (REPOSITORY / "docs/reference/json.md").read_text().partition("### Events")[2].partition("\n## ")[0]
     cells = re.findall(r"(?m)^\| (`.*?) \|", section)[1:]
     assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(EVENTS)
     source = "".join(path.read_text("utf-8") for path in (REPOSITORY / "mcplock").rglob("*.py"))

@@ -10,7 +10,7 @@ from support.world import REPOSITORY
 
 from mcplock.core import verdict
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
 
 
 def test_the_workflow_runs_each_claimed_python():
@@ -20,19 +20,24 @@ def test_the_workflow_runs_each_claimed_python():
     assert workflow["jobs"]["test"]["strategy"]["matrix"]["python"] == claimed
 
 
-def test_the_audit_page_lists_every_reason_with_its_outcomes():
-    section = (REPOSITORY / "docs/audit.md").read_text().partition("## Reasons")[2].partition("\n## ")[0]
+def test_the_manual_lists_every_reason_with_its_outcomes():
+    section = (REPOSITORY / "docs/reference/reasons.md").read_text().partition("## Verdicts")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| `([\w-]+)` \| .* \| (\w+) \| (\w+) \|$", section, re.MULTILINE)
     assert {reason: (warn, strict) for reason, warn, strict in rows} == verdict._OUTCOMES
 
 
+def prose_of(page):
+    """The page without its code blocks, in which a comment looks like a heading."""
+    return re.sub(r"(?ms)^```.*?^```$", "", page.read_text("utf-8"))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", prose_of(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], path
 
 
