@@ -1,8 +1,11 @@
-"""Settings, and how a project's, a user's and an administrator's combine. None can loosen another's rule."""
+"""Settings, and how a project's, a user's and an administrator's combine. None can loosen another's rule.
+
+A setting is a row of `SETTINGS`, and a field of `Settings` or `ServerSettings` that gives its value a type.
+"""
 
 import shlex
-from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from mcplock.core.deny_rules import DenyRule, UrlRule, index_of
 from mcplock.core.hosts import host_matches, host_of
@@ -11,8 +14,111 @@ from mcplock.core.limits import DEFAULT_TIMEOUT
 Layer = Literal["project", "user", "administrator"]
 Requirement = Literal["guard", "release", "signature"]
 
-DEFAULT_RECHECK = 30.0
-DEFAULT_MIN_AGE = 24 * 3600.0
+
+class _ServerLayers:
+    """What each settings file says about one server."""
+
+    def __init__(self, policy: "Policy", server: str) -> None:
+        self.project = policy.project.for_server(server)
+        self.user = policy.user.for_server(server)
+        self.every = [settings.for_server(server) for settings in policy.layers]
+        self.strict = policy.strict or any(settings.is_strict(server) for settings in policy.layers)
+        # Under these, a project may leave unchecked only what they do.
+        self.binding = [
+            settings.for_server(server)
+            for settings in (*policy.narrowing, policy.user)
+            if "signature" in settings.require or (settings.layer == "administrator" and settings.is_strict(server))
+        ]
+
+    def values(self, setting: "Setting") -> list[Any]:
+        """The values of the files that set it."""
+        return [value for each in self.every if (value := getattr(each, setting.field)) is not None]
+
+
+def _strictest(layers: _ServerLayers, setting: "Setting") -> Any:
+    return "strict" if layers.strict else setting.default
+
+
+def _highest(layers: _ServerLayers, setting: "Setting") -> Any:
+    return max(layers.values(setting), default=setting.default)
+
+
+def _users_first(layers: _ServerLayers, setting: "Setting") -> Any:
+    return getattr(layers.user, setting.field) or getattr(layers.project, setting.field) or setting.default
+
+
+def _joined(layers: _ServerLayers, setting: "Setting") -> Any:
+    return (*getattr(layers.project, setting.field), *getattr(layers.user, setting.field))
+
+
+def _on_unless_refused(layers: _ServerLayers, setting: "Setting") -> Any:
+    """The project or the user may turn it on, and any file may keep it off."""
+    return _users_first(layers, setting) and all(layers.values(setting))
+
+
+def _shortest(layers: _ServerLayers, setting: "Setting") -> Any:
+    """Only the project may go above the default, which is 0 where checking is strict."""
+    limits = layers.values(setting) + [getattr(each, setting.field) or 0.0 for each in layers.binding]
+    if getattr(layers.project, setting.field) is None:
+        limits.append(0.0 if layers.strict else setting.default)
+    return min(limits)
+
+
+def _within_bounds(layers: _ServerLayers, setting: "Setting") -> Any:
+    """Those of the project's entries that each binding file has too."""
+    bounds = [getattr(each, setting.field) for each in layers.binding]
+    return tuple(entry for entry in getattr(layers.project, setting.field) if all(entry in each for each in bounds))
+
+
+class Setting(NamedTuple):
+    key: str
+    # The name of its type in `config.settings.KINDS`.
+    kind: str
+    # At the top of a file, in a server's table, or in both, where the top one is for every server.
+    place: Literal["top", "server", "both"]
+    # Who may set it. Anyone else is pointed to the first of these.
+    layers: tuple[Layer, ...] = ("project", "user", "administrator")
+    # What holds if no file sets it.
+    default: Any = None
+    # Gives a server's value. Without it, the setting's own subject goes through the files, as `airlock.rules_for` does.
+    combine: Callable[[_ServerLayers, "Setting"], Any] | None = None
+
+    @property
+    def field(self) -> str:
+        return self.key.replace("-", "_")
+
+
+_ROWS = (
+    Setting("posture", "posture", "both", default="warn", combine=_strictest),
+    Setting("timeout", "timeout", "both", ("project", "user"), default=DEFAULT_TIMEOUT, combine=_users_first),
+    Setting("recheck", "seconds", "both", default=30.0, combine=_shortest),
+    Setting("settle", "seconds", "both", default=0, combine=_highest),
+    Setting("receipts", "switch", "both", default=False, combine=_highest),
+    Setting("airlock", "switch", "both"),
+    Setting("hold", "short wait", "both", default=45.0),
+    Setting("release", "switch", "both", default=False, combine=_highest),
+    Setting("min-age", "age", "both", default=24 * 3600.0, combine=_highest),
+    Setting("configs", "paths", "top", ("project",)),
+    # An administrator's `exclude` and `ignore` say what a project's may hold.
+    Setting("exclude", "path patterns", "top", ("project", "administrator")),
+    Setting("guard-commands", "guard commands", "top"),
+    Setting("allow", "ids", "top"),
+    Setting("egress", "hosts", "top"),
+    Setting("deny", "deny rules", "top"),
+    Setting("require", "requirements", "top"),
+    Setting("signers", "signers file", "top", ("administrator",)),
+    Setting("audit-forward", "log target", "top", ("user", "administrator")),
+    Setting("audit-socket", "socket", "top", ("user", "administrator")),
+    Setting("audit-max-size", "size", "top", ("user", "administrator")),
+    Setting("notify", "switch", "top", ("user",), default=True),
+    Setting("dynamic", "switch", "server", default=False, combine=_on_unless_refused),
+    Setting("pass-env", "variables", "server", ("project", "user"), combine=_joined),
+    Setting("ignore", "surface parts", "server", ("project", "administrator"), combine=_within_bounds),
+    Setting("airlock-always", "tools", "server"),
+    Setting("airlock-exempt", "tools", "server"),
+    Setting("dual-control", "tools", "server"),
+)
+SETTINGS = {row.key: row for row in _ROWS}
 
 
 class Denial(NamedTuple):
@@ -37,23 +143,26 @@ class Denial(NamedTuple):
 
     @property
     def message(self) -> str:
+        covered = f"{self.covered}, and " if self.covered else ""
         rule = {
             "revoked": f"revoked on this machine{self.under_other_ids}",
             "allow": f"not in `allow` in {self.source}",
             "egress": f"its host is not in `egress` in {self.source}",
-            "deny": f"{f'{self.covered}, and ' if self.covered else ''}`deny` in {self.source} has `{self.rule}`",
+            "deny": f"{covered}`deny` in {self.source} has `{self.rule}`",
         }[self.kind]
         return f"{self.detour} to another address; {rule}" if self.detour else rule
 
 
 def undo_command(ids: Sequence[str], key_flags: str) -> str:
-    """No ids means every server. `key_flags` is quoted already."""
+    """Write the command that lifts a revocation. No ids means every server. `key_flags` is quoted already."""
     if any(server.startswith("-") for server in ids):
         return f"mcplock revoke --undo{key_flags} -- {shlex.join(ids)}"
     return f"mcplock revoke --undo {shlex.join(ids or ['--all'])}{key_flags}"
 
 
 class ServerSettings(NamedTuple):
+    """A server's table in one file, where None is unset, or what `Policy.for_server` makes of all files."""
+
     posture: str | None = None
     timeout: float | None = None
     recheck: float | None = None
@@ -65,7 +174,6 @@ class ServerSettings(NamedTuple):
     release: bool | None = None
     # In seconds.
     min_age: float | None = None
-    # These are combined by `airlock.rules_for`.
     airlock: bool | None = None
     hold: float | None = None
     airlock_always: tuple[str, ...] = ()
@@ -91,7 +199,7 @@ class Settings(NamedTuple):
     egress: tuple[str, ...] | None = None
     defaults: ServerSettings = ServerSettings()
     servers: Mapping[str, ServerSettings] = {}
-    notify: bool = True
+    notify: bool = SETTINGS["notify"].default
     exclude: tuple[str, ...] = ()
     guard_commands: tuple[str, ...] | None = None
     deny: tuple[DenyRule, ...] = ()
@@ -105,12 +213,15 @@ class Settings(NamedTuple):
     layer: Layer = "project"
 
     def is_strict(self, server: str | None) -> bool:
-        """A signature would be worth little if what it does not cover went on with a warning."""
+        """Whether this file asks for strict checks. A signature is worth little if the unsigned only warns."""
         own = self.defaults if server is None else self.for_server(server)
         return own.posture == "strict" or "signature" in self.require
 
     def for_server(self, server: str) -> ServerSettings:
-        own = self.servers.get(server, self.defaults)
+        """The server's table, filled in from the top of the file."""
+        own = self.servers.get(server)
+        if own is None:
+            return self.defaults
         return ServerSettings._make(
             default if value is None else value for value, default in zip(own, self.defaults, strict=True)
         )
@@ -131,7 +242,7 @@ class Policy(NamedTuple):
 
     @property
     def layers(self) -> tuple[Settings, ...]:
-        """A rule is attributed to the first that has it."""
+        """Every settings file. A rule is attributed to the first that has it."""
         return (*self.admins, self.project, self.user, *self.others)
 
     @property
@@ -159,29 +270,9 @@ class Policy(NamedTuple):
         return next((settings for settings in self.layers if requirement in settings.require), None)
 
     def for_server(self, server: str) -> ServerSettings:
-        project, user = self.project.for_server(server), self.user.for_server(server)
-        every = [settings.for_server(server) for settings in self.layers]
-        strict = self.strict or any(settings.is_strict(server) for settings in self.layers)
-        usual_recheck = 0.0 if strict else DEFAULT_RECHECK
-        rechecks = [usual_recheck if project.recheck is None else project.recheck, *(each.recheck for each in every)]
-        ignore = project.ignore
-        for settings in (*self.admins, self.user, *self.others):
-            own = settings.for_server(server)
-            if "signature" in settings.require or (settings.layer == "administrator" and settings.is_strict(server)):
-                ignore = tuple(part for part in ignore if part in own.ignore)
-                rechecks.append(own.recheck or 0.0)
-        return ServerSettings(
-            posture="strict" if strict else "warn",
-            timeout=user.timeout or project.timeout or DEFAULT_TIMEOUT,
-            recheck=min(each for each in rechecks if each is not None),
-            settle=max(each.settle or 0 for each in every),
-            receipts=any(each.receipts for each in every),
-            dynamic=bool(project.dynamic or user.dynamic) and all(each.dynamic is not False for each in every),
-            pass_env=(*project.pass_env, *user.pass_env),
-            ignore=ignore,
-            release=any(each.release for each in every),
-            min_age=max((each.min_age for each in every if each.min_age is not None), default=DEFAULT_MIN_AGE),
-        )
+        """Combine the files' settings for a server, each as its row says."""
+        layers = _ServerLayers(self, server)
+        return ServerSettings(**{row.field: row.combine(layers, row) for row in _ROWS if row.combine})
 
     def sets_min_age(self, server: str) -> bool:
         return any(settings.for_server(server).min_age is not None for settings in self.layers)

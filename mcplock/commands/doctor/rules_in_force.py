@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from mcplock.core.jsontext import Json
 from mcplock.core.patterns import fits
-from mcplock.core.policy import Policy, ServerSettings, Settings
+from mcplock.core.policy import SETTINGS, Policy, ServerSettings, Setting, Settings
 
-_NOT_RULES = ("source", "layer", "defaults", "servers")
+_BY_FIELD = {row.field: row for row in SETTINGS.values()}
 # No id is empty, so this one gets a file's defaults.
 _ANY_SERVER = ""
 
@@ -23,17 +23,23 @@ class Rule(NamedTuple):
 
 
 def rules_of(settings: Settings, admins: Sequence[Settings]) -> list[Rule]:
-    rules = []
+    """List what a file sets, each with what an administrator leaves of it."""
     tables: list[tuple[str | None, Settings | ServerSettings]] = [(None, settings), (None, settings.defaults)]
-    for server, values in [*tables, *settings.servers.items()]:
-        for field, value in values._asdict().items():
-            if field not in _NOT_RULES and value != values._field_defaults[field]:
-                written = [each.text for each in value] if field == "deny" else value
-                rule = Rule(field.replace("_", "-"), list(written) if isinstance(value, tuple) else written, server)
-                effects = ((each.source, _effect(settings, each, field, server)) for each in admins if each != settings)
-                by, effect = next((pair for pair in effects if pair[1]), (None, None))
-                rules.append(rule._replace(overruled_by=by, effect=effect))
-    return rules
+    return [
+        _rule(settings, admins, _BY_FIELD[field], value, server)
+        for server, table in [*tables, *settings.servers.items()]
+        for field, value in table._asdict().items()
+        if field in _BY_FIELD and value != table._field_defaults[field]
+    ]
+
+
+def _rule(settings: Settings, admins: Sequence[Settings], row: Setting, value: Json, server: str | None) -> Rule:
+    if isinstance(value, tuple):
+        value = [getattr(entry, "text", entry) for entry in value]
+    for admin in admins:
+        if admin != settings and (effect := _effect(settings, admin, row, server)):
+            return Rule(row.key, value, server, admin.source, effect)
+    return Rule(row.key, value, server)
 
 
 def rests_on_signers(settings: Settings) -> Iterator[str]:
@@ -44,13 +50,11 @@ def rests_on_signers(settings: Settings) -> Iterator[str]:
         yield "turns the airlock on"
 
 
-def _effect(settings: Settings, admin: Settings, field: str, server: str | None) -> str | None:
-    if field in ("configs", "exclude") and settings.layer == "project" and Policy(admins=(admin,)).limiting_admins:
-        if field == "configs":
-            return "the usual configs are read too"
-        return None if settings.exclude == admin.exclude else "only what both exclude is left out"
-    if field not in ServerSettings._fields:
-        return None
+def _effect(settings: Settings, admin: Settings, row: Setting, server: str | None) -> str | None:
+    """What is left of a rule under this administrator's file, if that takes anything from it."""
+    if row.place == "top":
+        return _effect_on_files(settings, admin, row.key)
+    field = row.field
     if server is not None:
         return _effect_on(settings, admin, field, server)
     if effect := _effect_on(settings, admin, field, _ANY_SERVER):
@@ -58,6 +62,16 @@ def _effect(settings: Settings, admin: Settings, field: str, server: str | None)
     following = (each for each in admin.servers if getattr(settings.servers.get(each), field, None) is None)
     effects = (f"for {each}, {effect}" for each in following if (effect := _effect_on(settings, admin, field, each)))
     return "; ".join(effects) or None
+
+
+def _effect_on_files(settings: Settings, admin: Settings, key: str) -> str | None:
+    if settings.layer != "project" or not Policy(admins=(admin,)).limiting_admins:
+        return None
+    if key == "configs":
+        return "the usual configs are read too"
+    if key == "exclude" and settings.exclude != admin.exclude:
+        return "only what both exclude is left out"
+    return None
 
 
 def _effect_on(settings: Settings, admin: Settings, field: str, server: str) -> str | None:
