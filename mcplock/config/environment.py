@@ -29,7 +29,7 @@ _FIXED = {"TZ": PINNED_ZONE, _SEED: "0"}
 def child_environment(
     environ: Mapping[str, str], passed: Iterable[str], own: Mapping[str, str | None]
 ) -> dict[str, str]:
-    """`passed` names further variables to hand on; `own` are the declaration's, where None unsets."""
+    """Build a server's environment: what launchers need, the `passed` variables, and its `own`, where None unsets."""
     needed = {
         name: value for name, value in environ.items() if re.fullmatch(_NEEDED, name) and not is_secret_name(name)
     }

@@ -61,7 +61,7 @@ def build(program: Sequence[str], server: str, options: OptionValues) -> list[st
 
 
 def parse(words: Sequence[Json]) -> GuardCommand | None:
-    """None if the words, as a config holds them, do not start the guard on one server."""
+    """Read a guard's command line, as a config holds it. None if the words do not start the guard on one server."""
     if not words or not isinstance(words[0], str):
         return None
     words = [*(split_words(words[0]) if " guard " in words[0] else words[:1]), *words[1:]]
@@ -73,8 +73,10 @@ def parse(words: Sequence[Json]) -> GuardCommand | None:
         word = str(words[at])
         flag, equals, value = word.partition("=")
         if OPTIONS.get(flag):
-            at += not equals
-            options[flag] = value if equals else "".join(map(str, words[at : at + 1]))
+            if not equals:
+                at += 1
+                value = "".join(map(str, words[at : at + 1]))
+            options[flag] = value
         elif word.startswith("-"):  # Also one that the guard would refuse, so that `doctor` can say so.
             options[word] = ""
         elif server is not None:
@@ -111,7 +113,7 @@ def needs_listing(program: Sequence[str], *, in_project: bool) -> bool:
 
 
 def has_credentials(word: str) -> bool:
-    """Over HTTPS a token may stand as the user's name. Over SSH that name is no secret."""
+    """Whether a URL holds a secret. Over HTTPS a token may stand as the user's name; over SSH that is no secret."""
     query = "https://host/?" + word.partition("?")[2].partition("#")[0]
     in_query = "://" in word and "?" in word and masked_url(query) != query
     return in_query or bool(re.search(r"https://[^/]*@|ssh://[^/@]*:[^/]*@", word))
@@ -141,8 +143,9 @@ def _launcher_length(words: Sequence[str], at: int, source_flag: str) -> int:
     while at < len(words) and words[at] != "mcplock":
         flag, equals, value = words[at].partition("=")
         if words[at] not in _LAUNCHER_SWITCHES:
-            at += not equals
-            value = value if equals else "".join(words[at : at + 1])
+            if not equals:
+                at += 1
+                value = "".join(words[at : at + 1])
             if flag not in values or not re.fullmatch(values[flag], value):
                 return 0
             seen.append(flag)

@@ -24,7 +24,7 @@ def administrator_files() -> list[Path]:
 
 
 def administrator_settings(declared: Path | None = None) -> tuple[Settings, ...]:
-    """The system's first. One that is named or present, and cannot be read, is an error."""
+    """Read each administrator's file, the system's first. One that is named or present must be readable."""
     found, (system, *named) = [], administrator_files()
     for path in dict.fromkeys((system, *named, declared or system)):
         if path != system and not is_present(path):

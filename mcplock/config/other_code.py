@@ -17,8 +17,8 @@ _LOADS_ELSEWHERE = (
 
 
 def loads_other_code(name: str, value: str, ecosystem: str) -> bool:
-    """Windows ignores the case of a name."""
-    name = name.upper()
+    """Whether a variable makes a release of this ecosystem run code from elsewhere."""
+    name = name.upper()  # Windows ignores the case of a name.
     if name in ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"):
         return (name == "PATH" or bool(value)) and _reaches_into_project(value)
     if name == "NODE_OPTIONS":

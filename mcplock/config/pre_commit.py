@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 
 def without_hook_environment(environ: Mapping[str, str]) -> Mapping[str, str]:
-    """The user's own virtual environment, which a `system` hook runs in, stays."""
+    """Take a hook's virtual environment out. The user's own, which a `system` hook runs in, stays."""
     own = environ.get("VIRTUAL_ENV")
     if not (environ.get("PRE_COMMIT") and own and _is_made_for_a_hook(own)):
         return environ

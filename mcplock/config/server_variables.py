@@ -28,7 +28,7 @@ NETWORK_VARIABLES = (
 
 
 def carried_name(name: str, *, launcher: bool = False) -> str:
-    """Windows ignores the case of a name."""
+    """The name under which a variable passes the guard. Windows ignores the case of a name."""
     acts = name.upper() in FOLDER_VARIABLES or re.fullmatch(_ACTS_ON_GUARD, name.upper())
     return PREFIX + name if acts or (launcher and re.fullmatch(_ACTS_ON_LAUNCHER, name.upper())) else name
 
@@ -39,11 +39,11 @@ def own_name(name: str) -> str:
 
 
 def carried(env: Mapping[str, T]) -> dict[str, T]:
-    """A null, which unsets a variable, cannot be carried."""
+    """Rename the variables that would act on the guard. A null, which unsets a variable, cannot be carried."""
     return {name if value is None else carried_name(name): value for name, value in env.items()}
 
 
 def restored(env: Mapping[str, T]) -> dict[str, T]:
-    """A carried value wins over one under the variable's own name."""
+    """Give variables their own names back. A carried value wins over one under the variable's own name."""
     own = {own_name(name): value for name, value in env.items()}
     return own | {own_name(name): value for name, value in env.items() if own_name(name) != name}

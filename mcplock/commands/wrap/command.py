@@ -1,6 +1,9 @@
+"""`mcplock wrap`, and the work that `unwrap` shares with it."""
+
 import contextlib
 import os
 import shutil
+from collections.abc import Iterator
 
 from mcplock.audit import writer
 from mcplock.commands.airlock.held import enrolled_people, own_key
@@ -8,7 +11,7 @@ from mcplock.commands.common import invocation_of, project_of
 from mcplock.commands.options import ProjectOptions, argument, option, options, switch
 from mcplock.commands.wrap.guard_listing import list_guard_command
 from mcplock.commands.wrap.text import edit_lines
-from mcplock.commands.wrap.writing import Guarding, plan_rewrite, write_rewrite
+from mcplock.commands.wrap.writing import Guarding, Rewrite, plan_rewrite, write_rewrite
 from mcplock.config import guard_command
 from mcplock.config.clients.discovery import shown_path
 from mcplock.config.guard_command import OptionValues
@@ -60,27 +63,32 @@ def run(options: Options) -> int:
     if changed and not options.dry_run and os.environ.get("MCPLOCK_HOME"):
         with contextlib.suppress(McplockError):  # By the log, a guard knows that this folder is the user's.
             writer.write([], None, project.folder)
-    advice = []
-    if changed and not is_present(project.lock_path):
-        advice.append(
-            f"the guards will not start without a lock; run `{invocation_of(options, project).command('pin')}`"
-        )
-    program = guarding.program[0] if guarding.program else None if project.user else "mcplock"
-    if changed and program and not shutil.which(os.path.expanduser(program)):
-        advice.append(f"clients will look for `{program}` on their PATH, and it is not on this one")
-    if changed and not project.user and any(os.path.isabs(word) or "file://" in word for word in guarding.program):
-        advice.append("--command names a path of this machine, which your teammates may not have")
-    if options.command and (changed or (code == 0 and project.configs.declarations)):
+    is_wrapped = bool(changed or (code == 0 and project.configs.declarations))
+    advice = list(_advice(project, options, guarding, changed)) if changed else []
+    if is_wrapped and options.command:
         _list_command(project, options.command, dry_run=options.dry_run)
-    if signing_in := [each.id for each in changed if _may_sign_in(each)]:
-        login = invocation_of(options, project).command("login", signing_in if len(signing_in) == 1 else ["ID"])
-        advice.append(f"a guard cannot use a client's login; if a remote server needs one, run `{login}`")
-    if changed and not options.dry_run:
-        advice.append("restart the servers in each client")
-    if options.airlock and not options.dry_run and (changed or code == 0) and project.configs.declarations:
+    if is_wrapped and options.airlock and not options.dry_run:
         advice += _airlock_advice()
     stdout().show(map(hint, advice))
     return code
+
+
+def _advice(project: Project, options: Options, guarding: Guarding, changed: list[Declaration]) -> Iterator[str]:
+    """What is left to do before the new guards work."""
+    invocation = invocation_of(options, project)
+    if not is_present(project.lock_path):
+        yield f"the guards will not start without a lock; run `{invocation.command('pin')}`"
+    program = guarding.program[0] if guarding.program else "mcplock"
+    is_own_path = project.user and not guarding.program
+    if not is_own_path and not shutil.which(os.path.expanduser(program)):
+        yield f"clients will look for `{program}` on their PATH, and it is not on this one"
+    if not project.user and any(os.path.isabs(word) or "file://" in word for word in guarding.program):
+        yield "--command names a path of this machine, which your teammates may not have"
+    if signing_in := [each.id for each in changed if _may_sign_in(each)]:
+        login = invocation.command("login", signing_in if len(signing_in) == 1 else ["ID"])
+        yield f"a guard cannot use a client's login; if a remote server needs one, run `{login}`"
+    if not options.dry_run:
+        yield "restart the servers in each client"
 
 
 def _list_command(project: Project, command: str, *, dry_run: bool) -> None:
@@ -134,38 +142,43 @@ def _program(command: str | None) -> list[str]:
 
 
 def _check(project: Project, options: Options, guarding: Guarding) -> int:
+    """Name each server that is on and not wrapped as asked, and return the exit code."""
     configs, ids = project.configs, options.ids or ()
     check_ids(ids, configs.ids, certain=not configs.problems)
+    off = {(each.place, each.id) for each in configs.declarations if each.off == "disabled" and not each.on_in}
     lines: list[Line] = []
     problems: list[McplockError] = list(configs.problems)
-    unread = {problem.message for problem in problems}
     fixable = False
     for file in configs.files:
         try:
             rewrite = plan_rewrite(project, file, ids, guarding)
         except ConfigError as problem:
-            problems += [] if problem.message in unread else [problem]
+            if all(problem.message != known.message for known in configs.problems):
+                problems.append(problem)
             continue
-        off = {each.place + each.id for each in configs.declarations if _is_off_everywhere(each)}
-        for each in (each for each in rewrite.changed if each.place + each.id not in off):
-            lines.append(labelled("fail", "red", f"{each.id} is not wrapped: {each.place}"))
-            fixable = True
-        for each, reason in (pair for pair in rewrite.left if pair[0].place + pair[0].id not in off):
+        for each in rewrite.changed:
+            if (each.place, each.id) not in off:
+                lines.append(labelled("fail", "red", f"{each.id} is not wrapped: {each.place}"))
+                fixable = True
+        for each, reason in rewrite.left:
+            if (each.place, each.id) in off:
+                continue
             if each.problem and not isinstance(reason, UnsupportedError):
                 problems.append(reason)
             else:
                 lines.append(labelled("fail", "red", f"{each.id} is not wrapped as asked: {reason.message}"))
-    code = 2 if problems else 1 if lines else 0
     if fixable:
         flags = [flag for flag, given in guarding.options.items() if given]
         lines.append(hint(f"run `{invocation_of(options, project).command('wrap', ids, *flags)}`"))
-    lines += (line for problem in problems for line in error_lines(problem))
-    stdout().show(lines or [done("Every server is wrapped") if configs.declarations else ["Nothing to wrap"]])
-    return code
+    return _show_check(lines, problems, has_servers=bool(configs.declarations))
 
 
-def _is_off_everywhere(declaration: Declaration) -> bool:
-    return declaration.off == "disabled" and not declaration.on_in
+def _show_check(failures: list[Line], problems: list[McplockError], *, has_servers: bool) -> int:
+    if not failures and not problems:
+        stdout().show([done("Every server is wrapped") if has_servers else ["Nothing to wrap"]])
+        return 0
+    stdout().show([*failures, *(line for problem in problems for line in error_lines(problem))])
+    return 2 if problems else 1
 
 
 def _guard_options(options: Options) -> OptionValues:
@@ -183,7 +196,7 @@ def _carry_data(project: Project, changed: list[Declaration], *, to_releases: bo
 
 
 def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding | None) -> tuple[int, list[Declaration]]:
-    """Returns the exit code, and the declarations that changed."""
+    """Wrap, or without `guarding` unwrap, and say so. Returns the exit code, and the declarations that changed."""
     verb, configs = "wrap" if guarding else "unwrap", project.configs
     check_ids(options.ids or (), configs.ids, certain=not configs.problems)
     lines: list[Line] = []
@@ -194,10 +207,8 @@ def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding |
             rewrite = plan_rewrite(project, file, options.ids or (), guarding)
             if rewrite.changed and not options.dry_run:
                 stopped = _carry_data(project, rewrite.changed, to_releases=guarding is not None)
-                problems += [
-                    ConfigError(f"{server} was not {verb}ped: {fault.message}", fault.hint_for(server))
-                    for server, fault in stopped.items()
-                ]
+                for server, fault in stopped.items():
+                    problems.append(ConfigError(f"{server} was not {verb}ped: {fault.message}", fault.hint_for(server)))
                 if stopped:
                     if not (others := {each.id for each in rewrite.changed} - stopped.keys()):
                         continue
@@ -206,14 +217,8 @@ def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding |
         except ConfigError as problem:
             problems.append(problem)
             continue
-        if rewrite.changed:
-            changed += rewrite.changed
-            names = ", ".join(declaration.id for declaration in rewrite.changed)
-            lines.append(
-                done(f"{f'Would {verb}' if options.dry_run else f'{verb.capitalize()}ped'} {names} in {file.shown}")
-            )
-            declarations = [declaration for declaration in configs.declarations if declaration.path == file.path]
-            lines += edit_lines(rewrite.before.text, rewrite.after, declarations) if options.dry_run else ()
+        changed += rewrite.changed
+        lines += _change_lines(project, rewrite, verb, dry_run=options.dry_run)
         for declaration, reason in rewrite.left:
             if isinstance(reason, UnsupportedError):
                 lines.append(labelled("warning", "yellow", f"{declaration.id} cannot be guarded: {reason.message}"))
@@ -222,3 +227,13 @@ def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding |
     lines += (line for problem in problems for line in error_lines(problem))
     stdout().show(lines or [[f"Nothing to {verb}"]])
     return 2 if problems else 0, changed
+
+
+def _change_lines(project: Project, rewrite: Rewrite, verb: str, *, dry_run: bool) -> list[Line]:
+    if not rewrite.changed:
+        return []
+    what = f"{', '.join(each.id for each in rewrite.changed)} in {rewrite.file.shown}"
+    if not dry_run:
+        return [done(f"{verb.capitalize()}ped {what}")]
+    declarations = [each for each in project.configs.declarations if each.path == rewrite.file.path]
+    return [done(f"Would {verb} {what}"), *edit_lines(rewrite.before.text, rewrite.after, declarations)]

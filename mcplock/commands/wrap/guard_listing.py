@@ -11,7 +11,7 @@ _KEY = "guard-commands"
 
 
 def list_guard_command(path: Path, shown: str, command: str) -> None:
-    """The file is made if there is none."""
+    """Add the command to a settings file, which is made if there is none."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with exclusive(path):
@@ -23,7 +23,7 @@ def list_guard_command(path: Path, shown: str, command: str) -> None:
 
 
 def with_guard_command(text: str, command: str, *, embedded: bool) -> str:
-    """`embedded` says that the settings are those under `[tool.mcplock]`."""
+    """The settings' text with the command added. `embedded` says that they stand under `[tool.mcplock]`."""
     import tomlkit
 
     document = tomlkit.parse(text.replace("\r\n", "\n"))

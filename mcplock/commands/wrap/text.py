@@ -12,7 +12,7 @@ _STASHED = re.compile(r"""(MCPLOCK_REMOTE"?\s*[:=]\s*)(?:"(?:[^"\\]|\\.)*"|.*)""
 
 
 def edit_lines(before: str, after: str, declarations: Sequence[Declaration]) -> Iterator[Line]:
-    """`entries` are all of the file's: one line may hold several."""
+    """Show the changed lines, masked. `declarations` are all of the file's, since one line may hold several."""
     secrets = _secrets([declaration.launch for declaration in declarations if declaration.launch])
     for line in list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=0))[2:]:
         shown = masked_tokens(secrets.mask_all(_STASHED.sub(rf'\1"{MASK}"', line))).expandtabs(4)

@@ -8,6 +8,7 @@ from mcplock.core.errors import ConfigError, Place
 from mcplock.core.jsontext import Json, JsonObject, as_object
 
 Syntax = Literal["json", "toml", "yaml"]
+_SYNTAXES: dict[str, Syntax] = {".toml": "toml", ".yaml": "yaml", ".yml": "yaml"}
 
 
 class Document(NamedTuple):
@@ -50,8 +51,7 @@ def parse_file(text: str, path: Path, shown: str) -> Document:
 
 
 def syntax_of(path: Path) -> Syntax:
-    suffix = path.suffix.lower()
-    return "toml" if suffix == ".toml" else "yaml" if suffix in (".yaml", ".yml") else "json"
+    return _SYNTAXES.get(path.suffix.lower(), "json")
 
 
 def parse_document(text: str, syntax: Syntax, shown: str) -> Document:
@@ -64,9 +64,8 @@ def parse_document(text: str, syntax: Syntax, shown: str) -> Document:
     try:
         return Document(text, syntax, *scan(text))
     except SyntaxFault as fault:
-        hint = (
-            _paste_mistake("".join(text.split("\n")[fault.line - 1 : fault.line])) or f"fix the {syntax.upper()} there"
-        )
+        line = "".join(text.split("\n")[fault.line - 1 : fault.line])
+        hint = _paste_mistake(line) or f"fix the {syntax.upper()} there"
         raise ConfigError(fault.cause, hint, at=Place(shown, fault.line)) from None
 
 

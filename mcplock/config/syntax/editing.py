@@ -84,30 +84,31 @@ class Editor:
 
     def cut(self, table: Span, key: str) -> list[Splice]:
         """Take a member out, and leave the comments around it. The reverse of `add_after`."""
-        member = table.children[key]
-        earlier = max((other.end for other in table.children.values() if other.end <= member.key_start), default=None)
-        later = min(
-            (other.key_start for other in table.children.values() if other.key_start >= member.end), default=None
-        )
-        comment_follows = re.match(r",?[ \t]*(//|/\*|#)", self.text[member.end : member.end + 200])
-        if table.bracketed and earlier and self.text[earlier : member.key_start].strip() == "," and not comment_follows:
-            return [Splice(earlier, member.end)]
-        bare_gap = later and self.text[member.end : later].strip() == ("," if table.bracketed else "")
-        if later and bare_gap and (table.bracketed or earlier is None):
-            return [Splice(member.key_start, later)]
+        member, members = table.children[key], table.children.values()
+        earlier = max((other.end for other in members if other.end <= member.key_start), default=None)
+        later = min((other.key_start for other in members if other.key_start >= member.end), default=None)
         if table.bracketed:
-            comma = self._comma(member.end, later) if later is not None else self._comma(member.end, table.end)
-            comma = self._comma(earlier, member.key_start) if comma is None and earlier is not None else comma
-            return [Splice(member.key_start, member.end), *([Splice(comma, comma + 1)] if comma is not None else [])]
+            return self._cut_between_commas(table, member, earlier, later)
+        if later and earlier is None and not self.text[member.end : later].strip():
+            return [Splice(member.key_start, later)]
         start = self._line_start(member.key_start)
-        alone = (
-            start
-            and not self.text[start : member.key_start].strip()
-            and not self.text[member.end : self._line_end(member.end)].strip()
-        )
-        if alone:
+        beside = self.text[start : member.key_start] + self.text[member.end : self._line_end(member.end)]
+        if start and not beside.strip():
             return [Splice(start - 1 - self.text.endswith("\r\n", 0, start), member.end)]
         return [Splice(member.key_start, member.end)]
+
+    def _cut_between_commas(self, table: Span, member: Span, earlier: int | None, later: int | None) -> list[Splice]:
+        """`earlier` is where the member before it ends, and `later` where the next one starts."""
+        comment_follows = re.match(r",?[ \t]*(//|/\*|#)", self.text[member.end : member.end + 200])
+        if earlier and self.text[earlier : member.key_start].strip() == "," and not comment_follows:
+            return [Splice(earlier, member.end)]
+        if later and self.text[member.end : later].strip() == ",":
+            return [Splice(member.key_start, later)]
+        comma = self._comma(member.end, later or table.end)
+        if comma is None and earlier is not None:
+            comma = self._comma(earlier, member.key_start)
+        cut = Splice(member.key_start, member.end)
+        return [cut] if comma is None else [cut, Splice(comma, comma + 1)]
 
     def _member(self, key: str, value: Json, *, quoted: bool) -> str:
         name = self.written(key) if quoted else key

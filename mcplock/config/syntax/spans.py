@@ -44,9 +44,10 @@ class SyntaxFault(Exception):
 
 
 def line_at(text: str, offset: int) -> int:
+    """The line of an offset. Lines end at CR only where no LF comes before it."""
     block = min(offset, len(text)) // _BLOCK
     counts = (_ends_before_blocks(text, end)[block] + text.count(end, block * _BLOCK, offset) for end in "\n\r")
-    return next(filter(None, counts), 0) + 1
+    return next((count for count in counts if count), 0) + 1
 
 
 @lru_cache(maxsize=2)
