@@ -23,6 +23,18 @@ def read_document(path: Path, shown: str) -> TextFile:
     return read_file(path, shown, small=path.suffix.lower() in (".toml", ".yaml", ".yml", ".md"))
 
 
+def read_env_file(path: Path, shown: str) -> dict[str, str]:
+    import io
+    import logging
+
+    import dotenv
+
+    logging.getLogger("dotenv").setLevel(logging.ERROR)
+    stream = io.StringIO(read_file(path, shown, small=True).text)
+    values = dotenv.dotenv_values(stream=stream, interpolate=False)
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def check_file(path: Path, shown: str, *, small: bool) -> None:
     """Refuse a pipe or a device, on which a reader could wait for ever, and a `small` file that is not."""
     try:

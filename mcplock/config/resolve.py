@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from mcplock.config.clients import claude_settings, gemini
-from mcplock.config.clients.locations import claude_folder
-from mcplock.config.clients.project_variables import is_dropped, project_variables
-from mcplock.config.clients.variables import REFERENCE, Ask, Expander, LenientExpander, read_env_file, variable_suffix
+from mcplock.config.clients.client import client_of
+from mcplock.config.clients.project_variables import is_dropped
+from mcplock.config.clients.variables import REFERENCE, Ask, Expander, LenientExpander, variable_suffix
 from mcplock.config.environment import child_environment
+from mcplock.config.files import read_env_file
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Declaration, Launch, OAuthClient, Owner, SigningKey, Target, split_words
 from mcplock.core.masking import Secrets, logins_in, secrets_in
@@ -34,6 +34,7 @@ def resolve(
     ask: Ask | None = None,
     expander_type: type[Expander] = Expander,
 ) -> Resolved:
+    """Fill in a declaration's variables and environment as its client would."""
     launch = declaration.launch
     assert launch
     expander = expander_type(declaration, _client_variables(declaration, environ), ask)
@@ -42,7 +43,8 @@ def resolve(
         named = [*target.headers.items(), ("secret", target.oauth.client_secret or "")]
         named += [("secret", target.oauth.key.pem)] if target.oauth.key else []
     else:
-        own = {**_set_by_client(declaration, environ), **_own_environment(declaration, launch, expander)}
+        by_client = client_of(declaration.client).set_for_server(declaration, environ)
+        own = {**by_client, **_own_environment(declaration, launch, expander)}
         passed = (*launch.forwarded, *pass_env)
         cwd = os.path.normpath(declaration.workspace / expander.expand(launch.cwd or "", "cwd"))
         argv = argv_of(
@@ -84,9 +86,8 @@ def variables_sent(declaration: Declaration, target: Target, environ: Mapping[st
                 names.append(re.sub(r"(?s):-.*\}", "}", reference[0]))
     names += [f"${{{each.variable}}}" for name, each in launch.header_variables.items() if name in target.headers]
     if target.oauth.issuer:
-        names.append(
-            f"${{{credential_variables(declaration.id)['PRIVATE_KEY' if target.oauth.key else 'CLIENT_SECRET']}}}"
-        )
+        credential = credential_variables(declaration.id)["PRIVATE_KEY" if target.oauth.key else "CLIENT_SECRET"]
+        names.append(f"${{{credential}}}")
     return list(dict.fromkeys(names))
 
 
@@ -137,7 +138,7 @@ def credential_variables(server: str) -> dict[str, str]:
 
 
 def oauth_client(server: str, configured: OAuthClient, environ: Mapping[str, str]) -> OAuthClient:
-    """Client credentials come from the environment alone, so that no edit to a config can redirect the secret."""
+    """Add client credentials. They come from the environment alone, so that no config can redirect the secret."""
     names = credential_variables(server)
     secret, pem, key_id, client_id, issuer, scopes, document = (environ.get(name) or None for name in names.values())
     if document and not re.fullmatch(r"https://[^/?#@\s]+(/(?!\.\.?(/|$))[^/#\s]+)+/?", document):
@@ -148,10 +149,8 @@ def oauth_client(server: str, configured: OAuthClient, environ: Mapping[str, str
         raise ConfigError(f"both {names['CLIENT_SECRET']} and {names['PRIVATE_KEY']} are set", "unset one of them")
     client_id = client_id or document or configured.client_id
     if not client_id or not issuer:
-        given, missing = (
-            names["CLIENT_SECRET" if secret else "PRIVATE_KEY"],
-            names["ISSUER" if client_id else "CLIENT_ID"],
-        )
+        given = names["CLIENT_SECRET" if secret else "PRIVATE_KEY"]
+        missing = names["ISSUER" if client_id else "CLIENT_ID"]
         raise ConfigError(f"{given} is set, but {missing} is not", f"set {missing}")
     key = SigningKey(pem, names["PRIVATE_KEY"], key_id) if pem else None
     return OAuthClient(
@@ -174,27 +173,14 @@ def _own_environment(declaration: Declaration, launch: Launch, expander: Expande
     own: dict[str, str | None] = {**_env_file(declaration, expander)}
     for name, value in launch.env.items():
         if is_dropped(name, declaration):
-            expander.notes.append(f"Gemini CLI does not pass `{name}` to a server")
+            expander.notes.append(f"{client_of(declaration.client).dialect.name} does not pass `{name}` to a server")
         else:
             own[name] = value and expander.expand(value, "env")
     return own
 
 
-def _set_by_client(declaration: Declaration, environ: Mapping[str, str]) -> dict[str, str]:
-    own = {each.name: each.value for each in project_variables(declaration)}
-    if declaration.client != "claude-code":  # Gemini CLI fills in only what its environment lacks.
-        return {name: value for name, value in own.items() if name not in environ}
-    plugin = {"CLAUDE_PLUGIN_ROOT": str(declaration.plugin_folder)} if declaration.plugin_folder else {}
-    return {**own, "CLAUDE_PROJECT_DIR": str(declaration.workspace), **plugin}
-
-
 def _client_variables(declaration: Declaration, environ: Mapping[str, str]) -> Mapping[str, str]:
-    """What the client expands from. mcplock's own settings, such as client credentials, never come from these files."""
-    if declaration.client == "gemini" and (path := gemini.env_file(declaration.workspace)):
-        return {**gemini.env_file_variables(path), **environ}
-    if declaration.client == "claude-code":
-        return {**environ, **claude_settings.variables(claude_folder() / "settings.json")}
-    return environ
+    return client_of(declaration.client).own_environment(declaration, environ)
 
 
 def _remote(declaration: Declaration, launch: Launch, expander: Expander, environ: Mapping[str, str]) -> Target:

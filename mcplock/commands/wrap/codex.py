@@ -25,10 +25,11 @@ class StandInEditor:
 
     def __init__(self, config: Config, server: RawDeclaration, editor: Editor, newline: str) -> None:
         self._editor, self._newline, self._id = editor, newline, server.id
+        self._client = config.client
         self._entries = config.entries_beside(server)
         self._parent = config.document.span.at(server.path[:-1])
         self._span = config.document.span.at(server.path)
-        self._name = codex.guarded_name(server.id)
+        self._name = server.id + config.client.guard_suffix
 
     def add(self, url: str) -> Splice:
         if self._name in self._entries:
@@ -51,7 +52,7 @@ class StandInEditor:
         key = [Splice(span.key_start, span.start, self._renamed_key(self._name, self._id))] if span.bracketed else []
         if own is None:
             return key
-        if not codex.is_stand_in(self._id, self._entries) or not self._is_in_one_piece(own):
+        if self._client.stand_in_changes(self._id, self._entries) is None or not self._is_in_one_piece(own):
             cause = f"cannot take its name back from the entry `{self._id}`"
             raise DeclarationFault("", cause, f"move what you need from it to `{self._name}`, and remove it")
         if own.end <= span.key_start and self._editor.text[own.end : span.key_start].strip() in ("", ","):

@@ -7,12 +7,10 @@ from itertools import pairwise
 from mcplock.commands.wrap.codex import StandInEditor, with_headers_renamed
 from mcplock.commands.wrap.obstacles import leaves_project
 from mcplock.config import guard_command
-from mcplock.config.clients.codex import guarded_name
 from mcplock.config.clients.declarations import Config, RawDeclaration
 from mcplock.config.clients.launch_keys import TYPE_KEYS, URL_KEYS, DeclarationFault, flattened
 from mcplock.config.clients.wrapped import (
     HERE,
-    MOVES_CWD,
     REMOTE_KEYS,
     REMOTE_VARIABLE,
     added_remote_keys,
@@ -52,12 +50,13 @@ class DeclarationEditor:
         self._words = command_words(flattened(server.table), config.dialect)
         self.guard = guard_command.parse(self._words)
         # In Codex, a remote server's guard has an entry of another name. Older ones stand under the server's own.
-        renames = config.renamed(server) if self.guard else config.dialect.key == "codex"
+        self._guard_name = server.id + config.client.guard_suffix
+        renames = config.renamed(server) if self.guard else config.client.guard_suffix
         self._stand_in = StandInEditor(config, server, self._editor, self._newline) if renames else None
         self._added_to_stand_in = config.added_to_stand_in(server)
 
     def wrap(self, launch: Launch, guard_words: Sequence[str]) -> list[Splice]:
-        """`guard_words` come from `guard_command.build`."""
+        """Put the guard in front of the server. `guard_words` come from `guard_command.build`."""
         if launch.remote:
             original = self._fragment_text()
             variables = self._remote_variables(original, guard_words[0])
@@ -88,7 +87,7 @@ class DeclarationEditor:
     def _moved_cwd(self, guard_words: Sequence[Json]) -> tuple[list[str], list[Splice]]:
         """The words to add to the guard's, and the edit to `cwd`. A guard with absolute paths can start anywhere."""
         cwd, paths = self._table.get("cwd"), (str(path) for flag, path in pairwise(guard_words) if flag == "--config")
-        if self._dialect.key not in MOVES_CWD or not isinstance(cwd, str) or not leaves_project(cwd):
+        if not self._dialect.moves_cwd or not isinstance(cwd, str) or not leaves_project(cwd):
             return [], []
         if os.path.isabs(next(paths, os.sep)):
             return [], []
@@ -177,13 +176,8 @@ class DeclarationEditor:
 
     def _launch_keys(self) -> list[str]:
         """The keys that `wrap` writes. Not Goose's `env_keys`, which a remote declaration uses too."""
-        dialect = self._dialect
-        return [
-            dialect.command_key,
-            "args",
-            dialect.env_key,
-            *(["env_vars"] if dialect.forward_key == "env_vars" else []),
-        ]
+        keys = [self._dialect.command_key, "args", self._dialect.env_key]
+        return [*keys, "env_vars"] if self._dialect.forward_key == "env_vars" else keys
 
     def _remote_variables(self, original: str, program: str) -> JsonObject:
         """The members that give a remote server's guard its variables."""
@@ -193,7 +187,7 @@ class DeclarationEditor:
         env = {name if own[name] is None else name_behind_guard(name, dialect, program): own[name] for name in own}
         members: JsonObject = {dialect.env_key: env | forwarded_variables(table, dialect)}
         named = [table.get("bearer_token_env_var"), *as_object(table.get("env_http_headers")).values()]
-        if names := list(dict.fromkeys((*filter(None, named), *self._hidden_variables()))):
+        if names := list(dict.fromkeys(name for name in (*named, *self._hidden_variables()) if name)):
             members["env_vars"] = names
         return members
 
@@ -213,7 +207,7 @@ class DeclarationEditor:
         members |= {**variables, dialect.env_key: {**as_object(variables.get(dialect.env_key)), REMOTE_VARIABLE: saved}}
         url_key = next(key for key in (*dialect.url_keys, *URL_KEYS) if table.get(key))
         text = self._rewritten(original, url_key, members, (*REMOTE_KEYS, *self._launch_keys()), dialect.stdio_type)
-        return with_headers_renamed(text, self._id, guarded_name(self._id)) if self._stand_in else text
+        return with_headers_renamed(text, self._id, self._guard_name) if self._stand_in else text
 
     def _unwrap_remote(self) -> Splice:
         assert self.guard
@@ -244,7 +238,7 @@ class DeclarationEditor:
         kind = kind or self.guard.options.get("--transport", "auto").replace("auto", "http")
         drop = (*self._launch_keys(), *members)
         text = self._rewritten(current, dialect.command_key, members, drop, kind)
-        return self._replace_all(with_headers_renamed(text, guarded_name(self._id), self._id))
+        return self._replace_all(with_headers_renamed(text, self._guard_name, self._id))
 
     def _added_variables(self, original: JsonObject) -> JsonObject:
         """Those of a wrapped remote declaration that `wrap` did not put there, under their own names."""
@@ -252,9 +246,9 @@ class DeclarationEditor:
         written = {**as_object(original.get(dialect.env_key)), **forwarded_variables(original, dialect)}
         env = restored(as_object(self._table.get(dialect.env_key)))
         added = {name: value for name, value in env.items() if name != REMOTE_VARIABLE and written.get(name) != value}
-        if added and dialect.key == "codex":
-            cause = f"sets `{next(iter(added))}` in `env`, which Codex refuses for a remote server"
-            raise DeclarationFault("env", cause, "remove it, and set it where you start Codex")
+        if added and self._guard_name != self._id:
+            cause = f"sets `{next(iter(added))}` in `env`, which {dialect.name} refuses for a remote server"
+            raise DeclarationFault("env", cause, f"remove it, and set it where you start {dialect.name}")
         return added
 
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from mcplock.commands.wrap.obstacles import MERGING_CLIENTS, OtherEntry
+from mcplock.commands.wrap.obstacles import OtherEntry
 from mcplock.config.clients.declarations import Config, read_config
 from mcplock.config.clients.discovery import project_files, user_files
 from mcplock.config.files import read_document
@@ -14,14 +14,15 @@ from mcplock.system.folders import home
 
 
 def merged_with(config: Config) -> dict[str, list[OtherEntry]]:
-    """By id. For a user's file, in the projects that it lists and the current one."""
-    if config.dialect.key not in MERGING_CLIENTS:
+    """Find those entries, by id. For a user's file, in the projects that it lists and the current one."""
+    if not config.dialect.merges:
         return {}
     listed = [Path(folder) for folder in as_object(config.document.value.get("projects")) if Path(folder).is_absolute()]
     folders = [*listed, *_up_to_repository(config.file.workspace)]
     with contextlib.suppress(OSError):
         here = Path.cwd()
-        folders += _up_to_repository(here) if here.is_relative_to(config.file.workspace) or _is_users(config) else []
+        if here.is_relative_to(config.file.workspace) or _is_users(config):
+            folders += _up_to_repository(here)
     in_projects = (file for folder in dict.fromkeys(folders) for file in project_files(folder))
     files = {file.path: file for file in (*in_projects, *user_files()) if file.dialect == config.dialect}
     files.pop(config.file.path, None)

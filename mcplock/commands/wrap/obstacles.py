@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from mcplock.config.clients.client import client_of
 from mcplock.config.clients.dialects import Dialect
 from mcplock.config.clients.launch_keys import DeclarationFault, flattened
 from mcplock.config.clients.variables import REFERENCE
-from mcplock.config.clients.wrapped import MOVES_CWD, REMOTE_KEYS
+from mcplock.config.clients.wrapped import REMOTE_KEYS
 from mcplock.config.server_variables import carried_name
 from mcplock.core.jsontext import Json, JsonObject, as_object
 
@@ -17,10 +18,6 @@ _OAUTH_MEMBERS = {
     *("clientId", "client_id", "CLIENT_ID", "clientSecret", "client_secret", "CLIENT_SECRET", "scopes", "scope"),
     *("callbackPort", "callback_port", "redirectPort", "redirectUri", "enabled"),
 }
-# Client, key, and the values with which the server runs as an ordinary process on this machine.
-_RUNS_ELSEWHERE = (("codex", "environment_id", "local"), ("zed", "remote", False), ("vscode", "sandboxEnabled", False))
-# These merge declarations of one id across their files, key by key.
-MERGING_CLIENTS = ("codex", "opencode")
 
 
 class OtherEntry(NamedTuple):
@@ -33,19 +30,22 @@ class OtherEntry(NamedTuple):
 
 
 def leaves_project(cwd: str) -> bool:
-    """Whether it does, or may on another machine."""
+    """Whether a working folder lies outside the project, or may on another machine."""
     climbs = ".." in cwd.replace("\\", "/").split("/")
     return climbs or os.path.isabs(cwd) or cwd.startswith("~") or REFERENCE.search(cwd) is not None
 
 
 def own_obstacle(table: JsonObject, dialect: Dialect, *, remote: bool, in_project: bool) -> DeclarationFault | None:
+    """Find what in the declaration itself would not work behind the guard."""
     table = flattened(table)
-    for client, key, usual in _RUNS_ELSEWHERE:
-        if dialect.key == client and table.get(key) not in (None, usual):
+    if dialect.runs_here:
+        key, usual = dialect.runs_here
+        if table.get(key) not in (None, usual):
             cause = f"has `{key}`, with which the guard would run out of reach of its lock and state"
             return DeclarationFault(key, cause, _STILL_CHECKED)
-    # Claude Code ignores `cwd`. Where it is not known whether a client does, moving it could change the folder.
-    harmless = dialect.workspace_variable or dialect.key == "claude-code" or (dialect.key in MOVES_CWD and not remote)
+    # Where it is not known whether a client ignores `cwd`, moving it could change the folder.
+    ignores_cwd = dialect.obeyed_keys is not None and "cwd" not in dialect.obeyed_keys
+    harmless = dialect.workspace_variable or ignores_cwd or (dialect.moves_cwd and not remote)
     if in_project and not harmless and leaves_project(str(table.get("cwd") or "")):
         return DeclarationFault(
             "cwd", "has a `cwd` that would start the guard outside the project", "remove it if you can"
@@ -68,7 +68,8 @@ def _client_features(table: JsonObject, dialect: Dialect) -> Iterator[tuple[str,
         sign_in += _members(table, key, besides=_OAUTH_MEMBERS)
     yield from ((key, "a way to sign in that the guard does not have") for key in sign_in)
     connection = _members(table, "requestOptions", besides={"headers"})
-    connection += ["socket"] if dialect.key == "goose" and table.get("socket") else []
+    if dialect.socket_key and table.get(dialect.socket_key):
+        connection.append(dialect.socket_key)
     yield from ((key, "a way to connect that the guard does not have") for key in connection)
 
 
@@ -80,8 +81,9 @@ def _members(table: JsonObject, key: str, besides: set[str]) -> list[str]:
 def merge_obstacle(
     table: JsonObject, dialect: Dialect, others: Iterable[OtherEntry], *, remote: bool
 ) -> DeclarationFault | None:
+    """Find what in another file's entry, which the client merges with this one, would not work behind the guard."""
     for file, other, is_below in others:
-        if remote and dialect.key == "codex":
+        if remote and client_of(dialect.key).guard_suffix:
             key = _key_left_behind(table, other, is_below=is_below)
         else:
             key = _clashing_key(table, other, dialect, remote=remote)

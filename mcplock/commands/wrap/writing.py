@@ -13,7 +13,6 @@ from mcplock.commands.wrap.edits import EDIT_BY_HAND, DeclarationEditor
 from mcplock.commands.wrap.layers import merged_with
 from mcplock.commands.wrap.obstacles import OtherEntry, merge_obstacle, own_obstacle
 from mcplock.config import guard_command
-from mcplock.config.clients import gemini, locations
 from mcplock.config.clients.declarations import Config, RawDeclaration, declaration_of, read_config
 from mcplock.config.clients.discovery import ConfigFile
 from mcplock.config.clients.launch_keys import DeclarationFault, obeyed_part
@@ -55,7 +54,7 @@ class _Edit(NamedTuple):
 
 
 def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guarding: Guarding | None) -> Rewrite:
-    """`guarding` is None to unwrap."""
+    """Work out a config's text with the guards put in, or taken out if `guarding` is None."""
     source = read_document(file.path, file.shown)
     config = read_config(file, source.text)
     if config is None:
@@ -66,37 +65,28 @@ def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guard
     for position, (server, declaration) in enumerate(zip(config.servers, declarations, strict=True)):
         if ids and declaration.id not in ids:
             continue
-        mends = not guarding and declaration.problem and _has_misplaced_key(config.for_server(server), server)
-        if declaration.launch is None and (declaration.off or not declaration.problem) and not mends:
-            continue
+        own = config.for_server(server)
         try:
-            if declaration.problem and not mends:
-                raise declaration.problem
             if guarding:
-                refuse_other_readings(declaration, as_object(server.table), readers_of(file, declaration.client))
-            if guarding and not declaration.guard_program:
-                _refuse_obstacles(config.for_server(server), server, declaration, merged.get(server.id, ()))
-            if splices := _splices(project, config.for_server(server), server, declaration, guarding):
+                splices = _wrapping(project, own, server, declaration, guarding, merged.get(server.id, ()))
+            else:
+                splices = _unwrapping(own, server, declaration)
+            if splices:
                 edits.append(_Edit(position, declaration, splices))
         except DeclarationFault as fault:
             left[position] = ConfigError(f"{declaration.place}: the entry {fault.cause}", fault.hint)
         except ConfigError as problem:
-            if guarding or not isinstance(problem, UnsupportedError):
-                left[position] = problem
+            left[position] = problem
     kept = _sound(edits, partial(_reads_back, config, declarations, wrapped=guarding is not None))
     for position in {edit.position for edit in edits} - {edit.position for edit in kept}:
         cause = f"{declarations[position].place}: the entry would not read back the same after the edit"
         left[position] = ConfigError(cause, EDIT_BY_HAND)
-    return Rewrite(
-        file,
-        source,
-        _edited(config, kept),
-        [edit.declaration for edit in kept],
-        [(declarations[position], left[position]) for position in sorted(left)],
-    )
+    unchanged = [(declarations[position], left[position]) for position in sorted(left)]
+    return Rewrite(file, source, _edited(config, kept), [edit.declaration for edit in kept], unchanged)
 
 
 def write_rewrite(rewrite: Rewrite) -> None:
+    """Write the new text, unless the file has changed since it was read."""
     file = rewrite.file
     try:
         with exclusive(file.path):
@@ -141,62 +131,81 @@ def _refuse_obstacles(
     own = own_obstacle(table, dialect, remote=remote, in_project=declaration.scope == "project")
     if fault := own or merge_obstacle(table, dialect, merged, remote=remote):
         raise fault
-    if dialect.key == "claude-code" and COPILOT in readers_of(config.file, dialect.key):
+    if dialect.key != COPILOT and COPILOT in readers_of(config.file, dialect.key):
         refuse_other_folder(declaration, table)  # A remote server's would count once it has a guard.
     with contextlib.suppress(ConfigError):  # A file that only teammates have cannot be looked into.
-        if (
-            dialect.key == "cursor"
-            and declaration.scope == "project"
-            and "PATH" in env_file_of(declaration, os.environ)
-        ):
+        may_set_path = dialect.path_from_env_file and declaration.scope == "project"
+        if may_set_path and "PATH" in env_file_of(declaration, os.environ):
             cause = "has an `envFile` that sets PATH, where the client would then look for mcplock"
             raise DeclarationFault("envFile", cause, "move PATH to the entry's `env`")
 
 
 def _not_ours_to_edit(config: Config, server: RawDeclaration) -> str | None:
     file = config.file
-    if server.path == gemini.COMMAND_PATH and isinstance(server.table, str):
+    if server.path == config.client.command_line_path and isinstance(server.table, str):
         return "it is a `serverCommand`; declare it under `mcpServers`"
     if file.scope == "plugin":
         return "it belongs to a plugin or an extension"
-    if file.scope == "system" or locations.is_system_default(file.path):
+    defaults = config.client.user_layers()[:1] if config.client.has_system_defaults else []
+    if file.scope == "system" or any(each.folder / each.pattern == file.path for each in defaults):
         return "it is in an administrator's file"
-    if not file.named_by_user and file.workspace != home() and _is_above(file):
+    is_above = file.dialect and file.dialect.looks_above and not file.path.is_relative_to(file.workspace)
+    if is_above and not file.named_by_user and file.workspace != home():
         return "it is declared above the project; pin and wrap it from there"
     return None
 
 
-def _is_above(file: ConfigFile) -> bool:
-    looks_above = file.dialect is not None and (file.dialect.later_file_wins or file.dialect.key == "copilot")
-    return looks_above and not file.path.is_relative_to(file.workspace)
+def _unwrapping(config: Config, server: RawDeclaration, declaration: Declaration) -> list[Splice]:
+    """The edits that take a declaration's guard out, if it has one."""
+    problem = declaration.problem
+    if problem and not _has_misplaced_key(config, server):
+        if declaration.off or isinstance(problem, UnsupportedError):
+            return []
+        raise problem
+    if not (declaration.launch or problem) or not isinstance(server.table, dict):
+        return []
+    editor = DeclarationEditor(config, server)
+    return editor.unwrap() if editor.guard else []
 
 
-def _splices(
-    project: Project, config: Config, server: RawDeclaration, declaration: Declaration, guarding: Guarding | None
+def _wrapping(
+    project: Project,
+    config: Config,
+    server: RawDeclaration,
+    declaration: Declaration,
+    guarding: Guarding,
+    merged: Iterable[OtherEntry],
 ) -> list[Splice]:
+    """The edits that put the guard in, if it is not there yet. Raises if the declaration must stay as it is."""
+    if declaration.problem and not declaration.off:
+        raise declaration.problem
+    if declaration.launch is None:
+        return []
+    refuse_other_readings(declaration, as_object(server.table), readers_of(config.file, declaration.client))
+    if not declaration.guard_program:
+        _refuse_obstacles(config, server, declaration, merged)
     if not isinstance(server.table, dict):  # A `serverCommand`, which is never wrapped.
         return []
     editor = DeclarationEditor(config, server)
-    if guarding is None:
-        return editor.unwrap() if editor.guard else []
-    options, again = guarding.options, "run `mcplock unwrap`, then wrap it again"
     if editor.guard:
-        if not declaration.guarded:
-            raise DeclarationFault("", "is guarded under another id", again)
-        if lacking := editor.guard.lacking(options):
-            raise DeclarationFault("", f"is already wrapped, without {lacking[0]}", again)
-        if guarding.program and tuple(guarding.program) != editor.guard.program:
-            raise DeclarationFault("", "is already wrapped, with another command for mcplock", again)
+        _refuse_other_guard(editor.guard, declaration, guarding)
         return []
     if declaration.id.startswith("-"):
         raise DeclarationFault("", "has an id that starts with a dash", "rename it")
-    assert declaration.launch
     program, paths = _program_and_paths(project, config, declaration)
     url = shown_url(declaration.launch.url) if declaration.launch.remote else None
-    words = guard_command.build(
-        guarding.program or program, declaration.id, {**paths, "--user": project.user, **options, "--url": url}
-    )
-    return editor.wrap(declaration.launch, words)
+    options = {**paths, "--user": project.user, **guarding.options, "--url": url}
+    return editor.wrap(declaration.launch, guard_command.build(guarding.program or program, declaration.id, options))
+
+
+def _refuse_other_guard(guard: guard_command.GuardCommand, declaration: Declaration, guarding: Guarding) -> None:
+    again = "run `mcplock unwrap`, then wrap it again"
+    if not declaration.guarded:
+        raise DeclarationFault("", "is guarded under another id", again)
+    if lacking := guard.lacking(guarding.options):
+        raise DeclarationFault("", f"is already wrapped, without {lacking[0]}", again)
+    if guarding.program and tuple(guarding.program) != guard.program:
+        raise DeclarationFault("", "is already wrapped, with another command for mcplock", again)
 
 
 def _program_and_paths(project: Project, config: Config, declaration: Declaration) -> tuple[list[str], OptionValues]:

@@ -4,8 +4,8 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
+from mcplock.config.clients.client import ListedOff
 from mcplock.config.files import check_file
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json, JsonObject, as_object
@@ -85,35 +85,31 @@ _KNOWN: Mapping[str, Shape] = {
 }
 
 
-class ListedOff(NamedTuple):
-    certain: frozenset[str] = frozenset()
-    # Id: why the client may not take it so.
-    doubtful: Mapping[str, str] = {}
-
-
 def listed_off(workspace: Path, key: str) -> ListedOff:
-    certain: set[str] = set()
+    """The ids that a project's settings switch off under this key."""
+    certain: dict[str, None] = {}
     doubtful: dict[str, str] = {}
     for name in PROJECT_FILES:
         settings = read_settings(workspace / name)
         ids = settings[key] if _TEXTS(settings.get(key)) else []
         odd = _odd_key(settings)
         if odd is None:
-            certain.update(ids)
+            certain |= dict.fromkeys(ids)
         else:
             why = (
                 f"Claude Code drops all of {name} if its `{odd[:40]}` is not valid, which mcplock cannot tell; "
                 f"keep `{key}` in the other settings file"
             )
             doubtful |= dict.fromkeys(ids, why)
-    return ListedOff(frozenset(certain), doubtful)
+    return {**doubtful, **certain}
 
 
 def off_for_user(settings_file: Path, section: JsonObject) -> set[str]:
     """The ids of an `.mcp.json` that the user's settings, or a folder's section of `.claude.json`, switch off."""
     settings = read_settings(settings_file)
     lists = [section.get("disabledMcpServers")]
-    lists += [] if _odd_key(settings) is not None else [settings.get("disabledMcpjsonServers")]
+    if _odd_key(settings) is None:
+        lists.append(settings.get("disabledMcpjsonServers"))
     return {name for names in lists if _TEXTS(names) for name in names or ()}
 
 
@@ -122,6 +118,7 @@ def _odd_key(settings: JsonObject) -> str | None:
 
 
 def variables(file: Path) -> dict[str, str]:
+    """Read the `env` of a settings file."""
     pairs = ((_as_text(name), _as_text(value)) for name, value in as_object(read_settings(file).get("env")).items())
     return {name: value for name, value in pairs if name and "=" not in name and "\0" not in name + value}
 
@@ -130,7 +127,9 @@ def _as_text(value: Json) -> str:
     """Claude Code takes any value, as JavaScript spells it."""
     if isinstance(value, list):
         value = ",".join("" if each is None else _as_text(each) for each in value)
-    text = value if isinstance(value, str) else "[object Object]" if isinstance(value, dict) else json.dumps(value)
+    elif isinstance(value, dict):
+        value = "[object Object]"
+    text = value if isinstance(value, str) else json.dumps(value)
     return text.encode(errors="replace").decode()
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.config.clients import claude_plugins, claude_settings, codex, gemini, locations, opencode
-from mcplock.config.clients.claude_settings import ListedOff
+from mcplock.config.clients import locations
+from mcplock.config.clients.client import Client, Entry, ListedOff, client_of, value_at
 from mcplock.config.clients.dialects import DIALECT_BY_KEY, Dialect
 from mcplock.config.clients.discovery import ConfigFile, files_at
 from mcplock.config.clients.launch_keys import (
@@ -19,11 +19,9 @@ from mcplock.config.clients.launch_keys import (
     obeyed_part,
     texts_in,
 )
-from mcplock.config.clients.merging import laid_over
-from mcplock.config.clients.other_readers import COPILOT, COPILOT_AGENT_TABLE, readers_of, refuse_other_readings
-from mcplock.config.clients.shared_variables import with_shared_variables
-from mcplock.config.clients.tables import with_launch
-from mcplock.config.clients.vscode import first_folder, keys_below
+from mcplock.config.clients.other_readers import COPILOT, readers_of, refuse_other_readings
+from mcplock.config.clients.project_variables import with_shared_variables
+from mcplock.config.clients.tables import laid_over, with_launch
 from mcplock.config.files import MAX_SERVERS, SMALL_BYTES, SMALL_BYTES_TEXT, read_document
 from mcplock.config.syntax.document import Document, parse_file
 from mcplock.config.syntax.spans import KeyPath, line_at
@@ -35,7 +33,9 @@ from mcplock.system.folders import home
 _COMMON_TABLES = (("mcpServers",), ("servers",), ("mcp", "servers"), ("context_servers",), ("mcp_servers",))
 _SERVERS_EXAMPLE = '{"NAME": {"command": "PROGRAM"}}'
 _CONFIG_EXAMPLE = f'{{"mcpServers": {_SERVERS_EXAMPLE}}}'
-_NONE_OFF = ListedOff()
+_NONE_OFF: ListedOff = {}
+# An escape or a variable could spell any key.
+_MAY_DECLARE = r"(?i)mcp|context_servers|extensions|\\[ux]|\{env:|\{file:"
 _AMBIGUOUS = "clients differ on which one counts; remove one"
 
 
@@ -46,7 +46,7 @@ class RawDeclaration(NamedTuple):
     path: KeyPath
     table: Json
     workspace: Path
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
 
 
 class Config(NamedTuple):
@@ -55,35 +55,37 @@ class Config(NamedTuple):
     document: Document
     servers: list[RawDeclaration]
 
+    @property
+    def client(self) -> Client:
+        return client_of(self.dialect.key)
+
     def for_server(self, server: RawDeclaration) -> "Config":
-        """Amp's extension keeps its servers among VS Code's settings, and Copilot CLI in Claude Code's agents."""
-        if self.file.scope == "agent" and server.path[:1] == COPILOT_AGENT_TABLE and self.dialect.key == "claude-code":
-            return self._replace(dialect=DIALECT_BY_KEY["copilot"])
-        is_amps = self.dialect.dotted_keys and re.match(r"(\w+\.)*?amp\.mcpServers\.", ".".join(map(str, server.path)))
-        return self._replace(dialect=DIALECT_BY_KEY["amp"]) if is_amps else self
+        """The config as the client that starts this server reads it, which need not be the file's own."""
+        return self._replace(dialect=DIALECT_BY_KEY[self.client.owner_of(self.file, server.path)])
 
     def entries_beside(self, server: RawDeclaration) -> JsonObject:
         """The table that holds it."""
-        value = self.document.value
-        for key in server.path[:-1]:
-            value = as_object(value).get(str(key))
-        return as_object(value)
+        return as_object(value_at(self.document.value, server.path[:-1]))
 
     def is_stand_in(self, server: RawDeclaration) -> bool:
-        is_named = self.dialect.key == "codex" and server.path[-1:] == (server.id,)
-        return is_named and codex.is_stand_in(server.id, self.entries_beside(server))
+        """Whether it only keeps a name from being used, beside the entry of that server's guard."""
+        is_named = server.path[-1:] == (server.id,)
+        return is_named and self.client.stand_in_changes(server.id, self.entries_beside(server)) is not None
 
     def added_to_stand_in(self, server: RawDeclaration) -> JsonObject:
-        return codex.added_to_stand_in(server.id, self.entries_beside(server)) if self.renamed(server) else {}
+        """The keys that a person has put or changed in a guard's stand-in, meaning them for the server."""
+        if not self.renamed(server):
+            return {}
+        return self.client.stand_in_changes(server.id, self.entries_beside(server)) or {}
 
     def renamed(self, server: RawDeclaration) -> str | None:
         """The name of its entry, if that is one which `wrap` gave its guard."""
-        name = codex.guarded_name(server.id)
-        return name if self.dialect.key == "codex" and server.path[-1:] == (name,) else None
+        name = server.id + self.client.guard_suffix
+        return name if name != server.id and server.path[-1:] == (name,) else None
 
 
 def read_declarations(file: ConfigFile, text: str | None = None) -> list[Declaration] | None:
-    """None if the file turns out to say nothing about MCP. `text`, if given, is read in place of the file."""
+    """Read a config's servers, from `text` if that is given. None if the file says nothing about MCP."""
     own = _as_written(file, text)
     if not own or not any(declaration.table is not None for declaration in own):
         return own
@@ -112,11 +114,11 @@ def _as_written(file: ConfigFile, text: str | None) -> list[Declaration] | None:
     config = read_config(file, read_document(file.path, file.shown).text if text is None else text)
     if config is None:
         return None
-    listed_off = _listed_off(config)
-    return [for_all_readers(config, server, declaration_of(config, server, listed_off)) for server in config.servers]
+    listed_off = config.client.listed_off(config.file, config.document.value, {each.id for each in config.servers})
+    return [_for_all_readers(config, server, declaration_of(config, server, listed_off)) for server in config.servers]
 
 
-def for_all_readers(config: Config, server: RawDeclaration, declaration: Declaration) -> Declaration:
+def _for_all_readers(config: Config, server: RawDeclaration, declaration: Declaration) -> Declaration:
     """Hold what its own client makes of an entry against the other clients that load the file, and the other files."""
     readers = readers_of(config.file, declaration.client)
     if declaration.off == "disabled" and COPILOT in readers:  # Only Claude Code's settings can have switched it off.
@@ -129,39 +131,43 @@ def for_all_readers(config: Config, server: RawDeclaration, declaration: Declara
 
 
 def read_config(file: ConfigFile, text: str) -> Config | None:
-    if not text.strip() and not file.named_by_user:
-        return None
-    shared = file.dialect is not None and any(map(file.path.match, file.dialect.shared_files))
-    if file.scope != "project" and file.dialect and file.dialect.later_file_wins:  # Under whatever name.
-        shared = file.scope != "plugin" or file.path.name in ("plugin.json", locations.EXTENSION_MANIFEST)
-    if (
-        shared
-        and not file.named_by_user
-        and not re.search(r"(?i)mcp|context_servers|extensions|\\[ux]|\{env:|\{file:", text)
-    ):
+    """Parse a config and find its servers' tables. None if the file says nothing about MCP."""
+    shared = _holds_other_settings(file)
+    may_declare = re.search(_MAY_DECLARE, text) if shared else text.strip()
+    if not may_declare and not file.named_by_user:
         return None
     document = parse_file(text, file.path, file.shown)
     if not isinstance(document.value, dict):
         raise ConfigError("expected an object at the top", f"write it as {_CONFIG_EXAMPLE}", at=Place(file.shown, 1))
     dialect = file.dialect or _dialect_by_content(document)
-    file = file._replace(workspace=first_folder(file.path, document.value) or file.workspace)
-    if "opencode" in (dialect.key, dialect.fork_of):
-        opencode.check_references(document, file.shown)
-    tables = list(_tables(file, document, dialect, shared=shared))
+    client = client_of(dialect.key)
+    file = client.opened(file, document)
+    tables = list(_usual_tables(file, document, client, shared=shared))
+    if not shared:
+        tables += _tables_at_top(file, document.value, client, has_others=bool(tables))
     if sum(map(len, tables)) > MAX_SERVERS:
         raise ConfigError(f"{file.shown} has more servers than the limit of {MAX_SERVERS:,}", "remove some")
-    if tables:
-        config = Config(file, dialect, document, [server for table in tables for server in table])
-        return _with_guards_ids(config) if dialect.key == "codex" else config
-    if shared or not document.value.keys() - {"$schema", "inputs"}:
-        return Config(file, dialect, document, []) if file.named_by_user or not shared else None
-    expected = ".".join(dialect.tables[0])
-    raise ConfigError("no MCP servers found", f"{dialect.name} reads them from `{expected}`", at=Place(file.shown, 1))
+    if not tables and shared and not file.named_by_user:
+        return None
+    if not tables and not shared and document.value.keys() - {"$schema", "inputs"}:
+        hint = f"{dialect.name} reads them from `{'.'.join(dialect.tables[0])}`"
+        raise ConfigError("no MCP servers found", hint, at=Place(file.shown, 1))
+    return _with_guards_ids(Config(file, dialect, document, [server for table in tables for server in table]))
+
+
+def _holds_other_settings(file: ConfigFile) -> bool:
+    if file.dialect is None:
+        return False
+    if file.scope != "project" and file.dialect.later_file_wins:  # Under whatever name.
+        return file.scope != "plugin" or file.path.name == client_of(file.dialect.key).manifest_name
+    return any(map(file.path.match, file.dialect.shared_files))
 
 
 def _with_guards_ids(config: Config) -> Config:
     """Give each renamed entry its server's id. Stand-ins go last, so that the first of an id has its launch."""
-    servers = [server._replace(id=codex.server_of(server.id, server.table)) for server in config.servers]
+    if not config.client.guard_suffix:
+        return config
+    servers = [server._replace(id=config.client.server_of(server.id, server.table)) for server in config.servers]
     return config._replace(servers=sorted(servers, key=config.is_stand_in))
 
 
@@ -182,42 +188,43 @@ def _dialect_by_content(document: Document) -> Dialect:
     return DIALECT_BY_KEY[next((key for key, holds in signs.items() if holds), "claude-code")]
 
 
-def _tables(file: ConfigFile, document: Document, dialect: Dialect, *, shared: bool) -> Iterator[list[RawDeclaration]]:
-    found = False
+def _usual_tables(
+    file: ConfigFile, document: Document, client: Client, *, shared: bool
+) -> Iterator[list[RawDeclaration]]:
+    """Find the servers under the client's own keys and, in a file that is only for servers, under other clients'."""
+    own = client.dialect.tables
     if file.scope == "agent":
-        copilots = (COPILOT_AGENT_TABLE,) if dialect.key == "claude-code" else ()
-        dialect = dialect._replace(tables=(dialect.agent_table, *copilots))
-    elif "gemini" in (dialect.key, dialect.fork_of) and file.scope != "plugin":
-        for path, line in _values_at(file, document, gemini.COMMAND_PATH):
+        own = (client.dialect.agent_table, *client.foreign_agent_tables)
+    elif client.command_line_path and file.scope != "plugin":
+        for path, line in _values_at(file, document, client.command_line_path):
             if line:
-                found = True
-                yield [RawDeclaration(gemini.COMMAND_ID, path, line, file.workspace, ())]
-    for pattern in dict.fromkeys((*dialect.tables, *(() if shared else _COMMON_TABLES))):
-        note = () if pattern in dialect.tables else (f"`{'.'.join(pattern)}` is not the key that {dialect.name} reads",)
-        if dialect.key == "opencode" and pattern == ("mcp", "servers"):
-            continue  # Read with `mcp`.
+                yield [RawDeclaration(str(path[0]), path, line, file.workspace)]
+    others = [] if shared else [each for each in _COMMON_TABLES if each not in (*own, *client.nested_tables)]
+    for pattern in (*own, *others):
+        note = () if pattern in own else (f"`{'.'.join(pattern)}` is not the key that {client.dialect.name} reads",)
         for path, servers in _values_at(file, document, pattern):
-            found = True
             workspace = Path(str(path[pattern.index("*")])) if "*" in pattern else file.workspace
-            yield [RawDeclaration(*server, workspace, note) for server in _servers(file, document, path, servers)]
-        for path, below, table in keys_below(document.value, pattern) if dialect.dotted_keys else ():
-            at = Place(file.shown, document.line(path))
-            if len(below) > 1:
-                raise ConfigError(f"`{path[-1]}` sets a part of a server", "write each server as one object", at=at)
-            found = True
-            yield [RawDeclaration(below[0], path, table, file.workspace, note)]
-    top = document.value
-    if shared:
-        return
-    at_top = [RawDeclaration(name, (name,), table, file.workspace, ()) for name, table in top.items()]
+            entries = client.entries_in(file, path, servers)
+            if entries is None:
+                entries = _entries(file, document, path, servers)
+            yield [RawDeclaration(*entry, workspace, note) for entry in entries]
+        for entry in client.entries_outside(file, document, pattern):
+            yield [RawDeclaration(*entry, file.workspace, note)]
+
+
+def _tables_at_top(
+    file: ConfigFile, top: JsonObject, client: Client, *, has_others: bool
+) -> Iterator[list[RawDeclaration]]:
+    """Find the servers that have no key above them: the file is one server, or a table of them."""
+    at_top = [RawDeclaration(name, (name,), table, file.workspace) for name, table in top.items()]
     whole = [server for server in at_top if looks_like_declaration(server.table)]
-    if not found and looks_like_declaration(top):
-        yield [RawDeclaration(str(top.get("name") or file.path.stem), (), top, file.workspace, ())]
-    elif not found and whole:
+    if not has_others and looks_like_declaration(top):
+        yield [RawDeclaration(str(top.get("name") or file.path.stem), (), top, file.workspace)]
+    elif not has_others and whole:
         yield [server for server in at_top if isinstance(server.table, dict)]
         return
     # Without `mcpServers`, Copilot CLI takes every key at the top for a server, whatever else stands there.
-    if whole and "mcpServers" not in top and COPILOT in readers_of(file, dialect.key):
+    if whole and "mcpServers" not in top and COPILOT in client.readers(file):
         yield whole
 
 
@@ -239,18 +246,8 @@ def _values_at(file: ConfigFile, document: Document, pattern: tuple[str, ...]) -
     return reached
 
 
-def _servers(file: ConfigFile, document: Document, path: KeyPath, servers: Json) -> Iterator[tuple[str, KeyPath, Json]]:
-    client = file.dialect and file.dialect.key
-    if path == ("mcp",) and isinstance(servers, dict):
-        yield from opencode.servers(servers)
-    elif client == "claude-code" and file.scope in ("agent", "plugin") and isinstance(servers, list | str):
-        # An item is a table of servers, or names a server or a file that is read elsewhere.
-        for index, item in enumerate(servers if isinstance(servers, list) else [servers]):
-            if isinstance(item, dict):
-                yield from ((name, (*path, index, name), table) for name, table in item.items())
-            elif file.scope == "plugin" and not claude_plugins.is_file_of_servers(item):
-                yield f"{file.path.parents[1].name}-{index + 1}", (*path, index), item
-    elif isinstance(servers, list):
+def _entries(file: ConfigFile, document: Document, path: KeyPath, servers: Json) -> Iterator[Entry]:
+    if isinstance(servers, list):
         for index, table in enumerate(servers):
             name = as_object(table).get("name") or as_object(table).get("uses")
             yield name if isinstance(name, str) else f"{file.path.stem}-{index + 1}", (*path, index), table
@@ -265,6 +262,7 @@ def _servers(file: ConfigFile, document: Document, path: KeyPath, servers: Json)
 
 
 def declaration_of(config: Config, server: RawDeclaration, listed_off: ListedOff = _NONE_OFF) -> Declaration:
+    """Read one server's table. A fault in it becomes the declaration's `problem`."""
     file, dialect, document, _ = config.for_server(server)
     name = server.id.encode(errors="replace").decode()
     plain = Declaration(name, dialect.key, file.shown, document.line(server.path), file.path, server.workspace)
@@ -275,28 +273,18 @@ def declaration_of(config: Config, server: RawDeclaration, listed_off: ListedOff
         return replace(plain, problem=ConfigError(cause, "move its data to a file"))
     if config.is_stand_in(server):
         return replace(plain, off="disabled", table=obeyed_part(server.table, dialect)[0])
-    siblings = document.span.at(server.path[:-1]).repeated
-    repeat = next((pair for pair in siblings if pair[0] == server.id), entry.first_repeat())
-    if repeat:
-        message = f"{file.shown}:{line_at(document.text, repeat[1])}: `{repeat[0]}` stands twice"
-        # The parsed table has lost one of the two, so the text must do.
-        holder = document.span.at(server.path[:-1] if repeat in siblings else server.path)
-        texts = re.findall(r"[^\s\"',\[\]{}]+", document.text[holder.start : holder.end].replace("\\/", "/"))
-        return replace(plain, problem=ConfigError(message, _AMBIGUOUS), texts=tuple(texts))
+    if faulty := _with_repeated_key(plain, server, document):
+        return faulty
     plain = replace(plain, notes=server.notes, plugin_folder=file.plugin_folder, renamed=config.renamed(server))
     try:
         table = _table_of(config, server)
-        if not isinstance(table, dict):
-            raise DeclarationFault("", "is not an object", "write an object with a `command` or a `url` there")
-        for key in config.added_to_stand_in(server):
-            cause = f"`{server.id}` has a `{key}` beside its guard, which would not use it"
-            raise DeclarationFault("", cause, "run `mcplock unwrap`, which keeps it, and then wrap the server again")
         if is_built_in(table, dialect):
             return replace(plain, off="disabled", notes=(f"built into {dialect.name}, so not checked",))
-        if server.id in listed_off.certain or _is_off_beside(config, server):
+        doubt = listed_off.get(server.id)
+        if (server.id in listed_off and not doubt) or _is_off_beside(config, server):
             plain = replace(plain, off="disabled")
-        elif server.id in listed_off.doubtful:
-            plain = replace(plain, off="doubtfully-disabled", notes=(*plain.notes, listed_off.doubtful[server.id]))
+        elif doubt:
+            plain = replace(plain, off="doubtfully-disabled", notes=(*plain.notes, doubt))
         if file.dialect is None:  # The client is a guess, so any key may count.
             dialect = dialect._replace(obeyed_keys=None)
         elif dialect.merges and not server.notes:
@@ -304,6 +292,19 @@ def declaration_of(config: Config, server: RawDeclaration, listed_off: ListedOff
         return with_launch(plain, table, dialect, document.syntax)
     except DeclarationFault as fault:
         return _with_fault(plain, config, server, fault)
+
+
+def _with_repeated_key(plain: Declaration, server: RawDeclaration, document: Document) -> Declaration | None:
+    """The declaration with its problem, if its name or one of its keys stands twice."""
+    entry, parent = document.span.at(server.path), document.span.at(server.path[:-1])
+    repeat = next((pair for pair in parent.repeated if pair[0] == server.id), entry.first_repeat())
+    if not repeat:
+        return None
+    message = f"{plain.source}:{line_at(document.text, repeat[1])}: `{repeat[0]}` stands twice"
+    # The parsed table has lost one of the two, so the text must do.
+    holder = parent if repeat in parent.repeated else entry
+    texts = re.findall(r"[^\s\"',\[\]{}]+", document.text[holder.start : holder.end].replace("\\/", "/"))
+    return replace(plain, problem=ConfigError(message, _AMBIGUOUS), texts=tuple(texts))
 
 
 def _with_fault(plain: Declaration, config: Config, server: RawDeclaration, fault: DeclarationFault) -> Declaration:
@@ -315,47 +316,23 @@ def _with_fault(plain: Declaration, config: Config, server: RawDeclaration, faul
     return replace(plain, problem=ConfigError(f"{place}: the entry {fault.cause}", fault.hint))
 
 
-def _table_of(config: Config, server: RawDeclaration) -> Json:
-    """The table in the spelling of the client's main config."""
-    if "gemini" in (config.dialect.key, config.dialect.fork_of) and server.path == gemini.COMMAND_PATH:
-        return gemini.command_table(server.table)
-    if config.dialect.key == "gemini" and config.file.scope == "agent" and "http_url" in as_object(server.table):
-        return {**server.table, "httpUrl": server.table["http_url"]}
-    if config.file.scope == "plugin" and isinstance(server.table, str):
+def _table_of(config: Config, server: RawDeclaration) -> JsonObject:
+    """The table in the spelling of the client's main config. Raises `DeclarationFault` if it cannot be used."""
+    table = config.client.respelled(config.file, server.path, server.table)
+    if config.file.scope == "plugin" and isinstance(table, str):
         hint = "unpack it, and declare its command"
         raise DeclarationFault("", "not checked: it is a bundle that the client unpacks", hint, unsupported=True)
-    return server.table
+    if not isinstance(table, dict):
+        raise DeclarationFault("", "is not an object", "write an object with a `command` or a `url` there")
+    for key in config.added_to_stand_in(server):
+        cause = f"`{server.id}` has a `{key}` beside its guard, which would not use it"
+        raise DeclarationFault("", cause, "run `mcplock unwrap`, which keeps it, and then wrap the server again")
+    return table
 
 
 def _is_off_beside(config: Config, server: RawDeclaration) -> bool:
     """Whether a list beside the table of servers switches it off. The client reads one only in a folder's section."""
     if len(server.path) != 4 or config.dialect.off_list_beside is None:
         return False
-    section = as_object(as_object(config.document.value.get(server.path[0])).get(str(server.path[1])))
-    names = section.get(config.dialect.off_list_beside)
+    names = value_at(config.document.value, (*server.path[:2], config.dialect.off_list_beside))
     return isinstance(names, list) and server.id in names
-
-
-def _listed_off(config: Config) -> ListedOff:
-    def names(path: tuple[str, ...]) -> set[str]:
-        value = document.value
-        for key in path:
-            value = as_object(value).get(key)
-        return {name for name in value if isinstance(name, str)} if path and isinstance(value, list) else set()
-
-    file, dialect, document, servers = config
-    if dialect.off_list_in_settings:
-        applies = file.scope == "project" and any(map(file.path.match, dialect.project))
-        return claude_settings.listed_off(file.workspace, dialect.off_list[0]) if applies else _NONE_OFF
-    if file.scope in ("agent", "plugin"):
-        return _NONE_OFF
-    off, only = names(dialect.off_list), names(dialect.only_list)
-    has_list = only and not any("$" in name for name in only)  # A variable may stand for any id.
-    unlisted = {server.id for server in servers} - only if has_list else set()
-    started = set()
-    if unlisted and dialect.key == "gemini":
-        started = gemini.started_although_unlisted(unlisted, as_object(document.value.get("mcp")), file.path)
-    why = "Gemini CLI starts it here: it combines this `mcp.allowed` with your own, and allows all if they share no id"
-    return ListedOff(
-        frozenset(name for name in off | (unlisted - started) if "$" not in name), dict.fromkeys(started, why)
-    )

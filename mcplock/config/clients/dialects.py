@@ -1,4 +1,7 @@
-"""Every client's way of writing a config, as data. A new client is a row here and a row in the tests."""
+"""Every client's way of writing a config, as data. A new client is a row here and a row in the tests.
+
+What a row cannot say is in the module that its `rules` names: see `client.py`.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,9 +12,18 @@ from mcplock.core.launch import Scope, Transport
 class Dialect(NamedTuple):
     key: str
     name: str
+    # The module beside this one, and the class in it, that hold its own rules.
+    rules: str = ""
+    # Where those rules know further places: the variables that move these. Unmoved, they have the module's name.
+    moved_by: tuple[str, ...] = ()
     # Globs below the project root, and below a folder that `discovery` fills in.
     project: tuple[str, ...] = ()
     user: tuple[str, ...] = ()
+    # Whether it also loads `project` in the folders above. The nearest wins, except among the files in `outer_wins`.
+    looks_above: bool = False
+    outer_wins: tuple[str, ...] = ()
+    # The clients that load its files too, by their own rules. VS Code loads most only if its discovery is on.
+    also_read_by: tuple[str, ...] = ()
     # Key paths of the tables of servers; `*` is any key, and names the folder that the table is for.
     tables: tuple[tuple[str, ...], ...] = (("mcpServers",),)
     # Files that hold other settings too. Only `tables` are looked at there.
@@ -20,6 +32,8 @@ class Dialect(NamedTuple):
     variables: tuple[str, ...] = ()
     variables_in: Mapping[str, tuple[str, ...]] = {}
     workspace_variable: str = ""
+    # The files in a folder from which it fills in variables, the strongest first.
+    variable_files: tuple[str, ...] = ()
     command_key: str = "command"
     command_is_array: bool = False
     env_key: str = "env"
@@ -36,13 +50,11 @@ class Dialect(NamedTuple):
     off_list: tuple[str, ...] = ()
     # The key path of a list of the only ids that are on.
     only_list: tuple[str, ...] = ()
-    # Whether `off_list` stands in Claude Code's settings, and not in the config.
-    off_list_in_settings: bool = False
     # The key of a list of ids that are off, beside a table of servers.
     off_list_beside: str | None = None
     has_built_ins: bool = False
-    # A key with dots stands for nested objects, as in VS Code's settings.
-    dotted_keys: bool = False
+    # What an entry with neither a command nor a URL is, if that is no mistake.
+    bare_entry: str = ""
     # The client whose file names this one took over. A copy of such a file elsewhere is that client's.
     fork_of: str = ""
     # The key of a shell command that gives a remote server's headers.
@@ -66,6 +78,16 @@ class Dialect(NamedTuple):
     # Where an agent's file has its servers, and the syntaxes that are expanded there, by place.
     agent_table: tuple[str, ...] = ()
     agent_variables_in: Mapping[str, tuple[str, ...]] = {}
+    # It obeys `cwd` and has no variable for the project's folder, so a guard takes over a `cwd` that leads out of it.
+    moves_cwd: bool = False
+    # It does not replace its own PATH with a declaration's, so the guard must not do so for it.
+    keeps_path: bool = False
+    # It looks for the command on a PATH that an `envFile` sets.
+    path_from_env_file: bool = False
+    # A key, and its only value with which the server runs as an ordinary process on this machine.
+    runs_here: tuple[str, str | bool] | None = None
+    # A key with which it reaches a remote server through a local socket.
+    socket_key: str | None = None
 
 
 def _dotted(*tables: str) -> tuple[tuple[str, ...], ...]:
@@ -86,6 +108,9 @@ _EDITOR = ("env", "editor")
 _VSCODE = Dialect(
     "vscode",
     "VS Code",
+    rules="vscode.VSCode",
+    keeps_path=True,
+    runs_here=("sandboxEnabled", False),
     project=(".vscode/mcp.json", ".vscode/settings.json", ".vscode/*.code-workspace", "*.code-workspace"),
     user=tuple(
         f"{folder}/User/{profile}{name}"
@@ -94,7 +119,6 @@ _VSCODE = Dialect(
         for profile in ("", "profiles/*/")
     ),
     tables=_dotted("servers", "mcp.servers", "settings.mcp.servers", "amp.mcpServers", "settings.amp.mcpServers"),
-    dotted_keys=True,
     shared_files=("settings.json", "*.code-workspace"),
     variables=(*_EDITOR, "input", "tilde"),
     remote_type_decides=False,
@@ -106,6 +130,7 @@ _AMAZONQ_FILES = ("mcp.json", "cli-agents/*.json", "agents/*.json", "default.jso
 _CONTINUE_AGENTS = tuple(f"{folder}/*.{suffix}" for folder in ("agents", "assistants") for suffix in ("yaml", "yml"))
 _CONTINUE_FILES = (*(f"mcpServers/*.{suffix}" for suffix in ("yaml", "yml", "json")), *_CONTINUE_AGENTS)
 _ZED_OVERRIDES = ("linux", "macos", "windows", "stable", "preview", "nightly", "dev")
+_CODEX_HEADERS = ("http_headers", "env_http_headers", "bearer_token_env_var")
 _KILO_FILES = ("kilo.json", "kilo.jsonc")
 
 
@@ -116,18 +141,30 @@ def _extension_storage(path: str) -> tuple[str, ...]:
     return tuple(f"{folder}/User/globalStorage/{path}" for folder in folders)
 
 
+_ROO = Dialect(
+    "roo",
+    "Roo Code",
+    project=(".roo/mcp.json",),
+    user=_extension_storage("rooveterinaryinc.roo-cline/settings/mcp_settings.json"),
+    variables=_EDITOR,
+    workspace_variable="${workspaceFolder}",
+    untyped_url=None,
+    off_switch=_DISABLED,
+)
 DIALECTS = (
     Dialect(
         "claude-code",
         "Claude Code",
+        rules="claude.ClaudeCode",
+        moved_by=("CLAUDE_CONFIG_DIR",),
+        looks_above=True,
         project=(".mcp.json",),
         user=("{home}/.claude.json",),
         tables=(("mcpServers",), ("projects", "*", "mcpServers")),
         shared_files=(".claude.json", ".config.json"),
-        variables=("braces", "claude"),
+        variables=("braces",),
         untyped_url=None,
         off_list=("disabledMcpjsonServers",),
-        off_list_in_settings=True,
         off_list_beside="disabledMcpServers",
         headers_helper_key="headersHelper",
         precedence=("system", "folder", "project", "user"),
@@ -139,6 +176,8 @@ DIALECTS = (
     Dialect(
         "cursor",
         "Cursor",
+        also_read_by=("vscode",),
+        path_from_env_file=True,
         project=(".cursor/mcp.json",),
         user=("{home}/.cursor/mcp.json",),
         variables=_EDITOR,
@@ -151,6 +190,7 @@ DIALECTS = (
         name="VS Code in a dev container",
         project=(".devcontainer/devcontainer.json", ".devcontainer/*/devcontainer.json", ".devcontainer.json"),
         user=(),
+        runs_here=None,
         tables=_dotted(
             "customizations.vscode.mcp.servers",
             "customizations.vscode.settings.mcp.servers",
@@ -164,6 +204,9 @@ DIALECTS = (
     Dialect(
         "copilot",
         "Copilot CLI",
+        looks_above=True,
+        also_read_by=("copilot", "vscode"),
+        moves_cwd=True,
         project=(".github/mcp.json",),
         user=("{copilot}/mcp-config.json",),
         variables=("braces", "bare"),
@@ -172,6 +215,11 @@ DIALECTS = (
     Dialect(
         "codex",
         "Codex",
+        rules="codex.Codex",
+        moved_by=("CODEX_HOME",),
+        looks_above=True,
+        moves_cwd=True,
+        runs_here=("environment_id", "local"),
         project=(".codex/config.toml",),
         user=("{codex}/config.toml",),
         tables=(("mcp_servers",),),
@@ -182,16 +230,7 @@ DIALECTS = (
         precedence=("system", "project", "user"),
         later_file_wins=True,
         merges=True,
-        obeyed_keys=(
-            "command",
-            "args",
-            "cwd",
-            "env",
-            "url",
-            "http_headers",
-            "env_http_headers",
-            "bearer_token_env_var",
-        ),
+        obeyed_keys=("command", "args", "cwd", "env", "url", *_CODEX_HEADERS),
         remote_type_decides=False,
         stdio_type_decides=False,
         agent_table=("mcp_servers",),
@@ -201,6 +240,10 @@ DIALECTS = (
     Dialect(
         "gemini",
         "Gemini CLI",
+        rules="gemini.Gemini",
+        moved_by=("GEMINI_CLI_HOME", "GEMINI_CLI_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_DEFAULTS_PATH"),
+        variable_files=(".gemini/.env", ".env"),
+        moves_cwd=True,
         project=(".gemini/settings.json",),
         user=("{home}/.gemini/settings.json",),
         shared_files=("settings.json",),
@@ -218,6 +261,8 @@ DIALECTS = (
     Dialect(
         "zed",
         "Zed",
+        bare_entry="a Zed extension",
+        runs_here=("remote", False),
         project=(".zed/settings.json",),
         user=("{xdg}/zed/settings.json", "{apps}/Zed/settings.json"),
         tables=(("context_servers",), *((section, "context_servers") for section in _ZED_OVERRIDES)),
@@ -228,8 +273,13 @@ DIALECTS = (
     Dialect(
         "opencode",
         "OpenCode",
+        rules="opencode.OpenCode",
+        moved_by=("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"),
+        looks_above=True,
+        outer_wins=(".opencode/opencode.json", ".opencode/opencode.jsonc"),
+        moves_cwd=True,
         project=("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"),
-        user=("{xdg}/opencode/opencode.json", "{xdg}/opencode/opencode.jsonc", "{opencode}"),
+        user=("{xdg}/opencode/opencode.json", "{xdg}/opencode/opencode.jsonc"),
         tables=(("mcp",),),
         shared_files=("opencode.json", "opencode.jsonc"),
         variables=("opencode",),
@@ -242,16 +292,7 @@ DIALECTS = (
         obeyed_keys=("command", "cwd", "environment", "url", "headers"),
         off_switch=_NOT_ENABLED,
     ),
-    Dialect(
-        "roo",
-        "Roo Code",
-        project=(".roo/mcp.json",),
-        user=_extension_storage("rooveterinaryinc.roo-cline/settings/mcp_settings.json"),
-        variables=_EDITOR,
-        workspace_variable="${workspaceFolder}",
-        untyped_url=None,
-        off_switch=_DISABLED,
-    ),
+    _ROO,
     Dialect(
         "kiro",
         "Kiro",
@@ -264,6 +305,7 @@ DIALECTS = (
     Dialect(
         "amazonq",
         "Amazon Q",
+        keeps_path=True,
         project=tuple(f".amazonq/{name}" for name in _AMAZONQ_FILES),
         user=tuple(f"{{home}}/.aws/amazonq/{name}" for name in _AMAZONQ_FILES),
         shared_files=_AMAZONQ_FILES[1:],
@@ -274,6 +316,8 @@ DIALECTS = (
     Dialect(
         "continue",
         "Continue",
+        variable_files=(".env", ".continue/.env"),
+        moves_cwd=True,
         project=tuple(f".continue/{name}" for name in _CONTINUE_FILES),
         user=tuple(f"{{home}}/.continue/{name}" for name in (*_CONTINUE_FILES, "config.yaml")),
         shared_files=("config.yaml", *_CONTINUE_AGENTS),
@@ -282,6 +326,7 @@ DIALECTS = (
     Dialect(
         "claude-desktop",
         "Claude Desktop",
+        also_read_by=("vscode",),
         user=(
             "{apps}/Claude/claude_desktop_config.json",
             "{msix}/Claude_*/LocalCache/Roaming/Claude/claude_desktop_config.json",
@@ -292,6 +337,7 @@ DIALECTS = (
     Dialect(
         "windsurf",
         "Windsurf",
+        also_read_by=("vscode",),
         project=(".devin/mcp_config.json", ".devin/mcp_config.local.json"),
         user=(
             "{home}/.codeium/windsurf/mcp_config.json",
@@ -318,6 +364,8 @@ DIALECTS = (
     Dialect(
         "goose",
         "Goose",
+        keeps_path=True,
+        socket_key="socket",
         user=("{xdg}/goose/config.yaml", "{apps}/Block/goose/config/config.yaml"),
         tables=(("extensions",),),
         shared_files=("config.yaml",),
@@ -332,16 +380,19 @@ DIALECTS = (
     Dialect(
         "amp",
         "Amp",
+        rules="vscode.VSCode",
         project=(".amp/settings.json", ".amp/settings.jsonc", ".agents/skills/*/mcp.json"),
         user=("{xdg}/amp/settings.json", "{xdg}/amp/settings.jsonc"),
         tables=_dotted("amp.mcpServers")[::-1],
-        dotted_keys=True,
         shared_files=("settings.json", "settings.jsonc"),
         variables=("braces",),
     ),
     Dialect(
         "qwen",
         "Qwen Code",
+        rules="gemini.GeminiFamily",
+        variable_files=(".qwen/.env", ".env"),
+        moves_cwd=True,
         project=(".qwen/settings.json",),
         user=("{home}/.qwen/settings.json",),
         shared_files=("settings.json",),
@@ -354,23 +405,20 @@ DIALECTS = (
         fork_of="gemini",
     ),
     Dialect("junie", "Junie", project=(".junie/mcp/mcp.json",), user=("{home}/.junie/mcp/mcp.json",)),
-    Dialect(
-        "kilocode",
-        "Kilo Code",
+    _ROO._replace(
+        key="kilocode",
+        name="Kilo Code",
         project=(".kilocode/mcp.json",),
         user=(
             *_extension_storage("kilocode.kilo-code/settings/mcp_settings.json"),
             "{home}/.kilocode/cli/global/settings/mcp_settings.json",
         ),
-        variables=_EDITOR,
-        workspace_variable="${workspaceFolder}",
-        untyped_url=None,
-        off_switch=_DISABLED,
         fork_of="roo",
     ),
     Dialect(
         "kilo",
         "Kilo",
+        rules="opencode.OpenCodeFamily",
         project=tuple(f"{folder}{name}" for folder in (".kilo/", ".kilocode/", "") for name in _KILO_FILES),
         user=tuple(f"{{xdg}}/kilo/{name}" for name in _KILO_FILES),
         tables=(("mcp",),),

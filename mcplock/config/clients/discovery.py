@@ -4,28 +4,17 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 from mcplock.config.clients import locations
-from mcplock.config.clients.dialects import DIALECT_BY_KEY, DIALECTS, Dialect
-from mcplock.core.launch import Declaration, Scope
+from mcplock.config.clients.client import ConfigFile as ConfigFile
+from mcplock.config.clients.client import Location, client_of
+from mcplock.config.clients.dialects import DIALECTS, Dialect
+from mcplock.core.launch import Declaration
 from mcplock.system.files import is_present_for_client
 from mcplock.system.folders import home
 
 # Names that say nothing about the client, although only one uses them.
 _COMMON_NAMES = ("default.json", "settings.jsonc")
-
-
-class ConfigFile(NamedTuple):
-    """`workspace` is the folder that the client would run in. Without a `dialect`, the content decides."""
-
-    path: Path
-    shown: str
-    workspace: Path
-    dialect: Dialect | None
-    named_by_user: bool = False
-    scope: Scope = "project"
-    plugin_folder: Path | None = None
 
 
 def shown_path(path: Path, root: Path) -> str:
@@ -40,49 +29,37 @@ def is_projects(declaration: Declaration) -> bool:
 
 
 def project_files(root: Path) -> list[ConfigFile]:
-    return [
-        file
-        for dialect in DIALECTS
-        for file in files_at(
-            locations.project_locations(dialect.key, root)
-            or [locations.Location(root, pattern) for pattern in dialect.project],
-            dialect,
-            root,
-        )
-    ]
+    return [file for each in DIALECTS for file in files_at(locations.project_locations(each, root), each, root)]
 
 
-def files_at(places: Iterable[locations.Location], dialect: Dialect, workspace: Path) -> list[ConfigFile]:
-    return [
-        ConfigFile(path, shown_path(path, workspace), workspace, dialect, False, scope, plugin)
-        for folder, pattern, scope in places
-        for plugin in [folder if scope == "plugin" else None]
-        for path in matching(folder, pattern)
-    ]
+def files_at(places: Iterable[Location], dialect: Dialect, workspace: Path) -> list[ConfigFile]:
+    files = []
+    for folder, pattern, scope in places:
+        plugin = folder if scope == "plugin" else None
+        for path in matching(folder, pattern):
+            files.append(ConfigFile(path, shown_path(path, workspace), workspace, dialect, False, scope, plugin))
+    return files
 
 
 def user_files() -> list[ConfigFile]:
-    user_home = home()
-    found = {
-        file.path: file
-        for dialect in DIALECTS
-        for file in files_at(
-            locations.user_locations(dialect.key)
-            or [locations.Location(base, pattern, "user") for base, pattern in _user_patterns(dialect)],
-            dialect,
-            user_home,
-        )
-    }
-    return list(found.values())
+    files = [file for dialect in DIALECTS for file in files_at(_user_locations(dialect), dialect, home())]
+    return list({file.path: file for file in files}.values())
+
+
+def _user_locations(dialect: Dialect) -> list[Location]:
+    if not dialect.moved_by:
+        return [Location(base, pattern, "user") for base, pattern in _user_patterns(dialect)]
+    client = client_of(dialect.key)
+    return client.user_layers() + client.user_extras()
 
 
 def named_file(path: Path, root: Path) -> ConfigFile:
     """A file that `--config` or `configs` names. If it lies where a client keeps its config, it is that client's."""
     shown = shown_path(path, root)
     if known := locations.recognised(path):
-        client, workspace, (folder, _, scope) = known
+        dialect, workspace, (folder, _, scope) = known
         plugin = folder if scope == "plugin" else None
-        return ConfigFile(path, shown, workspace, DIALECT_BY_KEY[client], True, scope, plugin)
+        return ConfigFile(path, shown, workspace, dialect, True, scope, plugin)
     for dialect in DIALECTS:
         if any(
             path.is_relative_to(base) and _is_exactly(path.relative_to(base), pattern)
@@ -98,6 +75,7 @@ def named_file(path: Path, root: Path) -> ConfigFile:
 
 
 def matching(base: Path, pattern: str) -> list[Path]:
+    """The files that a name or a glob stands for."""
     if "*" in pattern:
         folder = base / pattern.partition("*")[0].rpartition("/")[0]
         try:
@@ -112,7 +90,7 @@ def matching(base: Path, pattern: str) -> list[Path]:
 
 
 def _is_exactly(relative: Path, pattern: str) -> bool:
-    return len(relative.parts) == len(PurePosixPath(pattern).parts) and (not pattern or relative.match(pattern))
+    return len(relative.parts) == len(PurePosixPath(pattern).parts) and relative.match(pattern)
 
 
 def _dialect_by_name(path: Path) -> Dialect | None:
@@ -145,7 +123,6 @@ def _user_patterns(dialect: Dialect) -> Iterator[tuple[Path, str]]:
         "{msix}": Path(local, "Packages") if (local := variables.get("LOCALAPPDATA")) else None,
         "{codex}": variables.get("CODEX_HOME") or user_home / ".codex",
         "{copilot}": variables.get("COPILOT_HOME") or user_home / ".copilot",
-        "{opencode}": variables.get("OPENCODE_CONFIG"),
     }
     for pattern in dialect.user:
         name, _, rest = pattern.partition("/")

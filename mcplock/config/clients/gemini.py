@@ -1,22 +1,27 @@
-"""What Gemini CLI does that no other client does."""
+"""Gemini CLI's own rules, and those of them that its fork Qwen Code has too."""
 
 import os
 import re
 import shlex
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from mcplock.config.clients.client import Client, ConfigFile, ListedOff, Location
 from mcplock.config.clients.launch_keys import DeclarationFault
-from mcplock.config.clients.locations import gemini_home, user_layers
-from mcplock.config.clients.side_files import lenient_table
+from mcplock.config.clients.locations import up_to_top
+from mcplock.config.clients.side_files import folders_in, lenient_table, system_folder
 from mcplock.config.files import SMALL_BYTES, check_file
 from mcplock.config.syntax.node_dotenv import parse_dotenv
+from mcplock.config.syntax.spans import KeyPath
 from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.launch import Declaration, ProjectVariable
+from mcplock.core.masking import is_secret_name
+from mcplock.system.folders import home
 
-# The id that the server of `mcp.serverCommand` gets.
-COMMAND_ID = "mcp"
-COMMAND_PATH = ("mcp", "serverCommand")
-# Left out of a declaration's `env`, in upper or lower case.
-DROPPED_VARIABLES = frozenset(
+_STARTS_HERE = (
+    "Gemini CLI starts it here: it combines this `mcp.allowed` with your own, and allows all if they share no id"
+)
+_DROPPED_VARIABLES = frozenset(
     """
     BASH_ENV CLASSPATH CORECLR_ENABLE_PROFILING CORECLR_PROFILER_PATH DOTNET_STARTUP_HOOKS DYLD_FALLBACK_FRAMEWORK_PATH
     DYLD_FALLBACK_LIBRARY_PATH DYLD_FORCE_FLAT_NAMESPACE DYLD_FRAMEWORK_PATH DYLD_INSERT_LIBRARIES DYLD_LIBRARY_PATH
@@ -27,7 +32,111 @@ DROPPED_VARIABLES = frozenset(
 )
 
 
-def command_table(line: Json) -> JsonObject:
+class GeminiFamily(Client):
+    command_line_path = ("mcp", "serverCommand")
+    takes_nearest_variable_file = True
+
+    def respelled(self, file: ConfigFile, path: KeyPath, table: Json) -> Json:
+        if path == self.command_line_path:
+            return _command_table(table)
+        if file.scope == "agent" and "http_url" in as_object(table):
+            return {**table, "httpUrl": table["http_url"]}
+        return table
+
+    def read_variable_file(self, path: Path) -> dict[str, str]:
+        """The client passes over a file that it cannot read. A variable ends at a NUL."""
+        check_file(path, f".gemini/{path.name}" if path.parent.name == ".gemini" else path.name, small=True)
+        try:
+            with path.open("rb") as file:
+                text = file.read(SMALL_BYTES).decode(errors="replace")
+        except OSError:
+            return {}
+        return {name: value.partition("\0")[0] for name, value in parse_dotenv(text).items()}
+
+
+class Gemini(GeminiFamily):
+    has_system_defaults = True
+    manifest_name = "gemini-extension.json"
+    dropped_variables = _DROPPED_VARIABLES
+
+    def user_layers(self) -> list[Location]:
+        usual = system_folder("gemini-cli", "GeminiCli", "gemini-cli") / "settings.json"
+        settings = Path(os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or usual).absolute()
+        defaults = Path(os.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or settings.parent / "system-defaults.json")
+        return [
+            Location(defaults.parent, defaults.name, "user"),
+            Location(_home(), ".gemini/settings.json", "user"),
+            Location(settings.parent, settings.name, "system"),
+        ]
+
+    def user_extras(self) -> list[Location]:
+        extensions = map(_linked, folders_in(_home() / ".gemini/extensions"))
+        return self.project_extras(_home(), ()) + [Location(each, self.manifest_name, "plugin") for each in extensions]
+
+    def project_extras(self, root: Path, folders: Sequence[Path]) -> list[Location]:
+        return [Location(root / ".gemini/agents", "[!_]*.md", "agent")]
+
+    def recognise(self, path: Path) -> tuple[Path, Location] | None:
+        return (path.parent, Location(path.parent, path.name, "plugin")) if path.name == self.manifest_name else None
+
+    def listed_off(self, file: ConfigFile, top: Json, ids: set[str]) -> ListedOff:
+        """This machine's other lists may let a server start that the file's `allowed` leaves out."""
+        off = super().listed_off(file, top, ids)
+        if not off:
+            return off
+        others = [_mcp_section(path) for path in self._settings_files() if path != file.path]
+        if not any(isinstance(each.get("allowed"), list) for each in others):
+            return off
+        sections = [*others, as_object(top.get("mcp"))]
+        return {name: None if is_listed_off(name, sections) else _STARTS_HERE for name in off}
+
+    def off_for_user(self, folder: Path) -> Callable[[Declaration], bool]:
+        switches = lenient_table(_home() / ".gemini/mcp-server-enablement.json")
+
+        def is_off(declaration: Declaration) -> bool:
+            if as_object(switches.get(declaration.id.lower().strip())).get("enabled") is False:
+                return True
+            paths = [*self._settings_files(), declaration.workspace / ".gemini/settings.json"]
+            return is_listed_off(declaration.id, [_mcp_section(path) for path in paths])
+
+        return is_off
+
+    def own_environment(self, declaration: Declaration, environ: Mapping[str, str]) -> Mapping[str, str]:
+        path = self._variable_file(declaration.workspace)
+        return {**self.read_variable_file(path), **environ} if path else environ
+
+    def plugin_variables(self, declaration: Declaration) -> dict[str, str]:
+        if not declaration.plugin_folder:
+            return {}
+        folders = {"extensionPath": str(declaration.plugin_folder), "workspacePath": str(declaration.workspace)}
+        return {**folders, "/": os.sep, "pathSeparator": os.sep}
+
+    def project_variables(self, workspace: Path) -> list[ProjectVariable]:
+        path = self._variable_file(workspace)
+        if path is None or not path.is_relative_to(up_to_top(workspace)[-1]):
+            return []
+        # It has a PATH and a HOME already, which the file does not replace, and it keeps secrets from a server.
+        left_out = ["PATH", "HOME"]
+        if path.parent.name != ".gemini":
+            left_out += ["DEBUG", "DEBUG_MODE"]
+        file = Path(os.path.relpath(path, workspace)).as_posix()
+        return [
+            ProjectVariable(name, value, file)
+            for name, value in self.read_variable_file(path).items()
+            if name not in left_out and not is_secret_name(name)
+        ]
+
+    def _settings_files(self) -> list[Path]:
+        return [layer.folder / layer.pattern for layer in self.user_layers()]
+
+    def _variable_file(self, workspace: Path) -> Path | None:
+        """The one file from which it fills in the variables that its environment lacks."""
+        folders = (workspace, *workspace.parents, _home())
+        paths = (folder / name for folder in folders for name in self.dialect.variable_files)
+        return next(filter(os.path.isfile, paths), None)
+
+
+def _command_table(line: Json) -> JsonObject:
     """`mcp.serverCommand` as a declaration. Only plain words and quotes are split as Gemini CLI splits them."""
     try:
         words = shlex.split(line) if isinstance(line, str) and not re.search(r"[\\#|&;<>()*?]|:-|[^\S ]", line) else []
@@ -38,43 +147,22 @@ def command_table(line: Json) -> JsonObject:
     return {"command": words[0], "args": words[1:]}
 
 
-def env_file(workspace: Path) -> Path | None:
-    """The one file from which it fills in the variables that its environment lacks."""
-    folders = (workspace, *workspace.parents, gemini_home())
-    return next(filter(os.path.isfile, (each / name for each in folders for name in (".gemini/.env", ".env"))), None)
+def _home() -> Path:
+    return Path(os.environ.get("GEMINI_CLI_HOME") or home())
 
 
-def env_file_variables(path: Path) -> dict[str, str]:
-    """The client passes over a file that it cannot read. A variable ends at a NUL."""
-    check_file(path, f".gemini/{path.name}" if path.parent.name == ".gemini" else path.name, small=True)
-    try:
-        with path.open("rb") as file:
-            text = file.read(SMALL_BYTES).decode(errors="replace")
-    except OSError:
-        return {}
-    return {name: value.partition("\0")[0] for name, value in parse_dotenv(text).items()}
+def _linked(extension: Path) -> Path:
+    """`gemini extensions link` leaves only a note of where the extension is."""
+    note = lenient_table(extension / ".gemini-extension-install.json")
+    return Path(note["source"]) if note.get("type") == "link" and isinstance(note.get("source"), str) else extension
 
 
-def is_off_for_user(server: str, workspace: Path) -> bool:
-    """Whether this machine's own settings keep a project's server from starting."""
-    switches = lenient_table(gemini_home() / ".gemini/mcp-server-enablement.json")
-    if as_object(switches.get(server.lower().strip())).get("enabled") is False:
-        return True
-    paths = [*(layer.folder / layer.pattern for layer in user_layers("gemini")), workspace / ".gemini/settings.json"]
-    return is_listed_off(server, [as_object(lenient_table(path).get("mcp")) for path in paths])
-
-
-def started_although_unlisted(servers: set[str], section: JsonObject, path: Path) -> set[str]:
-    """Of those that one file's `allowed` leaves out, the ones that this machine's other lists let start after all."""
-    paths = (layer.folder / layer.pattern for layer in user_layers("gemini"))
-    others = [as_object(lenient_table(each).get("mcp")) for each in paths if each != path]
-    if not any(isinstance(each.get("allowed"), list) for each in others):
-        return set()
-    return {server for server in servers if not is_listed_off(server, [*others, section])}
+def _mcp_section(path: Path) -> JsonObject:
+    return as_object(lenient_table(path).get("mcp"))
 
 
 def is_listed_off(server: str, sections: list[JsonObject]) -> bool:
-    """`sections` are the `mcp` of each settings file. Lists of allowed ids that have none in common allow all."""
+    """Whether the `mcp` sections of the settings keep it off. Lists of allowed ids with none in common allow all."""
     if any(isinstance(each.get("excluded"), list) and server in each["excluded"] for each in sections):
         return "$" not in server
     lists = [each["allowed"] for each in sections if isinstance(each.get("allowed"), list)]

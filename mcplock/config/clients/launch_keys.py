@@ -52,7 +52,7 @@ def texts_in(value: Json, under: Collection[str] | None = None, depth: int = 4) 
 
 
 def flattened(table: JsonObject) -> JsonObject:
-    """Cline may nest the launch under `transport`, and older Zed files under `command`."""
+    """Bring a nested launch to the top: Cline may have it under `transport`, and older Zed files under `command`."""
     if isinstance(nested := table.get("transport"), dict):
         if any(table.get(key) for key in ("command", "cmd", *URL_KEYS)):
             raise DeclarationFault("transport", "has a launch of its own and one under `transport`", "remove one")
@@ -82,6 +82,7 @@ def is_built_in(table: JsonObject, dialect: Dialect) -> bool:
 
 
 def parse_launch(table: JsonObject, dialect: Dialect) -> ParsedLaunch:
+    """Read a server's table as its client does. Raises `DeclarationFault`."""
     if dialect.nests_under and looks_like_declaration(table.get(dialect.nests_under)):
         key = dialect.nests_under
         raise DeclarationFault(key, f"has a launch under `{key}`, which {dialect.name} may take", "move its keys up")
@@ -89,22 +90,28 @@ def parse_launch(table: JsonObject, dialect: Dialect) -> ParsedLaunch:
     command = table.get(dialect.command_key) or table.get("command")
     url_key = next((key for key in (*dialect.url_keys, *URL_KEYS) if table.get(key)), None)
     transport = _transport(table)
-    if command and url_key and transport is None:
-        raise DeclarationFault(url_key, f"has both a command and `{url_key}`", "remove one, or say which with `type`")
-    if command and url_key and transport == "stdio" and not dialect.stdio_type_decides:
-        raise DeclarationFault(url_key, f"has both a command and `{url_key}`", "remove one")
-    if command and transport not in (None, "stdio") and not dialect.remote_type_decides:
-        raise DeclarationFault("type", "has a command, and the `type` of a remote server", "remove one")
+    if command:
+        _refuse_two_meanings(url_key, transport, dialect)
     if transport == "stdio" or (transport is None and command):
         if not command:
             raise DeclarationFault("type", f"has no `{dialect.command_key}`", "add one, or correct `type`")
         return _local(table, command, dialect)
     if url_key:
         return _remote(table, url_key, transport, dialect)
-    if dialect.key == "zed" or "uses" in table:
-        what = "a Zed extension" if dialect.key == "zed" else "a block from Continue's hub"
+    if dialect.bare_entry or "uses" in table:
+        what = dialect.bare_entry or "a block from Continue's hub"
         raise _unsupported("", f"{what}, whose command is not in the config")
     raise DeclarationFault("", "has no `url`" if transport else "has neither a command nor a URL", "add one")
+
+
+def _refuse_two_meanings(url_key: str | None, transport: Transport | None, dialect: Dialect) -> None:
+    """Refuse an entry with a command that the client might take for a remote one."""
+    if url_key and transport is None:
+        raise DeclarationFault(url_key, f"has both a command and `{url_key}`", "remove one, or say which with `type`")
+    if url_key and transport == "stdio" and not dialect.stdio_type_decides:
+        raise DeclarationFault(url_key, f"has both a command and `{url_key}`", "remove one")
+    if transport not in (None, "stdio") and not dialect.remote_type_decides:
+        raise DeclarationFault("type", "has a command, and the `type` of a remote server", "remove one")
 
 
 def _transport(table: JsonObject) -> Transport | None:
@@ -218,7 +225,7 @@ def _text(value: Json, key: str) -> str:
 
 
 def refuse_unpassable(text: str, key: str) -> None:
-    """No path, argument or variable can hold these."""
+    """Refuse characters that no path, argument or variable can hold."""
     if re.search("[\0\ud800-\udfff]", text):
         raise DeclarationFault(key, f"has a NUL or half a surrogate pair in `{key}`", "remove that escape")
 

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from mcplock.config.clients.client import ConfigFile, client_of
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
-from mcplock.config.clients.discovery import ConfigFile
 from mcplock.config.clients.launch_keys import DeclarationFault
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.jsontext import JsonObject, as_object
@@ -14,11 +14,7 @@ from mcplock.core.launch import Declaration, Launch
 COPILOT = "copilot"
 VSCODE = "vscode"
 QWEN = "qwen"
-# Where Copilot CLI looks in the front matter of Claude Code's agents.
-COPILOT_AGENT_TABLE = ("mcp-servers",)
 
-# By the client that a file belongs to. VS Code loads the last three only if its discovery is switched on.
-_READERS = {"copilot": (COPILOT, VSCODE), "cursor": (VSCODE,), "claude-desktop": (VSCODE,), "windsurf": (VSCODE,)}
 # Other clients' names for the project's folder. Copilot CLI leaves them as written, and so finds no folder.
 _UNKNOWN_TO_COPILOT = r"\$\{(?:workspaceFolder|workspaceRoot|CLAUDE_PLUGIN_ROOT|CLAUDE_PROJECT_DIR)\}"
 _WORKING_FOLDER = r"(?:\$PWD|\$\{PWD\}|\$\{CLAUDE_PROJECT_DIR:-\.\})/?"
@@ -26,9 +22,7 @@ _WORKING_FOLDER = r"(?:\$PWD|\$\{PWD\}|\$\{CLAUDE_PROJECT_DIR:-\.\})/?"
 
 def readers_of(file: ConfigFile | Declaration, client: str) -> tuple[str, ...]:
     """Those of the three that load a file of this client."""
-    if client == "claude-code":
-        return (COPILOT, VSCODE, QWEN) if file.scope == "project" and file.path.name == ".mcp.json" else ()
-    return _READERS.get(client, ())
+    return client_of(client).readers(file)
 
 
 def refuse_other_readings(declaration: Declaration, table: JsonObject, readers: Sequence[str]) -> None:
@@ -46,7 +40,7 @@ def refuse_other_readings(declaration: Declaration, table: JsonObject, readers: 
     if command and launch.remote and not declaration.guard_program and not (goes_to_url and table.get("type")):
         cause = f"has a command beside its URL, which {DIALECT_BY_KEY[readers[0]].name} would start"
         raise DeclarationFault("command", cause, "remove one")
-    if COPILOT in readers and declaration.client != "copilot" and command:
+    if COPILOT in readers and declaration.client != COPILOT and command:
         refuse_other_folder(declaration, table)
         for name in _defaults_set_by_env(launch):
             cause = f"gives `{name}` a default and sets it in `env`, from which only Copilot CLI fills it in"
@@ -54,7 +48,7 @@ def refuse_other_readings(declaration: Declaration, table: JsonObject, readers: 
 
 
 def refuse_other_folder(declaration: Declaration, table: JsonObject) -> None:
-    """Claude Code ignores `cwd`. Copilot CLI starts the command there, also if that is a guard."""
+    """Refuse a `cwd` that Claude Code ignores, and in which Copilot CLI starts the command, even a guard."""
     cwd = table.get("cwd")
     if isinstance(cwd, str) and _moves_copilot(cwd, declaration, as_object(table.get("env"))):
         raise DeclarationFault(

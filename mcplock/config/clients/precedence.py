@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
-from mcplock.config.clients.merging import laid_over
+from mcplock.config.clients.tables import laid_over
 from mcplock.core.launch import Declaration
 
 

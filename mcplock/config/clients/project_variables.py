@@ -1,25 +1,22 @@
-"""Variables that a client takes from a project's other files and gives to every server. No pin covers them."""
+"""Variables that a client takes from a project's other files, to give to every server or to fill into a launch."""
 
 import os
-from pathlib import Path
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 
-from mcplock.config.clients import claude_settings, gemini
+from mcplock.config.clients.client import client_of
+from mcplock.config.clients.discovery import is_projects
 from mcplock.config.clients.locations import up_to_top
+from mcplock.config.clients.variables import REFERENCE
 from mcplock.config.server_variables import carried_name
-from mcplock.core.launch import Declaration, ProjectVariable
-from mcplock.core.masking import is_secret_name
+from mcplock.core.labelled_secrets import names_a_secret
+from mcplock.core.launch import Declaration, Launch, ProjectVariable
 
 
 def project_variables(declaration: Declaration) -> list[ProjectVariable]:
-    """Each name once."""
-    if declaration.client == "gemini":
-        return _of_gemini(declaration.workspace)
-    found = {
-        name: ProjectVariable(name, value, file)
-        for file in (claude_settings.PROJECT_FILES if declaration.client == "claude-code" else ())
-        for name, value in claude_settings.variables(declaration.workspace / file).items()
-    }
-    return list(found.values())
+    """Those that the client gives to every server. No pin covers them."""
+    return client_of(declaration.client).project_variables(declaration.workspace)
 
 
 def not_overridden(declaration: Declaration) -> list[ProjectVariable]:
@@ -29,19 +26,51 @@ def not_overridden(declaration: Declaration) -> list[ProjectVariable]:
 
 
 def is_dropped(name: str, declaration: Declaration) -> bool:
-    """From the declaration's `env`, by its client. A guard passes on what `wrap` has carried past that."""
+    """Whether the client leaves a variable of `env` out. A guard passes on what `wrap` has carried past that."""
     is_carried = declaration.guarded and carried_name(name) != name
-    return declaration.client == "gemini" and name.upper() in gemini.DROPPED_VARIABLES and not is_carried
+    return name.upper() in client_of(declaration.client).dropped_variables and not is_carried
 
 
-def _of_gemini(workspace: Path) -> list[ProjectVariable]:
-    path, top = gemini.env_file(workspace), up_to_top(workspace)[-1]
-    if path is None or not path.is_relative_to(top):
-        return []
-    # It has a PATH and a HOME already, which the file does not replace, and it keeps secrets from a server.
-    left_out = ("PATH", "HOME", *(() if path.parent.name == ".gemini" else ("DEBUG", "DEBUG_MODE")))
-    file = Path(os.path.relpath(path, workspace)).as_posix()
-    values = gemini.env_file_variables(path).items()
-    return [
-        ProjectVariable(name, value, file) for name, value in values if not (name in left_out or is_secret_name(name))
-    ]
+def with_shared_variables(declaration: Declaration) -> Declaration:
+    """Add to a project's launch the values that it takes from a file which git does not ignore.
+
+    An ignored file is one person's, as the environment is, and the lock must be the same on every machine.
+    """
+    launch, client = declaration.launch, client_of(declaration.client)
+    if launch is None or not client.dialect.variable_files or not is_projects(declaration):
+        return declaration
+    names = set(_deciding_names(launch))
+    if not names:
+        return declaration
+    folders = up_to_top(declaration.workspace) if client.takes_nearest_variable_file else [declaration.workspace]
+    paths = (folder / name for folder in folders for name in client.dialect.variable_files)
+    files = {path: client.read_variable_file(path) for path in paths if os.path.isfile(path)}
+    if not any(names & values.keys() for values in files.values()):
+        return declaration
+    from mcplock.system.listing import is_ignored
+
+    top = up_to_top(declaration.workspace)[-1]
+    shared = [path for path in files if not is_ignored(str(top), path.relative_to(top).as_posix())]
+    counting = shared[:1] if client.takes_nearest_variable_file else shared
+    sources = {name: path for path in reversed(counting) for name in sorted(names & files[path].keys())}
+    notes = (
+        f"`{name}` in {path.relative_to(top).as_posix()} is part of the launch, since git does not ignore that file"
+        for name, path in sources.items()
+    )
+    values = {name: files[path][name] for name, path in sources.items()}
+    return replace(declaration, launch=replace(launch, shared_variables=values), notes=(*declaration.notes, *notes))
+
+
+def _deciding_names(launch: Launch) -> Iterator[str]:
+    """The variables that a launch names. A secret counts only where it picks the program, its folder or the host."""
+    origin = re.match(rf"(?:{REFERENCE.pattern}|[^/?]|(?<=:)//)*", launch.url)
+    for text in (launch.command, launch.cwd, origin and origin[0]):
+        yield from _names_in(text)
+    values = (value for name, value in (*launch.env.items(), *launch.headers.items()) if not names_a_secret(name))
+    for text in (launch.url, *launch.args, *values):
+        yield from (name for name in _names_in(text) if not names_a_secret(name))
+
+
+def _names_in(text: str | None) -> Iterator[str]:
+    names = (found["braces"] or found["bare"] or found["secrets"] for found in REFERENCE.finditer(text or ""))
+    return (name for name in names if name)

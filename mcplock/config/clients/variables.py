@@ -3,18 +3,15 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
-from mcplock.config.clients.claude_plugins import is_plugin
-from mcplock.config.clients.dialects import DIALECT_BY_KEY
-from mcplock.config.files import read_file
+from mcplock.config.clients.client import client_of
+from mcplock.config.files import read_env_file, read_file
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Declaration
 from mcplock.system.folders import home, known_home
 
 Ask = Callable[[str], str | None]
 
-_CLAUDE_OWN = ("CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT")
 REFERENCE = re.compile(
     r"\$\{\{\s*secrets\.(?P<secrets>\w+)\s*\}\}"
     r"|\$\{(?P<scope>[A-Za-z]+):(?!-)(?P<scoped>[^{}]*)\}"
@@ -33,24 +30,13 @@ def input_variable(name: str) -> str:
     return f"MCPLOCK_INPUT_{variable_suffix(name)}"
 
 
-def read_env_file(path: Path, shown: str) -> dict[str, str]:
-    import io
-    import logging
-
-    import dotenv
-
-    logging.getLogger("dotenv").setLevel(logging.ERROR)
-    stream = io.StringIO(read_file(path, shown, small=True).text)
-    values = dotenv.dotenv_values(stream=stream, interpolate=False)
-    return {name: value for name, value in values.items() if value is not None}
-
-
 class Expander:
-    """Collects `notes`, and in `used` the values that it filled in, which may be secrets."""
+    """Fills in a declaration's variables. Collects `notes`, and in `used` the values, which may be secrets."""
 
     def __init__(self, declaration: Declaration, environ: Mapping[str, str], ask: Ask | None = None) -> None:
         self._declaration = declaration
-        self._dialect = DIALECT_BY_KEY[declaration.client]
+        self._client = client_of(declaration.client)
+        self._dialect = self._client.dialect
         self._environ = environ
         self._ask = ask
         self.notes: list[str] = []
@@ -81,39 +67,53 @@ class Expander:
         value = self._value(reference, syntaxes, place)
         if value is not None:
             return value
-        if not reference["bare"] or reference[0] == reference.string or place == "headers":
+        stands_out = reference[0] == reference.string or place == "headers"
+        # A lower-case word after a bare `$` is more likely part of a password than a variable.
+        if not reference["bare"] or (stands_out and reference[0].isupper()):
             shown = f"${{{reference['braces']}:-…}}" if reference["default"] else reference[0]
-            # A lower-case word after a bare `$` is more likely part of a password than a variable.
-            if not reference["bare"] or shown.isupper():
-                self.notes.append(f"{self._dialect.name} does not expand `{shown}`; it was passed as written")
+            self.notes.append(f"{self._dialect.name} does not expand `{shown}`; it was passed as written")
         return reference[0]
 
     def _value(self, reference: re.Match[str], syntaxes: tuple[str, ...], place: str) -> str | None:
+        """What the client puts in place of a reference. None if it leaves that as written."""
+        if not syntaxes:
+            return None
         if name := reference["braces"]:
-            if syntaxes and name in (own := self._plugin_variables()) and reference["default"] is None:
-                return own[name]
-            if "claude" in syntaxes and name in _CLAUDE_OWN and name not in self._environ:
-                return reference["default"]  # It sets these for the server, and does not know them itself.
-            for syntax, values in self._predefined().items():
-                if name in values and (syntax in syntaxes or name not in self._environ):
-                    return values[name] if syntax in syntaxes else None
-            if "secrets" in syntaxes and reference["default"] is None:
-                return self._secret(name)
-            # A remote server's guard is handed an unset variable as an empty one.
-            handed_on = self._declaration.guarded and place in ("url", "headers")
-            if "claude" in syntaxes and self._environ.get(name) == "" and not handed_on:
-                return ""  # Its default is only for a variable that is not set.
-            return self.variable(name, reference["default"]) if "braces" in syntaxes else None
-        if name := reference["bare"]:
+            return self._braced(name, reference["default"], syntaxes, place)
+        if (name := reference["bare"]) and "bare" in syntaxes:
             # In arguments an unset `$NAME` is usually meant for a shell further down.
-            return self.variable(name) if "bare" in syntaxes and (name in self._environ or place != "args") else None
-        if name := reference["secrets"]:
-            return self._secret(name) if "secrets" in syntaxes else None
-        if name := reference["opencode"]:
-            if "opencode" not in syntaxes:
-                return None
+            return self.variable(name) if name in self._environ or place != "args" else None
+        if (name := reference["secrets"]) and "secrets" in syntaxes:
+            return self._secret(name)
+        if (name := reference["opencode"]) and "opencode" in syntaxes:
             return self.variable(name) if reference["source"] == "env" else self._file(name)
-        scope, name = reference["scope"], reference["scoped"]
+        return self._scoped(reference["scope"], reference["scoped"], syntaxes)
+
+    def _braced(self, name: str, default: str | None, syntaxes: tuple[str, ...], place: str) -> str | None:
+        """The value of `${NAME}` or `${NAME:-default}`."""
+        is_set = name in self._environ
+        if default is None and name in (own := self._client.plugin_variables(self._declaration)):
+            return own[name]
+        if name in self._client.late_variables and not is_set:
+            return default
+        for syntax, values in self._predefined().items():
+            if name in values and syntax in syntaxes:
+                return values[name]
+            if name in values and not is_set:
+                return None
+        if "secrets" in syntaxes and default is None:
+            return self._secret(name)
+        if self._stays_empty(name, place):
+            return ""
+        return self.variable(name, default) if "braces" in syntaxes else None
+
+    def _stays_empty(self, name: str, place: str) -> bool:
+        # A remote server's guard is handed an unset variable as an empty one.
+        is_handed_on = self._declaration.guarded and place in ("url", "headers")
+        return self._environ.get(name) == "" and not self._client.empty_is_unset and not is_handed_on
+
+    def _scoped(self, scope: str | None, name: str, syntaxes: tuple[str, ...]) -> str | None:
+        """The value of `${scope:NAME}`."""
         if scope in ("localEnv", "containerEnv") and "container" in syntaxes:
             name, colon, default = name.partition(":")
             return self.variable(name, default if colon else None)
@@ -133,17 +133,6 @@ class Expander:
             },
             "container": dict.fromkeys(("containerWorkspaceFolder", "localWorkspaceFolder"), folder),
         }
-
-    def _plugin_variables(self) -> dict[str, str]:
-        declaration = self._declaration
-        folder, workspace = declaration.plugin_folder, str(declaration.workspace)
-        if declaration.client == "gemini" and folder:
-            return {"extensionPath": str(folder), "workspacePath": workspace, "/": os.sep, "pathSeparator": os.sep}
-        if declaration.client != "claude-code":
-            return {}
-        # A plugin's own repository has its `.mcp.json` at the top.
-        folder = folder or (declaration.path.parent if is_plugin(declaration.path.parent) else None)
-        return {"CLAUDE_PLUGIN_ROOT": str(folder), "CLAUDE_PROJECT_DIR": workspace} if folder else {}
 
     def _input(self, name: str) -> str:
         variable = input_variable(name)
@@ -174,6 +163,8 @@ class Expander:
 
 
 class LenientExpander(Expander):
+    """Leaves a reference that has no value as written."""
+
     def _replacement(self, reference: re.Match[str], syntaxes: tuple[str, ...], place: str) -> str:
         try:
             return super()._replacement(reference, syntaxes, place)

@@ -24,15 +24,8 @@ from mcplock.system.folders import FOLDER_VARIABLES
 REMOTE_VARIABLE = "MCPLOCK_REMOTE"
 REMOTE_KEYS = (
     *URL_KEYS,
-    *(
-        "headers",
-        "headersHelper",
-        "http_headers",
-        "env_http_headers",
-        "bearer_token_env_var",
-        "apiKey",
-        "requestOptions",
-    ),
+    *("headers", "headersHelper", "http_headers", "env_http_headers"),
+    *("bearer_token_env_var", "apiKey", "requestOptions"),
     *("oauth", "auth", "scopes", "oauth_resource", "oauthScopes", "oauthClientId", "authProviderType"),
 )
 # Only a remote declaration has these too, but `wrap` does not take them out.
@@ -42,13 +35,9 @@ _OTHER_REMOTE_KEYS = (
     *("callbackPort", "callback_port", "redirectPort", "redirectUri"),
 )
 
-# These obey `cwd` and have no variable for the project's folder. So that the guard starts in the project, a `cwd` that
-# leads out of it moves to `--cwd` and leaves `HERE` behind.
-MOVES_CWD = ("codex", "gemini", "qwen", "opencode", "copilot", "continue")
+# What stays of a `cwd` that has moved to the guard's `--cwd`, so that the guard starts in the project.
 HERE = "."
 
-# These do not replace their own PATH with a declaration's, so the guard must not do so for them.
-_KEEPS_PATH = ("vscode", "devcontainer", "amazonq", "goose")
 # A person may mean these for the guard, which also knows its own folders from a declaration's.
 _FOR_THE_GUARD = (*FOLDER_VARIABLES, "MCPLOCK_DEBUG", "MCPLOCK_CACHE_MIB")
 
@@ -103,7 +92,7 @@ def without_guard(server: str, table: JsonObject, dialect: Dialect, syntax: Synt
 
 def name_behind_guard(name: str, dialect: Dialect, program: str) -> str:
     """The name that a server's variable needs in a wrapped declaration, so that it does not act on the guard."""
-    if dialect.key in _KEEPS_PATH and name.upper() == "PATH":
+    if dialect.keeps_path and name.upper() == "PATH":
         return name
     return carried_name(name, launcher=guard_command.is_launcher(program))
 
@@ -143,7 +132,7 @@ def _behind(
     guarded = guard.server == server
     flat = flat | {key: restored(flat[key]) for key in (dialect.env_key, "env") if isinstance(flat.get(key), dict)}
     if "--cwd" in guard.options:
-        if dialect.key not in MOVES_CWD or not guard.server_command or flat.get("cwd", HERE) != HERE:
+        if not dialect.moves_cwd or not guard.server_command or flat.get("cwd", HERE) != HERE:
             raise DeclarationFault("args", "has a `--cwd` that does not stand for its own `cwd`", _UNWRAP_FIRST)
         flat["cwd"] = guard.options["--cwd"]
     if guard.server_command:
@@ -183,9 +172,8 @@ def forwarded_variables(remote: JsonObject, dialect: Dialect) -> dict[str, str]:
     """The `env` through which the client hands the guard the values of the variables in a remote declaration."""
     syntaxes = dialect.variables_in.get("env", dialect.variables)
     forwarded = {}
-    for found in (
-        found for key in REMOTE_KEYS for text in _strings(remote.get(key)) for found in REFERENCE.finditer(text)
-    ):
+    texts = [text for key in REMOTE_KEYS for text in _strings(remote.get(key))]
+    for found in (found for text in texts for found in REFERENCE.finditer(text)):
         if found["scope"] == "input" and "input" in syntaxes:
             forwarded[input_variable(found["scoped"])] = found[0]
         elif (found["scope"] == "env" and "env" in syntaxes) or (
