@@ -24,15 +24,10 @@ def read_document(path: Path, shown: str) -> TextFile:
 
 
 def read_env_file(path: Path, shown: str) -> dict[str, str]:
-    import io
-    import logging
+    """Read a file of variables as Node's `dotenv` does. VS Code's reader agrees with that on ordinary lines."""
+    from mcplock.config.syntax.node_dotenv import parse_dotenv
 
-    import dotenv
-
-    logging.getLogger("dotenv").setLevel(logging.ERROR)
-    stream = io.StringIO(read_file(path, shown, small=True).text)
-    values = dotenv.dotenv_values(stream=stream, interpolate=False)
-    return {name: value for name, value in values.items() if value is not None}
+    return parse_dotenv(read_file(path, shown, small=True).text)
 
 
 def check_file(path: Path, shown: str, *, small: bool) -> None:

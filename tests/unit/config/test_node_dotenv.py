@@ -2,6 +2,7 @@
 
 import pytest
 
+from mcplock.config.files import read_env_file
 from mcplock.config.syntax.node_dotenv import parse_dotenv
 
 
@@ -18,3 +19,8 @@ from mcplock.config.syntax.node_dotenv import parse_dotenv
 )
 def test_assignments(text, expected):
     assert parse_dotenv(text) == expected
+
+
+def test_an_env_file_is_read_as_vs_code_and_continue_read_it(tmp_path):
+    (path := tmp_path / ".env").write_text('A: 1\nB=`two`\nC="C:\\temp"\nD=a#b\n')
+    assert read_env_file(path, ".env") == {"A": "1", "B": "two", "C": "C:\\temp", "D": "a"}
