@@ -316,7 +316,7 @@ DIALECTS = (
     Dialect(
         "continue",
         "Continue",
-        variable_files=(".env", ".continue/.env"),
+        variable_files=(".continue/.env", ".env"),
         moves_cwd=True,
         project=tuple(f".continue/{name}" for name in _CONTINUE_FILES),
         user=tuple(f"{{home}}/.continue/{name}" for name in (*_CONTINUE_FILES, "config.yaml")),

@@ -53,6 +53,8 @@ def with_shared_variables(declaration: Declaration) -> Declaration:
     shared = [path for path in files if not is_ignored(str(top), path.relative_to(top).as_posix())]
     counting = shared[:1] if client.takes_nearest_variable_file else shared
     sources = {name: path for path in reversed(counting) for name in sorted(names & files[path].keys())}
+    # An empty value gives way to a weaker file's.
+    sources |= {name: path for path in reversed(counting) for name in sources if files[path].get(name)}
     notes = (
         f"`{name}` in {path.relative_to(top).as_posix()} is part of the launch, since git does not ignore that file"
         for name, path in sources.items()

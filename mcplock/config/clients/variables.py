@@ -152,7 +152,7 @@ class Expander:
 
     def _secret(self, name: str) -> str:
         workspace = self._declaration.workspace
-        for path in (workspace / ".env", workspace / ".continue/.env", home() / ".continue/.env"):
+        for path in (home() / ".continue/.env", workspace / ".continue/.env", workspace / ".env"):
             if name not in self._environ and path.is_file() and (value := read_env_file(path, path.name).get(name)):
                 self.used.append((name, value))
                 return value

@@ -149,3 +149,15 @@ def test_a_pipe_is_not_waited_for(world, one):
 def test_lines_are_counted_across_blocks(end):
     line = "x" * 1000 + end
     assert [line_at(line * 50, len(line) * number) for number in range(51)] == list(range(1, 52))
+
+
+@pytest.mark.parametrize(
+    ("own", "taken"), [("BASE=own\n", "own"), ("BASE: own\n", "own"), ("BASE=\n", "top"), ("OTHER=own\n", "top")]
+)
+def test_continue_takes_a_value_from_its_own_folder_first(world, one, own, taken):
+    (world.root / ".git").rmdir()
+    world.write(".env", "BASE=top\n")
+    world.write(".continue/.env", own)
+    declaration = one(".continue/mcpServers/a.json", {"command": "x", "args": ["${{ secrets.BASE }}"]})
+    assert declaration.launch.shared_variables == {"BASE": taken}
+    assert resolve(declaration, {}).target.argv == ("x", taken)
