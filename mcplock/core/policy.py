@@ -60,7 +60,7 @@ def _shortest(layers: _ServerLayers, setting: "Setting") -> Any:
     """Only the project may go above the default, which is 0 where checking is strict."""
     limits = layers.values(setting) + [getattr(each, setting.field) or 0.0 for each in layers.binding]
     if getattr(layers.project, setting.field) is None:
-        limits.append(0.0 if layers.strict else setting.default)
+        limits.insert(0, 0.0 if layers.strict else setting.default)
     return min(limits)
 
 
