@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from mcplock.config.clients.client import client_of
 from mcplock.config.clients.discovery import is_projects
@@ -52,15 +53,23 @@ def with_shared_variables(declaration: Declaration) -> Declaration:
     top = up_to_top(declaration.workspace)[-1]
     shared = [path for path in files if not is_ignored(str(top), path.relative_to(top).as_posix())]
     counting = shared[:1] if client.takes_nearest_variable_file else shared
-    sources = {name: path for path in reversed(counting) for name in sorted(names & files[path].keys())}
-    # An empty value gives way to a weaker file's.
-    sources |= {name: path for path in reversed(counting) for name in sources if files[path].get(name)}
+    sources = _sources(names, {path: files[path] for path in counting})
     notes = (
         f"`{name}` in {path.relative_to(top).as_posix()} is part of the launch, since git does not ignore that file"
         for name, path in sources.items()
     )
     values = {name: files[path][name] for name, path in sources.items()}
     return replace(declaration, launch=replace(launch, shared_variables=values), notes=(*declaration.notes, *notes))
+
+
+def _sources(names: set[str], files: dict[Path, dict[str, str]]) -> dict[str, Path]:
+    """The file that gives each variable. The strongest is first, but an empty value gives way to a weaker file's."""
+    sources: dict[str, Path] = {}
+    for path, values in reversed(files.items()):
+        for name in sorted(names & values.keys()):
+            if values[name] or name not in sources:
+                sources[name] = path
+    return sources
 
 
 def _deciding_names(launch: Launch) -> Iterator[str]:
