@@ -23,6 +23,13 @@ def read_document(path: Path, shown: str) -> TextFile:
     return read_file(path, shown, small=path.suffix.lower() in (".toml", ".yaml", ".yml", ".md"))
 
 
+def read_env_file(path: Path, shown: str) -> dict[str, str]:
+    """Read a file of variables as Node's `dotenv` does. VS Code's reader agrees with that on ordinary lines."""
+    from mcplock.config.syntax.node_dotenv import parse_dotenv
+
+    return parse_dotenv(read_file(path, shown, small=True).text)
+
+
 def check_file(path: Path, shown: str, *, small: bool) -> None:
     """Refuse a pipe or a device, on which a reader could wait for ever, and a `small` file that is not."""
     try:
