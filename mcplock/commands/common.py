@@ -1,23 +1,47 @@
-"""What the commands share: from options to a project and a request, and asking a person."""
+"""What the commands share: from options to a project and a survey, and asking a person."""
 
 import functools
 import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from mcplock.commands.options import ProjectOptions, ReadOptions, timeout_of
+from mcplock.commands.options import ProjectOptions, ReadOptions, options, switch, timeout_of
 from mcplock.connect.identities import IDENTITIES
 from mcplock.connect.reader import ClientOptions
 from mcplock.core.errors import UsageError
 from mcplock.core.escaping import visible
+from mcplock.core.masking import Secrets
 from mcplock.core.protocol import VERSIONS
-from mcplock.core.result import Report
+from mcplock.core.result import Report, Result
 from mcplock.project import Project
 from mcplock.releases.options import ReleaseOptions
 from mcplock.report.progress import LiveProgress, progress_of
-from mcplock.report.terminal import stderr
+from mcplock.report.terminal import Line, Styled, stderr
 from mcplock.report.text import diagnostic_lines
 from mcplock.report.wording import Invocation
-from mcplock.survey.options import DEFAULT_JOBS, SurveyOptions
+from mcplock.survey.options import DEFAULT_JOBS, Consent, SurveyOptions
 from mcplock.system import native
+
+if TYPE_CHECKING:
+    from mcplock.admission.unapproved import Question
+
+# What is said before a list of servers that nobody has approved, and what is asked after it.
+_WORDING: dict["Question", tuple[str, str]] = {
+    "package": ("Nobody has approved this code. It gets placeholders for secrets, but runs with your rights:", "Start"),
+    "command": ("You have not started this here before. It runs with your rights:", "Start"),
+    "secrets": ("The lock does not list this, and reading it sends secrets of yours:", "Send"),
+    "resolve": ("Nobody has approved this, and resolving it would do more than ask a registry:", "Resolve"),
+}
+
+
+@options
+class YesOptions:
+    yes: bool = switch("--yes", "Read servers that the lock does not list without asking.")
+
+
+@options
+class ConsentOptions(YesOptions):
+    unconfined: bool = switch("--unconfined", "Read servers that the lock does not list with your real secrets.")
 
 
 def project_of(options: ProjectOptions, *, strict: bool = False) -> Project:
@@ -28,9 +52,8 @@ def survey_options(options: ReadOptions) -> SurveyOptions:
     if options.jobs is not None and options.jobs < 1:
         raise UsageError("--jobs must be at least 1", "use --jobs 1 to read one server at a time")
     client = (options.as_client or "mcplock").lower()
-    identity = IDENTITIES.get(client) or next(
-        (known for known in IDENTITIES.values() if known.name.lower() == client), None
-    )
+    by_name = {known.name.lower(): known for known in reversed(list(IDENTITIES.values()))}
+    identity = IDENTITIES.get(client) or by_name.get(client)
     if identity is None:
         raise UsageError(f"--as does not know the client `{client}`", f"the clients are {', '.join(IDENTITIES)}")
     if options.protocol not in (None, *VERSIONS):
@@ -48,12 +71,14 @@ def survey_options(options: ReadOptions) -> SurveyOptions:
 
 
 def invocation_of(options: ProjectOptions, project: Project) -> Invocation:
-    valued = [("--config", config) for config in options.config or ()] + [("--lock", options.lock)]
-    named: list[tuple[str, object]] = [*valued]
+    """Collect the flags that a suggested command must repeat."""
+    named: list[tuple[str, object]] = [("--config", config) for config in options.config or ()]
+    named.append(("--lock", options.lock))
     if isinstance(options, ReadOptions):
         named += [("--as", options.as_client), ("--protocol", options.protocol)]
-    flags = [str(word) for pair in named if pair[1] for word in pair]
-    return Invocation(project.lock_name, ["--user", *flags] if options.user else flags, key_flags)
+    flags = ["--user"] if options.user else []
+    flags += [word for flag, value in named if value for word in (flag, str(value))]
+    return Invocation(project.lock_name, flags, key_flags)
 
 
 def key_flags() -> str:
@@ -83,3 +108,30 @@ def ask_input(name: str) -> str | None:
         return getpass.getpass(f"Value for ${{input:{visible(name)}}} (hidden): ")
     except EOFError:
         return None
+
+
+def consent_of(given: YesOptions) -> Consent:
+    unconfined = isinstance(given, ConsentOptions) and given.unconfined
+    return Consent(unconfined, given.yes, _ask if at_terminal() else None)
+
+
+def _ask(question: "Question", rows: Sequence[tuple[Result, str]]) -> bool:
+    opening, verb = _WORDING[question]
+    stderr().show([[opening], *(line for result, detail in rows for line in _described(result, detail))])
+    return confirm(f"{verb} {'them' if len(rows) > 1 or question == 'secrets' else 'it'}?")
+
+
+def _described(result: Result, detail: str) -> list[Line]:
+    from mcplock.report.launch_text import launch_words, shown_launch
+
+    declaration = result.declarations[0]
+    assert declaration.launch
+    lines: list[Line] = [["  ", Styled(result.server, "bold"), Styled(f" ({declaration.place})", "dim")]]
+    if detail:
+        return [*lines, [f"    {result.secrets.mask(detail)}"]]
+    lines.append([f"    {shown_launch(launch_words(declaration.launch, Secrets()))}"])
+    if declaration.launch.env:
+        lines.append([f"    with {', '.join(declaration.launch.env)} set"])
+    if result.release_use and (tree := result.release_use.chosen) and not tree.release.partial:
+        lines.append([f"    as {tree.release.label}"])
+    return lines

@@ -31,14 +31,19 @@ def releases_of(options: ResolveOptions, usual: ReleaseOptions) -> ReleaseOption
 
 
 def release_flags(options: ResolveOptions) -> list[str]:
-    """For a suggested command that must come to the same release."""
-    flags = ["--release"] * options.release + ["--upgrade"] * options.upgrade
-    flags += ["--as-of", options.as_of] if options.as_of is not None else []
-    return flags + [word for name in options.allow_scripts or () for word in ("--allow-scripts", name)]
+    """Repeat the flags that a suggested command needs to come to the same release."""
+    flags = [flag for flag, given in (("--release", options.release), ("--upgrade", options.upgrade)) if given]
+    if options.as_of is not None:
+        flags += ["--as-of", options.as_of]
+    return flags + script_flags(options.allow_scripts or ())
+
+
+def script_flags(packages: Collection[str]) -> list[str]:
+    return [word for name in packages for word in ("--allow-scripts", name)]
 
 
 def _moment(text: str) -> datetime:
-    """A day means its end, in UTC."""
+    """Read a date or a time. A day means its end, in UTC."""
     try:
         moment = datetime.fromisoformat(f"{text}T23:59:59" if len(text) <= len("2026-03-01") else text)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -48,7 +53,6 @@ def _moment(text: str) -> datetime:
 
 def ask_scripts(server: str, packages: Collection[str]) -> frozenset[str]:
     if packages:
-        stderr().show(
-            [[f"{server} has install scripts. It may fail without them, and what they download is not locked."]]
-        )
+        warning = f"{server} has install scripts. It may fail without them, and what they download is not locked."
+        stderr().show([[warning]])
     return frozenset(name for name in sorted(packages) if confirm(f"Run the install script of {name}?"))

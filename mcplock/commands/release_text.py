@@ -22,7 +22,7 @@ def tree_summary(tree: Tree) -> str:
 
 
 def tree_json(release: Release, tree: Tree | None) -> JsonObject:
-    """Without the native files, what only they say is null."""
+    """Describe a release for JSON. Without the native files, what only they say is null."""
     return release.as_json() | {
         "packages": len(tree.packages) if tree else None,
         "scriptsOff": sorted(tree.scripts_off) if tree else None,
@@ -36,7 +36,7 @@ def scripts_summary(tree: Tree) -> str:
 
 
 def version_of(release: Release) -> str:
-    """An image's tag does not say which bytes."""
+    """Give the version, with the digest for an image, whose tag does not say which bytes."""
     return f"{release.version} ({bare(release.tree)[:12]})" if release.ecosystem == "oci" else release.version
 
 
@@ -62,27 +62,34 @@ def dependency_counts(change: ReleaseChange) -> str:
 
 
 def release_lines(change: ReleaseChange, width: int, *, stat: bool) -> Iterator[Line]:
-    """What can run code or hide a swap comes last, where it is not scrolled away."""
-    summary = "; ".join(filter(None, (version_move(change), dependency_counts(change))))
+    """Show how a release changed. What can run code or hide a swap comes last, where it is not scrolled away."""
+    summary = version_move(change)
+    if counts := dependency_counts(change):
+        summary += f"; {counts}"
     yield ["  ", Styled("release:", "bold"), " ", summary]
-    if not stat and change.old is None:
-        names = ", ".join(f"{each.name} {_versions(each.new)}" for each in change.added)
-        yield from wrapped([Styled(names, "dim")], width, [_INDENT]) if names else ()
-    elif not stat:
+    if not stat and change.old:
         yield from _dependency_lines(change)
-    for package in () if change.new and _is_moving_tag(change.new) else change.rehashed:
-        yield _alarm(f"{package} keeps its version, and has other bytes")
+    elif not stat and change.added:
+        names = ", ".join(f"{each.name} {_versions(each.new)}" for each in change.added)
+        yield from wrapped([Styled(names, "dim")], width, [_INDENT])
+    for alarm in _alarms(change):
+        yield ["    ", Styled("!", "bold red"), " ", alarm]
+
+
+def _alarms(change: ReleaseChange) -> Iterator[str]:
+    if not (change.new and _is_moving_tag(change.new)):
+        yield from (f"{package} keeps its version, and has other bytes" for package in change.rehashed)
     if change.is_unexplained:
-        yield _alarm("its packages are the same, and its native files are not: compare those too")
+        yield "its packages are the same, and its native files are not: compare those too"
     allowed = change.new.scripts if change.new else frozenset()
     newly_allowed = allowed - (change.old.scripts if change.old else frozenset())
     for name in sorted({*change.new_scripts, *newly_allowed}):
         what = "a new install script" if name in change.new_scripts else "an install script"
-        yield _alarm(f"{name} has {what}, which {'is allowed to run' if name in allowed else 'is not run'}")
+        yield f"{name} has {what}, which {'is allowed to run' if name in allowed else 'is not run'}"
 
 
 def _is_moving_tag(release: Release) -> bool:
-    """One such as `latest`, for which other bytes are the usual upgrade."""
+    """Whether it is a tag such as `latest`, for which other bytes are the usual upgrade."""
     return release.ecosystem == "oci" and package_of("oci", f"image:{release.version}", 0).floating
 
 
@@ -101,7 +108,3 @@ def _dependency_lines(change: ReleaseChange) -> Iterator[Line]:
 
 def _versions(versions: Sequence[str]) -> str:
     return " and ".join(versions)
-
-
-def _alarm(text: str) -> Line:
-    return ["    ", Styled("!", "bold red"), " ", text]

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.result import Report, Result
-from mcplock.report.edits import Item, Review
+from mcplock.report.wording import unchecked_outcome
 
 VERSION = 1
 
 
 def json_report(report: Report, exit_code: int, more: Sequence[JsonObject] = (), **top: Json) -> str:
-    """`more` holds further keys for each result, and `top` for the whole."""
+    """Write the report. `more` holds further keys for each result, and `top` for the whole."""
     document = {
         "version": VERSION,
         "exitCode": exit_code,
@@ -23,7 +23,7 @@ def json_report(report: Report, exit_code: int, more: Sequence[JsonObject] = (),
 
 
 def unchecked_keys(report: Report) -> JsonObject:
-    outcome = "fail" if report.unchecked_fail else "warn"
+    outcome = unchecked_outcome(report)
     files = [
         {"file": config.shown, "client": config.client, "servers": list(config.servers), "outcome": outcome}
         for config in report.unchecked
@@ -51,20 +51,4 @@ def _server(result: Result) -> JsonObject:
         "scriptsOff": sorted(use.chosen.scripts_off) if use and use.chosen else [],
         "noRelease": use and use.why_none,
         "notes": [result.secrets.mask(note) for note in result.notes],
-    }
-
-
-def review_keys(review: Review, *, stat: bool) -> JsonObject:
-    def listed(items: Sequence[Item]) -> list[JsonObject]:
-        return [
-            change.as_json() | ({} if stat else {"edits": [edit.as_json() for edit in edits]})
-            for change, edits in items
-        ]
-
-    since = listed(review.since_first_use)
-    return {
-        "changed": listed(review.items),
-        "scope": review.scope or None,
-        "sinceFirstUse": since,
-        "releaseChange": review.release and review.release.as_json(),
     }

@@ -8,7 +8,7 @@ from mcplock.core.masking import Secrets, masked_url, masked_words
 
 
 def launch_words(launch: Launch, secrets: Secrets) -> list[str]:
-    """The command line or the URL."""
+    """Give the command line or the URL."""
     return [secrets.mask(word) for word in ([masked_url(launch.url)] if launch.remote else masked_words(launch.words))]
 
 
@@ -26,7 +26,7 @@ def variable_names(launch: Launch) -> list[str]:
 
 
 def launch_facts(launch: Launch, secrets: Secrets) -> list[tuple[str, str]]:
-    """Each with its label."""
+    """Describe a launch, as labels with their texts."""
     facts = [
         ("url" if launch.remote else "runs", shown_launch(launch_words(launch, secrets))),
         ("in", shown_cwd(launch) or ""),

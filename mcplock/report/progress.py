@@ -35,7 +35,7 @@ class LiveProgress:
 
 
 def progress_of(verb: str) -> Progress:
-    """For work that may take minutes. A log gets one line for each server."""
+    """Show the progress of work that may take minutes. A log gets one line for each server."""
     if stderr().interactive:
         return LiveProgress(verb)
     said: set[str] = set()

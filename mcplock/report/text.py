@@ -1,7 +1,8 @@
-"""`verify` for people: one line when all is well; otherwise the facts, then the next command."""
+"""The lines that commands and the guard share: findings, changes, tables and hints."""
 
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from mcplock.core.changes import Change
 from mcplock.core.errors import McplockError, ServerError
@@ -11,7 +12,6 @@ from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Outcome
 from mcplock.report import wording
 from mcplock.report.terminal import Line, Styled
-from mcplock.report.wording import Invocation
 
 COLOURS: dict[Outcome, str] = {"pass": "green", "warn": "yellow", "fail": "red", "error": "red", "block": "red"}
 MARKS = {"added": Styled("+", "green"), "removed": Styled("-", "red"), "modified": Styled("~", "yellow")}
@@ -30,7 +30,7 @@ def hint(text: str) -> Line:
 
 
 def done(text: str, colour: str = "green") -> Line:
-    """A line that opens with what was done."""
+    """Make a line that opens with what was done."""
     verb, _, rest = text.partition(" ")
     return [Styled(verb, f"bold {colour}"), " ", rest]
 
@@ -41,12 +41,28 @@ def error_lines(error: McplockError) -> Iterator[Line]:
         yield hint(error.hint)
 
 
+def column_width(cells: Iterable[str], widest: int) -> int:
+    return min(max(map(len, cells), default=0), widest)
+
+
+def lined_up(
+    heading: Sequence[str], rows: Iterable[Sequence[str]], widest: float = math.inf, dim: Container[int] = ()
+) -> Iterator[Line]:
+    """Make a table, with the rows that `dim` numbers dimmed. A cell over `widest` moves its row along, uncut."""
+    cells = [heading, *rows]
+    widths = [max(len(cell) for cell in column if len(cell) <= widest) for column in zip(*cells, strict=True)]
+    top, *others = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    yield [Styled(top, "bold")]
+    for number, text in enumerate(others):
+        yield [Styled(text, "dim" if number in dim else "")]
+
+
 def mark(change: Change) -> Styled:
     return Styled("!", "bold red") if change.widened else MARKS[change.change]
 
 
 def change_lines(changes: Sequence[Change]) -> Iterator[Line]:
-    width = min(max((len(wording.change_name(change)) for change in changes), default=0), _WIDEST_COLUMN)
+    width = column_width(map(wording.change_name, changes), _WIDEST_COLUMN)
     for change in wording.in_review_order(changes):
         name = wording.change_name(change)
         detail = Styled(wording.change_detail(change), "yellow" if change.arrives_unprompted else "")
@@ -61,16 +77,13 @@ def why_lines(changes: Sequence[Change]) -> Iterator[Line]:
         yield ["  ", Styled("why:", "bold"), " ", reason]
 
 
-def heading(result: Result, report: Report) -> Line:
-    outcome = result.verdict.outcome
-    return labelled(
-        wording.LABELS[outcome], COLOURS[outcome], f"{wording.subject(result, report)} {wording.headline(result)}"
-    )
+def outcome_line(outcome: Outcome, text: str) -> Line:
+    return labelled(wording.LABELS[outcome], COLOURS[outcome], text)
 
 
 def finding_lines(result: Result, report: Report) -> Iterator[Line]:
     verdict = result.verdict
-    yield heading(result, report)
+    yield outcome_line(verdict.outcome, f"{wording.subject(result, report)} {wording.headline(result)}")
     if verdict.reason == "unpinned" and result.surface:
         yield ["  ", Styled(result.surface.digest, "dim")]
     yield from ([f"  it also {each.message}"] for each in result.unmet if each.reason != verdict.reason)
@@ -90,41 +103,25 @@ def problem_lines(report: Report) -> Iterator[Line]:
 
 
 def unchecked_lines(report: Report, *, remedy: bool = True) -> Iterator[Line]:
-    outcome: Outcome = "fail" if report.unchecked_fail else "warn"
     for config in report.unchecked[:_MOST_FILES]:
-        yield labelled(
-            wording.LABELS[outcome], COLOURS[outcome], f"{config.shown} {wording.unchecked_headline(config)}"
-        )
+        yield outcome_line(wording.unchecked_outcome(report), wording.unchecked_headline(config))
     if (more := len(report.unchecked) - _MOST_FILES) > 0:
         yield [f"  and {wording.count(more, 'more file')}, which `--format json` lists"]
     if report.unchecked and remedy:
         yield hint(wording.UNCHECKED_REMEDY)
 
 
-def verify_lines(report: Report, invocation: Invocation) -> Iterator[Line]:
-    findings = [result for result in report.results if result.verdict.outcome != "pass"]
-    for result in findings:
-        yield from finding_lines(result, report)
-    yield from unchecked_lines(report, remedy=False)
-    yield from problem_lines(report)
-    if report.results or not report.problems:
-        summary = wording.summary(report, invocation.lock_name)
-        if any(result.verdict.outcome == "warn" for result in findings):
-            summary += f"; {wording.STRICT_REMINDER}"
-        yield done(summary) if summary.startswith("Verified") else [summary]
-    yield from map(hint, wording.next_steps(report, invocation))
-
-
 def guard_lines(report: Report, review_command: str) -> Iterator[Line]:
-    """A guard shares stderr with its server, so it signs what it says, and says nothing while all is well."""
+    """Report for a guard, which shares stderr with its server: each line is signed, and all being well has none."""
     lines: list[Line] = []
     for result in report.results:
-        if result.verdict.outcome != "pass":
-            lines += finding_lines(result, report)
-            reminder = f"{wording.STRICT_REMINDER}; " * (
-                result.verdict.outcome == "warn" and result.verdict.reason != "missing-tools"
-            )
-            lines += [hint(f"{reminder}review with `{review_command}`")] if result.reading else []
+        if result.verdict.outcome == "pass":
+            continue
+        lines += finding_lines(result, report)
+        would_fail = result.verdict.outcome == "warn" and result.verdict.reason != "missing-tools"
+        reminder = f"{wording.STRICT_REMINDER}; " if would_fail else ""
+        if result.reading:
+            lines.append(hint(f"{reminder}review with `{review_command}`"))
     for line in (*lines, *diagnostic_lines(report)):
         yield ["mcplock: ", *line]
 
@@ -137,15 +134,13 @@ def quoted_lines(error: ServerError, secrets: Secrets) -> Iterator[Line]:
 
 
 def diagnostic_lines(report: Report) -> Iterator[Line]:
-    """For stderr alone: a failed server's own words may hold anything."""
+    """Give the notes and warnings. They are for stderr alone: a failed server's own words may hold anything."""
     for result in report.results:
         for note in result.notes:
             yield labelled("note", "cyan", f"{result.server}: {result.secrets.mask(note)}")
         if isinstance(result.error, ServerError) and result.error.quoted:
-            speaker = (
-                f"the package manager of {result.server}" if isinstance(result.error, ReleaseError) else result.server
-            )
-            yield labelled("note", "cyan", f"{speaker} said:")
+            whose = "the package manager of " if isinstance(result.error, ReleaseError) else ""
+            yield labelled("note", "cyan", f"{whose}{result.server} said:")
             yield from quoted_lines(result.error, result.secrets)
         if result.withheld and result.withheld.quoted:
             yield labelled("note", "cyan", f"{result.server} said:")

@@ -2,15 +2,16 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.core import launchers
 from mcplock.core.changes import Change
-from mcplock.core.policy import undo_command
+from mcplock.core.launch import Launch
 from mcplock.core.result import Report, Result, Shadow, UncheckedConfig
-from mcplock.core.verdict import Gap, Outcome, Unmet
+from mcplock.core.verdict import Gap, Outcome, Reason, Unmet
+from mcplock.report.reasons import REASONS
 
 LABELS: dict[Outcome, str] = {"pass": "ok", "warn": "warning", "fail": "failed", "error": "error", "block": "blocked"}
 STRICT_REMINDER = "`--strict` would fail this"
@@ -18,9 +19,11 @@ UNCHECKED_REMEDY = (
     "name an unchecked file in `configs` in mcplock.toml, or give its folder a lock of its own (add an empty "
     "mcplock.toml there, and run `mcplock pin` in it); if no client loads it, name it in `exclude`"
 )
-SIGN_FLAGS = ("--sign", "--key", "KEY")
 WRAPPING_EFFECTS = {"release": "starts the locked code", "airlock": "holds those calls"}
 _MOST_IDS = 5
+_TALLIED = {"block": "blocked", "error": "not checked", "fail": "failed", "warn": "with warnings", "pass": "ok"}
+# The reasons whose step is not simply for the servers that have the reason.
+_WORKED_OUT = ("changed", "unpinned", "unsigned", "unlocked", "unwrapped", "unenforced", "denied")
 _WAYS_TO_READ = {
     "--yes": "to go on, review with `{command}`",
     "--upgrade": "review another release with `{command}`",
@@ -37,9 +40,24 @@ class Invocation(NamedTuple):
     key_flags: Callable[[], str] = str
 
     def command(self, name: str, ids: Sequence[str] = (), *flags: str) -> str:
-        if any(server.startswith("-") for server in ids):
-            return shlex.join(["mcplock", name, *self.flags, *flags, "--", *ids])
-        return shlex.join(["mcplock", name, *ids, *self.flags, *flags])
+        return command_line(name, ids, [*self.flags, *flags])
+
+
+def command_line(name: str, ids: Sequence[str], flags: Sequence[str] = (), key_flags: str = "") -> str:
+    """Write a command that can be pasted into a shell. `key_flags` is quoted already."""
+    start = ["mcplock", *name.split()]
+    if any(server.startswith("-") for server in ids):
+        return f"{shlex.join([*start, *flags])}{key_flags} -- {shlex.join(ids)}"
+    return shlex.join([*start, *ids, *flags]) + key_flags
+
+
+def undo_command(ids: Sequence[str], key_flags: str) -> str:
+    """Write the command that lifts a revocation. No ids means every server."""
+    return command_line("revoke --undo", ids, [] if ids else ["--all"], key_flags)
+
+
+def ids_of(results: Iterable[Result]) -> list[str]:
+    return list(dict.fromkeys(result.server for result in results))
 
 
 def count(number: int, noun: str) -> str:
@@ -47,49 +65,47 @@ def count(number: int, noun: str) -> str:
 
 
 def subject(result: Result, report: Report) -> str:
-    """The id, with its place where the id has more than one launch."""
+    """Name a server by its id, with its place where the id has more than one launch."""
     several = result.server in report.with_several_launches
     return f"{result.server} ({result.declarations[0].place})" if several and result.declarations else result.server
 
 
 def headline(result: Result) -> str:
-    """What is the matter with a server, to follow its name."""
-    verdict, surface, denial = result.verdict, result.surface, result.expectation.denial
-    since = "its first use here" if verdict.pin_state == "unpinned" else "it was pinned"
-    changed = f"changed since {since}: {change_counts(verdict.changes)}"
-    if unmet := [each.message for each in result.expectation.unmet if each.reason == verdict.reason]:
-        return unmet[0]
-    if result.gaps:
-        return result.gaps[0].lack
-    if verdict.reason == "unpinned":
-        size = f" ({count(len(surface.tools), 'tool')})" if surface else ""
-        if verdict.changes:
-            return f"is not pinned, and has {changed}"
-        if result.baseline_recorded:
-            return f"is not pinned{size}; recorded a baseline for this machine"
-        return f"is not pinned{size}" + ("; it matches this machine's baseline" if verdict.variant else "")
-    widened = count(sum(change.widened for change in verdict.changes), "tool")
-    return {
-        "matched": "matches its pin",
-        "not-read": "was not read",
-        "disabled": "only adjusts a server that is declared elsewhere"
-        if any(declaration.overrides for declaration in result.declarations)
-        else "is disabled in its config",
-        "shadowed": f"is shadowed: {'; '.join(shadowing(shadow) for shadow in result.shadows if shadow.unchecked)}",
-        "unchecked-override": f"was not checked: it is declared elsewhere, and this entry sets {_loosening(result)}",
-        "doubtfully-disabled": "was not checked: it is marked as disabled in a way that its client may not obey",
-        "changed": changed,
-        "missing-tools": f"offers fewer tools than are pinned: {change_counts(verdict.changes)}",
-        "rewritten": "rewrote a tool during the session",
-        "new-launch": "names another package or version than its locked release, so no guard starts it"
-        if result.expectation.release_fit == "other"
-        else "is started or reached in a way that the lock does not list",
-        "new-release": "would get another release than the lock holds",
-        "unconfigured": "is in the lock but in no config",
-        "unreadable": f"could not be checked: {result.secrets.mask(result.error.message) if result.error else ''}",
-        "widened": f"widened {widened} since {since}",
-        "denied": f"is denied: {denial.message if denial else ''}",
-    }[verdict.reason]
+    """Say what is the matter with a server, to follow its name."""
+    verdict, expectation = result.verdict, result.expectation
+    if verdict.reason == "disabled" and _only_adjusts(result):
+        return "only adjusts a server that is declared elsewhere"
+    if verdict.reason == "new-launch" and expectation.release_fit == "other":
+        return "names another package or version than its locked release, so no guard starts it"
+    return REASONS[verdict.reason].headline.format(
+        since="its first use here" if verdict.pin_state == "unpinned" else "it was pinned",
+        changes=change_counts(verdict.changes),
+        widened=count(sum(change.widened for change in verdict.changes), "tool"),
+        baseline=_against_baseline(result),
+        unmet=next((each.message for each in expectation.unmet if each.reason == verdict.reason), ""),
+        gap=next((each.lack for each in result.gaps), ""),
+        shadows="; ".join(shadowing(shadow) for shadow in result.shadows if shadow.unchecked),
+        loosening=_loosening(result),
+        error=result.secrets.mask(result.error.message) if result.error else "",
+        denial=expectation.denial and expectation.denial.message,
+    )
+
+
+def strict_reminder(result: Result) -> str:
+    return f"; {STRICT_REMINDER}" if result.verdict.outcome == "warn" else ""
+
+
+def _against_baseline(result: Result) -> str:
+    if result.verdict.changes:
+        return f", and has changed since its first use here: {change_counts(result.verdict.changes)}"
+    size = f" ({count(len(result.surface.tools), 'tool')})" if result.surface else ""
+    if result.baseline_recorded:
+        return f"{size}; recorded a baseline for this machine"
+    return f"{size}; it matches this machine's baseline" if result.verdict.variant else size
+
+
+def _only_adjusts(result: Result) -> bool:
+    return any(declaration.overrides for declaration in result.declarations)
 
 
 def _loosening(result: Result) -> str:
@@ -97,13 +113,16 @@ def _loosening(result: Result) -> str:
     return ", ".join(f"`{key[:80]}`" for key in list(keys)[:_MOST_IDS])
 
 
+def unchecked_outcome(report: Report) -> Outcome:
+    return "fail" if report.unchecked_fail else "warn"
+
+
 def unchecked_headline(config: UncheckedConfig) -> str:
-    """To follow the file's name."""
     if not config.servers:
-        return "is unchecked: a client would look for MCP servers there, and it cannot be read"
+        return f"{config.shown} is unchecked: a client would look for MCP servers there, and it cannot be read"
     more = len(config.servers) - _MOST_IDS
     ids = ", ".join(server[:80] for server in config.servers[:_MOST_IDS]) + (f" and {more:,} more" if more > 0 else "")
-    return f"is unchecked: it declares {count(len(config.servers), 'MCP server')} ({ids})"
+    return f"{config.shown} is unchecked: it declares {count(len(config.servers), 'MCP server')} ({ids})"
 
 
 def shadowing(shadow: Shadow) -> str:
@@ -135,7 +154,8 @@ def change_detail(change: Change) -> str:
 def widening_detail(change: Change) -> str:
     assert change.before and change.after
     old, new = change.before.tier, change.after.tier
-    return f"{f'stays {new}' if old == new else f'{old} -> {new}'}, {'; '.join(rule.what for rule in change.widenings)}"
+    move = f"stays {new}" if old == new else f"{old} -> {new}"
+    return f"{move}, {'; '.join(rule.what for rule in change.widenings)}"
 
 
 def why_it_matters(changes: Iterable[Change]) -> list[str]:
@@ -147,69 +167,69 @@ def in_review_order(changes: Iterable[Change]) -> list[Change]:
 
 
 def left_out(report: Report) -> list[str]:
-    """Everything that a clean result does not vouch for."""
-    ignored = {
-        row.server: ", ".join(sorted(row.expectation.ignore)) for row in report.results if row.expectation.ignore
+    """List everything that a clean result does not vouch for."""
+    off = _having(report, "disabled")
+    elsewhere = ids_of(row for row in off if _only_adjusts(row))
+    unread = {
+        "not read": ids_of(_having(report, "not-read")),
+        "disabled": ids_of(row for row in off if row.server not in elsewhere),
+        "declared elsewhere": elsewhere,
     }
-    unread = [row.server for row in report.results if row.verdict.reason == "not-read"]
-    partial = dict.fromkeys(row.server for row in report.results if row.release and row.release.partial)
-    off = [row for row in report.results if row.verdict.reason == "disabled"]
-    elsewhere = [row.server for row in off if any(declaration.overrides for declaration in row.declarations)]
-    disabled = [row.server for row in off if row.server not in elsewhere]
-    return [
-        *(
-            f"{what}: {', '.join(dict.fromkeys(ids))}"
-            for what, ids in (("not read", unread), ("disabled", disabled), ("declared elsewhere", elsewhere))
-            if ids
-        ),
-        *(f"ignoring {parts} of {server}" for server, parts in ignored.items()),
-        *([f"only one file is locked of {', '.join(partial)}"] if partial else []),
-        *([f"excluding {', '.join(report.excluded)}"] if report.excluded else []),
-    ]
+    parts = [f"{what}: {', '.join(ids)}" for what, ids in unread.items() if ids]
+    ignored = {row.server: row.expectation.ignore for row in report.results if row.expectation.ignore}
+    parts += [f"ignoring {', '.join(sorted(ignore))} of {server}" for server, ignore in ignored.items()]
+    if partial := ids_of(row for row in report.results if row.release and row.release.partial):
+        parts.append(f"only one file is locked of {', '.join(partial)}")
+    if report.excluded:
+        parts.append(f"excluding {', '.join(report.excluded)}")
+    return parts
 
 
 def summary(report: Report, lock_name: str) -> str:
-    read = [row for row in report.results if row.surface]
+    """Sum a report up in one line."""
     unchecked = [count(len(report.unchecked), "unchecked file")] if report.unchecked else []
     if not report.results and not report.problems:
-        return "; ".join(
-            ["No MCP servers are configured here", *(unchecked or ["nothing to verify"]), *left_out(report)]
-        )
-    worst = {
-        server: max((row.verdict.outcome for row in rows), key=list(LABELS).index)
-        for server, rows in report.by_server().items()
-    }
-    if set(worst.values()) != {"pass"} or report.problems or (unchecked and report.unchecked_fail):
-        tally = Counter(worst.values())
-        words: dict[Outcome, str] = {
-            "block": "blocked",
-            "error": "not checked",
-            "fail": "failed",
-            "warn": "with warnings",
-            "pass": "ok",
-        }
-        parts = [f"{tally[outcome]} {word}" for outcome, word in words.items() if tally[outcome]]
-        parts += [count(len(report.problems), "other error")] if report.problems else []
-        opening = f"Checked {count(len(worst), 'server')}: {', '.join(parts)}"
-    elif read:
-        tools = sum({row.server: len(row.surface.tools) for row in read if row.surface}.values())
-        servers = count(len({row.server for row in read}), "server")
-        releases = len({row.server for row in read if row.own_release})
-        size = count(tools, "tool") + (f", {count(releases, 'release')}" if releases else "")
-        opening = f"Verified {servers} ({size}) against {lock_name}"
+        parts = ["No MCP servers are configured here", *(unchecked or ["nothing to verify"])]
+    elif report.exit_code or any(row.verdict.outcome != "pass" for row in report.results):
+        parts = [_tally(report), *unchecked]
+    elif read := [row for row in report.results if row.surface]:
+        parts = [f"Verified {_size(read)} against {lock_name}", *unchecked]
     else:
-        opening = f"{lock_name} agrees with the configs and policy"
-    return "; ".join([opening, *unchecked, *left_out(report), *floating(report.results)])
+        parts = [f"{lock_name} agrees with the configs and policy", *unchecked]
+    return "; ".join([*parts, *left_out(report)]) + floating(report.results)
 
 
-def floating(results: Iterable[Result]) -> list[str]:
-    """How many servers start a package whose code is not locked, if any do."""
-    servers = {row.server for row in results if row.is_in_use and _floats(row)}
-    return [f"{count(len(servers), 'package')} {'floats' if len(servers) == 1 else 'float'}"] if servers else []
+def _tally(report: Report) -> str:
+    """Count the servers by the worst outcome of each."""
+    outcomes = ([row.verdict.outcome for row in rows] for rows in report.by_server().values())
+    worst: Counter[str] = Counter(max(each, key=list(LABELS).index) for each in outcomes)
+    parts = [f"{worst[outcome]} {word}" for outcome, word in _TALLIED.items() if worst[outcome]]
+    if report.problems:
+        parts.append(count(len(report.problems), "other error"))
+    return f"Checked {count(worst.total(), 'server')}: {', '.join(parts)}"
+
+
+def _size(read: Sequence[Result]) -> str:
+    tools = {row.server: len(row.surface.tools) for row in read if row.surface}
+    contents = count(sum(tools.values()), "tool")
+    if with_release := ids_of(row for row in read if row.own_release):
+        contents += f", {count(len(with_release), 'release')}"
+    return f"{count(len(tools), 'server')} ({contents})"
+
+
+def floating(results: Iterable[Result]) -> str:
+    """Say how many servers start a package whose code is not locked, if any do, to end a summary."""
+    number = len(ids_of(row for row in results if row.is_in_use and _floats(row)))
+    verb = "floats" if number == 1 else "float"
+    return f"; {count(number, 'package')} {verb}" if number else ""
+
+
+def launch_of(result: Result) -> Launch | None:
+    return result.declarations[0].launch if result.declarations else None
 
 
 def _floats(result: Result) -> bool:
-    launch, pin = result.declarations[0].launch if result.declarations else None, result.expectation.pin
+    launch, pin = launch_of(result), result.expectation.pin
     if launch is None or launch.remote or (pin and pin.release):
         return False
     found = launchers.parse(launch.words)
@@ -218,90 +238,98 @@ def _floats(result: Result) -> bool:
     return found.package.source != "path" and not (found.package.version or "").startswith("sha256:")
 
 
-def ways_to_read(report: Report, invocation: Invocation, command: str, *flags: str) -> list[str]:
-    """For the servers that were not read because nobody has approved them."""
-    by_flag: dict[str, list[str]] = {}
-    for row in report.results:
-        if row.withheld and row.withheld.flag and row.server not in by_flag.setdefault(row.withheld.flag, []):
-            by_flag[row.withheld.flag].append(row.server)
-    return [
-        _WAYS_TO_READ[flag].format(
-            command=invocation.command("diff" if flag == "--upgrade" else command, ids, *flags, flag)
-        )
-        for flag, ids in by_flag.items()
-    ]
-
-
-def _another_release_may_do(result: Result) -> bool:
-    denial = result.expectation.denial
-    return result.verdict.reason == "denied" and denial is not None and bool(denial.covered)
+def ways_to_read(results: Iterable[Result], invocation: Invocation, command: str, *flags: str) -> Iterator[str]:
+    """Say how to read the servers that were not read because nobody has approved them."""
+    by_flag: dict[str, list[Result]] = {}
+    for row in results:
+        if row.withheld and row.withheld.flag:
+            by_flag.setdefault(row.withheld.flag, []).append(row)
+    for flag, rows in by_flag.items():
+        name = "diff" if flag == "--upgrade" else command
+        yield _WAYS_TO_READ[flag].format(command=invocation.command(name, ids_of(rows), *flags, flag))
 
 
 def remedies(result: Result) -> list[str]:
-    """What no mcplock command can mend, such as a variable in a client's settings."""
+    """Say how to mend what no mcplock command can, such as a variable in a client's settings."""
     lacks: list[Gap | Unmet] = [*result.expectation.gaps, *result.unmet]
     return list(dict.fromkeys(each.remedy for each in lacks if each.remedy))
 
 
 def next_steps(report: Report, invocation: Invocation) -> list[str]:
-    def ids(*reasons: str) -> list[str]:
-        return list(dict.fromkeys(row.server for row in report.results if row.verdict.reason in reasons))
+    """Say what to do about a report: review and pin, put protections in force, then change the configs."""
+    steps = [*_review_steps(report, invocation), *_protection_steps(report, invocation)]
+    for reason, row in REASONS.items():
+        if row.step and reason not in _WORKED_OUT:
+            steps += _step(reason, ids_of(_having(report, reason)), invocation)
+    steps += _denial_steps(_having(report, "denied"), report, invocation)
+    if report.unchecked:
+        steps.append(UNCHECKED_REMEDY)
+    return steps
 
-    def lacking(reason: str) -> list[str]:
-        unmet = ((row.server, each) for row in report.results for each in row.unmet)
-        return list(dict.fromkeys(server for server, each in unmet if each.reason == reason and not each.remedy))
 
-    def wrapping(servers: Sequence[str]) -> str:
-        """`wrap` leaves alone a guard that has another lock, id or command."""
-        rows = [row for row in report.results if row.server in servers]
-        wrong = [row.server for row in rows if not row.unwrapped or any(each.guard_program for each in row.unwrapped)]
-        first = f"{invocation.command('unwrap', list(dict.fromkeys(wrong)))} && " if wrong else ""
-        return first + invocation.command("wrap", servers)
+def _step(reason: Reason, ids: Sequence[str], invocation: Invocation, **more: str) -> Iterator[str]:
+    """Give the step of a reason for these servers, if there are any."""
+    if ids:
+        commands = {name: invocation.command(name, ids) for name in ("diff", "trust", "pin")}
+        commands.update(pin_all=invocation.command("pin"), pin_release=invocation.command("pin", ids, "--release"))
+        yield REASONS[reason].step.format(**commands, **more)
 
-    steps = []
-    if changed := list(dict.fromkeys(row.server for row in report.results if row.verdict.changes)):
-        steps.append(f"see what changed with `{invocation.command('diff', changed)}`")
+
+def _having(report: Report, *reasons: Reason) -> list[Result]:
+    return [row for row in report.results if row.verdict.reason in reasons]
+
+
+def _lacking(report: Report, reason: Reason) -> list[Result]:
+    """Find the servers that miss a requirement which the usual command would meet."""
+    return [row for row in report.results if any(each.reason == reason and not each.remedy for each in row.unmet)]
+
+
+def _review_steps(report: Report, invocation: Invocation) -> Iterator[str]:
+    changed = [row for row in report.results if row.verdict.changes]
     signed = {row.server for row in report.results if row.expectation.needs_signature}
-    to_sign = [server for server in ids("new-launch") if server in signed]
-    withheld = [row for row in report.results if row.withheld and row.withheld.flag and row.server not in signed]
-    steps += ways_to_read(Report(tuple(row for row in withheld if not row.expectation.pin)), invocation, "trust")
-    steps += ways_to_read(Report(tuple(row for row in withheld if row.expectation.pin)), invocation, "diff")
-    unread = (row for row in report.results if row.withheld and not row.withheld.flag and row.expectation.pin)
-    if relaunched := list(dict.fromkeys(row.server for row in unread)):
-        steps.append(f"see what changed with `{invocation.command('diff', relaunched)}`")
-    spoken_of = {*changed, *to_sign, *relaunched, *(row.server for row in withheld)}
-    if new := [server for server in ids("unpinned", "new-launch") if server not in spoken_of]:
-        steps.append(f"review with `{invocation.command('trust', new)}`, then run `{invocation.command('pin', new)}`")
-    if unsigned := list(dict.fromkeys([*lacking("unsigned"), *to_sign])):
-        steps.append(
-            f"a signer reviews with `{invocation.command('diff', unsigned)}`, then runs the command that it ends with"
-        )
-    if unlocked := lacking("unlocked"):
-        lock = invocation.command("pin", unlocked, "--release")
-        steps.append(f"lock the code with `{lock}`; if that finds no release to lock, the launch must change")
-    if unwrapped := lacking("unwrapped"):
-        steps.append(f"run `{wrapping(unwrapped)}`")
-    steps += dict.fromkeys(remedy for row in report.results for remedy in remedies(row))
-    unguarded = {row.server: gap for row in report.results for gap in reversed(row.gaps) if gap.remedy is None}
+    to_sign = [row for row in _having(report, "new-launch") if row.server in signed]
+    withheld, relaunched = [], []
+    for row in report.results:
+        if row.withheld and row.withheld.flag and row.server not in signed:
+            withheld.append(row)
+        elif row.withheld and not row.withheld.flag and row.expectation.pin:
+            relaunched.append(row)
+    spoken_of = ids_of([*changed, *to_sign, *relaunched, *withheld])
+    new = [row for row in _having(report, "unpinned", "new-launch") if row.server not in spoken_of]
+
+    yield from _step("changed", ids_of(changed), invocation)
+    yield from ways_to_read((row for row in withheld if not row.expectation.pin), invocation, "trust")
+    yield from ways_to_read((row for row in withheld if row.expectation.pin), invocation, "diff")
+    yield from _step("changed", ids_of(relaunched), invocation)
+    yield from _step("unpinned", ids_of(new), invocation)
+    yield from _step("unsigned", ids_of([*_lacking(report, "unsigned"), *to_sign]), invocation)
+
+
+def _protection_steps(report: Report, invocation: Invocation) -> Iterator[str]:
+    yield from _step("unlocked", ids_of(_lacking(report, "unlocked")), invocation)
+    ids = ids_of(_lacking(report, "unwrapped"))
+    yield from _step("unwrapped", ids, invocation, wrap=_wrapping(ids, report, invocation))
+    yield from dict.fromkeys(remedy for row in report.results for remedy in remedies(row))
+    first_gaps = {row.server: gap for row in report.results for gap in reversed(row.gaps) if gap.remedy is None}
     for protection, effect in WRAPPING_EFFECTS.items():
-        if servers := [server for server, gap in unguarded.items() if gap.protection == protection]:
-            steps.append(f"run `{wrapping(servers)}`, so that the guard {effect}")
-    if ids("unconfigured"):
-        steps.append(f"`{invocation.command('pin')}` drops entries that no config names")
-    if ids("shadowed"):
-        steps.append("remove or rename the other declaration, so that the client starts what was checked")
-    if ids("unchecked-override"):
-        steps.append("declare the whole server in the project and pin it, or move those keys to your own config")
-    if ids("doubtfully-disabled"):
-        steps.append("remove the entry, or remove the key so that the server is checked")
-    revoked = [row.server for row in report.results if row.verdict.reason == "denied" and row.expectation.revoked]
-    if revoked:
+        ids = [server for server, gap in first_gaps.items() if gap.protection == protection]
+        yield from _step("unenforced", ids, invocation, wrap=_wrapping(ids, report, invocation), effect=effect)
+
+
+def _wrapping(ids: Sequence[str], report: Report, invocation: Invocation) -> str:
+    """Write the commands that guard these servers. `wrap` leaves alone a guard that has another lock, id or command."""
+    rows = [row for row in report.results if row.server in ids]
+    wrong = ids_of(row for row in rows if not row.unwrapped or any(each.guard_program for each in row.unwrapped))
+    wrap = invocation.command("wrap", ids)
+    return f"{invocation.command('unwrap', wrong)} && {wrap}" if wrong else wrap
+
+
+def _denial_steps(denied: Sequence[Result], report: Report, invocation: Invocation) -> Iterator[str]:
+    if revoked := ids_of(row for row in denied if row.expectation.revoked):
         denials = (row.expectation.denial for row in report.results if row.server in revoked)
         named = list(dict.fromkeys(server for denial in denials if denial for server in denial.revoked_ids))
-        steps.append(f"to lift a revocation, run `{undo_command(named, invocation.key_flags())}`")
-    if movable := list(dict.fromkeys(row.server for row in report.results if _another_release_may_do(row))):
+        yield f"to lift a revocation, run `{undo_command(named, invocation.key_flags())}`"
+    if movable := ids_of(row for row in denied if row.expectation.denial and row.expectation.denial.covered):
         review = invocation.command("diff", movable, "--release", "--upgrade")
-        steps.append(f"`{review}` shows whether the newest release is denied too")
-    if set(ids("denied")) - set(revoked):
-        steps.append("remove a denied server from the config, or have the policy changed")
-    return [*steps, UNCHECKED_REMEDY] if report.unchecked else steps
+        yield f"`{review}` shows whether the newest release is denied too"
+    yield from _step("denied", ids_of(row for row in denied if row.server not in revoked), invocation)

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.admission.recording import record
+from mcplock.commands.diff.edits import NOTHING, Review, Texts, review
+from mcplock.commands.pin_commands import PinCommand, not_yet_shown, pin_commands, to_approve
 from mcplock.core.changes import compare
 from mcplock.core.errors import LockError
 from mcplock.core.lock import Lock, ServerPin, Variant
@@ -17,8 +19,7 @@ from mcplock.core.surface import Reading
 from mcplock.core.verdict import Expectation, Verdict, judge
 from mcplock.project import Project
 from mcplock.releases.options import ReleaseOptions
-from mcplock.report.edits import NOTHING, Review, Texts, review
-from mcplock.report.pin_commands import PinCommand, approvals, not_yet_shown, to_approve
+from mcplock.report.wording import ids_of
 from mcplock.store.git import Revision
 from mcplock.store.lockfile import parse_lock
 from mcplock.store.textcache import TextCache
@@ -41,91 +42,97 @@ class DiffOptions(NamedTuple):
     audit_log: Path | None
 
 
-def reviews_of(project: Project, request: SurveyOptions, options: DiffOptions) -> tuple[Report, list[Review]]:
-    revision = (
-        Revision.find(options.base or "HEAD", project.lock_path.parent) if options.base or options.run_base else None
-    )
-    old = lock_at(revision, project) if revision and options.base else None
+def reviews_of(project: Project, options: SurveyOptions, asked: DiffOptions) -> tuple[Report, list[Review]]:
+    """Read the servers, and compare them with the lock, or the base's lock with the working one."""
+    revision, old = None, None
+    if asked.base or asked.run_base:
+        revision = Revision.find(asked.base or "HEAD", project.lock_path.parent)
+        old = _lock_at(revision, project) if asked.base else None
     new = project.lock or {}
-    present = [
-        server for server in request.ids if server not in (old or ()) or server in new or server in project.configs.ids
-    ]
-    if request.ids and not present:
-        report = Report()
-    else:
-        report = (survey_seen if options.seen else survey)(project, replace(request, ids=present))
-    report = record(project, report, "diff", options.audit_log)
+    report = record(project, _read(project, options, old or {}, seen=asked.seen), "diff", asked.audit_log)
     keep_trials(project, report)
-
-    moves = moved_releases(revision, project, old, new, request.ids) if revision and old is not None else {}
+    moves = _moved_releases(revision, project, old, new, options.ids) if revision and old is not None else {}
 
     def reviews(*more: Result) -> list[Review]:
-        texts = texts_of(*report.results, *more)
-        live = list(against_lock(report, texts))
+        texts = _texts_of(*report.results, *more)
+        live = list(_against_lock(report.results, texts))
         if old is None:
             return live
         # Where a server no longer matches the working lock, the lock's diff alone would mislead.
-        between = between_locks(old, new, report, request.ids, options.base or "", texts, moves)
+        between = _between_locks(old, new, report, options.ids, asked.base or "", texts, moves)
         return [*between, *(each for each in live if each.result.verdict.outcome != "pass")]
 
     found = reviews()
-    wanted: dict[str, set[str]] = {}
-    for each in found:
-        wanted.setdefault(each.result.renamed_from or each.result.server, set()).update(each.wanted)
-    if not (revision and options.run_base and any(wanted.values())):
+    if not (revision and asked.run_base and any(each.wanted for each in found)):
         return report, found
-    earlier = read_as_at(revision, project, request, wanted)
+    earlier = _read_as_at(revision, project, options, found)
     found = reviews(*earlier)
-    lacking = {each.result.server for each in found if each.wanted}
-    reasons = {row.server: _why_no_text(row) for row in earlier}
-    warnings = [
-        f"{server} as {revision.name} configured it: {reasons[server]}" for server in sorted(lacking & reasons.keys())
-    ]
-    return replace(report, warnings=(*report.warnings, *warnings)), found
+    return replace(report, warnings=(*report.warnings, *_why_no_text(revision, earlier, found))), found
 
 
-def approvals_of_seen(project: Project, request: SurveyOptions, seen: Report) -> tuple[list[PinCommand], list[Review]]:
-    """The commands that approve what guards saw, and reviews of anything more that they would pin.
+def _read(project: Project, options: SurveyOptions, old: Lock, *, seen: bool) -> Report:
+    """Survey the servers, but for named ones that only the base's lock still has."""
+    gone = {server for server in options.ids if server in old and server not in (project.lock or ())}
+    present = [server for server in options.ids if server not in gone or server in project.configs.ids]
+    if options.ids and not present:
+        return Report()
+    return (survey_seen if seen else survey)(project, replace(options, ids=present))
+
+
+def pin_commands_of_seen(
+    project: Project, options: SurveyOptions, seen: Report
+) -> tuple[list[PinCommand], list[Review]]:
+    """Find the commands that approve what guards saw, and review anything more that they would pin.
 
     Only a fresh reading can tell an upgraded server from one that offers this client something of its own.
     """
     rows = {row.server: row for row in to_approve(seen)}
     fresh = Report()
-    if not request.offline and (ids := [server for server in rows if server in project.configs.ids]):
-        fresh = survey(project, replace(request, ids=ids, skip=()))
-    failing = [
-        row
-        for results in fresh.fully_read().values()
-        if any(row.verdict.reason != "matched" or row.renamed_from for row in results)
-        for row in results
-    ]
-    texts = texts_of(*failing)
-    more = list(against_lock(Report(tuple(row for row in failing if row.expectation.is_unsigned)), texts))
-    for row in (row for row in failing if not row.expectation.is_unsigned):
-        changes = not_yet_shown(row, rows[row.server])
-        if changes or row.verdict.new_launch or (row.release_use and row.release_use.moved):
-            more.append(review(row, changes, texts, "as it is read now, beyond what the guard saw"))
+    if not options.offline and (ids := [server for server in rows if server in project.configs.ids]):
+        fresh = survey(project, replace(options, ids=ids, skip=()))
+    failing = _no_longer_as_pinned(fresh)
+    more = list(_beyond_seen(failing, rows))
+    covered = [row for row in seen.results if _can_be_pinned(row, fresh.by_server().get(row.server, []))]
     unread = [row for row in fresh.results if row.withheld]
-    if request.offline and project.has_releases:
-        new = (row for server in rows for row in as_admitted(project, server, request) if needs_release(row))
-        unread = [row._replace(withheld=_NO_RELEASE_SEEN) for row in new]
-        seen = replace(seen, results=tuple(row for row in seen.results if all(row.server != u.server for u in unread)))
-    covered = tuple(row for row in seen.results if _can_be_pinned(row, fresh.by_server().get(row.server, [])))
-    return approvals(replace(seen, results=covered), Report(tuple(failing))), [*more, *map(Review, unread)]
+    if options.offline and project.has_releases:
+        admitted = (row for server in rows for row in as_admitted(project, server, options))
+        unread = [row._replace(withheld=_NO_RELEASE_SEEN) for row in admitted if needs_release(row)]
+        covered = [row for row in covered if row.server not in ids_of(unread)]
+    return pin_commands(replace(seen, results=tuple(covered)), Report(tuple(failing))), [*more, *map(Review, unread)]
+
+
+def _no_longer_as_pinned(fresh: Report) -> list[Result]:
+    failing = []
+    for rows in fresh.fully_read().values():
+        if any(row.verdict.reason != "matched" or row.renamed_from for row in rows):
+            failing += rows
+    return failing
+
+
+def _beyond_seen(fresh: Sequence[Result], seen: Mapping[str, Result]) -> Iterator[Review]:
+    texts = _texts_of(*fresh)
+    yield from _against_lock([row for row in fresh if row.expectation.is_unsigned], texts)
+    for row in fresh:
+        if not row.expectation.is_unsigned:
+            changes = not_yet_shown(row, seen[row.server])
+            if changes or row.verdict.new_launch or (row.release_use and row.release_use.moved):
+                yield review(row, changes, texts, "as it is read now, beyond what the guard saw")
 
 
 def _can_be_pinned(seen: Result, fresh: Sequence[Result]) -> bool:
-    """Not if the config has another launch by now, nor if the launch would get a release that nobody has seen."""
+    """Whether the config still has the launch that a guard saw, and it would get no release that nobody has seen."""
     launches = {None, *(row.launch_digest for row in fresh)}
     is_current = not fresh or seen.launch_digest in launches
     return is_current and not any(row.withheld and row.gains_release for row in fresh)
 
 
 def since_trial(project: Project, report: Report, token: str) -> list[Review]:
-    """How the servers differ from what their trial listed, if that is what the token is of."""
+    """Review how the servers differ from what their trial listed, if that is what the token is of."""
     tried = as_tried(project, report)
-    texts, reviews = texts_of(*report.results), []
-    for row, before in zip(report.results, tried.results, strict=True) if tried.matches(token) else ():
+    if not tried.matches(token):
+        return []
+    texts, reviews = _texts_of(*report.results), []
+    for row, before in zip(report.results, tried.results, strict=True):
         if row.surface and before.surface and (changes := compare(before.surface, row.surface, row.expectation.ignore)):
             verdict = Verdict("fail", "changed", "changed", changes, before.as_variant())
             shown = Result(row.server, Expectation(), verdict, reading=row.reading, secrets=row.secrets)
@@ -133,15 +140,16 @@ def since_trial(project: Project, report: Report, token: str) -> list[Review]:
     return reviews
 
 
-def _why_no_text(result: Result) -> str:
-    if result.withheld:
-        return result.withheld.why
-    cause = result.error or result.expectation.denial
-    return cause.message if cause else "offered other text than was pinned"
+def _why_no_text(revision: Revision, earlier: Sequence[Result], reviews: Sequence[Review]) -> Iterator[str]:
+    lacking = {each.result.server for each in reviews if each.wanted}
+    for server, row in sorted({row.server: row for row in earlier if row.server in lacking}.items()):
+        cause = row.error or row.expectation.denial
+        why = cause.message if cause else "offered other text than was pinned"
+        yield f"{server} as {revision.name} configured it: {row.withheld.why if row.withheld else why}"
 
 
-def texts_of(*results: Result) -> Texts:
-    """What was just read, then the cache."""
+def _texts_of(*results: Result) -> Texts:
+    """Look texts up by digest: in what was just read, then in the cache."""
     fresh: dict[str, bytes] = {}
     for result in results:
         fresh.update(result.reading.texts if result.reading else {})
@@ -149,8 +157,8 @@ def texts_of(*results: Result) -> Texts:
     return lambda digest: fresh.get(digest) or cache.get(digest)
 
 
-def against_lock(report: Report, texts: Texts) -> Iterator[Review]:
-    for result in report.results:
+def _against_lock(results: Sequence[Result], texts: Texts) -> Iterator[Review]:
+    for result in results:
         verdict, surface = result.verdict, result.surface
         if surface is None:
             yield Review(result)
@@ -158,8 +166,8 @@ def against_lock(report: Report, texts: Texts) -> Iterator[Review]:
             # Whoever wrote that entry is not known, so a signer is shown all that they would vouch for.
             use = result.release_use and result.release_use._replace(locked=None)
             everything = compare(NOTHING, surface, result.expectation.ignore)
-            widened = tuple(change for change in verdict.changes if change.widened)
-            yield from [review(result, widened, texts)] if widened else ()
+            if widened := tuple(change for change in verdict.changes if change.widened):
+                yield review(result, widened, texts)
             yield review(result._replace(release_use=use), everything, texts, "not signed, so shown whole")
         elif verdict.pin_state != "unpinned":
             yield review(result, verdict.changes, texts)
@@ -169,15 +177,15 @@ def against_lock(report: Report, texts: Texts) -> Iterator[Review]:
             yield replace(whole, since_first_use=review(result, verdict.changes, texts).items)
 
 
-def lock_at(revision: Revision, project: Project) -> Lock:
+def _lock_at(revision: Revision, project: Project) -> Lock:
     data, shown = revision.read(project.lock_path), f"{revision.name}:{project.lock_name}"
     return {} if data is None else parse_lock(decode_text(data, shown, LockError).text, shown)
 
 
-def moved_releases(
+def _moved_releases(
     revision: Revision, project: Project, old: Lock, new: Lock, ids: Collection[str]
 ) -> dict[str, ReleaseUse]:
-    """Both sides of each release that differs between the locks."""
+    """Read both sides of each release that differs between the locks."""
     moves = {}
     for server, pin in new.items():
         before = old.get(server) or _renamed(pin, old, new)
@@ -194,10 +202,10 @@ def moved_releases(
     return moves
 
 
-def between_locks(
+def _between_locks(
     old: Lock, new: Lock, live: Report, ids: Collection[str], base: str, texts: Texts, moves: Mapping[str, ReleaseUse]
 ) -> Iterator[Review]:
-    """Nothing is ignored here: the same pull request could add to `ignore`."""
+    """Review each variant against the base's. Nothing is ignored: the same pull request could add to `ignore`."""
     secrets = {result.server: result.secrets for result in live.results}
     for server in sorted({*old, *new}):
         if ids and server not in ids:
@@ -205,36 +213,41 @@ def between_locks(
         before = old.get(server) or _renamed(new[server], old, new)
         for variant, earlier in _paired(before, new.get(server)):
             move = moves.get(server) if variant and variant.name is None else None
-            expectation = Expectation(
-                pin=ServerPin((earlier,)) if earlier else None, release_fit="moved" if move else "fits"
-            )
-            if variant is None:
-                changes = compare(earlier.surface if earlier else NOTHING, NOTHING)
-                verdict = Verdict("warn", "unconfigured", "changed", changes, earlier)
-            else:
-                new_launch = min(variant.launches - before.launches, default=None) if before else None
-                verdict = judge(expectation, variant.surface, new_launch)
-                verdict = verdict if earlier else verdict._replace(changes=compare(NOTHING, variant.surface))
-            reading = Reading(variant.surface if variant else NOTHING, {})
-            result = Result(
-                server, expectation, verdict, reading=reading, secrets=secrets.get(server, Secrets()), release_use=move
-            )
-            name = (variant or earlier or Variant(NOTHING, frozenset())).name
-            moved_since = f"{'dropped from' if variant is None else 'new in'} the lock since {base}"
-            what = f"the lock against {base}" if variant and earlier else moved_since
-            scope = f"{f'variant {name}, ' if name else ''}{what}"
-            yield review(result, verdict.changes, texts, scope)
+            result = _judged(server, before, variant, earlier, move)._replace(secrets=secrets.get(server, Secrets()))
+            scope = _scope(variant, earlier, base)
+            yield review(result, result.verdict.changes, texts, scope)
             for moved in _joiners(before, variant, earlier):
-                yield review(
-                    result._replace(verdict=moved, release_use=None),
-                    moved.changes,
-                    texts,
-                    f"a launch that joined it; {scope}",
-                )
+                joiner = result._replace(verdict=moved, release_use=None)
+                yield review(joiner, moved.changes, texts, f"a launch that joined it; {scope}")
+
+
+def _judged(
+    server: str, before: ServerPin | None, variant: Variant | None, earlier: Variant | None, move: ReleaseUse | None
+) -> Result:
+    """Judge a variant as if it had been read, with the earlier one as its pin."""
+    expectation = Expectation(pin=earlier and ServerPin((earlier,)), release_fit="moved" if move else "fits")
+    surface = variant.surface if variant else NOTHING
+    if variant is None:
+        assert earlier
+        verdict = Verdict("warn", "unconfigured", "changed", compare(earlier.surface, NOTHING), earlier)
+    elif before is None:
+        verdict = judge(expectation, surface)._replace(changes=compare(NOTHING, surface))
+    else:
+        verdict = judge(expectation, surface, min(variant.launches - before.launches, default=None))
+    return Result(server, expectation, verdict, reading=Reading(surface, {}), release_use=move)
+
+
+def _scope(variant: Variant | None, earlier: Variant | None, base: str) -> str:
+    if variant is None:
+        what = f"dropped from the lock since {base}"
+    else:
+        what = f"the lock against {base}" if earlier else f"new in the lock since {base}"
+    shown = variant or earlier
+    return f"variant {shown.name}, {what}" if shown and shown.name else what
 
 
 def _joiners(old: ServerPin | None, variant: Variant | None, earlier: Variant | None) -> Iterator[Verdict]:
-    """A launch that moved to another variant now offers something else, although no variant changed."""
+    """Judge the launches that moved to this variant: they now offer something else, although no variant changed."""
     if old and variant and earlier:
         verdicts = (judge(Expectation(pin=old), variant.surface, launch) for launch in sorted(variant.launches))
         left = {
@@ -248,7 +261,7 @@ def _renamed(pin: ServerPin, old: Lock, new: Lock) -> ServerPin | None:
 
 
 def _paired(old: ServerPin | None, new: ServerPin | None) -> Iterator[tuple[Variant | None, Variant | None]]:
-    """Each variant with the earlier one of its name. A new one is paired with the earlier main variant."""
+    """Pair each variant with the earlier one of its name, and a new one with the earlier main variant."""
     earlier = {variant.name: variant for variant in old.variants} if old else {}
     for variant in new.variants if new else ():
         yield variant, earlier.pop(variant.name, None) or (old.main if old else None)
@@ -256,14 +269,17 @@ def _paired(old: ServerPin | None, new: ServerPin | None) -> Iterator[tuple[Vari
         yield None, variant
 
 
-def read_as_at(
-    revision: Revision, project: Project, request: SurveyOptions, wanted: dict[str, set[str]]
+def _read_as_at(
+    revision: Revision, project: Project, options: SurveyOptions, reviews: Sequence[Review]
 ) -> list[Result]:
-    """Start servers as the revision configured them, until the `wanted` digests of each have their text.
+    """Start servers as the revision configured them, until the reviews have the old text that they want.
 
     First among that revision's own files; then here, where untracked things such as node_modules are.
     Today's policy applies, and only text that matches a pinned digest is ever used.
     """
+    wanted: dict[str, set[str]] = {}
+    for one in reviews:
+        wanted.setdefault(one.result.renamed_from or one.result.server, set()).update(one.wanted)
     results: list[Result] = []
     with tempfile.TemporaryDirectory(prefix="mcplock-base-", ignore_cleanup_errors=True) as scratch:
         tree = revision.export(Path(scratch))
@@ -275,25 +291,14 @@ def read_as_at(
             return revision.top / path.relative_to(tree) if path.is_relative_to(tree) else path
 
         base = Project(there(project.root), there(project.lock_path), tuple(map(there, project.named_configs)))
-        releases = ReleaseOptions(progress=request.releases.progress)
-        request = replace(request, ids=(), follow_renames=False, releases=releases)
-        off = project.configs.ids - {
-            declaration.id for declaration in project.configs.declarations if not declaration.off
-        }
-        declarations = [declaration for declaration in base.configs.declarations if declaration.id not in off]
-        for attempt in (
-            declarations,
-            [
-                replace(declaration, workspace=here(declaration.workspace), path=here(declaration.path))
-                for declaration in declarations
-            ],
-        ):
-            texts = texts_of(*results)
-            lacking = [
-                declaration
-                for declaration in attempt
-                if any(texts(digest) is None for digest in wanted.get(declaration.id, ()))
-            ]
-            plans = startable(project, plan(project, lacking, request, lock_of=base), request)
-            results += read_planned(project, plans, request)
+        releases = ReleaseOptions(progress=options.releases.progress)
+        options = replace(options, ids=(), follow_renames=False, releases=releases)
+        off = project.configs.ids - {each.id for each in project.configs.declarations if not each.off}
+        exported = [each for each in base.configs.declarations if each.id not in off]
+        in_place = [replace(each, workspace=here(each.workspace), path=here(each.path)) for each in exported]
+        for attempt in (exported, in_place):
+            texts = _texts_of(*results)
+            lacking = [each for each in attempt if any(texts(digest) is None for digest in wanted.get(each.id, ()))]
+            plans = startable(project, plan(project, lacking, options, lock_of=base), options)
+            results += read_planned(project, plans, options)
     return results

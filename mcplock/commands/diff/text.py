@@ -1,31 +1,36 @@
 """`diff` for people: widenings first, then added tools in full, then the rest, with repetition folded."""
 
+import re
 from collections.abc import Iterator, Sequence
 
+from mcplock.commands.diff.edits import Edit, Item, Missing, Review
+from mcplock.commands.diff.worddiff import Run
+from mcplock.commands.prose import Layout, revealed, short, whole_lines
 from mcplock.commands.release_text import release_lines
 from mcplock.core.changes import Change
 from mcplock.core.masking import MASK
 from mcplock.core.result import Report, Result
 from mcplock.report import wording
-from mcplock.report.edits import Edit, Item, Missing, Review
 from mcplock.report.launch_text import launch_facts
-from mcplock.report.prose import Layout, short, whole_lines, word_diff_line
 from mcplock.report.terminal import Line, Styled, wrapped
 from mcplock.report.text import MARKS, change_lines, finding_lines, labelled, mark, problem_lines, why_lines
 from mcplock.report.wording import count
 
 _INDENT = " " * 6
 _FOLD_FROM = 3
+_CONTEXT = 48
+_DIFF_MARKS = {"[-": "\\x5b-", "-]": "-\\x5d", "{+": "\\x7b+", "+}": "+\\x7d"}
 
 
 def diff_lines(
     reviews: Sequence[Review], report: Report, layout: Layout, *, stat: bool, nothing: str
 ) -> Iterator[Line]:
-    """`nothing` is what to say if nothing differs."""
+    """Show each review that differs, those that widen first. `nothing` is what to say if none does."""
     differing = [review for review in reviews if review.result.verdict.outcome != "pass"]
     differing.sort(key=lambda review: not any(item.change.widened for item in review.items + review.since_first_use))
     for number, review in enumerate(differing):
-        yield from [[]] if number else []
+        if number:
+            yield []
         yield from review_lines(review, report, layout, stat=stat)
     yield from problem_lines(report)
     remarks = wording.left_out(report)
@@ -39,14 +44,15 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
     result, changes = review.result, [item.change for item in review.items]
     if result.reading is None:
         yield from finding_lines(result, report)
-        yield from release_lines(review.release, layout.width, stat=stat) if review.release else ()
+        if review.release:
+            yield from release_lines(review.release, layout.width, stat=stat)
         return
     if not changes and not review.scope and not review.release:
         if result.verdict.outcome != "pass":
             yield from finding_lines(result, report)
             yield from _launch_lines(result, layout)
         return
-    yield title(review, report)
+    yield _title(review, report)
     if result.verdict.new_launch:
         yield ["  its launch changed: the command, arguments, URL or variables"]
     yield from _launch_lines(result, layout)
@@ -61,8 +67,8 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
 
 
 def _launch_lines(result: Result, layout: Layout) -> Iterator[Line]:
-    """A signature approves the launch too, and the lock has only its digest."""
-    expectation, launch = result.expectation, result.declarations[0].launch if result.declarations else None
+    """Show the launch to a signer: a signature approves it too, and the lock has only its digest."""
+    expectation, launch = result.expectation, wording.launch_of(result)
     is_unsigned = expectation.is_unsigned or (expectation.needs_signature and result.verdict.new_launch)
     if launch and result.reading and is_unsigned:
         places = ", ".join(each.place for each in result.declarations)
@@ -86,14 +92,15 @@ def _body_lines(review: Review, layout: Layout, *, stat: bool) -> Iterator[Line]
         for edit in edits:
             yield from whole_lines(edit.path, edit.new, layout, _INDENT, "green")
     yield from _other_lines(rest, layout)
-    yield from _mechanical_lines(review.items, layout)
+    if not layout.everything:
+        yield from _mechanical_lines(review.items, layout)
     if review.lacks("new"):
         yield ["  ", *labelled("note", "cyan", "the new text is not at hand; it is known once the server is read")]
     elif review.lacks("old"):
         yield ["  ", *labelled("note", "cyan", "the old text is not at hand, so the new text is shown whole")]
 
 
-def title(review: Review, report: Report) -> Line:
+def _title(review: Review, report: Report) -> Line:
     changes = [item.change for item in review.items]
     widened = sum(change.widened for change in changes)
     return [
@@ -111,11 +118,8 @@ def _shown(edits: Sequence[Edit], layout: Layout) -> list[Edit]:
 def _widened_lines(items: Sequence[Item], layout: Layout) -> Iterator[Line]:
     alike: dict[object, list[Item]] = {}
     for item in items:
-        key = (
-            wording.widening_detail(item.change),
-            item.change.fields,
-            *(edit.signature for edit in _shown(item.edits, layout)),
-        )
+        signatures = (edit.signature for edit in _shown(item.edits, layout))
+        key = (wording.widening_detail(item.change), item.change.fields, *signatures)
         alike.setdefault(item.change.name if layout.everything else key, []).append(item)
     for group in alike.values():
         yield from _item_heading([item.change for item in group], layout)
@@ -152,17 +156,13 @@ def _other_lines(items: Sequence[Item], layout: Layout) -> Iterator[Line]:
 
 def _mechanical_lines(items: Sequence[Item], layout: Layout) -> Iterator[Line]:
     places: dict[str, list[str]] = {}
-    for change, edits in () if layout.everything else items:
+    for change, edits in items:
         for edit in edits:
             if edit.mechanical:
                 places.setdefault(edit.mechanical, []).append(wording.change_name(change))
     for label, names in places.items():
-        yield [
-            "  ",
-            MARKS["modified"],
-            " ",
-            Styled(f"mechanical: {label} in {count(len(names), 'place')} (--all lists them)", "dim"),
-        ]
+        what = f"mechanical: {label} in {count(len(names), 'place')} (--all lists them)"
+        yield ["  ", MARKS["modified"], " ", Styled(what, "dim")]
         yield from wrapped([Styled(", ".join(dict.fromkeys(names)), "dim")], layout.width, [_INDENT])
 
 
@@ -172,11 +172,8 @@ def _item_heading(changes: Sequence[Change], layout: Layout) -> list[Line]:
         detail = Styled(wording.change_detail(first), "yellow" if first.arrives_unprompted else "dim")
         return [["  ", mark(first), " ", Styled(wording.change_name(first), "bold"), "  ", detail]]
     names = Styled(", ".join(map(wording.change_name, changes)), "bold")
-    return list(
-        wrapped(
-            [f"the same edit to {count(len(changes), first.kind)}: ", names], layout.width, ["  ", mark(first), " "]
-        )
-    )
+    line: Line = [f"the same edit to {count(len(changes), first.kind)}: ", names]
+    return list(wrapped(line, layout.width, ["  ", mark(first), " "]))
 
 
 def _edit_lines(edit: Edit, layout: Layout) -> Iterator[Line]:
@@ -185,16 +182,34 @@ def _edit_lines(edit: Edit, layout: Layout) -> Iterator[Line]:
         label.append(Styled(f"(mechanical: {edit.mechanical}) ", "dim"))
     if edit.meaning:
         value = edit.old if edit.new is Missing.ABSENT else edit.new
-        line = [
-            *label,
-            Styled(edit.meaning, "bold"),
-            "" if edit.path.endswith("required") and isinstance(value, str) else f" {short(value, layout)}",
-        ]
+        line = [*label, Styled(edit.meaning, "bold")]
+        if not (edit.path.endswith("required") and isinstance(value, str)):
+            line.append(f" {short(value, layout)}")
     elif edit.runs is not None:
-        line = [*label, *word_diff_line(edit.runs, layout)]
+        line = [*label, *_word_diff_line(edit.runs, layout)]
     elif edit.old is Missing.UNKNOWN and not isinstance(edit.new, Missing):
         yield from whole_lines(edit.path, edit.new, layout, _INDENT)
         return
     else:
         line = [*label, Styled(short(edit.old, layout), "red"), " -> ", Styled(short(edit.new, layout), "green")]
     yield from wrapped(line, layout.width, [_INDENT], [_INDENT, "  "])
+
+
+def _word_diff_line(runs: list[Run], layout: Layout) -> Line:
+    """Show a word diff that reads without colour. Marks in a server's text are escaped, so it fakes no deletion."""
+    line: list[str | Styled] = []
+    for index, (kind, text) in enumerate(runs):
+        if kind == "same" and not layout.everything:
+            text = _centred(text, before_change=index < len(runs) - 1, after_change=index > 0)
+        shown = re.sub(r"\[-|-\]|\{\+|\+\}", lambda found: _DIFF_MARKS[found[0]], revealed(text, layout))
+        marked = {"old": Styled(f"[-{shown}-]", "red"), "new": Styled(f"{{+{shown}+}}", "bold green")}
+        line.append(marked.get(kind, shown))
+    return line
+
+
+def _centred(text: str, *, before_change: bool, after_change: bool) -> str:
+    if len(text) <= _CONTEXT * (before_change + after_change) + 20:
+        return text
+    start = text[:_CONTEXT].rpartition(" ")[0] + " " if after_change else ""
+    end = " " + text[-_CONTEXT:].partition(" ")[2] if before_change else ""
+    return f"{start}...{end}"

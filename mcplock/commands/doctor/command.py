@@ -12,7 +12,7 @@ def run(options: Options) -> int:
     Example: mcplock doctor
     """
     diagnosis = diagnose()
-    code = 1 if diagnosis.problem_count else 0
+    code = 1 if diagnosis.problems or any(row.problems for row in diagnosis.rows) else 0
     if options.format == "json":
         stdout().write(doctor_json(diagnosis, code))
     else:

@@ -1,46 +1,38 @@
 """From what is known about a declaration to what is wrong with it, and the command that mends that."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from mcplock.airlock.held_tools import HeldTools
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration
-from mcplock.core.policy import Denial, undo_command
+from mcplock.core.policy import Denial
 from mcplock.core.release import Release, Tree
 from mcplock.core.result import Result
-from mcplock.core.verdict import Unmet, Verdict, only_missing_tools
+from mcplock.core.verdict import Reason, Unmet, Verdict, only_missing_tools
+from mcplock.report.wording import command_line, undo_command
 
-Kind = Literal[
-    "unreadable",
-    "unchecked",
-    "shadowed",
-    "doubtfully-disabled",
-    "revoked",
-    "denied",
-    "unpinned",
-    "new-launch",
-    "unguarded",
-    "unenforced",
-    "damaged-release",
-    "no-package-manager",
-    "cannot-start",
-    "unsigned",
-    "unlocked",
-    "unwrapped",
-    "unlisted-guard",
-    "no-mcplock",
-    "unchecked-override",
-    "unconfigured",
-    "reconnect",
-    "unusable-state",
-    "blocked",
-    "changed",
-    "idle-setting",
-    "too-few-signers",
-    "frozen",
-]
+# A verdict's reason, or something that only `doctor` looks for.
+Kind = (
+    Reason
+    | Literal[
+        "unchecked",
+        "revoked",
+        "unguarded",
+        "damaged-release",
+        "no-package-manager",
+        "cannot-start",
+        "no-mcplock",
+        "reconnect",
+        "unusable-state",
+        "blocked",
+        "idle-setting",
+        "too-few-signers",
+        "frozen",
+    ]
+)
+_RECONNECT = "then connect to it again in the client"
 
 
 class Problem(NamedTuple):
@@ -49,6 +41,10 @@ class Problem(NamedTuple):
     # What to run. Where no command mends it, one that shows more.
     command: str
     hint: str | None = None
+
+
+def unreadable(faults: Iterable[McplockError], command: str) -> list[Problem]:
+    return [Problem("unreadable", fault.message, command, fault.hint) for fault in faults]
 
 
 class GuardReport(NamedTuple):
@@ -105,7 +101,7 @@ class Facts(NamedTuple):
 
     @property
     def unmet(self) -> dict[str, Unmet]:
-        """By reason."""
+        """The requirements that it misses, by reason."""
         expectation = self.result.expectation
         unmet = (*self.unmet_for_owner, *expectation.unmet) if self.starts and not expectation.denial else ()
         return {each.reason: each for each in sorted(unmet, key=lambda each: each.reason == "unwrapped")}
@@ -132,7 +128,7 @@ class Facts(NamedTuple):
 
     @property
     def blocking_guard(self) -> GuardReport | None:
-        """A denial or an unmet requirement is not among these: it is known without a guard."""
+        """A running guard that has shut the server out, for a cause that only a guard can know."""
         known = ("denied", *self.unmet)
         shut = (each for each in self.guards if each.outcome in ("fail", "block", "error") and each.reason not in known)
         return next(shut, None) if self.starts and self.declaration.guarded else None
@@ -142,17 +138,17 @@ class Facts(NamedTuple):
         return f"{self.command('unwrap')} && {self.command('wrap')}"
 
     def command(self, name: str, *flags: str) -> str:
-        server = self.declaration.id
         if name == "pin":  # Its entry must meet every requirement at once.
-            flags += ("--release",) if "unlocked" in self.unmet and not (flags or self.release) else ()
-            flags += ("--sign",) if self.result.expectation.needs_signature else ()
+            if "unlocked" in self.unmet and not (flags or self.release):
+                flags = ("--release",)
+            if self.result.expectation.needs_signature:
+                flags += ("--sign",)
         key = (self.key_flags or " --key KEY") if "--sign" in flags else ""
-        if server.startswith("-"):
-            return f"{shlex.join(['mcplock', name, *self.flags, *flags])}{key} -- {shlex.quote(server)}"
-        return shlex.join(["mcplock", name, server, *self.flags, *flags]) + key
+        return command_line(name, [self.declaration.id], [*self.flags, *flags], key)
 
 
 def problems_of(facts: Facts) -> list[Problem]:
+    """List what is wrong with a declaration. Being shadowed, unreadable or denied hides the lesser problems."""
     if facts.shadowed_by:
         return list(_of_shadowed(facts, facts.shadowed_by))
     if not facts.starts:
@@ -167,7 +163,7 @@ def problems_of(facts: Facts) -> list[Problem]:
 
 
 def _of_shadowed(facts: Facts, winner: Declaration) -> Iterator[Problem]:
-    """That a project overrides a user's own declaration is the usual thing."""
+    """Report a project's server that loses to a user's. The other way round is the usual thing."""
     declaration = facts.declaration
     if declaration.scope == "project" and winner.scope != "project" and not declaration.off:
         added_by_claude = declaration.client == "claude-code" and winner.scope == "folder"
@@ -199,9 +195,8 @@ def _of_guards(facts: Facts) -> Iterator[Problem]:
         message = "is running under a launch that its config no longer has; reconnect it in the client"
         yield Problem("reconnect", message, "mcplock doctor", "run that once you have reconnected it")
     elif (guard := facts.blocking_guard) and guard.outcome == "error":
-        yield Problem(
-            "blocked", f"is blocked by a guard now, which could not check it: {guard.cause}", facts.command("verify")
-        )
+        message = f"is blocked by a guard now, which could not check it: {guard.cause}"
+        yield Problem("blocked", message, facts.command("verify"))
     elif guard:
         yield Problem("blocked", f"is blocked by a guard now, since {guard.time}: {guard.reason}", review)
     elif facts.last_reading and facts.declaration.guarded:
@@ -223,9 +218,8 @@ def _of_pin(facts: Facts) -> Iterator[Problem]:
         message = f"names another package or version than its locked release, {facts.release.label}"
         yield Problem("new-launch", message, facts.command("pin"), f"review it first with `{facts.command('diff')}`")
     elif facts.result.verdict.new_launch:
-        yield Problem(
-            "new-launch", "is started in a way that the lock does not list", facts.command("pin"), review_first
-        )
+        message = "is started in a way that the lock does not list"
+        yield Problem("new-launch", message, facts.command("pin"), review_first)
 
 
 def _of_required_entry(facts: Facts) -> Iterator[Problem]:
@@ -247,9 +241,8 @@ def _of_required_guard(facts: Facts) -> Iterator[Problem]:
         hint = f"or have it listed in {unwrapped.source}" if facts.declaration.unlisted_guard else None
         yield Problem("unwrapped", unwrapped.message, facts.wrapping_again, hint)
     else:
-        yield problems[-1]._replace(
-            kind="unwrapped", message=f"{problems[-1].message} (`require` in {unwrapped.source})"
-        )
+        lesser = problems[-1]
+        yield lesser._replace(kind="unwrapped", message=f"{lesser.message} (`require` in {unwrapped.source})")
 
 
 def _of_release(facts: Facts) -> Iterator[Problem]:
@@ -267,10 +260,8 @@ def _of_release(facts: Facts) -> Iterator[Problem]:
             yield Problem("cannot-start", f"cannot start: {cause}", facts.command("pin", "--upgrade"), advice)
         elif ready.failed_at:
             message = f"could not be started by a guard at {ready.failed_at}: {cause}"
-            advice = "; ".join(filter(None, (advice, "then connect to it again in the client")))
-            yield Problem(
-                "cannot-start", message, facts.command("install" if ready.install == "absent" else "verify"), advice
-            )
+            command = facts.command("install" if ready.install == "absent" else "verify")
+            yield Problem("cannot-start", message, command, f"{advice}; {_RECONNECT}" if advice else _RECONNECT)
         else:
             yield Problem("cannot-start", f"cannot start: {cause}", facts.command("verify"), advice)
 
@@ -281,7 +272,7 @@ def _of_start(facts: Facts) -> Iterator[Problem]:
     is_explained = facts.start_faults or facts.blocking_guard or (facts.readiness and facts.readiness.fault)
     if (guard := facts.failed_guard) and not is_explained:
         message = f"could not be reached by a guard at {guard.time}: {guard.cause}"
-        yield Problem("cannot-start", message, facts.command("verify"), "then connect to it again in the client")
+        yield Problem("cannot-start", message, facts.command("verify"), _RECONNECT)
 
 
 def _of_settings(facts: Facts) -> Iterator[Problem]:
@@ -292,35 +283,38 @@ def _of_settings(facts: Facts) -> Iterator[Problem]:
 
 
 def _of_wrapping(facts: Facts) -> Iterator[Problem]:
-    program, gaps = facts.declaration.guard_program, facts.result.expectation.gaps
-    for each in gaps:
-        if each.remedy and each.protection != "settings":
-            yield Problem(each.reason, each.lack, facts.command("verify", "--offline"), each.remedy)
+    for gap in facts.result.expectation.gaps:
+        if gap.remedy and gap.protection != "settings":
+            yield Problem(gap.reason, gap.lack, facts.command("verify", "--offline"), gap.remedy)
+    if not facts.declaration.guarded:
+        yield _unguarded(facts)
+    elif problem := _badly_guarded(facts):
+        yield problem
+
+
+def _unguarded(facts: Facts) -> Problem:
     if obstacle := facts.wrap_obstacle:
         message = f"is not guarded, and cannot be wrapped as it is: {facts.result.secrets.mask(obstacle.message)}"
-        yield Problem("unguarded", message, facts.command("verify"), obstacle.hint_for(facts.declaration.id))
-    elif facts.release and not facts.declaration.guarded:
-        message = "is not guarded, so its client does not start the locked release"
-        yield Problem("unenforced", message, facts.command("wrap"))
-    elif not facts.declaration.guarded and any(gap.protection == "airlock" for gap in gaps):
-        yield Problem("unenforced", "is not guarded, so the airlock holds none of its calls", facts.command("wrap"))
-    elif not facts.declaration.guarded:
-        yield Problem("unguarded", "is not guarded", facts.command("wrap"))
-    elif gap := next((each for each in gaps if each.remedy is None and not facts.bypassed), None):
-        yield Problem("unenforced", gap.lack, facts.wrapping_again)
-    elif facts.bypassed:
+        return Problem("unguarded", message, facts.command("verify"), obstacle.hint_for(facts.declaration.id))
+    wrap = facts.command("wrap")
+    if facts.release:
+        return Problem("unenforced", "is not guarded, so its client does not start the locked release", wrap)
+    if any(gap.protection == "airlock" for gap in facts.result.expectation.gaps):
+        return Problem("unenforced", "is not guarded, so the airlock holds none of its calls", wrap)
+    return Problem("unguarded", "is not guarded", wrap)
+
+
+def _badly_guarded(facts: Facts) -> Problem | None:
+    if facts.bypassed:
         message = "has a locked release, which its client does not start: its guard is given another lock"
-        yield Problem("unenforced", message, facts.wrapping_again)
-    elif not facts.guard_is_found:
-        if program and program != "mcplock":
-            yield Problem(
-                "no-mcplock",
-                f"cannot start: the client will not find `{program}`",
-                facts.wrapping_again,
-                "or install it",
-            )
-        else:
-            message = "cannot start: the client will not find `mcplock` on its PATH"
-            yield Problem(
-                "no-mcplock", message, "pipx ensurepath", "or, if uv installed it, run `uv tool update-shell`"
-            )
+        return Problem("unenforced", message, facts.wrapping_again)
+    for gap in facts.result.expectation.gaps:
+        if gap.remedy is None:
+            return Problem("unenforced", gap.lack, facts.wrapping_again)
+    if facts.guard_is_found:
+        return None
+    if (program := facts.declaration.guard_program) and program != "mcplock":
+        message = f"cannot start: the client will not find `{program}`"
+        return Problem("no-mcplock", message, facts.wrapping_again, "or install it")
+    message = "cannot start: the client will not find `mcplock` on its PATH"
+    return Problem("no-mcplock", message, "pipx ensurepath", "or, if uv installed it, run `uv tool update-shell`")

@@ -18,7 +18,7 @@ from mcplock.project import Project, read_configs
 
 
 def start_faults(declaration: Declaration, project: Project, *, has_release: bool) -> list[McplockError]:
-    """Each follows "cannot start: ". What a release needs is for `releases.readiness` to say."""
+    """List the faults, each to follow "cannot start: ". What a release needs is for `readiness` to say."""
     faults = [*_of_options(declaration), *_of_files(declaration)]
     with contextlib.suppress(McplockError):  # Only its client may be able to expand the launch.
         faults += _of_command(declaration, project, has_release=has_release)

@@ -16,7 +16,7 @@ from mcplock.releases.running import path_folders
 
 
 def readiness(target: Target, root: Path, tree: Tree, failure: FailedStart | None, server: str) -> Readiness:
-    """An install for any runtime counts, since a client may have another one than this shell."""
+    """Look for an install and the programs that it needs. One for any runtime counts: a client may have another."""
     if (manager := admitting_manager(target, root, tree)) is None:  # A variable in the launch has no value here.
         return Readiness(tree, "unknown")
     ecosystem, homes = tree.release.ecosystem, homes_of(tree)
@@ -27,7 +27,9 @@ def readiness(target: Target, root: Path, tree: Tree, failure: FailedStart | Non
         if (folder := finished_in(home)) and (ecosystem == "oci" or manager.is_usable(tree, folder))
     }
     folder = root if tree.release.partial else next(iter(finished.values()), None)
-    found = Readiness(tree, "installed" if folder else "installing" if any(map(is_under_way, homes)) else "absent")
+    found = Readiness(tree, "installed" if folder else "absent")
+    if not folder and any(map(is_under_way, homes)):
+        found = Readiness(tree, "installing")
     if missing := _missing_program(without_prefix(target), ecosystem, installed=folder is not None):
         return found._replace(missing=missing)
     try:
@@ -41,7 +43,7 @@ def readiness(target: Target, root: Path, tree: Tree, failure: FailedStart | Non
 
 
 def _missing_program(target: Target, ecosystem: str, *, installed: bool) -> str | None:
-    """A Python environment needs no launcher, and pip can install it where uv is missing."""
+    """Name a program that is needed and absent. Python needs no launcher: pip can stand in for uv."""
     folders = [os.path.join(target.cwd or "", folder) for folder in path_folders(target.env)]
 
     def lacks(program: str, *more: str) -> bool:
@@ -51,5 +53,7 @@ def _missing_program(target: Target, ecosystem: str, *, installed: bool) -> str 
     launcher = target.argv[0]
     if ecosystem == "npm":
         beside = [os.path.join(target.cwd or "", place)] if (place := os.path.dirname(launcher)) else []
-        return "node" if lacks("node") else "npm" if not installed and lacks("npm", *beside) else None
+        if lacks("node"):
+            return "node"
+        return "npm" if not installed and lacks("npm", *beside) else None
     return os.path.basename(launcher) if ecosystem != "pypi" and lacks(launcher) else None

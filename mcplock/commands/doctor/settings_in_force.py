@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import stat
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.commands.doctor.ownership import weak_point
 from mcplock.commands.doctor.rules_in_force import Rule, rests_on_signers, rules_of
 from mcplock.config.layers import administrator_settings, user_settings
 from mcplock.core.errors import McplockError
@@ -29,7 +30,7 @@ class InForce(NamedTuple):
 
 
 def settings_in_force(projects: Iterable[Project], folder: Path) -> InForce:
-    """A project's file is shown from `folder`. A layer that cannot be read hides no other."""
+    """Read each layer of settings. A project's file is shown from `folder`. A fault in one hides no other."""
     admins: list[Settings] = []
     others: list[Settings] = []
     faults = []
@@ -63,7 +64,31 @@ def _hollow_rules(admins: Sequence[Settings]) -> Iterator[str]:
                 f"{each.source} {rules}, but no administrator's file sets `signers`, "
                 f"so any program of yours can enrol a key in {signers_file()}"
             )
-        for path in map(Path, filter(None, (each.source, each.signers))):
-            if weak := weak_point(path):
+        for path in (Path(name) for name in (each.source, each.signers) if name):
+            if weak := _weak_point(path):
                 through = "" if weak == path else f", through {weak}"
                 yield f"any program of yours can change {path}{through}; only an administrator should be able to"
+
+
+def _weak_point(path: Path) -> Path | None:
+    """Find the file, or a folder above it, that this user can change. None for root, who can change anything."""
+    if sys.platform == "win32":
+        import ctypes
+
+        # `os.access` knows nothing of access control lists, and a folder cannot be tried without writing to it.
+        with contextlib.suppress(OSError):
+            if not ctypes.windll.shell32.IsUserAnAdmin():
+                os.close(os.open(path, os.O_WRONLY))
+                return path
+        return None
+    user = os.geteuid()
+    for each in (Path(os.path.realpath(path)), path) if user else ():
+        for place, inside in zip((each, *each.parents), (None, each, *each.parents), strict=False):
+            with contextlib.suppress(OSError):
+                found = place.stat()
+                # In a sticky folder, such as /tmp, only its owner can replace an entry.
+                is_kept = inside and found.st_mode & stat.S_ISVTX and inside.lstat().st_uid != user
+                is_ours = found.st_uid == user and not os.statvfs(place).f_flag & os.ST_RDONLY
+                if is_ours or (os.access(place, os.W_OK) and not is_kept):
+                    return place
+    return None

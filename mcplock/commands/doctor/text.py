@@ -3,10 +3,9 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 from mcplock.commands.airlock.text import held_json, held_summaries, request_json, request_summary
-from mcplock.commands.doctor.diagnosis import Facts, Kind, Problem
+from mcplock.commands.doctor.diagnosis import Facts, Problem
 from mcplock.commands.doctor.gathering import Diagnosis, Row
 from mcplock.commands.doctor.rules_in_force import Rule
 from mcplock.commands.release_text import tree_json, tree_summary
@@ -14,32 +13,17 @@ from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.core.durations import as_written
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.result import Report, Result, UncheckedConfig
 from mcplock.report import wording
 from mcplock.report.json_report import VERSION
 from mcplock.report.terminal import Line, Styled
-from mcplock.report.text import done, hint, labelled
+from mcplock.report.text import column_width, done, hint, labelled
 from mcplock.report.wording import count
 
 _WIDEST_COLUMN = 40
 
 
 def doctor_lines(diagnosis: Diagnosis) -> Iterator[Line]:
-    by_client: dict[str, list[Row]] = {}
-    for row in diagnosis.rows:
-        by_client.setdefault(row.facts.declaration.client, []).append(row)
-    declarations = [row.facts.declaration for row in diagnosis.rows]
-    id_width = min(max((len(each.id) for each in declarations), default=0), _WIDEST_COLUMN)
-    place_width = min(max((len(each.place) for each in declarations), default=0), _WIDEST_COLUMN)
-    for client, rows in by_client.items():
-        yield [Styled(DIALECT_BY_KEY[client].name, "bold")]
-        for facts, problems in rows:
-            style = "red" if problems else "green" if facts.starts else "dim"
-            name, place = facts.declaration.id.ljust(id_width), facts.declaration.place.ljust(place_width)
-            yield ["  ", name, "  ", Styled(place, "dim"), "  ", Styled(", ".join(_states(facts)), style)]
-            yield from _release_lines(facts, has_problem=bool(problems))
-            yield from _airlock_lines(facts)
-        yield []
+    yield from _client_lines(diagnosis.rows)
     if diagnosis.settings:
         yield [Styled("Settings", "bold")]
         for layer, shown, rules in diagnosis.settings:
@@ -51,37 +35,60 @@ def doctor_lines(diagnosis: Diagnosis) -> Iterator[Line]:
         yield from (["  ", request_summary(each)] for each in diagnosis.requests)
         yield ["  ", *hint("to see one, run `mcplock airlock show ID`")]
         yield []
-
-    # One server in several clients' configs usually has the same problem in each.
-    about_servers = [
-        problem._replace(message=f"{row.facts.declaration.id} {problem.message}")
-        for row in diagnosis.rows
-        for problem in row.problems
-    ]
-    problems = list(dict.fromkeys([*about_servers, *_other_problems(diagnosis)]))
     for warning in diagnosis.warnings:
         yield labelled("warning", "yellow", warning)
+    problems = _distinct_problems(diagnosis)
     for problem in problems:
         yield labelled("problem", "red", problem.message)
         yield ["  ", *labelled("run", "cyan", problem.command)]
         if problem.hint:
             yield ["  ", *hint(problem.hint)]
-    floating = "".join(
-        f"; {each}" for each in wording.floating(row.facts.result for row in diagnosis.rows if row.facts.starts)
-    )
-    started = count(sum(row.facts.starts for row in diagnosis.rows), "server")
+    yield _summary(diagnosis.rows, len(problems))
+
+
+def _client_lines(rows: Sequence[Row]) -> Iterator[Line]:
+    by_client: dict[str, list[Row]] = {}
+    for row in rows:
+        by_client.setdefault(row.facts.declaration.client, []).append(row)
+    id_width = column_width((row.facts.declaration.id for row in rows), _WIDEST_COLUMN)
+    place_width = column_width((row.facts.declaration.place for row in rows), _WIDEST_COLUMN)
+    for client, own in by_client.items():
+        yield [Styled(DIALECT_BY_KEY[client].name, "bold")]
+        for facts, problems in own:
+            style = "green" if facts.starts else "dim"
+            states = Styled(", ".join(_states(facts)), "red" if problems else style)
+            name, place = facts.declaration.id.ljust(id_width), facts.declaration.place.ljust(place_width)
+            yield ["  ", name, "  ", Styled(place, "dim"), "  ", states]
+            yield from _release_lines(facts, has_problem=bool(problems))
+            yield from _airlock_lines(facts)
+        yield []
+
+
+def _distinct_problems(diagnosis: Diagnosis) -> list[Problem]:
+    """List each problem once: one server in several clients' configs usually has the same in each."""
+    about_servers = [
+        problem._replace(message=f"{facts.declaration.id} {problem.message}")
+        for facts, problems in diagnosis.rows
+        for problem in problems
+    ]
+    return list(dict.fromkeys([*about_servers, *diagnosis.problems]))
+
+
+def _summary(rows: Sequence[Row], problems: int) -> Line:
+    started = [row.facts.result for row in rows if row.facts.starts]
+    clients = {row.facts.declaration.client for row in rows}
+    size = f"{count(len(started), 'server')} in {count(len(clients), 'client')}"
     if problems:
-        yield [f"Checked {started} in {count(len(by_client), 'client')}: {count(len(problems), 'problem')}{floating}"]
-    elif any(row.facts.starts for row in diagnosis.rows):
-        yield done(f"Protected: {started} in {count(len(by_client), 'client')}, each pinned and guarded{floating}")
-    else:
-        yield ["No client would start an MCP server here"]
+        return [f"Checked {size}: {count(problems, 'problem')}{wording.floating(started)}"]
+    if started:
+        return done(f"Protected: {size}, each pinned and guarded{wording.floating(started)}")
+    return ["No client would start an MCP server here"]
 
 
 def doctor_json(diagnosis: Diagnosis, exit_code: int) -> str:
     problems = [
         *(_problem(problem, row.facts) for row in diagnosis.rows for problem in row.problems),
-        *map(_problem, _other_problems(diagnosis)),
+        *map(_problem, diagnosis.problems),
     ]
     document = {
         "version": VERSION,
@@ -154,33 +161,17 @@ def _states(facts: Facts) -> list[str]:
         return ["disabled"]
     if result.error:
         return ["cannot be checked"]
-    stopped = ["revoked" if result.expectation.revoked else "denied"] if result.expectation.denial else []
-    return [
-        *(stopped or (["blocked now"] if facts.blocking_guard else [])),
-        "pinned" if facts.pinned else "new launch" if result.expectation.pin else "not pinned",
-        *(reason for reason in ("unsigned", "unlocked") if reason in facts.unmet),
-        "guarded" if facts.declaration.guarded else "not guarded",
-    ]
-
-
-def _other_problems(diagnosis: Diagnosis) -> list[Problem]:
-    findings = (_finding(result, flags) for result, flags in diagnosis.findings)
-    return [*diagnosis.problems, *findings, *map(_unchecked, diagnosis.unchecked)]
-
-
-def _finding(result: Result, flags: Sequence[str]) -> Problem:
-    """In the words of `verify`."""
-    invocation = wording.Invocation("", flags)
-    hints = wording.next_steps(Report((result,)), invocation)
-    message, command = f"{result.server} {wording.headline(result)}", invocation.command("verify", (), "--offline")
-    return Problem(cast(Kind, result.verdict.reason), message, command, hints[0] if hints else None)
-
-
-def _unchecked(config: UncheckedConfig) -> Problem:
-    command = wording.Invocation("", ["--config", str(config.shown)]).command("trust", (), "--offline")
-    return Problem(
-        "unchecked", f"{config.shown} {wording.unchecked_headline(config)}", command, wording.UNCHECKED_REMEDY
-    )
+    states = []
+    if result.expectation.denial:
+        states.append("revoked" if result.expectation.revoked else "denied")
+    elif facts.blocking_guard:
+        states.append("blocked now")
+    if result.expectation.pin:
+        states.append("pinned" if facts.pinned else "new launch")
+    else:
+        states.append("not pinned")
+    states += [reason for reason in ("unsigned", "unlocked") if reason in facts.unmet]
+    return [*states, "guarded" if facts.declaration.guarded else "not guarded"]
 
 
 def _server(row: Row) -> JsonObject:

@@ -1,13 +1,14 @@
 """`observe` for people: what each server touched, grouped by folder, then where that disagrees with its claims."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from mcplock.commands.observe.watching import ObserveReport
-from mcplock.core.result import Report, Result
+from mcplock.commands.prose import Layout
+from mcplock.core.result import Result
 from mcplock.observe.findings import findings, folded, unseen, ways_out
 from mcplock.observe.observation import KINDS, Observation, Touch
 from mcplock.report import wording
-from mcplock.report.prose import Layout
 from mcplock.report.terminal import Line, Styled, wrapped
 from mcplock.report.text import done, finding_lines, labelled, problem_lines
 from mcplock.report.wording import count
@@ -28,25 +29,35 @@ def observe_lines(observed: ObserveReport, layout: Layout, *, strict: bool, why_
     for result, observation in observed.rows():
         if observation:
             yield from _server_lines(wording.subject(result, report), observation, layout)
-        yield from _trouble_lines(result, report, watched=observation is not None)
-        yield from [[]] if observation else []
+        if result.verdict.reason in ("denied", "unreadable"):
+            yield from finding_lines(result, report)
+        elif observation is None:
+            yield labelled("not observed", "yellow", f"{wording.subject(result, report)} {why_unwatched(result)}")
+        if observation:
+            yield []
     yield from problem_lines(report)
     made = [observation for observation in observed.observations if observation]
     if not made:
         yield ["Nothing was observed" if report.results or report.problems else "No MCP servers are configured here"]
         return
-    found = sum(len(findings(observation)) for observation in made)
-    partly = len(made) < len(observed.observations) or any(unseen(each) or not each.claims for each in made)
-    verdict = count(found, "finding") if found else "no findings" + " in what could be seen" * partly
-    reminder = f"; {wording.STRICT_REMINDER}" if found and not strict else ""
-    yield done(f"Observed {count(len(made), 'server')}: {verdict}{reminder}", "yellow" if found else "green")
+    yield _summary(made, of_all=len(made) == len(observed.observations), strict=strict)
     for backend in sorted({observation.backend for observation in made}):
         why = f" ({why_sampled})" if why_sampled else ""
         yield from wrapped([MISSES[backend] + why], layout.width, labelled("note", "cyan", ""))
 
 
+def _summary(made: Sequence[Observation], *, of_all: bool, strict: bool) -> Line:
+    opening = f"Observed {count(len(made), 'server')}"
+    if found := sum(len(findings(observation)) for observation in made):
+        reminder = "" if strict else f"; {wording.STRICT_REMINDER}"
+        return done(f"{opening}: {count(found, 'finding')}{reminder}", "yellow")
+    if of_all and all(each.claims and not unseen(each) for each in made):
+        return done(f"{opening}: no findings")
+    return done(f"{opening}: no findings in what could be seen")
+
+
 def why_unwatched(result: Result) -> str:
-    launch = result.declarations[0].launch if result.declarations else None
+    launch = wording.launch_of(result)
     if result.set_aside or result.verdict.reason in ("denied", "unreadable"):
         return wording.headline(result)
     if result.withheld:
@@ -54,39 +65,36 @@ def why_unwatched(result: Result) -> str:
     return "is remote, so nothing that it does can be seen from here" if launch and launch.remote else "was skipped"
 
 
-def _trouble_lines(result: Result, report: Report, *, watched: bool) -> Iterator[Line]:
-    if result.verdict.reason in ("denied", "unreadable"):
-        yield from finding_lines(result, report)
-    elif not watched:
-        yield labelled("not observed", "yellow", f"{wording.subject(result, report)} {why_unwatched(result)}")
-
-
 def _server_lines(name: str, observation: Observation, layout: Layout) -> Iterator[Line]:
-    def rows(label: str, texts: Sequence[str], style: str = "") -> Iterator[Line]:
-        shown = texts if layout.everything else _some(texts, _MOST_ROWS)
-        for index, text in enumerate(shown):
+    def shown(texts: Sequence[str]) -> Sequence[str]:
+        return texts if layout.everything else _some(texts, _MOST_ROWS)
+
+    yield [Styled(name, "bold"), "  ", Styled(_how(observation), "dim")]
+    for label, texts, style in _sections(observation, layout):
+        for index, text in enumerate(shown(texts)):
             first: Line = ["  ", Styled(("" if index else label).ljust(_LABEL_WIDTH), "dim")]
             yield from wrapped([Styled(text, style)], layout.width, first, [" " * (_LABEL_WIDTH + 4)])
-
-    home = observation.places.home
-    yield [Styled(name, "bold"), "  ", Styled(_how(observation), "dim")]
-    own, runtime, launcher = folded(observation)
-    for kind in KINDS:
-        touches = [touch for touch in (observation.touches if layout.everything else own) if touch.kind == kind]
-        texts = _listed(touches, home, layout)
-        yield from rows(kind, texts or ([] if kind == "sought" else ["none seen"]), "" if texts else "dim")
-    if not layout.everything and (runtime or launcher):
-        yield from rows("folded", [_folded_counts(runtime, launcher)], "dim")
-    claims = observation.claims
-    declared = (
-        claims and f"{count(claims.tools, 'tool')}: {claims.read_only} read-only, {claims.closed_world} closed-world"
-    )
-    yield from rows("declares", [declared or "unknown: its tools were not listed"])
-    yield from rows("not seen", unseen(observation), "yellow")
     for finding in findings(observation):
         yield from wrapped([f"{name} {finding.message}"], layout.width, labelled("finding", "yellow", ""))
-        evidence = [_from_home(text, home) for text in finding.evidence]
-        yield from (["  ", text] for text in (evidence if layout.everything else _some(evidence, _MOST_ROWS)))
+        yield from (["  ", _from_home(text, observation.places.home)] for text in shown(finding.evidence))
+
+
+def _sections(observation: Observation, layout: Layout) -> Iterator[tuple[str, Sequence[str], str]]:
+    """Give the label, the rows and the style of each section."""
+    own, runtime, launcher = folded(observation)
+    touches = observation.touches if layout.everything else own
+    for kind in KINDS:
+        if texts := _listed([touch for touch in touches if touch.kind == kind], observation.places.home, layout):
+            yield kind, texts, ""
+        elif kind != "sought":
+            yield kind, ["none seen"], "dim"
+    if not layout.everything and (runtime or launcher):
+        yield "folded", [_folded_counts(runtime, launcher)], "dim"
+    declared = "unknown: its tools were not listed"
+    if claims := observation.claims:
+        declared = f"{count(claims.tools, 'tool')}: {claims.read_only} read-only, {claims.closed_world} closed-world"
+    yield "declares", [declared], ""
+    yield "not seen", unseen(observation), "yellow"
 
 
 def _how(observation: Observation) -> str:
@@ -96,10 +104,10 @@ def _how(observation: Observation) -> str:
 
 def _listed(touches: Sequence[Touch], home: str, layout: Layout) -> list[str]:
     if layout.everything:
-        return [_from_home(touch.what, home) + " (launcher)" * touch.by_launcher for touch in touches]
+        return [_from_home(touch.what, home) + (" (launcher)" if touch.by_launcher else "") for touch in touches]
     texts = list(dict.fromkeys(_from_home(touch.what, home) for touch in touches))
     if not touches or touches[0].kind in ("listened", "contacted"):
-        return [text.removesuffix(":0") + ", a port that the system chose" * text.endswith(":0") for text in texts]
+        return [re.sub(r":0\Z", ", a port that the system chose", text) for text in texts]
     folders: dict[str, list[str]] = {}
     for text in texts:
         folder, _, name = text.rpartition("/")
@@ -122,9 +130,10 @@ def _folded_counts(runtime: Sequence[Touch], launcher: Sequence[Touch]) -> str:
 
 
 def egress_cell(observation: Observation) -> str:
-    """For `trust`'s table."""
-    outward = ways_out(observation)
-    return f"{len(outward)} seen" if outward else "unseen" if unseen(observation) else "none seen"
+    """Sum up the outside contacts for `trust`'s table."""
+    if outward := ways_out(observation):
+        return f"{len(outward)} seen"
+    return "unseen" if unseen(observation) else "none seen"
 
 
 def egress_summary(observation: Observation) -> str:

@@ -33,24 +33,22 @@ class ObserveReport(NamedTuple):
         return zip(self.report.results, self.observations, strict=True)
 
     def exit_code(self, *, strict: bool) -> int:
-        """The pin is `verify`'s business: only a denial, an error or a finding counts here."""
+        """Count only a denial, an error or a finding. The pin is `verify`'s business."""
         if any(result.verdict.reason == "denied" for result in self.report.results):
             return EXIT_CODES["block"]
         found = strict and any(findings(observation) for observation in self.observations if observation)
         return self.report.error_code or (EXIT_CODES["fail"] if found else 0)
 
 
-def observe(project: Project, request: SurveyOptions, backend: Backend, seconds: float) -> ObserveReport:
+def observe(project: Project, options: SurveyOptions, backend: Backend, seconds: float) -> ObserveReport:
     configs = project.configs
     if not configs.files and not configs.problems and project.strict:
         raise UsageError("no MCP config was found, so nothing was observed", "name a config with --config")
-    check_ids([*request.ids, *request.skip], configs.ids, certain=not configs.problems)
-    local = [
-        declaration for declaration in configs.declarations if not (declaration.launch and declaration.launch.remote)
-    ]
-    remote = [declaration for declaration in configs.declarations if declaration.launch and declaration.launch.remote]
-    plans = plan(project, local, request) + plan(project, remote, replace(request, offline=True))
-    plans = startable(project, sorted(plans, key=lambda item: item.result.server), request)
+    check_ids([*options.ids, *options.skip], configs.ids, certain=not configs.problems)
+    local = [each for each in configs.declarations if not (each.launch and each.launch.remote)]
+    remote = [each for each in configs.declarations if each.launch and each.launch.remote]
+    plans = plan(project, local, options) + plan(project, remote, replace(options, offline=True))
+    plans = startable(project, sorted(plans, key=lambda item: item.result.server), options)
     observers: dict[Hashable, Observer] = {}
 
     @contextmanager
@@ -61,14 +59,13 @@ def observe(project: Project, request: SurveyOptions, backend: Backend, seconds:
         finally:
             observer.finish()
 
-    results = read_planned(project, plans, replace(request, steps=watched, stay=seconds))
-    watchers = (observers[target.identity] if target else None for _, target in plans)
-    observations = [
-        observer.observation(result.launch_digest, result.surface, result.secrets)
-        if observer and observer.started
-        else None
-        for result, observer in zip(results, watchers, strict=True)
-    ]
+    results = read_planned(project, plans, replace(options, steps=watched, stay=seconds))
+    observations: list[Observation | None] = []
+    for result, (_, target) in zip(results, plans, strict=True):
+        if target and (observer := observers[target.identity]).started:
+            observations.append(observer.observation(result.launch_digest, result.surface, result.secrets))
+        else:
+            observations.append(None)
     return _kept(project, ObserveReport(Report(tuple(results), tuple(configs.problems)), observations))
 
 
@@ -85,15 +82,15 @@ def _kept(project: Project, observed: ObserveReport) -> ObserveReport:
     return observed
 
 
-def observed_by_guards(project: Project, request: SurveyOptions) -> ObserveReport:
+def observed_by_guards(project: Project, options: SurveyOptions) -> ObserveReport:
     results: list[Result] = []
     observations: list[Observation | None] = []
     hint = "run the server under `mcplock guard --observe`, or leave out --seen"
-    for server in sorted(request.ids or project.configs.ids | set(project.lock or ())):
+    for server in sorted(options.ids or project.configs.ids | set(project.lock or ())):
         kept = store.load(project.lock_path, server, in_session=True)
-        if request.ids and not kept:
+        if options.ids and not kept:
             raise UsageError(f"no guard has observed `{server}` with this lock", hint)
-        rows = as_admitted(project, server, request) if kept else []
+        rows = as_admitted(project, server, options) if kept else []
         for each in kept:
             expectation = (row_for(rows, each.launch) or rows[0]).expectation
             results.append(Result(server, expectation, judge(expectation, "not-read"), each.launch))

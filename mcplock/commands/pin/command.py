@@ -11,7 +11,7 @@ from mcplock.commands.pin.writing import configured_launches, pin
 from mcplock.commands.release_options import ResolveOptions, ask_scripts, release_flags, releases_of
 from mcplock.core.digests import DIGEST, PREFIX, bare
 from mcplock.core.errors import UsageError
-from mcplock.core.pinning import PinOptions, refusal
+from mcplock.core.pinning import PinOptions, PinResult, refusal
 from mcplock.core.result import Report
 from mcplock.project import Project
 from mcplock.report.json_report import json_report, unchecked_keys
@@ -19,7 +19,7 @@ from mcplock.report.terminal import Line, stderr, stdout
 from mcplock.report.text import change_lines, hint, labelled, unchecked_lines
 from mcplock.report.wording import Invocation, headline, subject
 from mcplock.survey.live import survey_with_unchecked
-from mcplock.survey.options import Consent
+from mcplock.survey.options import Consent, SurveyOptions
 from mcplock.survey.seen import survey_seen
 
 
@@ -42,21 +42,8 @@ def run(options: Options) -> int:
     """
     _check_usage(options)
     project = project_of(options)
-    request = survey_options(options)
-    releases = releases_of(options, request.releases)._replace(approves=True, for_new_launches=project.has_releases)
-    if options.no_release:
-        releases = releases._replace(lock=False)
-        if not options.dry_run:
-            from mcplock.commands.releases.server_data import require_data_at_launchers
-
-            require_data_at_launchers(project, options.ids or project.configs.ids - set(request.skip))
-    elif at_terminal() and not options.dry_run and options.expect is None:
-        releases = releases._replace(ask_scripts=ask_scripts)
-    request = replace(request, follow_renames=True, releases=releases, for_review=True)
-    request = replace(
-        request, consent=Consent(unconfined=not options.dry_run, rehearses=options.dry_run), expect=options.expect
-    )
-    report = (survey_seen if options.seen else survey_with_unchecked)(project, request)
+    read = survey_seen if options.seen else survey_with_unchecked
+    report = read(project, _survey_options(project, options))
     show_diagnostics(report)
     stderr().show(unchecked_lines(report))
     unchecked = unchecked_keys(report)
@@ -64,6 +51,43 @@ def run(options: Options) -> int:
         writer.write([], options.audit_log, project.folder)  # An approval that cannot be logged as asked is not made.
 
     as_expected = options.expect is None or report.matches(options.expect)
+    outcome = _pin_and_record(project, report, options, as_expected=as_expected)
+    report = outcome.report
+    stderr().show(labelled("warning", "yellow", warning) for warning in report.warnings)
+
+    code, invocation = max(report.exit_code, 0 if as_expected else 1), invocation_of(options, project)
+    again = ["--seen"] if options.seen else release_flags(options)
+    if options.format == "json":
+        signed = {server for server, entry in outcome.lock.items() if entry.signature}
+        actions = [{"action": outcome.actions[row.server], "signed": row.server in signed} for row in report.results]
+        stdout().write(json_report(report, code, actions, dryRun=options.dry_run, asExpected=as_expected, **unchecked))
+    elif as_expected:
+        stdout().show(pin_lines(outcome, invocation, again, dry_run=options.dry_run, signing=options.sign))
+    else:
+        invocation = invocation._replace(flags=[*invocation.flags, *again])
+        stdout().show(_mismatch_lines(project, report, options, invocation))
+    return code
+
+
+def _survey_options(project: Project, options: Options) -> SurveyOptions:
+    survey = survey_options(options)
+    releases = releases_of(options, survey.releases)._replace(approves=True, for_new_launches=project.has_releases)
+    if options.no_release:
+        releases = releases._replace(lock=False)
+        if not options.dry_run:
+            from mcplock.commands.releases.server_data import require_data_at_launchers
+
+            require_data_at_launchers(project, options.ids or project.configs.ids - set(survey.skip))
+    elif at_terminal() and not options.dry_run and options.expect is None:
+        releases = releases._replace(ask_scripts=ask_scripts)
+    consent = Consent(unconfined=not options.dry_run, rehearses=options.dry_run)
+    return replace(
+        survey, follow_renames=True, releases=releases, for_review=True, consent=consent, expect=options.expect
+    )
+
+
+def _pin_and_record(project: Project, report: Report, options: Options, *, as_expected: bool) -> PinResult:
+    """Sign and write the pins, unless they are not what the token approves, and log what came of it."""
     all_configs = not (options.config or options.seen or report.problems)
     pin_options = PinOptions(
         may_widen=_may_widen(report, options, ask=as_expected),
@@ -79,43 +103,24 @@ def run(options: Options) -> int:
 
         signed = signed_pins(options.key, pin(project, report, pin_options, dry_run=True))
         pin_options = pin_options._replace(signed=signed.entries)
-    outcome = (
-        pin(project, report, pin_options, dry_run=options.dry_run) if as_expected else refusal(report, pin_options)
-    )
-    report = record(
-        project, replace(outcome.report, warnings=()), "pin --dry-run" if options.dry_run else "pin", options.audit_log
-    )
+    if as_expected:
+        outcome = pin(project, report, pin_options, dry_run=options.dry_run)
+    else:
+        outcome = refusal(report, pin_options)
+    command = "pin --dry-run" if options.dry_run else "pin"
+    report = record(project, replace(outcome.report, warnings=()), command, options.audit_log)
     if signed:
         fault = write_events(signed.events(outcome.lock), options.audit_log, project)
         report = with_log_fault(report, fault, options.audit_log)
-    outcome = outcome._replace(report=report)
-    stderr().show(labelled("warning", "yellow", warning) for warning in report.warnings)
-
-    code, invocation = max(report.exit_code, 0 if as_expected else 1), invocation_of(options, project)
-    again = ["--seen"] if options.seen else release_flags(options)
-    if options.format == "json":
-        actions = [
-            {
-                "action": outcome.actions[row.server],
-                "signed": bool((entry := outcome.lock.get(row.server)) and entry.signature),
-            }
-            for row in report.results
-        ]
-        stdout().write(json_report(report, code, actions, dryRun=options.dry_run, asExpected=as_expected, **unchecked))
-    elif as_expected:
-        stdout().show(pin_lines(outcome, invocation, again, dry_run=options.dry_run, signing=options.sign))
-    else:
-        invocation = invocation._replace(flags=[*invocation.flags, *again])
-        stdout().show(_mismatch_lines(project, report, options, invocation))
-    return code
+    return outcome._replace(report=report)
 
 
 def _mismatch_lines(project: Project, report: Report, options: Options, invocation: Invocation) -> list[Line]:
-    """Where the review was of a trial, the difference is shown, and can then be approved."""
+    """Say that the token does not fit. Where the review was of a trial, show the difference for approval."""
     from mcplock.commands.diff.reviews import since_trial
     from mcplock.commands.diff.text import review_lines
     from mcplock.commands.pin_hints import pin_hint_lines
-    from mcplock.report.prose import Layout
+    from mcplock.commands.prose import Layout
 
     reviews = since_trial(project, report, options.expect or "")
     lines = [line for each in reviews for line in review_lines(each, report, Layout(stdout().width, False))]
@@ -146,8 +151,10 @@ def _may_widen(report: Report, options: Options, *, ask: bool) -> set[str]:
     readable = report.fully_read()
     if options.allow_widening:
         return set(readable)
+    if options.dry_run or not (ask and at_terminal()):
+        return set()
     allowed = set()
-    for server, rows in readable.items() if ask and at_terminal() and not options.dry_run else ():
+    for server, rows in readable.items():
         widened = [row for row in rows if row.verdict.reason == "widened"]
         for row in widened:
             stderr().show([[f"{subject(row, report)} {headline(row)}"], *change_lines(row.verdict.changes)])

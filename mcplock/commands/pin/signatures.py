@@ -1,6 +1,5 @@
 """Signs the entries that `pin` is about to write."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from mcplock.core.errors import UsageError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import Lock, ServerPin
 from mcplock.core.pinning import PinResult, not_read
+from mcplock.report.wording import command_line
 from mcplock.signing.enrolled import enrolled_signers
 from mcplock.signing.signed_pins import NotSignedError, as_written, signature_of, signer_of_pin
 from mcplock.signing.signers import Signer
@@ -40,7 +40,7 @@ class Signed(NamedTuple):
 
 
 def to_sign(planned: PinResult) -> tuple[Lock, list[Unconfirmed]]:
-    """An entry that an enrolled signer has signed is left as it is."""
+    """Choose the entries that no enrolled signer has signed, and find what in them this run has not confirmed."""
     signers, rows = enrolled_signers(), planned.report.fully_read()
     entries = {
         server: planned.lock[server]
@@ -54,7 +54,7 @@ def to_sign(planned: PinResult) -> tuple[Lock, list[Unconfirmed]]:
         vouched = first.expectation.pin if old and _signer(server, old, signers) else None
         # What a guard saw comes from a file of the user's, and shows neither a launch nor a release.
         if not first.declarations and not (vouched and pin.launches <= vouched.launches):
-            hint = f"first sign it as it is read now: run `mcplock diff {shlex.quote(server)}`"
+            hint = f"first sign it as it is read now: run `{command_line('diff', [server])}`"
             raise UsageError(f"--seen can only add to a signed entry of {server}, and cannot add a launch", hint)
         # Under a required signature, a project's `ignore` hides nothing from the review.
         ignored = [] if first.expectation.needs_signature else sorted(first.expectation.ignore)
@@ -85,7 +85,7 @@ def _signer(server: str, pin: ServerPin, signers: Sequence[Signer]) -> str | Non
 
 
 def _key_of(server: str, pin: ServerPin) -> bytes | None:
-    """Some keys never give the same signature twice, which must not make a diff."""
+    """Find the key that signed an entry. Some never give the same signature twice, which must not make a diff."""
     try:
         return signature_of(server, pin).key
     except NotSignedError:

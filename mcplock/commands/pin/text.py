@@ -1,7 +1,8 @@
 """`pin` for people: what went into the lock, and what did not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from mcplock.commands.release_options import script_flags
 from mcplock.commands.release_text import release_lines
 from mcplock.core.lock import ServerPin
 from mcplock.core.pinning import PinResult
@@ -13,61 +14,60 @@ from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines
 from mcplock.report.wording import Invocation, count
 
+_IN_THE_LOCK = ("added", "updated", "unchanged")
+
 
 def pin_lines(
     outcome: PinResult, invocation: Invocation, again: Sequence[str], *, dry_run: bool, signing: bool
 ) -> Iterator[Line]:
-    """`again` are the flags that read the servers as this run did."""
-    report, actions = outcome.report, outcome.actions
-    by_server = report.by_server()
+    """Say what was pinned, and what is left to do. `again` are the flags that read the servers as this run did."""
+    report, by_server = outcome.report, outcome.report.by_server()
+    pinned = {server: by_server[server] for server, action in outcome.actions.items() if action in _IN_THE_LOCK}
     for server, rows in by_server.items():
         yield from _server_lines(server, rows, outcome)
     yield from problem_lines(report)
+    yield from _summary_lines(outcome, pinned, invocation.lock_name, dry_run=dry_run)
+    yield from map(hint, _release_hints(pinned, invocation, again, dry_run=dry_run))
+    unsigned = [server for server, rows in pinned.items() if _still_needs_signature(rows[0], outcome.lock[server])]
+    if unsigned and not signing:
+        ids, review = ", ".join(unsigned), invocation.command("diff", unsigned)
+        yield hint(f"{ids} cannot start until a signer runs `{review}`, and the command that it ends with")
+    yield from map(hint, wording.ways_to_read(report.results, invocation, "diff", *again))
+    if refused := [server for server, rows in by_server.items() if any(map(_is_refused, rows))]:
+        review = invocation.command("diff", refused, *again)
+        accept = invocation.command("pin", refused, *again, "--allow-widening")
+        yield hint(f"review with `{review}`; to accept, run `{accept}`")
 
-    pinned = [server for server, action in actions.items() if action in ("added", "updated", "unchanged")]
+
+def _summary_lines(outcome: PinResult, pinned: Collection[str], lock_name: str, *, dry_run: bool) -> Iterator[Line]:
     tools = sum(len(outcome.lock[server].main.surface.tools) for server in pinned)
     size = f"{count(len(pinned), 'server')} ({count(tools, 'tool')})"
-    left_out = "".join(f"; {part}" for part in wording.left_out(report))
-    if {"added", "updated", "dropped"} & set(actions.values()):
-        yield done(f"{'Would pin' if dry_run else 'Pinned'} {size} in {invocation.lock_name}{left_out}")
-    elif report.exit_code or (actions and not pinned):
-        yield [f"{invocation.lock_name} was not changed{left_out}"]
+    left_out = "".join(f"; {part}" for part in wording.left_out(outcome.report))
+    if {"added", "updated", "dropped"} & set(outcome.actions.values()):
+        yield done(f"{'Would pin' if dry_run else 'Pinned'} {size} in {lock_name}{left_out}")
+    elif outcome.report.exit_code or (outcome.actions and not pinned):
+        yield [f"{lock_name} was not changed{left_out}"]
     elif pinned:
-        yield [f"{invocation.lock_name} is up to date: {size}{left_out}"]
+        yield [f"{lock_name} is up to date: {size}{left_out}"]
     else:
         yield ["No MCP servers are configured here; nothing to pin"]
         yield hint("name a config with --config, or use --user for your own clients' configs")
 
-    trees = {
-        server: use.chosen
-        for server in pinned
-        if (use := _with_release(by_server[server]).release_use) and use.moved and use.chosen
-    }
-    for server, tree in trees.items():
-        if tree.scripts_off:
-            flags = [word for name in sorted(tree.scripts_off) for word in ("--allow-scripts", name)]
+
+def _release_hints(
+    pinned: dict[str, list[Result]], invocation: Invocation, again: Sequence[str], *, dry_run: bool
+) -> Iterator[str]:
+    needs_guard = False
+    for server, rows in pinned.items():
+        use = _with_release(rows).release_use
+        if not (use and use.moved and use.chosen):
+            continue
+        needs_guard |= any(row.unwrapped for row in rows)
+        if flags := script_flags(sorted(use.chosen.scripts_off)):
             allow = invocation.command("pin", [server], *(again if dry_run else ()), *flags)
-            yield hint(f"{server} may fail without its install scripts; to run them, use `{allow}`")
-    if not dry_run and any(row.unwrapped for server in trees for row in by_server[server]):
-        yield hint(
-            f"run `{invocation.command('wrap')}`, so that your clients start the locked code and not the launcher"
-        )
-
-    unsigned = [server for server in pinned if _still_needs_signature(by_server[server][0], outcome.lock[server])]
-    if unsigned and not signing:
-        review = invocation.command("diff", unsigned)
-        yield hint(
-            f"{', '.join(unsigned)} cannot start until a signer runs `{review}`, and the command that it ends with"
-        )
-
-    yield from map(hint, wording.ways_to_read(report, invocation, "diff", *again))
-    refused = [server for server, rows in by_server.items() if any(_is_refused(row) for row in rows)]
-    if refused:
-        review, accept = (
-            invocation.command("diff", refused, *again),
-            invocation.command("pin", refused, *again, "--allow-widening"),
-        )
-        yield hint(f"review with `{review}`; to accept, run `{accept}`")
+            yield f"{server} may fail without its install scripts; to run them, use `{allow}`"
+    if needs_guard and not dry_run:
+        yield f"run `{invocation.command('wrap')}`, so that your clients start the locked code and not the launcher"
 
 
 def mismatch_lines(report: Report, lock_name: str) -> Iterator[Line]:
@@ -102,7 +102,7 @@ def _pinned_line(server: str, action: str, result: Result, new: ServerPin) -> Li
 
 
 def _signed_release(pin: ServerPin) -> list[str]:
-    """Nothing has changed, so no other line says what is vouched for."""
+    """Name the release that a new signature vouches for. Nothing has changed, so no other line does."""
     if pin.release is None:
         return []
     scripts = [f"scripts of {', '.join(sorted(pin.release.scripts))}"] if pin.release.scripts else []
@@ -136,7 +136,7 @@ def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterat
 
 
 def _with_release(rows: Sequence[Result]) -> Result:
-    """A launch that is switched off has none."""
+    """Pick a launch that has the release. One that is switched off has none."""
     return next((row for row in rows if row.release_use), rows[0])
 
 

@@ -24,6 +24,7 @@ def configured_launches(project: Project) -> dict[str, frozenset[str]]:
 
 
 def pin(project: Project, report: Report, options: PinOptions, *, dry_run: bool = False) -> PinResult:
+    """Apply the readings to the lock and write it. A dry run gives the same result, and writes nothing."""
     if dry_run or not report.results:
         return apply_pins(project.read_lock() or {}, report, options)
     try:
@@ -47,7 +48,7 @@ def pin(project: Project, report: Report, options: PinOptions, *, dry_run: bool 
 
 
 def _write(project: Project, old: Lock, pinned: PinResult) -> PinResult:
-    """A fault after the lock has been replaced is a problem in the report, since the pins stand and must be logged."""
+    """Write the lock and its native files. Once the pins stand they must be logged, so a later fault is reported."""
 
     def write() -> None:
         if pinned.lock != old:

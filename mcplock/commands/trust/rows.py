@@ -1,7 +1,7 @@
 """What an approver should know about a server, beside its verdict."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +21,8 @@ from mcplock.core.policy import Policy
 from mcplock.core.release import NotLockableError, Release, Tree
 from mcplock.core.result import Report, Result
 from mcplock.releases.managers import manager_for
-from mcplock.report.launch_text import launch_words, shown_cwd, variable_names
+from mcplock.report.launch_text import launch_words, variable_names
+from mcplock.report.wording import launch_of
 
 if TYPE_CHECKING:
     from mcplock.airlock.queue import OpenRequest
@@ -80,46 +81,39 @@ class TrustRow(NamedTuple):
 
     @property
     def launch(self) -> Launch | None:
-        return self.result.declarations[0].launch if self.result.declarations else None
+        return launch_of(self.result)
 
     @property
     def transport(self) -> str | None:
         return self.launch.transport.replace("auto", "http") if self.launch else None
 
     @property
-    def cwd(self) -> str | None:
-        return shown_cwd(self.launch or Launch())
-
-    @property
-    def variable_names(self) -> list[str]:
-        return variable_names(self.launch or Launch())
-
-    @property
     def tiers(self) -> Counter[str]:
         surface = self.result.surface
         return surface.tiers if surface else Counter()
 
-    @property
-    def remarks(self) -> list[str]:
+    def remarks(self) -> Iterator[str]:
+        mask = self.result.secrets.mask
         advice = "; lock it with `mcplock pin --release`" if self.unlocked else ""
-        floating = [f"floating package: {self.floating} names no exact version{advice}"] if self.floating else []
-        if self.unlocked and not self.floating:
-            floating.append(self.unlocked + advice)
+        if self.floating:
+            yield f"floating package: {self.floating} names no exact version{advice}"
+        elif self.unlocked:
+            yield self.unlocked + advice
         if self.result.release_use and (why := self.result.release_use.why_none):
-            floating.append(f"has no release to lock: {self.result.secrets.mask(why)}")
+            yield f"has no release to lock: {mask(why)}"
         if self.not_understood:
             program, flag = self.not_understood.launcher.program, self.not_understood.flag
             what = f"`{flag}` of {program}" if flag else f"the {program} command"
-            floating.append(f"not understood: {what}, so the package and its version are unknown")
+            yield f"not understood: {what}, so the package and its version are unknown"
         if self.launch and self.launch.headers_helper:
             words = masked_words(split_words(self.launch.headers_helper))
-            floating.append(f"the client runs this for its headers: {self.result.secrets.mask(' '.join(words))}")
+            yield f"the client runs this for its headers: {mask(' '.join(words))}"
         said = " ".join(gap.lack for gap in self.result.expectation.gaps)
-        floating += [each.message for each in self.held.idle_settings if each.message not in said]
-        floating += [f"nothing is held for {place}, which has no guard with the airlock on" for place in self.unheld]
-        return floating + [
-            f"shares tool names with {other}: {_some(names)}" for other, names in self.shared_tools.items()
-        ]
+        yield from (each.message for each in self.held.idle_settings if each.message not in said)
+        for place in self.unheld:
+            yield f"nothing is held for {place}, which has no guard with the airlock on"
+        for other, names in self.shared_tools.items():
+            yield f"shares tool names with {other}: {_some(names)}"
 
     def is_guarded(self, declaration: Declaration) -> bool:
         """Whether a guard stands in what the client really takes."""
@@ -131,19 +125,14 @@ class TrustRow(NamedTuple):
         return {
             "transport": self.transport,
             "target": self.launch and launch_words(self.launch, self.result.secrets),
-            "variables": self.variable_names,
+            "variables": variable_names(self.launch or Launch()),
             "policy": self.permission,
             "egress": self.egress,
             "signature": self.signature and self.signature._asdict(),
             "tiers": {tier: self.tiers[tier] for tier in ("read", "execute")},
             "tools": [
-                {
-                    "name": name,
-                    "tier": tool.privilege.tier,
-                    "hints": sorted(tool.privilege.hints),
-                    "digest": tool.digest,
-                }
-                for name, tool in sorted(tools.items())
+                {"name": name, "tier": pin.privilege.tier, "hints": sorted(pin.privilege.hints), "digest": pin.digest}
+                for name, pin in sorted(tools.items())
             ],
             # Never null for a launch that was not understood, since null says that nothing floats.
             "floating": self.floating or (self.not_understood and "(unknown)"),
@@ -154,7 +143,7 @@ class TrustRow(NamedTuple):
             "sharedTools": dict(self.shared_tools),
             "guarded": bool(self.result.declarations) and all(map(self.is_guarded, self.result.declarations)),
             "shadowedBy": [
-                {"client": own.client, "config": own.place, "by": rival_place(own, taken), "unchecked": unchecked}
+                {"client": own.client, "config": own.place, "by": _rival_place(own, taken), "unchecked": unchecked}
                 for own, taken, unchecked in self.result.shadows
             ],
             "guardSaw": self.guard_saw,
@@ -164,7 +153,7 @@ class TrustRow(NamedTuple):
         }
 
 
-def rival_place(own: Declaration, taken: Declaration) -> str | None:
+def _rival_place(own: Declaration, taken: Declaration) -> str | None:
     return taken.inherits_from if taken.place == own.place else taken.place
 
 
@@ -187,43 +176,60 @@ def _with_airlock(row: TrustRow, policy: Policy) -> TrustRow:
 
 
 def _row(result: Result, policy: Policy, owners: Mapping[str, set[str]]) -> TrustRow:
-    launch = result.declarations[0].launch if result.declarations else None
-    denial = result.expectation.denial
-    denies_urls = any(isinstance(rule, UrlRule) for settings in policy.layers for rule in settings.deny)
-    unknown_url = denies_urls and not result.surface and _has_unset_variable(result, policy)
+    launch, mask = launch_of(result), result.secrets.mask
+    words = launch.words if launch and not launch.remote else ()
+    package = floating_package(words)
+    package = package and mask(masked_package(package))
+    unknown = next((found for found in parse_all(words) if isinstance(found, NotUnderstood)), None)
+    if unknown and unknown.flag:
+        unknown = unknown._replace(flag=mask(masked_words(["", unknown.flag])[1]))
+    shared = _shared_tools(result, owners)
+    row = TrustRow(result, _permission(result, policy), _egress(result, policy), package, shared, unknown)
+    if row.enforced:
+        return row._replace(floating=None)
+    if row.locked or result.release_use or result.expectation.denial:
+        return row
+    return row._replace(unlocked=_what_can_move(words))
+
+
+def _permission(result: Result, policy: Policy) -> str:
+    if result.expectation.denial:
+        return "revoked" if result.expectation.revoked else "denied"
+    is_idle = launch_of(result) is None or result.declarations[0].off == "disabled"
+    return "-" if policy.denies and (is_idle or _url_was_not_compared(result, policy)) else "allowed"
+
+
+def _egress(result: Result, policy: Policy) -> str:
+    launch, denial = launch_of(result), result.expectation.denial
     if launch is None:
-        egress = "-"
-    elif not launch.remote:
-        egress = "local"
-    elif denial and denial.kind in ("egress", "deny"):
-        egress = "denied"
-    elif not (policy.limits_egress or denies_urls):
-        egress = "any host"
-    elif unknown_url:
-        egress = "-"
-    else:
-        egress = "-" if denial or result.verdict.reason in ("unreadable", "disabled") else "allowed"
+        return "-"
+    if not launch.remote:
+        return "local"
+    if denial and denial.kind in ("egress", "deny"):
+        return "denied"
+    if not (policy.limits_egress or _denies_urls(policy)):
+        return "any host"
+    if denial or result.verdict.reason in ("unreadable", "disabled") or _url_was_not_compared(result, policy):
+        return "-"
+    return "allowed"
+
+
+def _shared_tools(result: Result, owners: Mapping[str, set[str]]) -> dict[str, list[str]]:
     shared: dict[str, list[str]] = {}
     for name in sorted(result.surface.tools) if result.surface else ():
         for other in sorted(owners[name] - {result.server})[:_MOST_NAMES]:
             shared.setdefault(other, []).append(name)
-    words = () if launch is None or launch.remote else launch.words
-    package = floating_package(words)
-    package = package and result.secrets.mask(masked_package(package))
-    unknown = next((found for found in parse_all(words) if isinstance(found, NotUnderstood)), None)
-    if unknown and unknown.flag:
-        unknown = unknown._replace(flag=result.secrets.mask(masked_words(["", unknown.flag])[1]))
-    not_compared = policy.denies and (launch is None or result.declarations[0].off == "disabled" or unknown_url)
-    permission = "revoked" if result.expectation.revoked else "denied" if denial else "-" if not_compared else "allowed"
-    row = TrustRow(result, permission, egress, package, shared, unknown)
-    if row.enforced:
-        return row._replace(floating=None)
-    return row if row.locked or result.release_use or denial else row._replace(unlocked=_what_can_move(words))
+    return shared
 
 
-def _has_unset_variable(result: Result, policy: Policy) -> bool:
-    """In its URL, which `deny` then cannot have been compared with."""
-    if not (result.declarations and (launch := result.declarations[0].launch) and REFERENCE.search(launch.url)):
+def _denies_urls(policy: Policy) -> bool:
+    return any(isinstance(rule, UrlRule) for settings in policy.layers for rule in settings.deny)
+
+
+def _url_was_not_compared(result: Result, policy: Policy) -> bool:
+    """Whether `deny` names URLs, and this one has a variable without a value."""
+    launch = launch_of(result)
+    if result.surface or not (_denies_urls(policy) and launch and REFERENCE.search(launch.url)):
         return False
     try:
         return REFERENCE.search(target_to_inspect(result.declarations[0], policy).target.url) is not None
@@ -232,7 +238,7 @@ def _has_unset_variable(result: Result, policy: Policy) -> bool:
 
 
 def _what_can_move(words: Sequence[str]) -> str | None:
-    """None if nothing can, or if `pin --release` could not lock it."""
+    """Say what `pin --release` would keep from moving, if it could lock this launch."""
     launch = next(iter(parse_all(words)), None)
     if not isinstance(launch, PackageLaunch):
         return None

@@ -2,9 +2,11 @@
 
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from mcplock.commands.airlock.text import held_summaries, request_summary
+from mcplock.commands.prose import Layout, whole_lines
 from mcplock.commands.release_text import dependency_counts, scripts_summary, tree_summary
 from mcplock.commands.trust.rows import TrustRow
 from mcplock.core.digests import bare
@@ -15,14 +17,22 @@ from mcplock.core.result import Result
 from mcplock.core.surface import FIELDS, Surface
 from mcplock.report import wording
 from mcplock.report.launch_text import launch_facts
-from mcplock.report.prose import Layout, whole_lines
+from mcplock.report.reasons import REASONS
 from mcplock.report.terminal import Line, Styled, wrapped
-from mcplock.report.text import COLOURS, change_lines, hint
+from mcplock.report.text import COLOURS, change_lines, column_width, hint
 
 _COLUMNS = ("server", "transport", "policy", "egress", "read/exec", "surface", "pin")
 
 
+class _Fact(NamedTuple):
+    label: str
+    # Nothing is shown if it is empty.
+    text: str | None
+    style: str = ""
+
+
 def table_lines(trust_rows: Sequence[TrustRow], width: int) -> Iterator[Line]:
+    """Make the table with Rich, which folds long ids so that the other columns stay in sight."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -41,22 +51,7 @@ def table_lines(trust_rows: Sequence[TrustRow], width: int) -> Iterator[Line]:
 def _cells(row: TrustRow) -> tuple[str, ...]:
     result, tiers = row.result, row.tiers
     verdict = result.verdict
-    states = {
-        "widened": "widened",
-        "unconfigured": "no config",
-        "unreadable": "error",
-        "denied": "-",
-        "shadowed": "shadowed",
-        "unchecked-override": "not checked",
-        "unlisted-guard": "unlisted guard",
-        "new-launch": "new launch",
-        "unsigned": "unsigned",
-        "unlocked": "unlocked",
-        "unwrapped": "unwrapped",
-        "new-release": "new release",
-        "unenforced": "unenforced",
-    }
-    state = states.get(verdict.reason) or verdict.pin_state or ("disabled" if result.set_aside else "not read")
+    state = REASONS[verdict.reason].cell or verdict.pin_state or ("disabled" if result.set_aside else "not read")
     return (
         result.server,
         row.transport or "-",
@@ -69,76 +64,92 @@ def _cells(row: TrustRow) -> tuple[str, ...]:
 
 
 def detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
+    def fact_lines(facts: Iterable[_Fact]) -> Iterator[Line]:
+        for label, text, style in facts:
+            if text:
+                yield from wrapped([Styled(text, style)], layout.width, ["  ", Styled(label.ljust(7), "dim")])
+
     result = row.result
-    verdict = result.verdict
-
-    def fact(label: str, text: str, style: str = "") -> Iterator[Line]:
-        if text:
-            yield from wrapped([Styled(text, style)], layout.width, ["  ", Styled(label.ljust(7), "dim")])
-
     yield [Styled(result.server, "bold")]
-    yield from fact("config", ", ".join(each.place + _standing(row, each) for each in result.declarations))
-    for shadow in result.shadows:
-        if verdict.reason != "shadowed" or not shadow.unchecked:  # The state says the others.
-            yield from fact("note", wording.shadowing(shadow), "yellow")
-    for label, text in launch_facts(row.launch, result.secrets) if row.launch else ():
-        yield from fact(label, text)
-    for label, text, style in _release_facts(row):
-        yield from fact(label, text, style)
-    if surface := result.surface:
-        yield from fact("tools", _by_tier(surface))
-        yield from fact("digest", surface.digest)
-    elif pin := result.expectation.pin:
-        pinned = pin.variants_for(result.launch_digest)[0].surface
-        yield from fact("pinned", f"{_by_tier(pinned)}; {pinned.digest[:19]}")
-    if (signature := row.signature) and signature.signer:
-        yield from fact("signed", f"by {signature.signer}, with the key {signature.key}")
-    elif signature:
-        key = f" ({signature.key})" if signature.key else ""
-        yield from fact("signed", f"does not count: {signature.fault}{key}", "yellow")
-    reminder = f"; {wording.STRICT_REMINDER}" if verdict.outcome == "warn" else ""
-    variant = f" (variant {verdict.variant.name})" if verdict.variant and verdict.variant.name else ""
-    yield from fact("state", wording.headline(result) + variant + reminder, COLOURS[verdict.outcome])
-    for unmet in result.unmet:
-        yield from fact("also", unmet.message if unmet.reason != verdict.reason else "", "red")
-    for gap in result.expectation.gaps:
-        yield from fact("also", gap.lack if gap.lack != wording.headline(result) else "", "yellow")
-    yield from fact("unread", result.withheld.why if result.withheld else "", "yellow")
-    for line in change_lines(verdict.changes):
+    yield from fact_lines([*_config_facts(row), *_release_facts(row), *_pin_facts(row), *_verdict_facts(result)])
+    for line in change_lines(result.verdict.changes):
         yield ["  ", *line]
-    yield from fact("ignore", ", ".join(sorted(result.expectation.ignore)), "yellow")
-    yield from fact("guard", row.guard_saw or "")
-    for summary in held_summaries(row.held):
-        yield from fact("holds", summary)
-    for request in row.requests:
-        yield from fact("open", request_summary(request), "yellow")
-    yield from fact("egress", row.observed or "")
-    for remark in row.remarks:
-        yield from fact("note", remark, "yellow")
-    if remedies := wording.remedies(result):
-        yield from (line for remedy in remedies for line in wrapped(hint(remedy), layout.width, ["  "]))
-    elif gaps := result.expectation.gaps:
-        effect = wording.WRAPPING_EFFECTS[gaps[0].protection]
-        yield from wrapped(hint(f"run `mcplock wrap`, so that the guard {effect}"), layout.width, ["  "])
-    elif any(each.reason == "unwrapped" for each in result.unmet):
-        yield from wrapped(hint("`mcplock doctor` gives the command that guards it"), layout.width, ["  "])
-    if result.error and (advice := result.error.hint_for(result.server)):
+    yield from fact_lines(_other_facts(row))
+    for advice in _advice(result):
         yield from wrapped(hint(advice), layout.width, ["  "])
 
 
-def _release_facts(row: TrustRow) -> Iterator[tuple[str, str, str]]:
-    """Each with its label and style."""
+def _config_facts(row: TrustRow) -> Iterator[_Fact]:
+    result = row.result
+    yield _Fact("config", ", ".join(each.place + _standing(row, each) for each in result.declarations))
+    for shadow in result.shadows:
+        if result.verdict.reason != "shadowed" or not shadow.unchecked:  # The state says the others.
+            yield _Fact("note", wording.shadowing(shadow), "yellow")
+    if row.launch:
+        yield from (_Fact(label, text) for label, text in launch_facts(row.launch, result.secrets))
+
+
+def _pin_facts(row: TrustRow) -> Iterator[_Fact]:
+    if surface := row.result.surface:
+        yield _Fact("tools", _by_tier(surface))
+        yield _Fact("digest", surface.digest)
+    elif pin := row.result.expectation.pin:
+        pinned = pin.variants_for(row.result.launch_digest)[0].surface
+        yield _Fact("pinned", f"{_by_tier(pinned)}; {pinned.digest[:19]}")
+    if (signature := row.signature) and signature.signer:
+        yield _Fact("signed", f"by {signature.signer}, with the key {signature.key}")
+    elif signature:
+        key = f" ({signature.key})" if signature.key else ""
+        yield _Fact("signed", f"does not count: {signature.fault}{key}", "yellow")
+
+
+def _verdict_facts(result: Result) -> Iterator[_Fact]:
+    verdict, headline = result.verdict, wording.headline(result)
+    variant = f" (variant {verdict.variant.name})" if verdict.variant and verdict.variant.name else ""
+    yield _Fact("state", headline + variant + wording.strict_reminder(result), COLOURS[verdict.outcome])
+    yield from (_Fact("also", each.message, "red") for each in result.unmet if each.reason != verdict.reason)
+    yield from (_Fact("also", gap.lack, "yellow") for gap in result.expectation.gaps if gap.lack != headline)
+    if result.withheld:
+        yield _Fact("unread", result.withheld.why, "yellow")
+
+
+def _other_facts(row: TrustRow) -> Iterator[_Fact]:
+    yield _Fact("ignore", ", ".join(sorted(row.result.expectation.ignore)), "yellow")
+    yield _Fact("guard", row.guard_saw)
+    yield from (_Fact("holds", summary) for summary in held_summaries(row.held))
+    yield from (_Fact("open", request_summary(request), "yellow") for request in row.requests)
+    yield _Fact("egress", row.observed)
+    yield from (_Fact("note", remark, "yellow") for remark in row.remarks())
+
+
+def _advice(result: Result) -> Iterator[str]:
+    if remedies := wording.remedies(result):
+        yield from remedies
+    elif gaps := result.expectation.gaps:
+        yield REASONS["unenforced"].step.format(
+            wrap="mcplock wrap", effect=wording.WRAPPING_EFFECTS[gaps[0].protection]
+        )
+    elif any(each.reason == "unwrapped" for each in result.unmet):
+        yield "`mcplock doctor` gives the command that guards it"
+    if result.error and (advice := result.error.hint_for(result.server)):
+        yield advice
+
+
+def _release_facts(row: TrustRow) -> Iterator[_Fact]:
     if row.locked:
         summary = tree_summary(row.locked_tree) if row.locked_tree else row.locked.label
-        yield "locked", f"{summary}; {'enforced' if row.enforced else 'not enforced'}", "" if row.enforced else "yellow"
-        yield "", scripts_summary(row.locked_tree) if row.locked_tree else "", ""
+        state, style = ("enforced", "") if row.enforced else ("not enforced", "yellow")
+        yield _Fact("locked", f"{summary}; {state}", style)
+        if row.locked_tree:
+            yield _Fact("", scripts_summary(row.locked_tree))
     if tree := row.would_lock:
-        yield "new", f"`pin` would lock {tree_summary(tree)}", "yellow"
+        yield _Fact("new", f"`pin` would lock {tree_summary(tree)}", "yellow")
         if row.locked_tree:
             change = release_change(row.locked_tree, tree)
-            yield "", dependency_counts(change), "yellow"
-            yield from (("", f"{each} keeps its version, and has other bytes", "bold red") for each in change.rehashed)
-        yield "", scripts_summary(tree), "yellow"
+            yield _Fact("", dependency_counts(change), "yellow")
+            for package in change.rehashed:
+                yield _Fact("", f"{package} keeps its version, and has other bytes", "bold red")
+        yield _Fact("", scripts_summary(tree), "yellow")
 
 
 def _standing(row: TrustRow, declaration: Declaration) -> str:
@@ -149,15 +160,11 @@ def _standing(row: TrustRow, declaration: Declaration) -> str:
 
 def tool_lines(result: Result) -> Iterator[Line]:
     tools = result.surface.tools if result.surface else {}
-    width = min(max(map(len, tools), default=0), 36)
+    width = column_width(tools, 36)
     for name in sorted(tools):
         tier, hints = tools[name].privilege
-        padding = " " * max(width - len(name), 0)
         yield [
-            "    ",
-            name,
-            padding,
-            "  ",
+            f"    {name.ljust(width)}  ",
             Styled(tier.ljust(7), "cyan"),
             "  ",
             Styled(", ".join(sorted(hints)), "dim"),
@@ -165,7 +172,7 @@ def tool_lines(result: Result) -> Iterator[Line]:
 
 
 def text_lines(result: Result, layout: Layout) -> Iterator[Line]:
-    """Everything that the model would read."""
+    """Show everything that the model would read."""
     for heading, parts in model_text(result):
         yield []
         yield ["  ", Styled(heading, "bold")]

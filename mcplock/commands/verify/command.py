@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Literal
 
 from mcplock.admission.recording import record
-from mcplock.commands.common import invocation_of, project_of, show_diagnostics, survey_options
-from mcplock.commands.consent import YesOptions, consent_of
+from mcplock.commands.common import YesOptions, consent_of, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.options import ReadOptions, option, options, switch
 from mcplock.core.errors import McplockError, UsageError, cause_of
 from mcplock.core.result import Report
 from mcplock.project import Project
-from mcplock.report.terminal import plain, stderr, stdout
-from mcplock.report.text import verify_lines
+from mcplock.report import wording
+from mcplock.report.terminal import Line, plain, stderr, stdout
+from mcplock.report.text import done, finding_lines, hint, problem_lines, unchecked_lines
+from mcplock.report.wording import Invocation
 from mcplock.store.lockfile import LOCK_NAME
 from mcplock.survey.live import survey_with_unchecked
 from mcplock.system.files import is_present, write_output
@@ -41,12 +42,7 @@ def run(options: Options) -> int:
     try:
         project = project_of(options, strict=options.strict)
         _check_output(options.output, project)
-        request = replace(survey_options(options), offline=options.offline, consent=consent_of(options), enforces=True)
-        report = record(project, survey_with_unchecked(project, request), "verify", options.audit_log)
-        # Whoever names the configs or the servers has chosen what is checked.
-        chosen = options.ids or options.config or project.chooses_configs
-        must_check = project.policy.strict_by_default or any(each.require for each in project.policy.layers)
-        report = replace(report, unchecked_fail=must_check and not chosen)
+        report = _verify(project, options)
     except McplockError as problem:
         if isinstance(problem, _WrongOutputError) or (options.format == "text" and not options.output):
             raise
@@ -54,30 +50,56 @@ def run(options: Options) -> int:
     if options.lock and not is_present(project.lock_path):
         report = replace(report, warnings=(*report.warnings, f"there is no lock at {options.lock}"))
     show_diagnostics(report)
+    _write(report, project, options)
+    return report.exit_code
 
+
+def _verify(project: Project, options: Options) -> Report:
+    survey = replace(survey_options(options), offline=options.offline, consent=consent_of(options), enforces=True)
+    report = record(project, survey_with_unchecked(project, survey), "verify", options.audit_log)
+    # Whoever names the configs or the servers has chosen what is checked.
+    chosen = options.ids or options.config or project.chooses_configs
+    must_check = project.policy.strict_by_default or any(each.require for each in project.policy.layers)
+    return replace(report, unchecked_fail=must_check and not chosen)
+
+
+def _write(report: Report, project: Project, options: Options) -> None:
     invocation = invocation_of(options, project)
-    lines = list(verify_lines(report, invocation))
-    if options.format == "text" and not options.output:
-        stdout().show(lines)
-        return report.exit_code
-    if options.format == "text":
-        document = "".join(plain(line) + "\n" for line in lines)
-    else:
+    lines = list(_lines(report, invocation))
+    if options.format != "text":
         from mcplock.commands.verify.formats import document_for
 
         document = document_for(options.format, report, project, invocation)
-    if options.output or options.format == "github":
+    elif options.output:
+        document = "".join(plain(line) + "\n" for line in lines)
+    else:
+        document = ""
+    if options.output or options.format in ("text", "github"):
         stdout().show(lines)
     elif report.problems:
         stderr().show(lines)
-    if options.output:
-        try:
-            write_output(options.output, document.encode())
-        except OSError as fault:
-            raise UsageError(f"cannot write {options.output}: {cause_of(fault)}", "check --output") from None
-    else:
+    if not options.output:
         stdout().write(document)
-    return report.exit_code
+        return
+    try:
+        write_output(options.output, document.encode())
+    except OSError as fault:
+        raise UsageError(f"cannot write {options.output}: {cause_of(fault)}", "check --output") from None
+
+
+def _lines(report: Report, invocation: Invocation) -> Iterator[Line]:
+    """Report for people: one line when all is well; otherwise the facts, then the next command."""
+    findings = [result for result in report.results if result.verdict.outcome != "pass"]
+    for result in findings:
+        yield from finding_lines(result, report)
+    yield from unchecked_lines(report, remedy=False)
+    yield from problem_lines(report)
+    if report.results or not report.problems:
+        summary = wording.summary(report, invocation.lock_name)
+        if any(result.verdict.outcome == "warn" for result in findings):
+            summary += f"; {wording.STRICT_REMINDER}"
+        yield done(summary) if summary.startswith("Verified") else [summary]
+    yield from map(hint, wording.next_steps(report, invocation))
 
 
 def _check_output(output: Path | None, project: Project) -> None:

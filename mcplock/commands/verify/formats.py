@@ -3,14 +3,13 @@
 import os
 from pathlib import Path
 
+from mcplock.commands.verify.annotations import Places, annotations_of, workflow_commands
+from mcplock.commands.verify.markdown import verify_markdown
+from mcplock.commands.verify.sarif import sarif_report
 from mcplock.core.errors import LockError, cause_of
 from mcplock.core.result import Report
 from mcplock.project import Project
-from mcplock.report.annotations import Places, annotations_of
-from mcplock.report.github import workflow_commands
 from mcplock.report.json_report import json_report, unchecked_keys
-from mcplock.report.markdown import verify_markdown
-from mcplock.report.sarif import sarif_report
 from mcplock.report.terminal import stderr
 from mcplock.report.text import labelled
 from mcplock.report.wording import Invocation, left_out
@@ -25,12 +24,8 @@ def document_for(name: str, report: Report, project: Project, invocation: Invoca
         return verify_markdown(report, invocation)
     found = annotations_of(report, _places(report, project))
     if name == "sarif":
-        return sarif_report(
-            found,
-            report.exit_code,
-            left_out(report),
-            ran=bool(report.results or report.unchecked or not report.problems),
-        )
+        ran = bool(report.results or report.unchecked or not report.problems)
+        return sarif_report(found, report.exit_code, left_out(report), ran=ran)
     _add_to_job_summary(verify_markdown(report, invocation))
     return workflow_commands(found)
 

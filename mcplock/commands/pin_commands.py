@@ -1,7 +1,7 @@
 """How to approve what a guard saw, so that the guard passes and so does `verify` in CI."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mcplock.core.allowances import in_session
@@ -26,8 +26,12 @@ def to_approve(seen: Report) -> list[Result]:
     return [row for row in seen.results if row.reading and row.verdict.reason != "matched"]
 
 
-def approvals(seen: Report, fresh: Report) -> list[PinCommand]:
-    """In the order to run them. `fresh` holds the servers that no longer verify, as `pin` would read them now."""
+def any_widened(rows: Sequence[Result]) -> bool:
+    return any(row.verdict.reason == "widened" for row in rows)
+
+
+def pin_commands(seen: Report, fresh: Report) -> list[PinCommand]:
+    """List the commands to run, in order. `fresh` has the servers that no longer verify, as `pin` would read them."""
     upgraded = fresh.fully_read()
     new_pins = {
         server: repinned(rows[0].expectation.pin, [row.as_variant() for row in rows], rows[0].expectation.ignore)
@@ -36,11 +40,12 @@ def approvals(seen: Report, fresh: Report) -> list[PinCommand]:
     by_variant: dict[str | None, list[Result]] = {}
     for rows in upgraded.values():
         by_variant.setdefault(variant_to_pin(Report(tuple(rows))), []).extend(rows)
-    commands = [
-        PinCommand(Report(tuple(rows)), False, variant, any(row.verdict.reason == "widened" for row in rows))
-        for variant, rows in by_variant.items()
-    ]
+    commands = [PinCommand(Report(tuple(rows)), False, name, any_widened(rows)) for name, rows in by_variant.items()]
+    return [*commands, *_of_seen(seen, new_pins)]
 
+
+def _of_seen(seen: Report, new_pins: dict[str, ServerPin]) -> Iterator[PinCommand]:
+    """Pin what guards saw, where the fresh pins will not let it pass."""
     first_pins, variants, widens = [], [], False
     for row in to_approve(seen):
         pin = new_pins.get(row.server) or row.expectation.pin
@@ -51,12 +56,10 @@ def approvals(seen: Report, fresh: Report) -> list[PinCommand]:
             variants.append(row)
             widens |= judge(row.expectation._replace(pin=pin), row.surface, row.launch_digest).reason == "widened"
     if first_pins:
-        widened = any(row.verdict.reason == "widened" for row in first_pins)
-        commands.append(PinCommand(Report(tuple(first_pins)), True, None, widened))
+        yield PinCommand(Report(tuple(first_pins)), True, None, any_widened(first_pins))
     if variants:
         pins = [pin for row in variants for pin in (row.expectation.pin, new_pins.get(row.server)) if pin]
-        commands.append(PinCommand(Report(tuple(variants)), True, _unused_name(variants, pins), widens))
-    return commands
+        yield PinCommand(Report(tuple(variants)), True, _unused_name(variants, pins), widens)
 
 
 def not_yet_shown(fresh: Result, seen: Result) -> tuple[Change, ...]:
@@ -82,13 +85,11 @@ def _passes_guard(seen: Result, pin: ServerPin) -> bool:
 
 
 def _unused_name(rows: Sequence[Result], pins: Sequence[ServerPin]) -> str:
-    """Any variant that exists may be one that CI, or another client, needs."""
+    """Name a new variant. Any that exists may be one that CI, or another client, needs."""
     surface, changes = rows[0].surface, rows[0].verdict.changes
-    stem = (
-        f"{len(surface.tools)}-tools"
-        if len(rows) == 1 and surface and changes and only_missing_tools(changes)
-        else "seen"
-    )
+    stem = "seen"
+    if len(rows) == 1 and surface and changes and only_missing_tools(changes):
+        stem = f"{len(surface.tools)}-tools"
     taken = {variant.name for pin in pins for variant in pin.variants}
     names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
     return next(name for name in names if name not in taken)

@@ -4,18 +4,21 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote
 
+from mcplock.commands.verify.annotations import RULES, Annotation
 from mcplock.core.digests import bare, digest
 from mcplock.core.escaping import json_text, visible
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.version import __version__
-from mcplock.report.annotations import RULES, Annotation
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _UNREADABLE = "mcplock/unreadable"
 
 
 def sarif_report(annotations: Iterable[Annotation], exit_code: int, left_out: Iterable[str], *, ran: bool) -> str:
-    """GitHub takes no alerts from a run that did not succeed, and closes none. `ran` is false if nothing was judged."""
+    """Write the SARIF document.
+
+    `ran` is false if nothing was judged: GitHub takes no alerts from a run that did not succeed, and closes none.
+    """
     rules = [
         {
             "id": f"mcplock/{name}",
@@ -23,7 +26,7 @@ def sarif_report(annotations: Iterable[Annotation], exit_code: int, left_out: It
             "fullDescription": {"text": rule.description},
             "help": {"text": rule.help},
         }
-        for name, rule in RULES.items()
+        for name, rule in sorted(RULES.items(), key=lambda pair: pair[1].number)
     ]
     results = list(map(_result, annotations))
     notes = [{"level": "note", "message": _message(text)} for text in left_out]
@@ -50,7 +53,7 @@ def _result(annotation: Annotation) -> JsonObject:
     }
     return {
         "ruleId": f"mcplock/{annotation.rule}",
-        "ruleIndex": list(RULES).index(annotation.rule),
+        "ruleIndex": RULES[annotation.rule].number,
         "level": annotation.level,
         "message": _message(annotation.message),
         "locations": [{"physicalLocation": place}],

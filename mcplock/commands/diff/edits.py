@@ -8,6 +8,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from mcplock.commands.diff.worddiff import Run, word_diff
 from mcplock.core.changes import Change
 from mcplock.core.digests import canonical
 from mcplock.core.escaping import has_hidden
@@ -16,7 +17,6 @@ from mcplock.core.masking import MaskedText
 from mcplock.core.release_changes import ReleaseChange, release_change
 from mcplock.core.result import Result
 from mcplock.core.surface import FIELDS, Surface
-from mcplock.report.worddiff import Run, word_diff
 
 Texts = Callable[[str], bytes | None]
 # In a schema, keys are keywords, or names that the author chose, or part of a value such as a default.
@@ -97,6 +97,7 @@ class Review:
 
 
 def review(result: Result, changes: tuple[Change, ...], texts: Texts, scope: str = "") -> Review:
+    """Work out the edits behind each change, from the texts that are at hand."""
     old, new = result.verdict.variant.surface if result.verdict.variant else NOTHING, result.surface or NOTHING
     unknown: set[str] = set()
     unchecked: set[str] = set()
@@ -121,7 +122,8 @@ def review(result: Result, changes: tuple[Change, ...], texts: Texts, scope: str
                 yield Edit(part, Missing.UNKNOWN, value(after[part]))
 
     items = [Item(change, list(edits(change))) for change in changes]
-    scope = "; ".join(filter(None, (scope, _UNCHECKED if unchecked else "")))
+    if unchecked:
+        scope = f"{scope}; {_UNCHECKED}" if scope else _UNCHECKED
     return Review(result, items, scope, frozenset(unknown & old.text_digests()))
 
 
@@ -149,7 +151,7 @@ def _edits(path: tuple[str | int, ...], old: Json, new: Json, context: Context) 
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from _edits((*path, index), pair[0], pair[1], context)
     elif _differ(old, new):
-        yield Edit(_written(path), old, new, mechanical=_mechanical(path, old, new, keyword=len(path) == 1))
+        yield Edit(_written(path), old, new, mechanical=_mechanical(path[0], old, new) if len(path) == 1 else "")
 
 
 def _differ(old: Json, new: Json) -> bool:
@@ -167,7 +169,7 @@ def _member_edits(path: tuple[str | int, ...], old: JsonObject, new: JsonObject,
         elif context == "names" and path[-1] == "properties" and Missing.ABSENT in (before, after):
             how = "added" if before is Missing.ABSENT else "removed"
             yield Edit(_written(here), before, after, f"{_noun(path)} `{key}` {how}")
-        elif keyword and (label := _mechanical(here, before, after, keyword=True)):
+        elif keyword and (label := _mechanical(key, before, after)):
             yield Edit(_written(here), before, after, mechanical=label)
         else:
             yield from _edits(here, before, after, _inner_context(context, key))
@@ -176,7 +178,9 @@ def _member_edits(path: tuple[str | int, ...], old: JsonObject, new: JsonObject,
 def _inner_context(context: Context, key: str) -> Context:
     if context != "schema":
         return "schema" if context == "names" else "data"
-    return "names" if key in _NAME_TABLES else "data" if key in _DATA_KEYWORDS else "schema"
+    if key in _NAME_TABLES:
+        return "names"
+    return "data" if key in _DATA_KEYWORDS else "schema"
 
 
 def _required_edits(path: tuple[str | int, ...], old: Json, new: Json) -> Iterator[Edit]:
@@ -193,14 +197,16 @@ def _noun(path: tuple[str | int, ...]) -> str:
     return "parameter" if path[0] == "inputSchema" else "result field"
 
 
-def _mechanical(path: tuple[str | int, ...], old: Json, new: Json, *, keyword: bool) -> str:
-    key = path[-1]
-    if not keyword or old == new:
+def _mechanical(key: str | int, old: Json, new: Json) -> str:
+    """Label a change to a keyword that gives the model nothing new to read."""
+    if old == new:
         return ""
     if key == "title" and isinstance(old, str) and new is Missing.ABSENT:
         return "`title` dropped"
-    if key == "$schema" and (new is Missing.ABSENT or (isinstance(new, str) and re.fullmatch(_STANDARD_SCHEMA, new))):
-        return "`$schema` " + ("dropped" if new is Missing.ABSENT else "set to a standard draft")
+    if key == "$schema" and new is Missing.ABSENT:
+        return "`$schema` dropped"
+    if key == "$schema" and isinstance(new, str) and re.fullmatch(_STANDARD_SCHEMA, new):
+        return "`$schema` set to a standard draft"
     if key in ("description", "instructions", "title") and isinstance(old, str) and isinstance(new, str):
         plain = not PUSHED_OUT_OF_SIGHT.search(new) and not has_hidden(re.sub(r"[\t\r\n]", "", new))
         return "white space only" if plain and old.split() == new.split() else ""

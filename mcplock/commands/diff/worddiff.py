@@ -18,7 +18,7 @@ class Run(NamedTuple):
 
 
 def word_diff(old: str, new: str) -> list[Run]:
-    """The `same` and `old` runs add up to the old text; the `same` and `new` runs to the new."""
+    """Split two texts into runs. The `same` and `old` ones add up to the old text; `same` and `new` to the new."""
     head = _shared_words(old, new)
     tail = _shared_words(old[head:][::-1], new[head:][::-1])
     middle = _middle(old[head : len(old) - tail], new[head : len(new) - tail])
