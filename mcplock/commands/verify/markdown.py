@@ -1,15 +1,19 @@
 """Markdown for a pull request comment or a job summary."""
 
+import re
 from collections.abc import Iterator
 from itertools import accumulate
 
 from mcplock.core.escaping import markdown_code
 from mcplock.core.result import Report, Result
 from mcplock.report import wording
+from mcplock.report.reasons import REASONS
 from mcplock.report.wording import Invocation
 
 # A comment holds 65,536 characters, and a job summary 1 MiB.
 _ROOM = 50_000
+# A field of a headline, but for those that hold only counts and words of our own.
+_CHOSEN_TEXT = re.compile(r"\{(?!since|changes|widened|baseline)")
 
 
 def verify_markdown(report: Report, invocation: Invocation) -> str:
@@ -45,7 +49,7 @@ def _what_fits(lines: list[str]) -> list[str]:
 
 def _finding(result: Result, report: Report) -> Iterator[str]:
     verdict, headline = result.verdict, wording.headline(result)
-    if verdict.reason in ("unreadable", "denied") or result.unmet or result.gaps:
+    if _CHOSEN_TEXT.search(REASONS[verdict.reason].headline) or result.unmet:
         headline = markdown_code(headline.replace("`", "'"))
     yield ""
     yield f"**{wording.LABELS[verdict.outcome]}** {markdown_code(wording.subject(result, report))} {headline}"

@@ -95,6 +95,13 @@ def test_sarif(world, drifted):
     assert not re.search(rf"{PROSE}|\[a\]|<img|##\[", run.out)
 
 
+def test_a_key_in_a_config_stays_text_in_markdown(world):
+    world.write(".codex/config.toml", '[mcp_servers.notes]\n"x` <img src=x> @all\\n# Passed" = 1')
+    report = world.run("verify", "--offline", "--format", "markdown").out
+    assert "@all" in report
+    assert not re.search("<img|@all|# Passed", re.sub("`[^`\n]*`", "", report))
+
+
 def test_paths_are_from_the_top_of_the_repository(world):
     server = world.server(configured=False)
     below = world.write("team a/.mcp.json", {"mcpServers": {"notes": server.entry}}).parent
