@@ -95,7 +95,7 @@ def approval_file(signer: str) -> str:
 
 
 def stored_receipt(receipt_id: str) -> tuple[Receipt, bytes, Signature]:
-    """With `receipt.json` and its signature, which is valid. Whose key made it, the caller must judge."""
+    """Reads a receipt, its `receipt.json` and its valid signature. The caller must judge whose key made that."""
     if not ID.fullmatch(receipt_id) or not os.path.isdir(receipts_folder() / receipt_id):
         raise AirlockError("there is no receipt with that id", "`mcplock receipts list` shows them")
     text, armoured = split_receipt(stored_file(receipt_id, SIGNED_RECEIPT))

@@ -28,7 +28,10 @@ def read_file(path: Path, largest: int = _LARGEST) -> bytes:
 
 
 def read_part(path: Path) -> bytes:
-    """Empty unless it is a plain file of a size that could be right, so that it fails its check. Raises `OSError`."""
+    """Reads one file of a request or a receipt.
+
+    Empty unless it is a plain file of a size that could be right, so that it fails its check. Raises `OSError`.
+    """
     status = path.stat()
     if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_PART:
         return b""
@@ -37,7 +40,7 @@ def read_part(path: Path) -> bytes:
 
 
 def read_folder(folder: Path, wanted: Callable[[str], bool]) -> dict[str, bytes]:
-    """Every name in it. The content is empty unless it is wanted, and is a plain file of a size that could be right."""
+    """Reads every name in a folder, and as `read_part` does the content of those that are wanted."""
     with _reporting("read", folder), os.scandir(folder) as entries:
         paths = [folder / entry.name for entry in islice(entries, _MOST_FILES + 1)]
     if len(paths) > _MOST_FILES:
@@ -70,7 +73,10 @@ def write_file(path: Path, data: bytes, *, private: bool) -> None:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], *, private: str) -> None:
-    """It must be new, or hold nothing but some of these very files. Only the user may read the file `private`."""
+    """Writes an export into a folder.
+
+    It must be new, or hold nothing but some of these very files. Only the user may read the file `private`.
+    """
     with _reporting("write", folder):
         folder.mkdir(parents=True, exist_ok=True)
         is_crowded = not files.keys() >= set(os.listdir(folder))

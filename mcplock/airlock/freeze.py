@@ -27,7 +27,7 @@ def set_frozen() -> None:
 
 
 def record_thaw() -> None:
-    """So that a guard which did not look during the freeze still learns of it."""
+    """Notes the end of a freeze, so that a guard which did not look during it still learns of it."""
     for frozen, thawed in zip(freeze_files(), thaw_files(), strict=True):
         if is_present(frozen):
             state.save(thawed, {"time": timestamp()})

@@ -23,7 +23,10 @@ class HeldTools(NamedTuple):
 
 
 def held_tools(policy: Policy, result: Result, *, flag: bool) -> HeldTools:
-    """Of the tools that were read, or else of the pinned ones. `flag` is the guard's `--airlock`."""
+    """Says which tools the airlock holds.
+
+    Of the tools that were read, or else of the pinned ones. `flag` is the guard's `--airlock`.
+    """
     expectation, launch = result.expectation, result.launch_digest
     rules = rules_for(policy, result.server, expectation.other_ids, flag=flag)
     pinned = [variant.surface for variant in expectation.pin.variants_for(launch)] if expectation.pin else []

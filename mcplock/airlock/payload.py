@@ -27,7 +27,7 @@ _CLIENTS_NUMBERING = frozenset(
 
 
 def params_to_hold(request: bytes) -> JsonObject:
-    """Raises `AirlockError` for parameters that a person could not be sure of."""
+    """Returns a call's parameters, or raises `AirlockError` if a person could not be sure of them."""
     if len(request) > 8 * MAX_PAYLOAD or size_outside_strings(request) > MAX_PAYLOAD + _ENVELOPE_ROOM:
         raise _too_large()
     try:
@@ -71,7 +71,7 @@ def request_with(params: JsonObject, request: bytes) -> bytes:
 
 
 def next_round(sent: bytes, request: bytes) -> bytes | None:
-    """What to send if `request` only repeats `sent` with the input that the server asked for; else None."""
+    """Returns what to send if `request` only repeats `sent` with the input that the server asked for; else None."""
     try:
         earlier, now = params_to_hold(sent), params_to_hold(request)
     except AirlockError:

@@ -23,18 +23,21 @@ class PayloadRow(NamedTuple):
 
 
 def payload_rows(params: JsonObject) -> list[PayloadRow]:
-    """`params` is as `HeldCall.params` gives it, so each number is shown as it was written."""
+    """Lays a payload out as rows.
+
+    `params` is as `HeldCall.params` gives it, so each number is shown as it was written.
+    """
     return list(_children(params, 0))
 
 
 def quoted(text: str) -> str:
-    """A backslash of the text's own is doubled, so any other starts an escape of ours."""
+    """Quotes a text. A backslash of the text's own is doubled, so any other starts an escape of ours."""
     escaped = visible(text.replace("\\", "\\\\").replace('"', '\\"'))
     return '"' + without_blank_runs(escaped) + '"'
 
 
 def without_blank_runs(text: str) -> str:
-    """Many spaces could push the rest out of sight, or pass it off as another row."""
+    """Shortens runs of spaces, which could push the rest out of sight or pass it off as another row."""
     return _BLANK_RUN.sub(lambda run: f"\\{{{len(run[0])} spaces}}", text)
 
 

@@ -97,7 +97,7 @@ class Queue:
         return found, faults
 
     def get(self, request_id: str) -> tuple[HeldCall, OpenRequest]:
-        """Raises `AirlockError` with the cause if it is damaged, or neither open nor lately denied."""
+        """Reads a request with its call. Raises `AirlockError` if it is damaged, or neither open nor lately denied."""
         with using("the airlock's queue"):
             call = self._call(request_id, may_be_denied=True)
             return call, self._status(call.request, enrolled_signers())
@@ -172,7 +172,7 @@ class Queue:
             return self._add(subject, params, key, shown), True
 
     def look(self, request: ApprovalRequest) -> OpenRequest:
-        """Raises `AirlockError` if the request is no longer the one that was held, or is closed."""
+        """Reads how a request stands. Raises `AirlockError` if it is no longer the one that was held, or is closed."""
         with using("the airlock's queue"):
             try:
                 if self._request(request.id) != request:
@@ -216,7 +216,7 @@ class Queue:
                 yield
 
     def _is_repeat(self, request: ApprovalRequest, key: str, description: bytes) -> bool:
-        """Anyone can write a request, so one that shows a person another description is not joined."""
+        """Whether a call may join the request. Anyone can write one, so it must show the same description too."""
         is_as_shown = request.description == digest_bytes(description) or self._closure(request.id) == "denied"
         return is_as_shown and repeat_key(self._call(request.id, may_be_denied=True).params) == key
 
@@ -346,7 +346,10 @@ class Queue:
 
 @contextlib.contextmanager
 def _new_folder(folder: Path) -> Iterator[Path]:
-    """It appears whole or not at all. What a crash leaves is among the requests, and is removed with the expired."""
+    """Yields a folder to fill.
+
+    It appears whole or not at all. What a crash leaves is among the requests, and is removed with the expired.
+    """
     temporary = requests_folder() / f".{folder.name}.tmp"
     shutil.rmtree(temporary, ignore_errors=True)
     temporary.mkdir(mode=0o700)
@@ -359,7 +362,10 @@ def _new_folder(folder: Path) -> Iterator[Path]:
 
 
 def _close_without_room(request_id: str, closure: Closure) -> None:
-    """An empty file stands for a denial. Failing that, a file of the request's own will do: other text voids it."""
+    """Closes a request on a full disk.
+
+    An empty file stands for a denial. Failing that, a file of the request's own will do: other text voids it.
+    """
     path = closed_folder() / request_id
     if closure == "denied":
         with contextlib.suppress(OSError):

@@ -59,7 +59,10 @@ def write_receipt(
     decided: float,
     reply: bytes | None = None,
 ) -> None:
-    """`approvals` are the signature files by signer. `decided` is when the call was sent or denied."""
+    """Signs and writes a call's receipt.
+
+    `approvals` are the signature files by signer. `decided` is when the call was sent or denied.
+    """
     request = call.request
     document = {
         "version": 1,
@@ -79,11 +82,11 @@ def write_receipt(
 
 
 def split_receipt(signed: bytes) -> tuple[bytes, bytes]:
-    """`receipt.json` and `receipt.sig`."""
+    """Splits a signed receipt into `receipt.json` and `receipt.sig`."""
     text, separator, signature = signed.rpartition(b"\n" + _SEPARATOR)
     return text + b"\n", separator[1:] + signature
 
 
 def result_digest(payload: bytes, reply: bytes) -> str:
-    """Of the payload's salt and then the server's reply, so that a shared receipt confirms no guess at the result."""
+    """Hashes the payload's salt and the server's reply, so that a shared receipt confirms no guess at the result."""
     return PREFIX + hashlib.sha256(str(parse_exact(payload).get("salt")).encode() + reply).hexdigest()

@@ -56,7 +56,7 @@ class ApprovalRequest(NamedTuple):
 
     @classmethod
     def decoded(cls, data: bytes) -> "ApprovalRequest":
-        """Only the very bytes that `encoded` gives, so that no reader can take a request for another."""
+        """Parses a request, from only the very bytes that `encoded` gives, so that no reader takes it for another."""
         with reading_document(data, "request", _VERSION) as document:
             subject = Subject(*(document["toolDigest" if key == "tool_digest" else key] for key in Subject._fields))
             times = (read_time(document["created"]), read_time(document["expires"]))
@@ -68,7 +68,7 @@ class ApprovalRequest(NamedTuple):
             return request
 
     def has_expired(self, now: float) -> bool:
-        """One that claims to come from the future would outlive its hour."""
+        """Whether its hour is over. One from the future counts as expired, since it would outlive its hour."""
         return not self.created - LIFETIME / 12 <= now < self.expires
 
     def _is_well_formed(self) -> bool:
@@ -104,7 +104,7 @@ class HeldCall(NamedTuple):
 
     @property
     def params(self) -> JsonObject:
-        """With each number as a `Number`, the text that it was written as."""
+        """Parses the payload, with each number as a `Number`: the text that it was written as."""
         return params_in(self.payload)
 
 
@@ -125,7 +125,7 @@ def written_time(seconds: float) -> str:
 
 
 def read_time(text: str) -> int:
-    """Not with `strptime`, whose first use takes longer than the rest of an approval."""
+    """Parses a request's time. The first use of `strptime` would take longer than the rest of an approval."""
     if not re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", text, re.A):
         raise ValueError(text)
     return calendar.timegm(tuple(map(int, re.findall(r"\d+", text))))

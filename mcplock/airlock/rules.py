@@ -37,7 +37,7 @@ class AirlockRules(NamedTuple):
         return bool(self.exempt_lists) and all(_matches(tool, names) for names in self.exempt_lists)
 
     def tightened(self, new: "AirlockRules") -> "AirlockRules":
-        """What a running guard goes by once the settings have changed. It takes up no loosening."""
+        """Takes up what changed settings add, and none of their loosening, as a running guard must."""
         if self.on and new.on:
             both = (*self.exempt_lists, *new.exempt_lists) if self.exempt_lists and new.exempt_lists else ()
         else:
@@ -90,7 +90,7 @@ def locked_tool(name: str, live: ToolPin, expectation: Expectation, launch_diges
 
 
 def pins_of(name: str, expectation: Expectation, launch_digest: str | None) -> list[ToolPin]:
-    """What the lock holds for a tool of this launch. A baseline is nobody's review, so it does not count."""
+    """Finds what the lock holds for a tool of this launch. A baseline is nobody's review, so it does not count."""
     pin = expectation.pin
     if (
         pin is None
@@ -106,5 +106,5 @@ def _union(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:
 
 
 def _matches(tool: str, patterns: Sequence[str]) -> bool:
-    """Every call asks, and most lists are empty."""
+    """Whether a pattern names the tool. Every call asks, and most lists are empty."""
     return bool(patterns) and any(fits(tool, pattern) for pattern in patterns)

@@ -17,13 +17,16 @@ _CODE = re.compile(rf"mcplock1\.({ID.pattern})\.([A-Za-z0-9_-]+)")
 
 
 def export_file(call: HeldCall) -> bytes:
-    """Each part is a string, so that its bytes arrive as they are."""
+    """Encodes a call for another machine. Each part is a string, so that its bytes arrive as they are."""
     texts = call.request.encoded().decode(), call.payload.decode(), call.description
     return json_text({"version": _VERSION, **dict(zip(_PARTS, texts, strict=True))}, indent=2).encode() + b"\n"
 
 
 def call_in(export: bytes, now: float) -> HeldCall:
-    """Raises `AirlockError` unless the parts belong together, and the request can still be approved."""
+    """Reads an export.
+
+    Raises `AirlockError` unless the parts belong together, and the request can still be approved.
+    """
     try:
         document = as_object(parse(export)) if _has_few_values(export) else {}
         if document["version"] > _VERSION:

@@ -84,7 +84,7 @@ def _approval_faults(files: Mapping[str, bytes], receipt: Receipt, needs: int, s
 
 
 def _signer(name: str, armoured: bytes, message: bytes, namespace: str, signers: Sequence[Signer], when: int) -> Signer:
-    """As `ssh-keygen -Y verify -I NAME`: the key must stand under that very name."""
+    """Finds who signed, as `ssh-keygen -Y verify -I NAME` does: the key must stand under that very name."""
     signature = Signature.read(armoured)
     if not any((each.name, each.key) == (name, signature.key) for each in signers):
         raise AirlockError(f"its key is not one that the signers file gives for `{name}`")

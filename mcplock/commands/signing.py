@@ -45,7 +45,7 @@ def warn_of_lines_passed_over(file: SignersFile, shown: str) -> None:
 
 
 def present_signer(key: Path | None, change: str) -> Sign:
-    """For a change that is free while nobody is enrolled, so that `--key` is missed only when it is needed."""
+    """Returns how to sign a change that is free while nobody is enrolled, so `--key` is missed only if needed."""
 
     def sign(message: bytes, namespace: str) -> Signature:
         if key is None:

@@ -41,7 +41,10 @@ def existing_lists() -> list[Path]:
 
 
 def enrolled_signers() -> list["Signer"]:
-    """A further administrator's list only narrows the first. Without any file, `cryptography` is not loaded."""
+    """Reads who is enrolled.
+
+    A further administrator's list only narrows the first. Without any file, `cryptography` is not loaded.
+    """
     lists = existing_lists()
     if not lists and not is_present(signers_file()):
         return []
@@ -52,7 +55,7 @@ def enrolled_signers() -> list["Signer"]:
 
 
 def refuse_signers_inside(project: Project) -> None:
-    """An administrator may keep a list in a repository. The user's own is there only through a project's doing."""
+    """Raises if the user's own list is inside the project, which only the project can have brought about."""
     is_inside = signers_file().is_relative_to(project.root) and not (
         project.user or home().is_relative_to(project.root)
     )

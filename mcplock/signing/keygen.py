@@ -44,7 +44,7 @@ def sign_all(key: Path, messages: Sequence[bytes], namespace: str) -> list[Signe
 
 
 def _scratch_folder() -> "tempfile.TemporaryDirectory[str]":
-    """In the state folder, if there is one.
+    """Makes a temporary folder, in the state folder if there is one.
 
     A message is read only after the passphrase, and an agent's sandbox often lets it write the system's folder.
     """

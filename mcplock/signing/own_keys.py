@@ -18,7 +18,7 @@ _USUAL = (_NEW_KEY, "id_ed25519_sk", "id_ecdsa_sk", "id_ed25519", "id_ecdsa", "i
 
 
 def enrolled_key(enrolled: Collection[bytes]) -> str | None:
-    """A key of this user's that is among those, as a word for a shell."""
+    """Finds a key of this user's among the enrolled ones, and gives its path as a word for a shell."""
     return next((_key_word(name) for name, key in _own_keys().items() if key in enrolled), None)
 
 
@@ -35,7 +35,7 @@ def first_enrolment() -> str:
 
 
 def path_word(path: str) -> str:
-    """A path as a word for this system's shells. To `cmd.exe`, a single quote is part of the name."""
+    """Quotes a path for this system's shells. To `cmd.exe`, a single quote is part of the name."""
     if not _on_windows():
         return shlex.quote(path)
     return path if re.fullmatch(r"[\w~:./\\-]+", path) else f'"{path}"'

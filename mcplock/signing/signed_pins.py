@@ -23,7 +23,7 @@ def as_written(signature: Signature) -> str:
 
 
 def signature_of(server: str, pin: ServerPin) -> Signature:
-    """Raises `NotSignedError` unless some key has signed this very entry."""
+    """Returns the entry's signature, or raises `NotSignedError` unless some key has signed this very entry."""
     if pin.signature is None:
         raise NotSignedError("has no signature")
     try:
@@ -35,7 +35,7 @@ def signature_of(server: str, pin: ServerPin) -> Signature:
 
 
 def signer_of_pin(server: str, pin: ServerPin, signers: Sequence[Signer]) -> Signer:
-    """Raises `NotSignedError`."""
+    """Finds which of the signers signed the entry. Raises `NotSignedError`."""
     signature = signature_of(server, pin)
     try:
         return signer_of(signature, signed_message(server, pin), LOCK, signers)

@@ -58,7 +58,7 @@ class SignerLine(NamedTuple):
 
     @classmethod
     def parse(cls, line: str) -> "SignerLine":
-        """Raises for a line that says of no key whose it is."""
+        """Parses one line. Raises for a line that says of no key whose it is."""
         if len(line) > _LONGEST_LINE:
             raise AirlockError(f"the line is over the limit of {_LONGEST_LINE // 1024} KiB")
         named = _NAMES.fullmatch(line.partition("\0")[0])
@@ -73,7 +73,7 @@ class SignerLine(NamedTuple):
 
     @property
     def literals(self) -> list[str]:
-        """Each that stands for one person, whether or not we could use it as a name."""
+        """The principals that stand for one person each, whether or not we could use them as names."""
         return [each for each in self.principals if each and each[0] != "!" and not _has_wildcard(each)]
 
     def names(self) -> list[str]:
@@ -139,7 +139,7 @@ def _refuse_long_patterns(patterns: Sequence[str]) -> None:
 
 
 def _matches(text: str, patterns: Sequence[str]) -> bool:
-    """Some pattern must match, and none that starts with `!`."""
+    """Whether some pattern matches, and none that starts with `!`."""
     excludes = [each.startswith("!") for each in patterns if _fits(text, each.removeprefix("!"))]
     return bool(excludes) and not any(excludes)
 
@@ -153,7 +153,7 @@ def _has_wildcard(pattern: str) -> bool:
 
 
 def _moment(text: str) -> float:
-    """As in OpenSSH, a local time knows no summer time, and February 30 is a day in March."""
+    """Parses a time as OpenSSH does: a local one knows no summer time, and February 30 is a day in March."""
     if found := _TIME.fullmatch(text):
         year, month, day, hour, minute, second = map(int, found.groups("0")[:6])
         parts = (year, month, day, hour, minute, second, 0, 0, 0)

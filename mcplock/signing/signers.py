@@ -79,7 +79,10 @@ def signers_text(path: Path, shown: str) -> str:
 
 
 def read_signers(path: Path) -> list[Signer]:
-    """No file means nobody. One whose every person is passed over is an error, or else anyone could enrol."""
+    """Reads a list of signers.
+
+    No file means nobody. One whose every person is passed over is an error, or else anyone could enrol.
+    """
     if not is_present(path):
         return []
     signers, passed_over = parse_file(signers_text(path, path.name), path.name)
@@ -113,7 +116,7 @@ def parse_file(text: str, shown: str) -> SignersFile:
 
 
 def narrowed(signers: Sequence[Signer], further: Sequence[Sequence[Signer]]) -> list[Signer]:
-    """Those whose key is in every further list too."""
+    """Keeps the signers whose key is in every further list too."""
     kept = list(signers)
     for other in further:
         found: defaultdict[bytes, set[Limits]] = defaultdict(set)
@@ -127,7 +130,7 @@ def narrowed(signers: Sequence[Signer], further: Sequence[Sequence[Signer]]) -> 
 def signer_of(
     signature: Signature, message: bytes, namespace: str, signers: Sequence[Signer], when: float | None = None
 ) -> Signer:
-    """Raises `AirlockError` unless one of the signers has signed the message for this purpose."""
+    """Finds which of the signers signed the message for this purpose, or raises `AirlockError`."""
     signature.check(message, namespace)
     guards = {sshsig.key_identity(each.key) for each in signers if each.name == GUARD}
     known = [each for each in signers if each.key == signature.key]
@@ -141,7 +144,7 @@ def signer_of(
 
 
 def people_among(some: Iterable[Signer], signers: Sequence[Signer]) -> list[str]:
-    """One name for each person. Two names with one key are one person, and so are two keys under one name."""
+    """Gives one name for each person. Two names with one key are one person, and so are two keys under one name."""
     person_called = {each.name: each.person for each in signers}
     people: dict[int, str] = {}
     for signer in some:
@@ -166,7 +169,7 @@ def _refuse_if_too_many(count: int, shown: str) -> None:
 
 
 def _entries(text: str, shown: str) -> Iterable[tuple[int, str]]:
-    """Each line that is neither blank nor a comment, with its number."""
+    """Yields each line that is neither blank nor a comment, with its number."""
     for number, whole in enumerate(text.split("\n"), start=1):
         line = whole.rstrip(" \t\r").lstrip(" \t")
         if "\r" in line:  # To OpenSSH that ends no line, so what follows would pass for a comment.
@@ -180,7 +183,7 @@ def _entries(text: str, shown: str) -> Iterable[tuple[int, str]]:
 
 
 def _signers_on(line: SignerLine, number: int, people: "_People") -> list[Signer]:
-    """Even a line that enrols nobody tells whose a key is, so that comes first."""
+    """Reads whom a line enrols. Even a line that enrols nobody tells whose a key is, so that comes first."""
     people.join(line.literals, line.key)
     people.join(line.literals, sshsig.key_identity(line.key))
     if sshsig.key_type(line.key) != line.kind:

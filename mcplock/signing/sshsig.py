@@ -92,7 +92,7 @@ class Signature(NamedTuple):
         return "\n".join([_BEGIN, *(text[at : at + 70] for at in range(0, len(text), 70)), _END, ""]).encode()
 
     def check(self, message: bytes, namespace: str) -> None:
-        """Raises `AirlockError` unless `self.key` signed the message. Whose key that is, `signers` knows."""
+        """Checks that `self.key` signed the message, or raises `AirlockError`. Whose key that is, `signers` knows."""
         if self.namespace != namespace:
             raise AirlockError(f"the signature was made for another purpose than `{namespace}`")
         try:
@@ -104,7 +104,7 @@ class Signature(NamedTuple):
 
 
 def signed_data(message: bytes, namespace: str, hash_name: str = "sha512") -> bytes:
-    """What a key really signs. For a passkey, this is the challenge."""
+    """Builds what a key really signs. For a passkey, this is the challenge."""
     return _MAGIC + _strings(namespace.encode(), b"", hash_name.encode(), hashlib.new(hash_name, message).digest())
 
 
@@ -118,7 +118,7 @@ def ed25519_key(key: ed25519.Ed25519PublicKey) -> bytes:
 
 
 def key_type(key: bytes) -> str:
-    """Raises `AirlockError` for a key that could not be used."""
+    """Reads a key's type. Raises `AirlockError` for a key that could not be used."""
     return _usable_key(key)[0]
 
 
@@ -142,7 +142,7 @@ def passkey(point: bytes) -> bytes:
 def passkey_signature(
     key: bytes, namespace: str, authenticator_data: bytes, client_data: bytes, der: bytes
 ) -> Signature:
-    """A WebAuthn assertion whose challenge was `signed_data`, in the form that `ssh-keygen` verifies."""
+    """Puts a WebAuthn assertion whose challenge was `signed_data` into the form that `ssh-keygen` verifies."""
     try:
         numbers = _strings(*(number.to_bytes(number.bit_length() // 8 + 1) for number in decode_dss_signature(der)))
         origin = json.loads(client_data)["origin"].encode()
@@ -165,7 +165,7 @@ def _usable_key(key: bytes) -> tuple[str, _PublicKey, bytes | None]:
 
 
 def _load_key(key: bytes) -> tuple[str, _PublicKey, bytes | None]:
-    """Its type, the key, and a security key's application."""
+    """Parses a key into its type, the key itself, and a security key's application."""
     fields = _Fields(key)
     kind = fields.string().decode("ascii")
     public: _PublicKey
@@ -214,7 +214,7 @@ def _verify(key: bytes, value: bytes, data: bytes) -> None:
 
 
 def _security_key_data(fields: "_Fields", application: bytes, data: bytes, *, webauthn: bool) -> bytes:
-    """What the authenticator signed. `ssh-keygen` checks neither the flags nor the origin, so we must."""
+    """Builds what the authenticator signed. `ssh-keygen` checks neither the flags nor the origin, so we must."""
     flags_and_counter, extensions = fields.take(5), b""
     needed = _USER_PRESENT | (_USER_VERIFIED if webauthn or application == PASSKEY_APPLICATION.encode() else 0)
     if flags_and_counter[0] & needed != needed:

@@ -23,7 +23,7 @@ class Access:
 
     @property
     def link(self) -> str:
-        """A fragment is never sent to a server, or logged by one."""
+        """Builds the page's link. A fragment is never sent to a server, or logged by one."""
         return f"{self.origin}/#{self._code}"
 
     def trade(self, code: str) -> str | None:

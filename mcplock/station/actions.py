@@ -32,7 +32,7 @@ class Actions:
         self._changes = Changes()
 
     def state(self, given: JsonObject) -> JsonObject:
-        """Without `requests` if they cannot be read. The page must still be able to freeze."""
+        """Gives the page's state, without `requests` if they cannot be read: it must still be able to freeze."""
         try:
             requests, faults = self._queue.open_requests()
             signers = [_signer(each) for each in enrolled_signers() if each.name != GUARD]
@@ -65,7 +65,7 @@ class Actions:
         return {"receipts": listed, "more": more, "faults": list(map(explained, faults))}
 
     def outcome(self, given: JsonObject) -> JsonObject:
-        """Of a request that is no longer open. One that expired or was voided has no receipt."""
+        """Says what became of a closed request. One that expired or was voided has no receipt."""
         request_id = _text(given, "id")
         if not ID.fullmatch(request_id) or not is_present(receipts_folder() / request_id):
             return {"outcome": None}
@@ -135,7 +135,7 @@ def _signer(signer: Signer) -> JsonObject:
 
 
 def _raw(data: bytes) -> JsonObject:
-    """A guard writes printable ASCII, but a file in the queue could be anyone's work."""
+    """Shows a file's bytes. A guard writes printable ASCII, but a file in the queue could be anyone's work."""
     text = data.decode(errors="backslashreplace").removesuffix("\n")
     if not (text.isascii() and text.replace("\n", "").isprintable()):
         text = "\n".join(map(visible, text.split("\n")))
@@ -149,7 +149,7 @@ def _asked(question: Question | None) -> JsonObject:
 
 
 def _for_the_terminal(name: str, key: bytes, comment: str) -> JsonObject:
-    """For a signer who has only an SSH key. The file that the command names gives no authority."""
+    """Prepares an enrolment for a signer who has only an SSH key. The file that it names gives no authority."""
     line = f"{sshsig.PASSKEY_TYPE} {passkeys.encoded(key)} {comment}"
     path = airlock_folder() / "passkeys" / f"{name}-{hashlib.sha256(key).hexdigest()[:8]}.pub"
     with using("the new passkey's file"):

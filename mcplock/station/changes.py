@@ -33,7 +33,7 @@ class Changes:
         self._lock = threading.Lock()
 
     def begin(self, change: Callable[[Sign], object]) -> Question | None:
-        """None if the change was made without a signature."""
+        """Starts a change, and returns what must be signed. None if the change was made without a signature."""
         waiting = _Waiting(SimpleQueue(), Future())
         questions: SimpleQueue[Question | None] = SimpleQueue()
 
@@ -65,7 +65,7 @@ class Changes:
         return question
 
     def finish(self, ticket: str, sign: Sign) -> None:
-        """If `sign` raises, the change goes on waiting."""
+        """Completes a change with its signature. If `sign` raises, the change goes on waiting."""
         with self._lock:
             if self._waiting is None or self._waiting[0].ticket != ticket:
                 raise _too_late()

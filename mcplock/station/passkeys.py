@@ -47,7 +47,7 @@ def credential_of(signer: Signer) -> str | None:
 
 
 def ssh_key(public_key: bytes) -> bytes:
-    """`public_key` is what the browser's `getPublicKey` gives."""
+    """Converts what the browser's `getPublicKey` gives into an SSH key."""
     try:
         key = serialization.load_der_public_key(public_key)
     except (ValueError, UnsupportedAlgorithm):
@@ -60,7 +60,7 @@ def ssh_key(public_key: bytes) -> bytes:
 def signature_of(
     assertion: Assertion, message: bytes, namespace: str, signers: Sequence[Signer], origin: str
 ) -> Signature:
-    """An assertion does not hold its public key, so that is found among the signers'."""
+    """Converts an assertion into a signature. It holds no public key, so that is found among the signers'."""
     try:
         signed_at = json.loads(assertion.client_data)["origin"]
     except (ValueError, LookupError, TypeError, RecursionError):

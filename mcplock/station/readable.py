@@ -17,7 +17,7 @@ _NOT_PLAIN = re.compile(r"[^ -~]")
 
 
 def sections(params: JsonObject) -> JsonObject:
-    """`arguments`, `_meta`, and under `other` each further member. The tool's name is the page's heading."""
+    """Splits a payload into `arguments`, `_meta` and `other`. The tool's name is the page's heading."""
     drawing = _Drawing()
     shown: JsonObject = {key: drawing.node(params[key]) for key in ("arguments", "_meta") if key in params}
     other = {key: value for key, value in params.items() if key not in ("name", "arguments", "_meta")}

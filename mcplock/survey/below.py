@@ -13,7 +13,7 @@ _OFFLINE = SurveyOptions(offline=True)
 
 
 def breaches_below(project: Project) -> Iterator[McplockError]:
-    """Anyone can put a lock into a folder, so that must be no way round an administrator's rules. Starts nothing."""
+    """Yields what breaks an administrator's rules in the projects below, since anyone can put a lock into a folder."""
     sources = {each.source for each in project.policy.admins}
     for below in project.below():
         folder, config = (shown_path(path, project.root) for path in (below.root, *below.named_configs))
@@ -26,7 +26,7 @@ def breaches_below(project: Project) -> Iterator[McplockError]:
 
 
 def denied_in_unchecked(project: Project) -> Iterator[McplockError]:
-    """A warning about the file would not tell whoever looks for a banned package. Starts nothing."""
+    """Yields the denied servers in unchecked files, for whoever looks for a banned package."""
     for config in project.unchecked_configs:
         named = replace(project, named_configs=(config.path,))
         for result, _ in plan(named, named.configs.declarations, _OFFLINE):

@@ -6,15 +6,29 @@ from collections.abc import Sequence
 from mcplock.admission.start import target_of
 from mcplock.admission.unapproved import DECLINED, Question, Terms, terms_for
 from mcplock.config.pre_commit import without_hook_environment
+from mcplock.config.resolve import variables_sent
 from mcplock.core.errors import McplockError
+from mcplock.core.hosts import host_of
 from mcplock.core.launch import Target
-from mcplock.core.result import Planned, Result, Trial
+from mcplock.core.result import Planned, Result, Trial, may_start_for
 from mcplock.project import Project
 from mcplock.store import state
 from mcplock.survey.options import Consent, SurveyOptions
 
 
-def with_consent(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Planned]:
+def startable(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Planned]:
+    """Checks the token, gets consent and installs releases. What may not be read loses its target."""
+    if options.expect and not may_start_for(options.expect, [result for result, target in plans if target]):
+        return [Planned(result) for result, _ in plans]
+    plans = _with_consent(project, plans, options)
+    if not any(target and result.tree_to_start for result, target in plans):
+        return plans
+    from mcplock.survey.installing import installed
+
+    return installed(project, plans, options)
+
+
+def _with_consent(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Planned]:
     """The plans, without the targets that may not be read, and with a `trial` where one must do."""
     consent = options.consent
     details = [_detail(project, item) for item in plans]
@@ -56,15 +70,12 @@ def _detail(project: Project, item: Planned) -> str | None:
     result, target = item
     if target is None or not target.url or result.is_approved:
         return None
-    from mcplock.config.resolve import variables_sent
-    from mcplock.core.hosts import host_of
-
     names = variables_sent(result.declarations[0], target, without_hook_environment(os.environ))
     return f"{', '.join(names)} to {host_of(target.url)}" if names else None
 
 
 def _answer(consent: Consent, question: Question, rows: Sequence[tuple[Result, str]]) -> bool | None:
-    """None if nobody can be asked."""
+    """Puts the question, unless `--yes` has answered it. None if nobody can be asked."""
     if consent.yes:
         return True
     return consent.ask(question, rows) if consent.ask else None

@@ -10,9 +10,9 @@ from mcplock.core.result import Planned
 from mcplock.project import Project
 
 
-def check_ids(asked: Collection[str], known: Collection[str], *, certain: bool = True) -> None:
-    """`certain` is false when a config did not parse: the id may be in there, and that fault says more."""
-    if certain and (unknown := [server for server in asked if server not in known]):
+def check_ids(asked: Collection[str], known: Collection[str]) -> None:
+    """Raises `UsageError` for an id that is not known."""
+    if unknown := [server for server in asked if server not in known]:
         hint = f"the servers here are {', '.join(sorted(known))}" if known else "name a config with --config"
         raise UsageError(f"no config names a server `{unknown[0]}`", hint)
 

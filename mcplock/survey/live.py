@@ -10,12 +10,12 @@ from mcplock.core.result import Report, Result
 from mcplock.core.verdict import judge
 from mcplock.project import Project
 from mcplock.survey.below import breaches_below, denied_in_unchecked
+from mcplock.survey.consent import startable
 from mcplock.survey.ids import check_ids, orphans_of
 from mcplock.survey.options import SurveyOptions
 from mcplock.survey.planning import plan
 from mcplock.survey.reading import SETTLE_HINT, read_planned, withdrew
 from mcplock.survey.shadowing import with_shadows
-from mcplock.survey.starting import startable
 from mcplock.system.threads import in_background
 
 
@@ -38,8 +38,9 @@ def survey(project: Project, options: SurveyOptions) -> Report:
         hint = "run it in the project's folder, or name a config with --config"
         return Report(problems=(UsageError("no MCP config and no lock were found, so nothing was checked", hint),))
     orphans = orphans_of(project)
-    check_ids(options.ids, configs.ids | set(orphans), certain=not configs.problems)
-    check_ids(options.skip, configs.ids | set(lock or ()), certain=not configs.problems)
+    if not configs.problems:  # Else the id may be in the config that did not parse, and that fault says more.
+        check_ids(options.ids, configs.ids | set(orphans))
+        check_ids(options.skip, configs.ids | set(lock or ()))
     plans = startable(project, plan(project, configs.declarations, options), options)
     results = read_planned(project, plans, options)
     for server in orphans:
@@ -47,10 +48,7 @@ def survey(project: Project, options: SurveyOptions) -> Report:
             expectation = expectation_for(project, server)
             results.append(Result(server, expectation, judge(expectation, "unconfigured")))
     if not (options.for_review or configs.problems):
-        # Of a run for some servers, only those that may be about them.
-        suspected = {other for row in results for ids in row.expectation.other_ids for other in ids}
-        strays = [pair for pair in of_stray_settings(project).items() if not options.ids or pair[0] in suspected]
-        results += [Result(server, expectation, judge(expectation, "not-read")) for server, expectation in strays]
+        results += _of_stray_settings(project, results, options)
     results.sort(key=lambda result: result.server)
     warnings = (
         *_stray_settings(project, results),
@@ -60,6 +58,16 @@ def survey(project: Project, options: SurveyOptions) -> Report:
     )
     report = Report(tuple(results), tuple(configs.problems), warnings)
     return report if options.for_review else with_shadows(project, report)
+
+
+def _of_stray_settings(project: Project, results: Sequence[Result], options: SurveyOptions) -> list[Result]:
+    """Judges protective settings for ids that are gone. A run for some servers gets those that may be about them."""
+    suspected = {other for row in results for ids in row.expectation.other_ids for other in ids}
+    return [
+        Result(server, expectation, judge(expectation, "not-read"))
+        for server, expectation in of_stray_settings(project).items()
+        if not options.ids or server in suspected
+    ]
 
 
 def _unsettled(results: Sequence[Result]) -> list[str]:
@@ -81,7 +89,7 @@ def _not_upgraded(results: Sequence[Result], options: SurveyOptions) -> list[str
 
 
 def _stray_settings(project: Project, results: Sequence[Result]) -> list[str]:
-    """Those that no result speaks of."""
+    """Warns of the settings for ids that no config names and no result speaks of."""
     settings = project.policy.project
     stray = project.in_no_config(settings.servers.keys() - {row.server for row in results if row.expectation.gaps})
     return [f"{settings.source} has settings for `{server}`, which no config names" for server in stray]

@@ -38,6 +38,10 @@ class Consent(NamedTuple):
         return self.unconfined or self.rehearses or self.yes or self.ask is not None
 
 
+def _no_steps(target: Target, workspace: Path) -> contextlib.AbstractContextManager[Sequence[Step]]:
+    return contextlib.nullcontext(())
+
+
 @dataclass(frozen=True)
 class SurveyOptions:
     ids: Sequence[str] = ()
@@ -54,7 +58,7 @@ class SurveyOptions:
     expect: str | None = None
     progress: Progress | None = None
     # Further steps for the start of a target in a workspace. The context is left once that server has ended.
-    steps: Callable[[Target, Path], contextlib.AbstractContextManager[Sequence[Step]]] | None = None
+    steps: Callable[[Target, Path], contextlib.AbstractContextManager[Sequence[Step]]] = _no_steps
     stay: float = 0
     # Leave out what is about the clients, and not about what is to be approved.
     for_review: bool = False

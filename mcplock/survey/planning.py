@@ -26,7 +26,7 @@ _UNDATED = "its registry gives no dates for some of its packages, so young relea
 def plan(
     project: Project, declarations: Sequence[Declaration], options: SurveyOptions, lock_of: Project | None = None
 ) -> list[Planned]:
-    """One item for each distinct launch of each id, with a finished expectation. No server's code is run.
+    """Plans each distinct launch of each id, with a finished expectation. No server's code is run.
 
     `lock_of` has the lock, if that is not the project's own.
     """
@@ -91,7 +91,7 @@ def _notes(project: Project, declaration: Declaration) -> tuple[str, ...]:
 
 
 def _with_target(project: Project, result: Result, options: SurveyOptions) -> Planned:
-    """A trial needs no secret, so none is asked for or missed until it is known that the server is read as it is."""
+    """Expands the entry's variables. A trial needs no secret, so none is asked for or missed yet if it may be one."""
     declaration, releases = result.declarations[0], options.releases
     may_move = releases.upgrade or releases.lock or releases.as_of
     is_local = declaration.launch is not None and not declaration.launch.remote
@@ -135,7 +135,7 @@ def _merged(drafts: Sequence[Planned]) -> list[Planned]:
 
 
 def _may_resolve(project: Project, drafts: Sequence[Planned], options: SurveyOptions) -> bool:
-    """Where it is clear that nothing will be, that code is not loaded."""
+    """Whether any release may have to be resolved. If not, that code is not loaded."""
     releases = options.releases
     for result, target in drafts:
         if target and target.argv and not result.is_listed:
@@ -172,22 +172,23 @@ def _finished(
     if use and expectation.release_fit == "other":
         use = use._replace(chosen=None)
     result = _judged_unread(result._replace(release_use=use), expectation, options)
-    if use and use.chosen and use.chosen.undated:
+    if result.tree_to_start and result.tree_to_start.undated:
         result = result.noting(_UNDATED)
-    if options.enforces and _lists_names_only(result):
-        sign = " --sign --key KEY" if expectation.entry and expectation.entry.signature else ""
-        again = f"mcplock pin {shlex.quote(result.server)}{sign}"
-        result = result.noting(
-            f"its launch digest is of an older kind, which covers no variable's value; run `{again}`"
-        )
+    if options.enforces:
+        result = _noting_older_digest(result)
     if expectation.denial or (options.enforces and result.is_forbidden):
         return Planned(result)
     return Planned(result, target)
 
 
-def _lists_names_only(result: Result) -> bool:
+def _noting_older_digest(result: Result) -> Result:
     entry = result.expectation.entry
-    return entry is not None and result.is_in_use and result.is_listed and result.launch_digest not in entry.launches
+    if entry is None or not (result.is_in_use and result.is_listed) or result.launch_digest in entry.launches:
+        return result
+    again = f"mcplock pin {shlex.quote(result.server)}"
+    if entry.signature:
+        again += " --sign --key KEY"
+    return result.noting(f"its launch digest is of an older kind, which covers no variable's value; run `{again}`")
 
 
 def _candidate(result: Result, options: SurveyOptions, lock_of: Project | None) -> Candidate:

@@ -1,6 +1,5 @@
 """Reads the planned servers, each distinct one once and all at the same time, and judges them."""
 
-import contextlib
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
@@ -24,41 +23,49 @@ _RETRY_SECONDS = 10
 SETTLE_HINT = "set its `settle` in mcplock.toml to the seconds that it needs after the handshake"
 
 
-def read_planned(project: Project, plans: Sequence[Planned], request: SurveyOptions) -> list[Result]:
+def read_planned(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Result]:
+    """Reads each distinct target once, and judges every plan."""
     cache = TextCache()
     sharing: dict[Hashable, tuple[Target, list[Result]]] = {}
     for result, target in plans:
         if target:
             sharing.setdefault(target.identity, (target, []))[1].append(result)
-
-    def read(target: Target, rows: list[Result]) -> Reading | ServerError:
-        settings = [project.policy.for_server(row.server) for row in rows]
-        timeout = request.timeout or max(each.timeout or 0 for each in settings)
-        pace = Pace(timeout, max(each.settle or 0 for each in settings), request.stay)
-        ignore = frozenset.intersection(*(frozenset(each.ignore) for each in settings))
-        workspace = rows[0].declarations[0].workspace
-        try:
-            with request.steps(target, workspace) if request.steps else contextlib.nullcontext(()) as steps:
-                begin = partial(start, target, egress=project.policy.egress_denial, steps=steps)
-                reading = read_server(begin, request.client, workspace, pace, ignore)
-        except ServerError as error:
-            return error.with_traceback(None)
-        except MemoryError:
-            return ServerError("sent more than fits in memory")
-        # At once, so that the texts of many servers need not be held together.
-        cache.put(reading.texts, Secrets(frozenset(secret for row in rows for secret in row.secrets.likely)))
-        # A baseline may hold this machine's time zone, which only the texts can show.
-        needed = request.keep_texts or any(row.expectation.baseline for row in rows)
-        return reading if needed else reading._replace(texts={})
-
-    jobs = [(rows[0].server, partial(read, target, rows)) for target, rows in sharing.values()]
-    outcomes = dict(zip(sharing, run_all(jobs, request.jobs, request.progress), strict=True))
-    local = {key: job for key, job in zip(sharing, jobs, strict=True) if sharing[key][0].argv}
-    if len(local) > 1 and request.jobs > 1:
-        outcomes |= _read_again_alone(local, outcomes, request.progress)
+    jobs = {
+        key: (rows[0].server, partial(_read, project, target, rows, options, cache))
+        for key, (target, rows) in sharing.items()
+    }
+    outcomes = dict(zip(jobs, run_all(list(jobs.values()), options.jobs, options.progress), strict=True))
+    local = {key: jobs[key] for key, (target, _) in sharing.items() if target.argv}
+    if len(local) > 1 and options.jobs > 1:
+        outcomes |= _read_again_alone(local, outcomes, options.progress)
     if jobs:
         cache.tidy(project.lock_path)
     return [_concluded(result, outcomes[target.identity]) if target else result for result, target in plans]
+
+
+def _read(
+    project: Project, target: Target, rows: Sequence[Result], options: SurveyOptions, cache: TextCache
+) -> Reading | ServerError:
+    """Reads one target on behalf of all the rows that have it."""
+    settings = [project.policy.for_server(row.server) for row in rows]
+    timeout = options.timeout or max(each.timeout or 0 for each in settings)
+    pace = Pace(timeout, max(each.settle or 0 for each in settings), options.stay)
+    ignore = frozenset.intersection(*(frozenset(each.ignore) for each in settings))
+    workspace = rows[0].declarations[0].workspace
+    try:
+        with options.steps(target, workspace) as steps:
+            begin = partial(start, target, egress=project.policy.egress_denial, steps=steps)
+            reading = read_server(begin, options.client, workspace, pace, ignore)
+    except ServerError as error:
+        return error.with_traceback(None)
+    except MemoryError:
+        return ServerError("sent more than fits in memory")
+    # At once, so that the texts of many servers need not be held together.
+    cache.put(reading.texts, Secrets(frozenset(secret for row in rows for secret in row.secrets.likely)))
+    # A baseline may hold this machine's time zone, which only the texts can show.
+    if options.keep_texts or any(row.expectation.baseline for row in rows):
+        return reading
+    return reading._replace(texts={})
 
 
 def _concluded(result: Result, outcome: Reading | ServerError) -> Result:
@@ -73,7 +80,10 @@ def _read_again_alone(
     outcomes: Mapping[Hashable, Reading | ServerError],
     progress: Progress | None,
 ) -> dict[Hashable, Reading | ServerError]:
-    """Two servers may need one port or file. One that hung or was malformed gets no second try."""
+    """Reads the failed servers again, one at a time.
+
+    Two servers may need one port or file. One that hung or was malformed gets no second try.
+    """
     again: dict[Hashable, Reading | ServerError] = {}
     wasted = 0.0
     for key, job in jobs.items():
@@ -107,7 +117,10 @@ def judged(result: Result, outcome: Reading | ServerError) -> Result:
 
 
 def _failed(result: Result, error: ServerError) -> Result:
-    """A trial that fails for want of a secret says nothing about the server. An upgrade must still be seen to start."""
+    """Concludes a reading that failed.
+
+    A trial that fails for want of a secret says nothing about the server. An upgrade must still be seen to start.
+    """
     trial, use = result.trial, result.release_use
     if trial is None or not trial.lacks or isinstance(error, MalformedError):
         return result.failing(error)

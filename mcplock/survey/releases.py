@@ -22,11 +22,14 @@ from mcplock.releases.options import ReleaseOptions
 from mcplock.survey.options import Consent, SurveyOptions
 from mcplock.system.threads import outcomes_of
 
+# Also npm's short forms, such as `gitlab:owner/repo` and `owner/repo#ref`.
+_REPOSITORY = r"git[+:@]|\.git\b|(?:github|gitlab|bitbucket|gist):|^[^/:]+/[^/]+#"
+
 
 def resolved_releases(
     project: Project, plans: Sequence[Planned], survey: SurveyOptions, lock_of: Project
 ) -> dict[str, ReleaseUse | McplockError]:
-    """By server. One that is left out keeps what the lock has. Nothing is installed."""
+    """Resolves the releases, by server. One that is left out keeps what the lock has. Nothing is installed."""
     by_server: dict[str, list[Planned]] = {}
     for item in plans:
         # Under a required signature, a package manager is not run for whoever wrote the config.
@@ -56,7 +59,7 @@ def resolved_releases(
 
 
 def _for_review(fault: BuildNeededError) -> BuildNeededError:
-    """Its own hint would approve the package unseen."""
+    """Points the hint at `diff`, since its own would approve the package unseen."""
     flags = shlex.join(word for name in sorted(fault.packages) for word in ("--allow-scripts", name))
     hint = f"to allow that, review it with `mcplock diff {SERVER_ID} --release {flags} --yes`"
     return BuildNeededError(fault.message, hint, fault.packages)
@@ -91,7 +94,7 @@ def _if_not_lockable(project: Project, server: str, items: Sequence[Planned]) ->
 def _as_locked(
     project: Project, lock_of: Project, result: Result, options: ReleaseOptions, *, is_new: bool
 ) -> ReleaseUse | None:
-    """What to resolve from. None if the server has no release, and is to get none."""
+    """Finds the locked tree to resolve from. None if the server has no release, and is to get none."""
     pin, by_setting = result.expectation.pin, project.policy.for_server(result.server).release
     if options.lock is False and by_setting:
         raise ReleaseError("its settings say `release = true`", "remove that setting, or leave out --no-release")
@@ -120,7 +123,7 @@ def _check_resolving(project: Project, items: Sequence[Planned], consent: Consen
     result = items[0].result
     risks = [steers_package_manager(row, target, project.root, os.environ) for row, target in items if target]
     words = (word for row, _ in items if not row.is_listed for each in row.declarations for word in _words(each))
-    if any(re.search(r"git[+:@]|\.git\b", word) and REFERENCE.search(word) for word in words):
+    if any(re.search(_REPOSITORY, word) and REFERENCE.search(word) for word in words):
         risks.append("send a variable's value to a repository that it names")
     # The lock's consent to a build was for an earlier version's code.
     release = result.release
@@ -182,7 +185,7 @@ def _resolve(
     use: ReleaseUse,
     scripts: frozenset[str],
 ) -> ReleaseUse:
-    """So far, `use.chosen` is the locked tree, perhaps from under another id."""
+    """Resolves one server. So far, `use.chosen` is the locked tree, perhaps from under another id."""
     from mcplock.releases.resolving import SeveralReleasesError, newest, resolution_for, resolved
 
     result, targets = items[0].result, [target for _, target in items if target]
@@ -216,7 +219,7 @@ def _resolve(
 def _with_consent(
     uses: Mapping[str, ReleaseUse | McplockError], options: ReleaseOptions
 ) -> dict[str, ReleaseUse | McplockError]:
-    """A person is asked about a script once, when it comes into the tree."""
+    """Allows the scripts that were named, and asks about each one that is new to its tree."""
     consented = dict(uses)
     unused = set(options.scripts)
     for server, use in uses.items():

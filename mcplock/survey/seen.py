@@ -21,7 +21,7 @@ _RECONNECT = f"reconnect it in your client; to review it as it is now, run `mcpl
 
 
 def survey_seen(project: Project, options: SurveyOptions) -> Report:
-    """What guards last saw, judged against the lock as it is now. Nothing is started."""
+    """Judges what guards last saw against the lock as it is now. Nothing is started."""
     results, warnings = [], []
     for server in sorted(set(options.ids or project.configs.ids | set(project.lock or ())) - set(options.skip)):
         rows = as_admitted(project, server, options)
@@ -44,7 +44,7 @@ def survey_seen(project: Project, options: SurveyOptions) -> Report:
 
 
 def as_admitted(project: Project, server: str, options: SurveyOptions) -> list[Result]:
-    """A result for each launch of a server, unread. An id that no config names has one, with no launch."""
+    """Gives a result for each launch of a server, unread. An id that no config names has one, with no launch."""
     releases = options.releases._replace(resolves=False)
     offline = replace(options, ids=[server], skip=(), offline=True, releases=releases)
     if plans := plan(project, project.configs.declarations, offline):
@@ -71,7 +71,10 @@ def needs_release(result: Result) -> bool:
 
 
 def _as_seen(rows: Sequence[Result], seen: LastReading) -> Result | None:
-    """None if no config has that launch any more, and the lock does not list it: pinning it would undo a change."""
+    """Judges a guard's reading as one of the server's launches.
+
+    None if no config has that launch any more, and the lock does not list it: pinning it would undo a change.
+    """
     row = row_for(rows, seen.launch_digest)
     launch_digest = seen.launch_digest and row and row.launch_digest
     if row is None:

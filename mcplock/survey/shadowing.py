@@ -9,6 +9,7 @@ from mcplock.project import Project
 
 
 def with_shadows(project: Project, report: Report) -> Report:
+    """Adds to each result the declarations that a client here takes in place of its own."""
     if project.user:
         return report
     taken = {
@@ -23,13 +24,8 @@ def with_shadows(project: Project, report: Report) -> Report:
         for own in result.declarations:
             rival = taken.get((own.path, own.line, own.name), own)
             if rival.place != own.place or _digest(rival) != _digest(own):
-                differs = rival.off != "disabled" and (own.off is not None or _digest(rival) != _digest(own))
-                unchecked = differs and (rival.path, rival.id, _digest(rival)) not in covered
-                # An override is there to adjust the user's own server, unless the lock vouches for that id.
-                pin = result.expectation.pin
-                if own.overrides and (pin is None or _digest(rival) in pin.launches):
-                    unchecked = False
-                shadows.append(Shadow(own, rival, unchecked))
+                is_covered = (rival.path, rival.id, _digest(rival)) in covered
+                shadows.append(Shadow(own, rival, not is_covered and _starts_another(own, rival, result)))
         verdict = result.verdict
         if verdict.outcome == "pass" and any(shadow.unchecked for shadow in shadows):
             shadowed = judge(Expectation(strict=result.expectation.strict), "shadowed")
@@ -38,6 +34,15 @@ def with_shadows(project: Project, report: Report) -> Report:
 
     unread = (f"{problem.message}; it may shadow a server of this project" for problem in project.rivals.problems)
     return replace(report, results=tuple(map(marked, report.results)), warnings=(*report.warnings, *unread))
+
+
+def _starts_another(own: Declaration, rival: Declaration, result: Result) -> bool:
+    """Whether the client would start something else than what the result speaks for."""
+    pin = result.expectation.pin
+    # An override is there to adjust the user's own server, unless the lock vouches for that id.
+    if own.overrides and (pin is None or _digest(rival) in pin.launches):
+        return False
+    return rival.off != "disabled" and (own.off is not None or _digest(rival) != _digest(own))
 
 
 def _digest(declaration: Declaration) -> str | None:

@@ -16,7 +16,7 @@ _KIND = "trials"
 
 
 def keep_trials(project: Project, report: Report) -> None:
-    """Failing to only means that `pin` cannot say what the difference is."""
+    """Saves what each trial listed. If that fails, `pin` only cannot say what the difference is."""
     for server, rows in report.by_server().items():
         if forms := [variant_table(row.as_variant()) for row in rows if row.trial and row.reading]:
             with contextlib.suppress(StoreError):

@@ -43,7 +43,7 @@ def _freeze(options: Options) -> int:
 
 
 def _key_flag() -> str:
-    """Whatever is broken, even an import, the freeze must still be reported."""
+    """Gives the hint's `--key`. Whatever is broken, even an import, the freeze must still be reported."""
     try:
         from mcplock.commands.airlock.held import key_flags
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def open_requests(lock_path: Path | None = None) -> tuple[list["OpenRequest"], list[McplockError]]:
-    """Those that may still run, of one project or of all, and whatever could not be read."""
+    """Lists the requests that may still run, of one project or of all, and whatever could not be read."""
     try:
         with using("the airlock's queue"):
             names = os.listdir(requests_folder()) if is_present(requests_folder()) else []
@@ -40,7 +40,7 @@ def enrolled_people() -> int:
 
 
 def key_flags() -> str:
-    """What a command that needs a present signer must be given. Whatever is broken, the hint is still shown."""
+    """Gives the flags of a command that needs a present signer. Whatever is broken, the hint is still shown."""
     try:
         return f" --key {own_key()}" if administrator_lists() or enrolled_people() else ""
     except (McplockError, ImportError):

@@ -123,7 +123,7 @@ def _signers() -> list["Signer"]:
 
 
 def _public_key(path: Path) -> tuple[bytes, str]:
-    """With a passkey's comment, which names its credential. No error repeats the text, which may be a private key."""
+    """Reads a public key, and a passkey's comment. No error repeats the text, which may be a private key."""
     from mcplock.signing import sshsig
     from mcplock.signing.signers import Signer
     from mcplock.station.passkeys import credential_of
