@@ -88,7 +88,8 @@ def steers_package_manager(result: Result, target: Target, root: Path, environ: 
     words = [*target.argv, *(value for name, value in target.env.items() if environ.get(name) != value)]
     asked_python = re.findall(r"(?:--python|-p|PYTHON)[ =](\S+)", " ".join(target.argv))
     launcher = next((word for word in target.argv if launchers.program_name(word) in launchers.LAUNCHERS), "")
-    for program in (launcher, *asked_python, *(target.env.get(name, "") for name in _NAMES_PYTHON)):
+    beside = os.path.join(os.path.dirname(launcher), "")  # npm, pnpm and uv are taken from the launcher's folder.
+    for program in (launcher, beside, *asked_python, *(target.env.get(name, "") for name in _NAMES_PYTHON)):
         path = os.path.realpath(os.path.join(target.cwd or "", program))
         if os.path.dirname(program) and os.path.lexists(path) and Path(path).is_relative_to(os.path.realpath(root)):
             return "run a program from the project"

@@ -2,8 +2,20 @@
 
 import subprocess
 
+import pytest
 from support.python_machine import PYTHON
 from support.world import BIN
+
+
+@pytest.mark.parametrize(("launcher", "manager"), [("npx", "npm"), ("uvx", "uv")])
+def test_no_package_manager_is_taken_from_beside_a_launcher_in_the_project(world, launcher, manager):
+    ran = world.folder / "ran"
+    (world.root / "tools").mkdir()
+    (program := world.root / "tools" / manager).write_text(f"#!/bin/sh\ntouch '{ran}'\nexit 1\n")
+    program.chmod(0o755)
+    world.configure("notes", {"command": f"./tools/{launcher}", "args": ["srv"]})
+    said = world.run("diff", "--release", expect=2).text
+    assert not ran.exists() and "run a program from the project" in " ".join(said.split())
 
 
 def test_no_python_is_taken_from_a_cache_in_the_project(world, index):
