@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from mcplock.core.changes import compare_tool
 from mcplock.core.patterns import fits
-from mcplock.core.policy import OtherIds, Policy
+from mcplock.core.policy import SETTINGS, OtherIds, Policy
 from mcplock.core.surface import ToolPin
 from mcplock.core.verdict import Expectation
 
-DEFAULT_HOLD = 45.0
+DEFAULT_HOLD: float = SETTINGS["hold"].default
 _NO_OTHERS = OtherIds()
 
 

@@ -23,8 +23,7 @@ def run(options: Options) -> int:
 
     Example: mcplock demo
     """
-    from mcplock.demo import held_call
-    from mcplock.demo.stage import Stage
+    from mcplock.demo.stage import Stage, play_held_call
 
     with tempfile.TemporaryDirectory(prefix="mcplock-demo-") as name:
         stage = Stage(Path(name))
@@ -32,6 +31,6 @@ def run(options: Options) -> int:
             stage.scene(story, release)
             for command, expected in commands:
                 stage.run(command, expected)
-        held_call.play(stage)
+        play_held_call(stage)
     stdout().show([hint("in a repository with an MCP config, run `mcplock trust`, then `mcplock pin`")])
     return 0

@@ -3,8 +3,7 @@
 A setting is a row of `SETTINGS`, and a field of `Settings` or `ServerSettings` that gives its value a type.
 """
 
-import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from mcplock.core.deny_rules import DenyRule, UrlRule, index_of
@@ -151,13 +150,6 @@ class Denial(NamedTuple):
             "deny": f"{covered}`deny` in {self.source} has `{self.rule}`",
         }[self.kind]
         return f"{self.detour} to another address; {rule}" if self.detour else rule
-
-
-def undo_command(ids: Sequence[str], key_flags: str) -> str:
-    """Write the command that lifts a revocation. No ids means every server. `key_flags` is quoted already."""
-    if any(server.startswith("-") for server in ids):
-        return f"mcplock revoke --undo{key_flags} -- {shlex.join(ids)}"
-    return f"mcplock revoke --undo {shlex.join(ids or ['--all'])}{key_flags}"
 
 
 class ServerSettings(NamedTuple):

@@ -12,6 +12,7 @@ from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, ReleaseError, Tree, single_tree
 from mcplock.releases.manager import Resolution
 from mcplock.system.files import for_system
+from mcplock.system.folders import repository_top
 
 # An interpreter's name, and those of its flags that load no other code. A space parts a flag from its value.
 _INTERPRETERS = {
@@ -111,6 +112,5 @@ def script_of(argv: Sequence[str]) -> str:
 
 def _in_repository(path: str, root: Path) -> bool:
     """Links are followed, since git records a link and not what it leads to."""
-    real = Path(os.path.realpath(for_system(str(root))))
-    top = next((folder for folder in (real, *real.parents) if os.path.exists(folder / ".git")), None)
+    top = repository_top(Path(os.path.realpath(for_system(str(root)))))
     return top is not None and "\0" not in path and Path(os.path.realpath(path)).is_relative_to(top)

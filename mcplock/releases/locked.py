@@ -4,11 +4,13 @@ import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mcplock.core.errors import LockError
 from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, Release, Tree, TreeError, tree_digest, with_lf
 from mcplock.releases.lock_files import paths_of, read_files, unreliable
 from mcplock.releases.manager import Manager
 from mcplock.releases.managers import manager_for, tree_of
+from mcplock.system.files import decode_text
 
 if TYPE_CHECKING:
     from mcplock.store.git import Revision
@@ -25,8 +27,8 @@ def locked_tree(lock_path: Path, lock_name: str, server: str, release: Release) 
 def tree_at(revision: "Revision", lock_path: Path, server: str, release: Release) -> Tree:
     """Reads the tree at a revision. If its files are unreliable it has no packages, so a review shows all as new."""
     contents = {path.name: revision.read(path) or b"" for path in paths_of(lock_path, server, release)}
-    files = {name: with_lf(data.decode("utf-8-sig", "replace")) for name, data in contents.items()}
-    with contextlib.suppress(TreeError):
+    with contextlib.suppress(TreeError, LockError):
+        files = {name: with_lf(decode_text(data, name, LockError).text) for name, data in contents.items()}
         if not files or tree_digest(files) == release.tree:
             return tree_of(release, files)
     return Tree(release)

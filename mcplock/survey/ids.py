@@ -10,8 +10,11 @@ from mcplock.core.result import Planned
 from mcplock.project import Project
 
 
-def check_ids(asked: Collection[str], known: Collection[str]) -> None:
+def check_ids(project: Project, asked: Collection[str], also_known: Collection[str] = ()) -> None:
     """Raises `UsageError` for an id that is not known."""
+    if project.configs.problems:  # The id may be in a config that did not parse, and that fault says more.
+        return
+    known = {*project.configs.ids, *also_known}
     if unknown := [server for server in asked if server not in known]:
         hint = f"the servers here are {', '.join(sorted(known))}" if known else "name a config with --config"
         raise UsageError(f"no config names a server `{unknown[0]}`", hint)

@@ -38,9 +38,8 @@ def survey(project: Project, options: SurveyOptions) -> Report:
         hint = "run it in the project's folder, or name a config with --config"
         return Report(problems=(UsageError("no MCP config and no lock were found, so nothing was checked", hint),))
     orphans = orphans_of(project)
-    if not configs.problems:  # Else the id may be in the config that did not parse, and that fault says more.
-        check_ids(options.ids, configs.ids | set(orphans))
-        check_ids(options.skip, configs.ids | set(lock or ()))
+    check_ids(project, options.ids, orphans)
+    check_ids(project, options.skip, lock or ())
     plans = startable(project, plan(project, configs.declarations, options), options)
     results = read_planned(project, plans, options)
     for server in orphans:

@@ -11,7 +11,7 @@ from mcplock.core.errors import McplockError
 from mcplock.core.escaping import visible
 from mcplock.core.jsontext import JsonObject
 from mcplock.report.terminal import Line, Styled
-from mcplock.report.text import done, hint, labelled
+from mcplock.report.text import done, hint, labelled, lined_up
 from mcplock.report.wording import count
 
 if TYPE_CHECKING:
@@ -171,13 +171,8 @@ def fault_lines(faults: Iterable[McplockError]) -> Iterator[Line]:
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[Line]:
-    """A long cell moves the rest of its row along, and is never cut."""
-    cells = [[without_blank_runs(visible(cell)) for cell in row] for row in (heading, *rows)]
-    widths = [
-        max(len(cell) for cell in column if len(cell) <= 2 * _WIDEST_COLUMN) for column in zip(*cells, strict=True)
-    ]
-    for number, row in enumerate(cells):
-        yield [Styled("  ".join(map(str.ljust, row, widths)).rstrip(), "" if number else "bold")]
+    cells = ([without_blank_runs(visible(cell)) for cell in row] for row in rows)
+    return lined_up(heading, cells, 2 * _WIDEST_COLUMN)
 
 
 def _state(status: "OpenRequest") -> str:

@@ -23,12 +23,12 @@ from mcplock.report.wording import ids_of
 from mcplock.store.git import Revision
 from mcplock.store.lockfile import parse_lock
 from mcplock.store.textcache import TextCache
+from mcplock.survey.consent import startable
 from mcplock.survey.live import survey
 from mcplock.survey.options import SurveyOptions
 from mcplock.survey.planning import plan
 from mcplock.survey.reading import read_planned
 from mcplock.survey.seen import as_admitted, needs_release, survey_seen
-from mcplock.survey.starting import startable
 from mcplock.survey.trials import as_tried, keep_trials
 from mcplock.system.files import decode_text
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mcplock.commands.doctor.diagnosis import Problem, unreadable
-from mcplock.config.clients import claude_settings, gemini
-from mcplock.config.clients.locations import LOOK_ABOVE, claude_folder, project_layers, repository_of, user_layers
+from mcplock.config.clients.client import client_of
+from mcplock.config.clients.locations import LOOK_ABOVE, project_layers, repository_of
 from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
 from mcplock.core.errors import LockError, McplockError
-from mcplock.core.jsontext import as_object
 from mcplock.core.launch import Declaration
 from mcplock.core.result import Result, UncheckedConfig
 from mcplock.project import Project
@@ -97,17 +96,9 @@ def _in_reading_order(declarations: list[Declaration], folder: Path) -> list[Dec
 
 
 def _with_users_switches(declarations: list[Declaration], folder: Path) -> list[Declaration]:
-    """Switch off the project's servers that the user has told Claude Code or Gemini CLI not to start."""
-    state = user_layers("claude-code")[0]
-    sections = as_object(claude_settings.read_settings(state.folder / state.pattern).get("projects"))
-    section = as_object(sections.get(str(repository_of(folder))))
-    off_in_claude = claude_settings.off_for_user(claude_folder() / "settings.json", section)
-
-    def is_off(each: Declaration) -> bool:
-        if each.client == "gemini":
-            return gemini.is_off_for_user(each.id, each.workspace)
-        return each.client == "claude-code" and each.id in off_in_claude
-
+    """Switch off the project's servers that the user has told their client not to start."""
+    is_off = {client: client_of(client).off_for_user(folder) for client in {each.client for each in declarations}}
     return [
-        replace(each, off="disabled") if each.scope == "project" and is_off(each) else each for each in declarations
+        replace(each, off="disabled") if each.scope == "project" and is_off[each.client](each) else each
+        for each in declarations
     ]

@@ -16,12 +16,12 @@ from mcplock.observe.findings import findings
 from mcplock.observe.observation import Observation
 from mcplock.observe.observer import Backend, Observer
 from mcplock.project import Project
+from mcplock.survey.consent import startable
 from mcplock.survey.ids import check_ids
 from mcplock.survey.options import SurveyOptions
 from mcplock.survey.planning import plan
 from mcplock.survey.reading import read_planned
 from mcplock.survey.seen import as_admitted, row_for
-from mcplock.survey.starting import startable
 
 
 class ObserveReport(NamedTuple):
@@ -44,7 +44,7 @@ def observe(project: Project, options: SurveyOptions, backend: Backend, seconds:
     configs = project.configs
     if not configs.files and not configs.problems and project.strict:
         raise UsageError("no MCP config was found, so nothing was observed", "name a config with --config")
-    check_ids([*options.ids, *options.skip], configs.ids, certain=not configs.problems)
+    check_ids(project, [*options.ids, *options.skip])
     local = [each for each in configs.declarations if not (each.launch and each.launch.remote)]
     remote = [each for each in configs.declarations if each.launch and each.launch.remote]
     plans = plan(project, local, options) + plan(project, remote, replace(options, offline=True))

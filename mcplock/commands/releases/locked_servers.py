@@ -41,7 +41,7 @@ class LockedServer(NamedTuple):
 def locked_servers(project: Project, ids: Sequence[str]) -> tuple[list[LockedServer], list[str]]:
     """Lists the servers in use that have a release, and the ids of those in use that have none."""
     lock, configs = project.lock or {}, project.configs
-    check_ids(ids, configs.ids | set(lock), certain=not configs.problems)
+    check_ids(project, ids, lock)
     by_server: dict[str, list[Result]] = {}
     for result, _ in plan(project, configs.declarations, SurveyOptions(ids=ids, offline=True)):
         if not result.set_aside:

@@ -15,7 +15,7 @@ from mcplock.core.release import Release
 from mcplock.core.verdict import EXIT_CODES
 from mcplock.report.json_report import VERSION
 from mcplock.report.terminal import Line, Styled
-from mcplock.report.text import done, error_lines, hint, labelled, quoted_lines
+from mcplock.report.text import done, error_lines, hint, labelled, lined_up, quoted_lines
 from mcplock.report.wording import Invocation, count
 
 
@@ -75,15 +75,10 @@ def outdated_lines(
     rows: Sequence[Outdated], unlocked: Sequence[str], invocation: Invocation, now: datetime
 ) -> Iterator[Line]:
     known = [(row, row.newest) for row in rows if row.newest]
-    table = [
-        ("server", "package", "locked", "newest", "age", "dependencies"),
-        *(_cells(row, new, now) for row, new in known),
-    ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    styles = ["bold", *("" if row.is_outdated else "dim" for row, _ in known)]
-    for cells, style in zip(table, styles, strict=True) if known else ():
-        text = "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip()
-        yield [Styled(text, style)]
+    if known:
+        heading = ("server", "package", "locked", "newest", "age", "dependencies")
+        current = [number for number, (row, _) in enumerate(known) if not row.is_outdated]
+        yield from lined_up(heading, (_cells(row, new, now) for row, new in known), dim=current)
     for row in rows:
         if row.latest:
             yield labelled("note", "cyan", f"{row.server.server}: its config does not admit the latest, {row.latest}")

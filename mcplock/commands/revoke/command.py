@@ -9,9 +9,9 @@ from mcplock.commands.common import key_flags, project_of
 from mcplock.commands.options import ProjectOptions, argument, option, options, switch
 from mcplock.core.errors import McplockError, StoreError, UsageError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.policy import undo_command
 from mcplock.report.terminal import Line, stderr, stdout
 from mcplock.report.text import done, hint, labelled
+from mcplock.report.wording import undo_command
 
 if TYPE_CHECKING:
     from mcplock.commands.login.ending import Logout

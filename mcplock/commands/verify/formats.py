@@ -15,6 +15,7 @@ from mcplock.report.text import labelled
 from mcplock.report.wording import Invocation, left_out
 from mcplock.store.lockfile import LockLines
 from mcplock.system.files import read_text
+from mcplock.system.folders import repository_top
 
 
 def document_for(name: str, report: Report, project: Project, invocation: Invocation) -> str:
@@ -32,7 +33,7 @@ def document_for(name: str, report: Report, project: Project, invocation: Invoca
 
 def _places(report: Report, project: Project) -> Places:
     root = project.root.absolute()
-    top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), root)
+    top = repository_top(root) or root
 
     def from_top(name: str | Path) -> str:
         path = root / name

@@ -144,7 +144,7 @@ def _program(command: str | None) -> list[str]:
 def _check(project: Project, options: Options, guarding: Guarding) -> int:
     """Name each server that is on and not wrapped as asked, and return the exit code."""
     configs, ids = project.configs, options.ids or ()
-    check_ids(ids, configs.ids, certain=not configs.problems)
+    check_ids(project, ids)
     off = {(each.place, each.id) for each in configs.declarations if each.off == "disabled" and not each.on_in}
     lines: list[Line] = []
     problems: list[McplockError] = list(configs.problems)
@@ -198,7 +198,7 @@ def _carry_data(project: Project, changed: list[Declaration], *, to_releases: bo
 def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding | None) -> tuple[int, list[Declaration]]:
     """Wrap, or without `guarding` unwrap, and say so. Returns the exit code, and the declarations that changed."""
     verb, configs = "wrap" if guarding else "unwrap", project.configs
-    check_ids(options.ids or (), configs.ids, certain=not configs.problems)
+    check_ids(project, options.ids or ())
     lines: list[Line] = []
     problems: list[McplockError] = []
     changed: list[Declaration] = []

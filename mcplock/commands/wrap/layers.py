@@ -1,7 +1,6 @@
 """The other files whose declarations a client merges with those of the file that is being wrapped."""
 
 import contextlib
-import os
 from pathlib import Path
 
 from mcplock.commands.wrap.obstacles import OtherEntry
@@ -10,7 +9,7 @@ from mcplock.config.clients.discovery import project_files, user_files
 from mcplock.config.files import read_document
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import as_object
-from mcplock.system.folders import home
+from mcplock.system.folders import home, repository_top
 
 
 def merged_with(config: Config) -> dict[str, list[OtherEntry]]:
@@ -44,5 +43,4 @@ def _is_users(config: Config) -> bool:
 
 def _up_to_repository(start: Path) -> list[Path]:
     folders = [start, *start.parents]
-    top = next((index for index, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
-    return folders[: top + 1]
+    return folders[: folders.index(repository_top(start) or start) + 1]

@@ -6,7 +6,7 @@ from pathlib import Path
 from mcplock.config.clients.client import Location, client_of
 from mcplock.config.clients.dialects import DIALECT_BY_KEY, DIALECTS, Dialect
 from mcplock.core.lock import LOCK_NAME
-from mcplock.system.folders import home
+from mcplock.system.folders import home, repository_top
 
 LOOK_ABOVE = tuple(dialect.key for dialect in DIALECTS if dialect.looks_above)
 
@@ -14,7 +14,7 @@ LOOK_ABOVE = tuple(dialect.key for dialect in DIALECTS if dialect.looks_above)
 def up_to_top(folder: Path) -> list[Path]:
     """The folder and those above it in its repository, the nearest first."""
     chain = [folder, *folder.parents]
-    top = next((index for index, each in enumerate(chain) if os.path.exists(each / ".git")), 0)
+    top = chain.index(repository_top(folder) or folder)
     return [each for each in chain[: top + 1] if each == folder or each != home()]
 
 

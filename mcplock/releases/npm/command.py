@@ -20,6 +20,7 @@ from mcplock.releases import running
 from mcplock.releases.npm.launch import NpmLaunch
 from mcplock.releases.npm.npmrc import Npmrc
 from mcplock.releases.variables import script_environment, without_login
+from mcplock.system.files import read_tool_file
 from mcplock.system.temporary import temporary
 
 # Whatever the user has set. Every npm since 9 knows these.
@@ -247,7 +248,7 @@ def manifest_in(folder: Path) -> dict[str, Any]:
 def text_of(file: Path) -> str:
     """Empty if it cannot be read."""
     try:
-        return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
+        return read_tool_file(file, ReleaseError)
     except OSError:
         return ""
 

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mcplock.core.masking import is_secret_name
+from mcplock.core.release import ReleaseError
 from mcplock.releases.variables import is_of_system, steers_a_program
+from mcplock.system.files import read_tool_file
 
 _REFERENCE = r"\$\{([^${}?]+)\??\}"
 # A project's file must not be a way to hand npm a variable such as `NODE_OPTIONS`.
@@ -88,6 +90,6 @@ def node_prefix(env: Mapping[str, str]) -> str | None:
 
 def _lines_of(file: Path) -> list[str]:
     try:
-        return file.read_bytes().decode(errors="replace").splitlines() if os.path.isfile(file) else []
+        return read_tool_file(file, ReleaseError).splitlines()
     except OSError:  # npm passes over it too.
         return []

@@ -17,6 +17,7 @@ from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError
 from mcplock.releases.pypi.launch import PythonLaunch, is_on
 from mcplock.releases.pypi.layout import variable
+from mcplock.system.files import read_tool_file
 
 # The settings of pip that say where packages come from. No other is passed on, since many change what is installed.
 _PIP_SOURCES = (
@@ -335,9 +336,7 @@ def _config_home(env: Mapping[str, str]) -> Path:
 
 def _text(path: Path, program: str) -> str:
     try:
-        return path.read_bytes().decode("utf-8-sig", errors="replace")
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
+        return read_tool_file(path, ReleaseError)
     except OSError as fault:
         raise ReleaseError(f"a settings file of {program} cannot be read: {cause_of(fault)}", "correct that") from None
 

@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 
 from mcplock.admission.denied_launches import command_denial
 from mcplock.airlock.rules import AirlockRules, rules_for
-from mcplock.config.settings import _LAYERS, _SERVER_KEYS, _TOP_KEYS, parse_settings
+from mcplock.config.settings import parse_settings
 from mcplock.core.errors import ConfigError
-from mcplock.core.policy import Policy
+from mcplock.core.policy import SETTINGS, Policy
 
+_TOP_KEYS = [*(key for key, row in SETTINGS.items() if row.place != "server"), "servers"]
+_SERVER_KEYS = [key for key, row in SETTINGS.items() if row.place != "top"]
 SERVERS, TOOLS = ("a", "b"), ("read_x", "send_x", "send_y")
 URLS = ("https://x.test/mcp", "https://a.y.test/mcp")
 COMMANDS = (["npx", "p"], ["npx", "p@1.0.0"], ["npx", "p@2.0.0"], ["uvx", "q"])
@@ -41,7 +43,7 @@ ELSEWHERE = {"servers", "configs", "exclude", "guard-commands", "signers"}
 
 def settings_of(layer):
     def table(keys):
-        allowed = {key: VALUES[key] for key in keys if key in VALUES and layer in _LAYERS.get(key, [layer])}
+        allowed = {key: VALUES[key] for key in keys if key in VALUES and layer in SETTINGS[key].layers}
         return st.fixed_dictionaries({}, optional=allowed)
 
     def parsed(top, servers):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from mcplock.admission.revocations import Revocations
 from mcplock.admission.same_launch import Disk, command_keys, url_key
-from mcplock.core.policy import undo_command
+from mcplock.report.wording import undo_command
 
 FILES = {"/a/own", "/b/src/own", "/a/dist", "/b/dist", "/a/mcp", "/a/bin/run", "/b/bin/run"}
 DISK = Disk(

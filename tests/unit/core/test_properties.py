@@ -13,6 +13,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.strategies import keys, listings, text, values
 
+from mcplock.commands.diff.worddiff import word_diff
 from mcplock.commands.wrap.writing import Guarding, plan_rewrite, write_rewrite
 from mcplock.config.clients.discovery import named_file
 from mcplock.core.digests import canonical, digest
@@ -20,7 +21,6 @@ from mcplock.core.lock import ServerPin, Variant
 from mcplock.core.surface import reading_of
 from mcplock.core.verdict import Expectation, judge
 from mcplock.project import Project
-from mcplock.report.worddiff import word_diff
 from mcplock.store.lockfile import parse_lock, render_lock
 
 
