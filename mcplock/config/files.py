@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from pathlib import Path
 
 from mcplock.core.errors import ConfigError
@@ -44,4 +45,4 @@ def check_file(path: Path, shown: str, *, small: bool) -> None:
 
 def _is_null_device(status: os.stat_result) -> bool:
     """Sandboxes hide a file behind it."""
-    return os.name == "posix" and stat.S_ISCHR(status.st_mode) and status.st_rdev == os.stat(os.devnull).st_rdev
+    return sys.platform != "win32" and stat.S_ISCHR(status.st_mode) and status.st_rdev == os.stat(os.devnull).st_rdev

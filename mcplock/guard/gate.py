@@ -243,7 +243,8 @@ class Gate:
         self._out.take()  # What a failed event had begun.
         self._delivery.forget_server()
         unanswered = list(self._requests)
-        if error and (self._reader.current or unanswered):
+        # A server may crash before the client's first message has been read.
+        if error and (self._reader.current or unanswered or self.states.handshake is Handshake.NEW):
             self._out.write(self._surface.judge_error(error))
         for request in unanswered:
             self._delivery.refuse(request, self._refusals.no_reply())

@@ -81,7 +81,7 @@ def remotes(project: Project, server: str) -> list[Remote]:
     own = [declaration for declaration in configs.declarations if declaration.id == server]
     if not own and configs.problems:
         raise configs.problems[0]
-    check_ids([server], configs.ids)
+    check_ids(project, [server])
     found: dict[tuple[str, Owner | None], Remote] = {}
     for declaration in meant_in(Path.cwd(), own):
         if declaration.launch and declaration.launch.remote:

@@ -107,7 +107,7 @@ def parse_launch(table: JsonObject, dialect: Dialect) -> ParsedLaunch:
 def _refuse_two_meanings(url_key: str | None, transport: Transport | None, dialect: Dialect) -> None:
     """Refuse an entry with a command that the client might take for a remote one."""
     if url_key and transport is None:
-        raise DeclarationFault(url_key, f"has both a command and `{url_key}`", "remove one, or say which with `type`")
+        raise DeclarationFault(url_key, f"has both a command and `{url_key}`", "remove one of them")
     if url_key and transport == "stdio" and not dialect.stdio_type_decides:
         raise DeclarationFault(url_key, f"has both a command and `{url_key}`", "remove one")
     if transport not in (None, "stdio") and not dialect.remote_type_decides:

@@ -248,11 +248,13 @@ def test_doctor_finds_that_the_servers_program_is_gone(world):
     assert kinds(world) == ["cannot-start"]
 
 
-def test_doctor_knows_that_the_last_guard_never_reached_its_server(world):
+@pytest.mark.parametrize("is_greeted", [True, False])
+def test_doctor_knows_that_the_last_guard_never_reached_its_server(world, is_greeted):
     server = pinned_and_wrapped(world)
     server.set(start={"exit": 7})
     client = connect(world)
-    client.begin("initialize")
+    if is_greeted:
+        client.begin("initialize")
     client.process.wait(30)
     assert "status 7" in world.run("doctor", expect=1).out
     server.set(start={})
