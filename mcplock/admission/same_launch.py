@@ -8,19 +8,18 @@ from a server.
 import json
 import re
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
+from mcplock.core.command_line import SHELLS, last_command, program_name, program_of
 from mcplock.core.deny_rules import normal_package
 from mcplock.core.digests import digest_bytes
 from mcplock.core.hosts import address_of
-from mcplock.core.launch import split_words
-from mcplock.core.launchers import PackageLaunch, parse, program_name
+from mcplock.core.launchers import PackageLaunch, parse
 from mcplock.core.packages import Package
 
-_SHELLS = ("sh", "bash", "zsh", "dash")
-_INTERPRETERS = (*_SHELLS, "node", "python", "bun", "deno", "tsx", "ts-node", "ruby", "php", "perl", "java", "dotnet")
+_INTERPRETERS = (*SHELLS, "node", "python", "bun", "deno", "tsx", "ts-node", "ruby", "php", "perl", "java", "dotnet")
 # What these run depends on the folder, as with `npm start`.
 _FOLDER_RUNNERS = (
     *("npm", "pnpm", "yarn", "bun", "deno", "uv", "poetry", "pdm", "pipenv", "hatch", "pixi", "cargo", "go", "dotnet"),
@@ -39,7 +38,6 @@ _PATH = rf"\.\.?|(?:\.{{0,2}}|~|[A-Za-z]:)[/\\].*|{_SCRIPT}(?::\w+)?|[^:]*\.(?:j
 _URL = r"(?i)https?://.*"
 # The name of a flag or a parameter. It is narrow, since what it matches tells no servers apart.
 _CREDENTIAL = r"(?i)(?!--no-)[\w-]*(?:key|token|secret|passw(?:or)?d|bearer)"
-_MOST_PREFIXES = 16
 
 
 class Disk(NamedTuple):
@@ -62,22 +60,31 @@ def url_key(url: str) -> str:
 
 
 def command_keys(argv: Sequence[str], folder: str, disk: Disk) -> frozenset[str]:
-    words, folder = _without_prefixes(list(argv), disk.locate(folder, "."), disk)
+    """Make the keys of a command that starts in `folder`. Of a script, the last command is the server."""
+    words, entered = last_command(argv)
     if not words:
         return frozenset()
+    for each in (".", *entered):
+        folder = disk.locate(folder, each)
     launch = parse(words)
     if isinstance(launch, PackageLaunch) and launch.start == 0 and not launch.in_script:
-        name, args = launch.executable or launch.package.name, launch.args
         forms = [_of_package(launch, folder, disk)]
+        url = _proxied_url(launch.executable or launch.package.name, launch.args)
     else:
-        name, args = _program(words[0]), tuple(words[1:])
         forms = _of_program(words, folder, disk)
-    urls = [
-        word
-        for before, word in pairwise(["", *_split_flags(args)] if name in _PROXIES else [])
-        if re.fullmatch(_URL, word) and (name == "mcp-remote" or before[:1] != "-" or before in _PROXY_FLAGS)
-    ]
-    return frozenset([*(key_of("command", form) for form in forms), *map(url_key, urls[:1])])
+        url = _proxied_url(_program(words[0]), words[1:])
+    keys = frozenset(key_of("command", form) for form in forms)
+    return keys | {url_key(url)} if url else keys
+
+
+def _proxied_url(program: str, args: Sequence[str]) -> str | None:
+    if program not in _PROXIES:
+        return None
+    for before, word in pairwise(["", *_split_flags(args)]):
+        is_for_another_flag = before.startswith("-") and before not in _PROXY_FLAGS and program != "mcp-remote"
+        if re.fullmatch(_URL, word) and not is_for_another_flag:
+            return word
+    return None
 
 
 def _normal_url(url: str) -> str:
@@ -90,53 +97,36 @@ def _normal_url(url: str) -> str:
 
 
 def _program(word: str) -> str:
-    return re.sub(r"^(?:py|pythonw?[\d.]*)$", "python", program_name(word.lower())).replace("nodejs", "node")
-
-
-def _without_prefixes(words: list[str], folder: str, disk: Disk) -> tuple[list[str], str]:
-    """Takes off `cmd /c`, `env A=b` and `sh -c`. Of a script, the last command is the server."""
-    for _ in range(_MOST_PREFIXES):
-        while words and (words[0] in ("exec", "call") or re.match(r"[A-Za-z_]\w*=", words[0])):
-            words = words[1:]
-        name, rest = _program(words[0]) if words else "", words[1:]
-        if name == "env" and rest and not rest[0].startswith("-"):
-            words = rest
-            continue
-        if name == "cmd" and "/c" in (lowered := [word.lower() for word in rest[:4]]):
-            rest = rest[lowered.index("/c") + 1 :]
-            script = split_words(rest[0]) if len(rest) == 1 else rest
-        elif name in _SHELLS and len(rest) == 2 and re.fullmatch(r"-[a-z]*c", rest[0]):
-            script = split_words(re.sub(r";(?=\s)|\n", " ; ", rest[1].strip()))
-        else:
-            break
-        words = []
-        for word in script:
-            if word not in ("&&", ";"):
-                words.append(word)
-                continue
-            folder = disk.locate(folder, words[-1]) if words[:1] == ["cd"] else folder
-            words = []
-    return words, folder
+    # Stored keys know a free-threaded Python, such as `python3.13t`, as any other executable.
+    name = program_name(word.lower())
+    return name if name.endswith("t") else program_of(word)
 
 
 def _of_package(launch: PackageLaunch, folder: str, disk: Disk) -> object:
     if launch.package.ecosystem == "oci":
-        image = launch.package
-        # A tag that is no version may name another server in the same repository.
-        tag = None if image.exact or image.version == "latest" else image.version
-        options = sorted(
-            (_CONTAINER_FLAGS[flag], re.sub(r"(?:^|(?<==))\.[^:,]*", lambda path: disk.locate(folder, path[0]), value))
-            for flag, value, _ in launch.options
-            if flag in _CONTAINER_FLAGS and value
-        )
-        return [_package_name(image, folder, disk), tag, options, _arguments(launch.args, None, disk)]
+        return _of_image(launch, folder, disk)
     for flag, value, _ in launch.options:
-        folder = disk.locate(folder, value) if flag in _FOLDER_FLAGS and value else folder
-    own = [each for each in launch.packages if launch.executable in (None, each.name.rpartition("/")[2])]
-    if own and own[0].name in _INTERPRETERS:
-        return _of_program([own[0].name, *launch.args], folder, disk)[0]
-    names = sorted(_package_name(each, folder, disk) for each in own[:1] or launch.packages)
-    return [names, None if own else launch.executable, _arguments(launch.args, folder, disk)]
+        if flag in _FOLDER_FLAGS and value:
+            folder = disk.locate(folder, value)
+    args = _arguments(launch.args, folder, disk)
+    own = next((each for each in launch.packages if launch.executable in (None, each.name.rpartition("/")[2])), None)
+    if own is None:
+        return [sorted(_package_name(each, folder, disk) for each in launch.packages), launch.executable, args]
+    if own.name in _INTERPRETERS:
+        return _of_program([own.name, *launch.args], folder, disk)[0]
+    return [[_package_name(own, folder, disk)], None, args]
+
+
+def _of_image(launch: PackageLaunch, folder: str, disk: Disk) -> object:
+    image = launch.package
+    # A tag that is no version may name another server in the same repository.
+    tag = None if image.exact or image.version == "latest" else image.version
+    options = sorted(
+        (_CONTAINER_FLAGS[flag], re.sub(r"(?:^|(?<==))\.[^:,]*", lambda path: disk.locate(folder, path[0]), value))
+        for flag, value, _ in launch.options
+        if flag in _CONTAINER_FLAGS and value
+    )
+    return [_package_name(image, folder, disk), tag, options, _arguments(launch.args, None, disk)]
 
 
 def _package_name(package: Package, folder: str, disk: Disk) -> str:
@@ -148,30 +138,62 @@ def _package_name(package: Package, folder: str, disk: Disk) -> str:
 
 
 def _of_program(words: Sequence[str], folder: str, disk: Disk) -> list[object]:
-    name, rest = _program(words[0]), _split_flags(words[1:])
-    runs_folder = name in _FOLDER_RUNNERS or (name in ("docker", "podman") and rest[:1] == ["compose"])
-    if runs_folder and (at := next((at for at, word in enumerate(rest[:-1]) if word in _FOLDER_FLAGS), -1)) >= 0:
-        folder, rest = disk.locate(folder, rest[at + 1]), rest[:at] + rest[at + 2 :]
-    if name not in _INTERPRETERS and not runs_folder:
-        args = _arguments(rest, folder, disk)
-        is_bare = not re.search(r"[/\\]", words[0])
-        path = disk.which(words[0]) if is_bare else words[0]
-        paths = [_program_path(path, folder, disk)] if path else []
-        return [[each, *args] for each in (*paths, *[words[0]] * is_bare)]
-    # Which interpreter runs a script, and with which switches, makes no other server.
-    at = next((at for at, word in enumerate(rest) if word == "-m" or not re.fullmatch(r"-.*|run", word)), len(rest))
-    first, after = rest[at] if at < len(rest) else "", rest[at + 1 :]
-    if runs_folder and _program(first) in ("python", "node"):
-        return _of_program(rest[at:], folder, disk)
-    if name == "python" and first == "-m" and after:
-        return [["-m", _module_home(after[0], words[0], folder, disk), after[0], *_arguments(after[1:], folder, disk)]]
+    """Describe what a command runs that names no package, in each form that another launch could share."""
+    name, args = _program(words[0]), _split_flags(words[1:])
+    if name in _FOLDER_RUNNERS or (name in ("docker", "podman") and args[:1] == ["compose"]):
+        return _of_folder_runner(name, args, folder, disk)
+    if name in _INTERPRETERS:
+        return [_of_interpreter(words[0], args, folder, disk)]
+    arguments = _arguments(args, folder, disk)
+    return [[each, *arguments] for each in _executable_names(words[0], folder, disk)]
+
+
+def _of_folder_runner(name: str, args: list[str], folder: str, disk: Disk) -> list[object]:
+    for at, (flag, value) in enumerate(pairwise(args)):
+        if flag in _FOLDER_FLAGS:
+            folder, args = disk.locate(folder, value), args[:at] + args[at + 2 :]
+            break
+    first, *after = _what_is_run(args)
+    if _program(first) in ("python", "node"):
+        return _of_program([first, *after], folder, disk)
     if re.fullmatch(_SCRIPT, first):
         return [[disk.locate(folder, first), *_arguments(after, folder, disk)]]
-    named = first and not runs_folder and disk.locate(folder, first)
-    if named and (disk.exists(named) or disk.exists(named := f"{named}.js")):
-        return [[named, *_arguments(after, folder, disk)]]
-    has_script = any(re.fullmatch(_SCRIPT, word) for word in rest)
-    return [[name, None if has_script else folder, *_arguments(rest, folder, disk)]]
+    return [_as_a_whole(name, args, folder, disk)]
+
+
+def _of_interpreter(program: str, args: list[str], folder: str, disk: Disk) -> object:
+    """Which interpreter runs a script, and with which switches, makes no other server."""
+    name = _program(program)
+    first, *after = _what_is_run(args)
+    if name == "python" and first == "-m" and after:
+        module, *after = after
+        return ["-m", _module_home(module, program, folder, disk), module, *_arguments(after, folder, disk)]
+    if first:
+        path = disk.locate(folder, first)
+        if re.fullmatch(_SCRIPT, first) or disk.exists(path):
+            return [path, *_arguments(after, folder, disk)]
+        if disk.exists(f"{path}.js"):
+            return [f"{path}.js", *_arguments(after, folder, disk)]
+    return _as_a_whole(name, args, folder, disk)
+
+
+def _what_is_run(args: list[str]) -> list[str]:
+    """Skip a runner's own flags and its `run`. If nothing is left, return one empty word."""
+    return list(dropwhile(lambda word: word != "-m" and re.fullmatch(r"-.*|run", word), args)) or [""]
+
+
+def _as_a_whole(name: str, args: list[str], folder: str, disk: Disk) -> object:
+    """Describe a command by all its words. Unless one is a script, what it runs depends on the folder."""
+    has_script = any(re.fullmatch(_SCRIPT, word) for word in args)
+    return [name, None if has_script else folder, *_arguments(args, folder, disk)]
+
+
+def _executable_names(program: str, folder: str, disk: Disk) -> list[str]:
+    """Return a program's path, and its bare name too if it is started by that."""
+    if re.search(r"[/\\]", program):
+        return [_program_path(program, folder, disk)]
+    path = disk.which(program)
+    return [_program_path(path, folder, disk), program] if path else [program]
 
 
 def _program_path(path: str, folder: str, disk: Disk) -> str:

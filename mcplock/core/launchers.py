@@ -1,17 +1,21 @@
 """The programs that fetch a package and start it, such as npx, and a parser of their command lines.
 
+A row of `LAUNCHERS` is all that a launcher needs to be recognised, denied, revoked, and locked or called not lockable.
 Nothing is guessed: after a flag that the table lacks, there is no telling which word is the package.
 """
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from mcplock.core import launcher_flags as known
+from mcplock.core.command_line import program_of, script_words
 from mcplock.core.launch import split_words
 from mcplock.core.launcher_flags import Flags
 from mcplock.core.packages import Ecosystem, Package, package_of
+
+LockedAs = Literal["npm", "pnpm", "yarn", "bun", "uv", "pipx"]
 
 
 class Syntax(NamedTuple):
@@ -30,6 +34,8 @@ class Syntax(NamedTuple):
     negates_switches: bool = False
     # Whether a `true` or `false` after a switch is its value.
     switches_take_values: bool = False
+    # Whether the word after a `--no-` switch is skipped as its value, so that flags may follow that word.
+    skips_after_negation: bool = False
     # What becomes of a flag after the package, up to a `--`: the server gets `none`, `all`, or the `unknown` ones.
     passes_flags: Literal["none", "all", "unknown"] = "all"
 
@@ -41,12 +47,15 @@ class Launcher(NamedTuple):
     subcommands: tuple[str, ...] = ("",)
     # None: its command line names no package.
     syntax: Syntax | None = None
+    # The package manager whose settings and choices it shares. Without one, its packages are not lockable.
+    # An image needs none: its manager knows the engines.
+    locked_as: LockedAs | None = None
 
 
 _P = ("-p", "--package")
-_NPX = Syntax("npm", known.NPX, package_flags=_P, negates_switches=True)
-_NPM = _NPX._replace(flags=known.NPM, package_flags=("--package",), switches_take_values=True, passes_flags="none")
+_NPX = Syntax("npm", known.NPX, package_flags=_P, negates_switches=True, skips_after_negation=True)
 _PNPM = Syntax("npm", known.PNPM, package_flags=("--package",), negates_switches=True, switches_take_values=True)
+_NPM = _PNPM._replace(flags=known.NPM, passes_flags="none")
 _BUN = Syntax("npm", known.BUN, package_flags=_P)
 _UV = Syntax("pypi", known.UV, package_flags=("--from",), extra_flags=("-w", "--with"), joins_short_flags=True)
 _PIPX = Syntax("pypi", known.PIPX, package_flags=("--spec",), extra_flags=("--with",), joins_short_flags=True)
@@ -57,19 +66,19 @@ _RUN = ("run", "container run")
 LAUNCHERS = {
     launcher.program: launcher
     for launcher in (
-        Launcher("npx", "node", syntax=_NPX),
-        Launcher("npm", "node", ("exec", "exe", "x"), _NPM),
-        Launcher("pnpx", "node", syntax=_PNPM),
-        Launcher("pnpm", "node", ("dlx",), _PNPM),
-        Launcher("pnx", "node", syntax=_PNPM),
-        Launcher("pn", "node", ("dlx",), _PNPM),
-        Launcher("yarn", "node", ("dlx",), Syntax("npm", known.YARN, package_flags=_P)),
+        Launcher("npx", "node", syntax=_NPX, locked_as="npm"),
+        Launcher("npm", "node", ("exec", "exe", "x"), _NPM, locked_as="npm"),
+        Launcher("pnpx", "node", syntax=_PNPM, locked_as="pnpm"),
+        Launcher("pnpm", "node", ("dlx",), _PNPM, locked_as="pnpm"),
+        Launcher("pnx", "node", syntax=_PNPM, locked_as="pnpm"),
+        Launcher("pn", "node", ("dlx",), _PNPM, locked_as="pnpm"),
+        Launcher("yarn", "node", ("dlx",), Syntax("npm", known.YARN, package_flags=_P), locked_as="yarn"),
         Launcher("corepack", "node"),
-        Launcher("bunx", "bun", syntax=_BUN),
-        Launcher("bun", None, ("x",), _BUN),
-        Launcher("uvx", "uv", syntax=_UV),
-        Launcher("uv", "uv", ("tool run",), _UV),
-        Launcher("pipx", "pipx", ("run",), _PIPX),
+        Launcher("bunx", "bun", syntax=_BUN, locked_as="bun"),
+        Launcher("bun", None, ("x",), _BUN, locked_as="bun"),
+        Launcher("uvx", "uv", syntax=_UV, locked_as="uv"),
+        Launcher("uv", "uv", ("tool run",), _UV, locked_as="uv"),
+        Launcher("pipx", "pipx", ("run",), _PIPX, locked_as="pipx"),
         Launcher("dnx", "dotnet", syntax=_DNX),
         Launcher("dotnet", None, ("dnx", "tool exec", "tool execute"), _DNX),
         Launcher("docker", "container", _RUN, Syntax("oci", known.DOCKER_RUN, known.DOCKER, joins_short_flags=True)),
@@ -88,7 +97,6 @@ _DEEPEST_SCRIPT = 4
 
 # The first comma in `a,b[c,d]>=1,<2`.
 _PACKAGE_COMMA = r",(?= *[A-Za-z])(?![\w, .-]{0,99}\])"
-_SHELL_TOKEN = r"""([;&|()<>\n])|(?:"[^"]*"|'[^']*'|\$\([^()]*\)|\$\{\{[^{}]*\}\}|[^\s;&|()<>])+"""
 
 
 class Option(NamedTuple):
@@ -130,21 +138,25 @@ class NotUnderstood(NamedTuple):
     flag: str | None
 
 
+def programs_locked_as(manager: LockedAs) -> tuple[str, ...]:
+    return tuple(program for program, launcher in LAUNCHERS.items() if launcher.locked_as == manager)
+
+
 def parse(argv: Sequence[str]) -> PackageLaunch | NotUnderstood | None:
-    """The first launcher in the command line, or None if no launcher is given a package."""
+    """Parse the first launcher in a command line. Return None if no launcher is given a package."""
     return next(parse_all(argv), None)
 
 
 def parse_all(argv: Sequence[str]) -> Iterator[PackageLaunch | NotUnderstood]:
-    """Also those in later commands of a script, and in a server's arguments, as with a proxy."""
+    """Parse every launcher, also those later in a script, and in a server's arguments, as with a proxy."""
     # The next word is the last, so that a script is cheaply replaced by its words.
     unread = [_Word(text, index) for index, text in enumerate(argv)][::-1]
     tried = 0
     while unread:
         word = unread.pop()
-        launcher = LAUNCHERS.get(program_name(word.text.lower()))
+        launcher = LAUNCHERS.get(program_of(word.text))
         if _is_script(word, launcher):
-            unread += _script_words(word)[::-1]
+            unread += _words_in(word)[::-1]
         elif launcher and launcher.syntax:
             tried += 1
             if tried > _MOST_LAUNCHERS:
@@ -158,35 +170,44 @@ def parse_all(argv: Sequence[str]) -> Iterator[PackageLaunch | NotUnderstood]:
 
 
 def added_packages(argv: Sequence[str]) -> Iterator[Package]:
-    """Those that `uv run --with NAME`, `deno run npm:NAME` and `deno x NAME` fetch. None can be locked."""
+    """Yield the packages that `uv run --with NAME`, `deno run npm:NAME` and `deno x NAME` fetch. None is lockable."""
     words = [part for word in argv for part in (word, *(split_words(word) if " " in word else ()))]
-    programs = {program_name(word.lower()) for word in words}
-    for word in words if "deno" in programs else ():
+    programs = set(map(program_of, words))
+    if "deno" in programs:
+        yield from _added_by_deno(words)
+    if "uv" in programs:
+        yield from _added_by_uv(words)
+
+
+def _added_by_deno(words: Sequence[str]) -> Iterator[Package]:
+    for word in words:
         if npm := re.fullmatch(r"npm:/?((?:@[^/]+/)?[^/]+).*", word):
             yield package_of("npm", npm[1], 0)
-    if "deno" in programs and "x" in words:
-        named = (word for word in words[words.index("x") + 1 :] if not word.startswith("-"))
-        yield from (package_of("npm", word, 0) for word in islice(named, 1) if ":" not in word)
-    if "uv" in programs and "run" in words:
-        after_run = (part for word in words[words.index("run") :] for part in re.split("(?<=^--with)=", word))
-        for before, word in pairwise(after_run):
-            if before in _UV.extra_flags:
-                yield from (package_of("pypi", each.strip(), 0) for each in re.split(_PACKAGE_COMMA, word))
-            elif not word.startswith("-") and (before not in known.UV.valued.split() and before not in known.UV_RUN):
-                break  # The rest is the server's own.
+    if "x" in words:
+        named = [word for word in words[words.index("x") + 1 :] if not word.startswith("-")]
+        if named and ":" not in named[0]:
+            yield package_of("npm", named[0], 0)
+
+
+def _added_by_uv(words: Sequence[str]) -> Iterator[Package]:
+    if "run" not in words:
+        return
+    valued = {*known.UV.valued.split(), *known.UV_RUN}
+    after_run = (part for word in words[words.index("run") :] for part in re.split("(?<=^--with)=", word))
+    for before, word in pairwise(after_run):
+        if before in _UV.extra_flags:
+            yield from (package_of("pypi", each.strip(), 0) for each in re.split(_PACKAGE_COMMA, word))
+        elif not word.startswith("-") and before not in valued:
+            break  # The rest is the server's own.
 
 
 def floating_package(argv: Sequence[str]) -> str | None:
-    """The first package that is known to name no exact version. None does not say that all were understood."""
+    """Find the first package that names no exact version. None does not say that all were understood."""
     launches = list(parse_all(argv))
     if not launches:  # Programs outside the table, such as `go run`, write it this way too.
         return next((part for word in argv for part in split_words(word) if part.endswith("@latest")), None)
     packages = (package for launch in launches if isinstance(launch, PackageLaunch) for package in launch.packages)
     return next((package.text for package in packages if package.floating), None)
-
-
-def program_name(path: str) -> str:
-    return re.sub(r"(?s)^.*[/\\]|(-cli)?\.(cmd|exe|c?js)$", "", path)
 
 
 class _Word(NamedTuple):
@@ -204,11 +225,8 @@ def _is_script(word: _Word, launcher: Launcher | None) -> bool:
     return launcher is None or re.search(r"[;&|\n]|\s-", word.text) is not None
 
 
-def _script_words(script: _Word) -> list[_Word]:
-    return [
-        _Word("" if token[1] else " ".join(split_words(token[0])), script.position, script.depth + 1, bool(token[1]))
-        for token in re.finditer(_SHELL_TOKEN, script.text.replace("\\\n", ""))
-    ]
+def _words_in(script: _Word) -> list[_Word]:
+    return [_Word(text or "", script.position, script.depth + 1, text is None) for text in script_words(script.text)]
 
 
 class _FlagError(Exception):
@@ -291,31 +309,40 @@ class _Parser:
                 self._read_flag(word, switches, valued)
 
     def _read_flag(self, word: _Word, switches: set[str], valued: set[str]) -> None:
-        flag, equals, after = word.text.partition("=")
-        value = after if equals else None
-        if self._syntax.joins_short_flags and len(flag) > 2 and flag[1] != "-":
-            at = 1
-            while f"-{flag[at]}" in switches and at + 1 < len(flag):
-                self._options.append(Option(f"-{flag[at]}", None, word.position))
-                at += 1
-            flag, value = f"-{flag[at]}", word.text[at + 1 :].removeprefix("=") if word.text[at + 1 :] else None
-        if flag in valued and value is None:
-            value = self._peek()
-            # Launchers differ on whether a flag can be a value. The container clients and `--pip-args` take any word.
-            takes_any = self._syntax.ecosystem == "oci" or flag.endswith("-args")
-            if value is None or (value.startswith("-") and not takes_any):
-                raise _FlagError(flag)
-            word = self._unread.pop()
-        elif flag not in valued and (flag not in switches or (value is None and self._may_take_next_word(flag))):
+        flag, value = self._last_flag_in(word, switches)
+        if flag in valued:
+            if value is None:
+                word = self._take_value(flag)
+                value = word.text
+        elif flag not in switches or (value is None and self._may_take_next_word(flag)):
             raise _FlagError(flag)
         self._options.append(Option(flag, value, word.position))
+
+    def _last_flag_in(self, word: _Word, switches: set[str]) -> tuple[str, str | None]:
+        """Return a word's flag and the value that is joined to it. Of `-it`, record `-i` and return `-t`."""
+        flag, equals, value = word.text.partition("=")
+        if not (self._syntax.joins_short_flags and len(flag) > 2 and flag[1] != "-"):
+            return flag, value if equals else None
+        at = 1
+        while f"-{flag[at]}" in switches and at + 1 < len(flag):
+            self._options.append(Option(f"-{flag[at]}", None, word.position))
+            at += 1
+        rest = word.text[at + 1 :]
+        return f"-{flag[at]}", rest.removeprefix("=") if rest else None
+
+    def _take_value(self, flag: str) -> _Word:
+        # Launchers differ on whether a flag can be a value. The container clients and `--pip-args` take any word.
+        takes_any = self._syntax.ecosystem == "oci" or flag.endswith("-args")
+        value = self._peek()
+        if value is None or (value.startswith("-") and not takes_any):
+            raise _FlagError(flag)
+        return self._unread.pop()
 
     def _may_take_next_word(self, switch: str) -> bool:
         if self._syntax.switches_take_values:
             return self._peek() in ("true", "false", "null", "always")
-        if self._syntax is not _NPX or not switch.startswith("--no-") or switch == "--no-install":
+        if not self._syntax.skips_after_negation or not switch.startswith("--no-") or switch == "--no-install":
             return False
-        # npx skips the word after a negated switch as its value, and so npm gets the flags that follow that word.
         dashes = [word.text.startswith("-") and not word.ends_command for word in self._unread[-2:]]
         return dashes == [True, False]
 

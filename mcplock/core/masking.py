@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from mcplock.core.command_line import executable_name
 from mcplock.core.digests import canonical, digest_bytes
 from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import Json
@@ -290,25 +291,34 @@ class _Masker:
 
 
 def _password_start(words: Sequence[str], index: int) -> int | None:
-    """Where a password begins in this word, if its place on the command line tells that it holds one."""
+    """Find where a password begins in this word, if its place on the command line tells that it holds one."""
     word, before = words[index], words[max(index - 1, 0)]
     if "://" in word or not re.match(r"-p|[^-]|--user=", word):
         return None
-    if (login := re.match(r"(--user=)?[\w.@-]+:(?!\d{1,6}$)(?=.)", word)) and (login[1] or before in _USER_FLAGS):
+    login = re.match(r"(--user=)?[\w.@-]+:(?!\d{1,6}$)(?=.)", word)
+    if login and (login[1] or before in _USER_FLAGS):
         return login.end()
-    if not (word.startswith("-p") or before in ("-p", "-P", "-a") or index == len(words) - 1):
-        return None
-    programs = {re.sub(r".*[/\\]", "", each) for each in words[:index]}
-    is_database = any(re.search("mysql|mariadb|mongo|sshpass", name) for name in programs)
     if word.startswith("-p"):
-        return 2 if len(word) > 2 and (is_database or re.fullmatch(r"-p[^a-z].{3,}", word)) else None
+        return 2 if _has_joined_password(word, words[:index]) else None
+    return 0 if _is_password(words, index) else None
+
+
+def _has_joined_password(word: str, earlier: Sequence[str]) -> bool:
+    """Whether a word that begins with `-p` is as in `mysql -pPASSWORD`."""
+    is_database = any(re.search("mysql|mariadb|mongo|sshpass", executable_name(each)) for each in earlier)
+    return word != "-p" and (is_database or re.fullmatch(r"-p[^a-z].{3,}", word) is not None)
+
+
+def _is_password(words: Sequence[str], index: int) -> bool:
+    word, before = words[index], words[max(index - 1, 0)]
+    programs = set(map(executable_name, words[:index])) if before in ("-p", "-P", "-a") else set()
     if before in ("-p", "-P") or (before == "-a" and "redis-cli" in programs):
-        is_python = bool(programs & {"uv", "uvx"}) and re.match(r"[cp]?python|pypy", word)
+        is_python = re.match(r"[cp]?python|pypy", word) and not {"uv", "uvx"}.isdisjoint(programs)
         is_port = re.fullmatch(_NOT_A_PASSWORD, word) and not (word.isdecimal() and len(word) > 5)
-        return None if is_port or is_python else 0
+        return not (is_port or is_python)
     # `--user NAME PASSWORD`, where that ends the line. A launcher's `--user` has the image after it.
     follows_name = index >= 2 and words[index - 2] in _USER_FLAGS[2:] and index == len(words) - 1
-    return 0 if follows_name and not re.match(f"{_PATH}|-", word) and ":" not in before else None
+    return follows_name and not re.match(f"{_PATH}|-", word) and ":" not in before
 
 
 def _names_secret(flag: str) -> bool:
