@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.audit import log as audit
+from mcplock.audit import log
 from mcplock.connect.http import tokens
 from mcplock.core.digests import bare, digest_bytes
 from mcplock.core.errors import StoreError
@@ -43,7 +43,7 @@ class History(NamedTuple):
 
 
 def inherit_login(target: Target, launch_digest: str, config: Path) -> None:
-    """Makes the target's owner an heir, if it is one. `launch_digest` is the one that those releases computed.
+    """Make the target's owner an heir, if it is one. `launch_digest` is the one that those releases computed.
 
     Failing to only means that the person must sign in again.
     """
@@ -89,13 +89,18 @@ def _history(folder: Path) -> History:
 
 
 def _logged_uses() -> Iterator[Use]:
-    logs = [log for place in state_folders() if (log := place / audit.default_log().name).exists()]
-    for path in (path for log in logs for path in (*audit.rotated_files(log), log)):
+    for path in _audit_logs():
         with path.open("rb") as lines:
-            records = (audit.record_in(line) for line in lines if b'"mcp_tool_surface"' in line)
-            for record in (each for each in records if each.get("surfaceDigest") and each.get("launch")):
-                folder = str(record["project"] or home()) if "project" in record else None
-                yield Use(folder, str(record.get("server")), str(record["launch"]))
+            for record in (log.record_in(line) for line in lines if b'"mcp_tool_surface"' in line):
+                if record.get("surfaceDigest") and record.get("launch"):
+                    folder = str(record["project"] or home()) if "project" in record else None
+                    yield Use(folder, str(record.get("server")), str(record["launch"]))
+
+
+def _audit_logs() -> Iterator[Path]:
+    for place in state_folders():
+        if (path := place / log.default_log().name).exists():
+            yield from (*log.rotated_files(path), path)
 
 
 def _name(*parts: str) -> str:

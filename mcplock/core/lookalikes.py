@@ -20,12 +20,12 @@ class Members:
         self._by_folded = {folded(name): name for name in names}
 
     def check(self, members: JsonObject) -> None:
-        """Raises `MalformedError`. A lookalike that only repeats the real member leaves nothing to disagree on."""
+        """Raise `MalformedError` for a lookalike, unless it only repeats the real member."""
         if respelled := self.respelled(members):
             raise _ambiguous(min(respelled))
 
     def respelled(self, members: JsonObject) -> dict[str, list[str]]:
-        """Each member that is there only in another case, with its keys. Raises `MalformedError` if twins disagree."""
+        """Map each member that is there only in another case to its keys. Raises `MalformedError` if twins differ."""
         lookalikes: dict[str, list[str]] = {}
         for key in sorted(members.keys() - self._names):
             if name := self._by_folded.get(folded(key)):
@@ -37,11 +37,25 @@ class Members:
 
 
 def in_any_case(members: JsonObject, name: str) -> Json:
-    """What a reader that ignores case finds under the name, or None."""
+    """Look a member up as a reader does that ignores case."""
     if name in members:
         return members[name]
     wanted = folded(name)
     return next((value for key, value in members.items() if folded(key) == wanted), None)
+
+
+def has_lookalike(members: JsonObject, *names: str) -> bool:
+    """Whether a member is one of `names`, which are in lower case, in another case."""
+    for key in members:  # noqa: SIM110  On every call's path, where a generator costs twice as much.
+        if key not in names and folded(key) in names:
+            return True
+    return False
+
+
+def without_lookalikes(members: JsonObject, *names: str) -> JsonObject:
+    """Drop each member that is one of `names` in another case, such as `Tools` beside the `tools` that we judged."""
+    wanted = set(map(folded, names))
+    return {key: value for key, value in members.items() if key in names or folded(key) not in wanted}
 
 
 def _ambiguous(name: str) -> MalformedError:

@@ -34,7 +34,7 @@ _DIGEST_OR_COMMIT = r"@sha256:[0-9a-f]{64}$|[@#][0-9a-f]{40}$"
 _PATH = r"[.~]{0,2}[/\\]|[A-Za-z]:\\|\$\{\w+\}[/\\]|[\w./\\-]+\.(?:py|[mc]?js|ts|sh|jar|json|toml|ya?ml|db)$"
 
 # Before the `@` of an address. That of a proxy may have no scheme.
-_LOGIN = r"(?:(?<=://)|^(?=[\w.%-]+:[^\s/]*@))([^\s/]+)@"
+_LOGIN = r"(?:(?<=://)|^(?=[\w.%-]+:[^\s/]*@))([^\s/]*)@"
 # In a connection string, as in `Server=db;Uid=sa;Pwd=...`.
 _CONNECTION_PASSWORD = r"(?i)(;\s*(?:pwd|password|\w*(?:secret|token|key))\s*=\s*|^(?:pwd|password)=(?=.*;))([^;]+)"
 # A word with symbols that no name, version or pattern has there.
@@ -135,8 +135,9 @@ def logins_in(env: Mapping[str, str]) -> list[tuple[str, str]]:
     return [("password", secret) for login in logins for secret in (login, login.partition(":")[2])]
 
 
-def without_logins(value: str) -> str:
-    return re.sub(_LOGIN, "", value)
+def without_login(text: str) -> str:
+    """Remove the user and the password from each address in a text."""
+    return re.sub(_LOGIN, "", text) if "@" in text else text
 
 
 def masked_words(words: Sequence[str]) -> list[str]:

@@ -1,19 +1,14 @@
 """Names with `*` in them, as settings give them."""
 
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 
 def fits(name: str, pattern: str) -> bool:
-    """Only `*` is special, since a name may hold any other character."""
-    first, *rest = pattern.split("*")
-    if not rest or not name.startswith(first):
+    """Whether a name fits a pattern. Only `*` is special, since a name may hold any other character."""
+    if "*" not in pattern:  # Most have none, and `fnmatch` would compile each.
         return name == pattern
-    at = len(first)
-    for part in rest[:-1]:
-        if (found := name.find(part, at)) < 0:
-            return False
-        at = found + len(part)
-    return name[at:].endswith(rest[-1])
+    return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 class PatternIndex:
@@ -29,7 +24,7 @@ class PatternIndex:
         self._lengths = set(map(len, self._by_piece))
 
     def candidates(self, name: str) -> set[int]:
-        """The numbers of all the patterns that the name fits, and perhaps of others."""
+        """Return the numbers of all the patterns that the name fits, and perhaps of others."""
         found = set(self._plain.get(name, ()))
         for length in self._lengths:
             for start in range(len(name) - length + 1):

@@ -159,3 +159,11 @@ def test_what_would_never_match_is_no_rule(text):
 def test_the_index_misses_no_pattern(patterns, name):
     fitting = {number for number, pattern in enumerate(patterns) if fits(name, pattern)}
     assert fitting <= PatternIndex(enumerate(patterns)).candidates(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "expected"),
+    [("a?b", "a?*", True), ("axb", "a?*", False), ("[a]", "[a]*", True), ("a", "[a]*", False), ("a\nb", "a*b", True)],
+)
+def test_only_a_star_is_special(name, pattern, expected):
+    assert fits(name, pattern) == expected
