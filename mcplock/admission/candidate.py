@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mcplock.admission.start import target_to_inspect
+from mcplock.admission.targets import target_to_inspect
 from mcplock.config.clients.variables import Ask
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Launch, Target
