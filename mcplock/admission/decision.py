@@ -16,12 +16,13 @@ from functools import cache, partial
 
 from mcplock.admission import denials, gaps, requirements
 from mcplock.admission.candidate import Candidate
-from mcplock.admission.older_entries import with_current_digests
 from mcplock.admission.other_ids import other_ids
 from mcplock.admission.revocations import read_revocations
 from mcplock.admission.revoked import Keys, declared_keys, keys_in_project, revocation_of
 from mcplock.config.layers import administrator_settings
+from mcplock.config.other_code import may_load_code
 from mcplock.core.errors import McplockError
+from mcplock.core.launch import Launch
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Policy
 from mcplock.core.verdict import Expectation
@@ -33,13 +34,13 @@ _ID_ALONE = Candidate()
 
 
 def expectation_for(project: Project, server: str, candidate: Candidate = _ID_ALONE) -> Expectation:
-    """What one launch of a server is held to. Raises if something that decides it cannot be read."""
+    """Work out what one launch of a server is held to. Raises if something that decides it cannot be read."""
     policy, settings = project.policy, project.policy.for_server(server)
     entry = ((candidate.lock_of or project).lock or {}).get(candidate.pinned_as or server)
     baseline = None if entry else ServerState(project.lock_path, server).baseline()
     keys = _keys_of(project, server, candidate, entry)
     expectation = Expectation(
-        pin=entry and with_current_digests(entry, project, server, candidate.launch),
+        pin=entry and _with_current_digests(entry, project, server, candidate.launch),
         entry=entry,
         baseline=baseline.pin if baseline else None,
         baseline_is_tools_only=baseline is not None and baseline.tools_only,
@@ -56,6 +57,22 @@ def expectation_for(project: Project, server: str, candidate: Candidate = _ID_AL
     if expectation.denial or candidate.release_pending or candidate.off == "disabled":
         return expectation
     return _with_release(project, server, candidate, expectation)
+
+
+def _with_current_digests(entry: ServerPin, project: Project, server: str, launch: Launch | None) -> ServerPin:
+    """Give the entry today's digest of each launch that it lists under the older, names-only one.
+
+    It cannot say which value was approved for a variable that loads code, so such a launch stays new to it.
+    """
+    if launch and launch.digest in entry.launches and len(entry.launches) == 1:
+        return entry
+    declared = [each.launch for each in project.configs.declarations if each.id == server]
+    renamed: dict[str, frozenset[str]] = {}
+    for each in (each for each in (launch, *declared) if each):
+        older = each.names_only_digest
+        if older in entry.launches and not any(may_load_code(name, value or "") for name, value in each.env.items()):
+            renamed[older] = renamed.get(older, frozenset()) | {each.digest}
+    return entry.with_digests(renamed)
 
 
 def _with_release(project: Project, server: str, candidate: Candidate, expectation: Expectation) -> Expectation:

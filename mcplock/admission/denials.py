@@ -16,7 +16,7 @@ class UnknownHostError(ConfigError):
 
 
 def of_launch(policy: Policy, server: str, candidate: Candidate) -> Denial | None:
-    """The denial that holds whatever release the server has or gets."""
+    """Find a denial that holds whatever release the server has or gets."""
     denial = policy.denial(server)
     if denial or candidate.off == "disabled":
         return denial
@@ -28,7 +28,7 @@ def of_launch(policy: Policy, server: str, candidate: Candidate) -> Denial | Non
 
 
 def of_code(policy: Policy, candidate: Candidate, tree: Tree | None, *, release_pending: bool = False) -> Denial | None:
-    """Whether `deny` covers what the candidate starts, which is `tree` if it has a release."""
+    """Find the rule of `deny` that covers what the candidate starts, which is `tree` if it has a release."""
     if not policy.denies or (target := candidate.inspected(policy)) is None:
         return None
     if target.url:
@@ -65,7 +65,7 @@ def _of_unreadable(policy: Policy, declaration: Declaration) -> Denial | None:
         return re.sub(r"(?i)\bws(s?)://", r"http\1://", text)
 
     urls = [url for url in map(as_http, declaration.urls) if re.match(r"(?i)\s*https?://[^/${]+(/|$)", url)]
-    denial = next(filter(None, map(policy.egress_denial, urls)), None)
+    denial = next((found for url in urls if (found := policy.egress_denial(url))), None)
     if denial or not (policy.denies and declaration.texts):
         return denial
     from mcplock.admission.denied_launches import command_denial

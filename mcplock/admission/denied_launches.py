@@ -26,7 +26,7 @@ def command_denial(
     *,
     release_pending: bool = False,
 ) -> Denial | None:
-    """The rule that covers it. While its release is pending, a launch that may be any version is not denied for one."""
+    """Find the rule that covers it. While its release is pending, a launch of any version is not denied for one."""
     launched = list(_named_packages(argv))
     for settings in policy.layers:
         index = index_of(settings.deny)
@@ -41,7 +41,7 @@ def command_denial(
             if covered is not None:
                 return Denial("deny", settings.source, rule=rule.text, covered=covered)
     urls = (url for word in argv for pattern in _URLS for url in re.findall(pattern, word))
-    return next(filter(None, map(policy.url_denial, urls)), None)
+    return next((denial for url in urls if (denial := policy.url_denial(url))), None)
 
 
 def _held_by_rule(index: RuleIndex, tree: Tree | None) -> dict[int, list[LockedPackage]]:
@@ -58,20 +58,23 @@ def _named_packages(argv: Sequence[str]) -> Iterator[Package]:
     for launch in launchers.parse_all(argv):
         if isinstance(launch, launchers.PackageLaunch):
             for package in launch.packages:
-                yield from [package] if package.source == "registry" else _names_in(package)
+                yield from _names_in(package)
         elif launch.launcher.syntax:  # There is no telling which word is the package, so each may be.
             ecosystem = launch.launcher.syntax.ecosystem
             words = (part for word in argv for part in re.split(r"\s+|^--?[\w-]+=", word) if part)
             yield from (package_of(ecosystem, word, 0) for word in words)
     for package in launchers.added_packages(argv):
-        yield from [package] if package.source == "registry" else _names_in(package)
+        yield from _names_in(package)
     for ecosystem, pattern in _INSTALLED.items():
         names = (name for word in argv for name in re.findall(pattern, word))
         yield from (Package(ecosystem, name, 0, "path", name.replace("\\", "/")) for name in names)
 
 
 def _names_in(package: Package) -> Iterator[Package]:
-    """An archive or a repository is commonly called as its package is."""
+    """Yield it under each name that it may have. An archive or a repository is commonly called as its package is."""
+    if package.source == "registry":
+        yield package
+        return
     text = re.sub(r"(?<=\w)(\.git\b|[#?]|-\d+\.\d.*\.(tgz|whl|tar\.gz)|@(?!.*[/:])).*", "", package.text)
     names = {text.rstrip("/\\").replace("\\", "/").rpartition("/")[2], re.split(r"\s*@\s*(?=\S+:)", text)[0]}
     names |= set(re.findall(r"(@[\w.~-]+/[\w.~-]+)/-/", text))
@@ -106,8 +109,9 @@ def _version(rule: PackageRule, package: Package, tree: Tree | None) -> str | No
     if package.ecosystem != "oci":
         return package.version if package.exact else None
     if (rule.version or "").startswith("sha256:"):
-        digest = package.version if (package.version or "").startswith("sha256:") else None
-        return digest or (tree.release.tree if tree else None)
+        if (package.version or "").startswith("sha256:"):
+            return package.version
+        return tree.release.tree if tree else None
     tags = re.findall(_TAG, re.sub(r"@.*", "@", package.text))
     tag = tags[0] if tags else package.version or "latest"
     return tag if package.exact or tag == rule.version else None

@@ -5,15 +5,15 @@ this release first contacts the URL, and so nothing that happens later makes an 
 """
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from mcplock.admission.same_launch import key_of
 from mcplock.audit import log
 from mcplock.connect.http import tokens
-from mcplock.core.digests import bare, digest_bytes
+from mcplock.core.digests import bare
 from mcplock.core.errors import StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Owner, Target
@@ -61,10 +61,11 @@ def _heirs(owner: Owner, launch_digest: str, config: Path, folder: Path) -> Iter
     uses = [use for use in history.uses if use.launch == launch_digest]
     yield from (Owner(Path(use.folder), use.server) for use in uses if use.folder)
     lock = (settings_folder() if owner.folder == home() else owner.folder) / LOCK_NAME
-    if Use(None, owner.server, launch_digest) in uses and _name(os.path.realpath(lock), owner.server) in history.states:
+    has_state = bare(key_of(os.path.realpath(lock), owner.server)) in history.states
+    if has_state and Use(None, owner.server, launch_digest) in uses:
         yield owner
     # Nobody has used it yet. Then it goes to one server, which was declared just so when the person signed in.
-    may_have_signed_in = not history.noted or _name(owner.server) in history.noted
+    may_have_signed_in = not history.noted or bare(key_of(owner.server)) in history.noted
     is_unclaimed = not uses and not tokens.has_heirs(folder)
     if is_unclaimed and may_have_signed_in and _changed_at(config) <= (folder / tokens.SIGNED_IN).stat().st_mtime:
         yield owner
@@ -101,10 +102,6 @@ def _audit_logs() -> Iterator[Path]:
     for place in state_folders():
         if (path := place / log.default_log().name).exists():
             yield from (*log.rotated_files(path), path)
-
-
-def _name(*parts: str) -> str:
-    return bare(digest_bytes(json.dumps(parts).encode()))
 
 
 def _changed_at(path: Path) -> float:

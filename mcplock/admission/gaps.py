@@ -27,26 +27,31 @@ _UNLISTED = Gap(
 def of_server(
     project: Project, server: str, declarations: Sequence[Declaration], expectation: Expectation
 ) -> tuple[Gap, ...]:
-    """The gaps of one launch, which these entries start."""
+    """Find the gaps of one launch, which these entries start."""
     in_use = [each for each in declarations if each.launch and not each.off]
     if not in_use:
         return ()
-    gaps: list[Gap] = []
-    unguarded = [each for each in in_use if not project.is_guarding(each)]
-    why = "its guard is given another lock" if all(each.guarded for each in unguarded) else "it is not wrapped"
-    if expectation.tree and expectation.release_fit == "fits":
-        if unguarded:
-            gaps.append(Gap("release", f"has a locked release, which its client does not start: {why}"))
-        else:
-            gaps += _other_code(in_use, expectation.tree)
     holds_calls = rules_for(project.policy, server, expectation.other_ids).on
-    if unguarded and holds_calls:
-        gaps.append(Gap("airlock", f"has calls that the airlock must hold, and nothing holds them: {why}"))
-    if not gaps and (holds_calls or expectation.tree or any("--airlock" in each.guard_options for each in in_use)):
+    started = expectation.tree if expectation.release_fit == "fits" else None
+    gaps: list[Gap] = []
+    if unguarded := [each for each in in_use if not project.is_guarding(each)]:
+        gaps += _without_guard(unguarded, has_release=started is not None, holds_calls=holds_calls)
+    elif started:
+        gaps += _other_code(in_use, started)
+    has_airlock = holds_calls or any("--airlock" in each.guard_options for each in in_use)
+    if not gaps and (expectation.tree or has_airlock):
         gaps += _code_in_guard(in_use, "release" if expectation.tree else "airlock")
     if any(is_unlisted(project.policy, each) for each in in_use):
         gaps.append(_UNLISTED)
     return (*dict.fromkeys(gaps), *_absent_tools(project.policy, server, expectation))
+
+
+def _without_guard(unguarded: Sequence[Declaration], *, has_release: bool, holds_calls: bool) -> Iterator[Gap]:
+    why = "its guard is given another lock" if all(each.guarded for each in unguarded) else "it is not wrapped"
+    if has_release:
+        yield Gap("release", f"has a locked release, which its client does not start: {why}")
+    if holds_calls:
+        yield Gap("airlock", f"has calls that the airlock must hold, and nothing holds them: {why}")
 
 
 def is_unlisted(policy: Policy, declaration: Declaration) -> bool:
@@ -101,7 +106,7 @@ def _absent_tools(policy: Policy, server: str, expectation: Expectation) -> Iter
 
 
 def of_stray_settings(project: Project) -> dict[str, Expectation]:
-    """For each id that no config names, and whose table in the project's settings would protect it."""
+    """Find each id that no config names, although its table in the project's settings would protect it."""
     settings = project.policy.project
     protecting = [server for server, own in settings.servers.items() if _protects(own)]
     found = {}

@@ -17,7 +17,7 @@ _MOST_KEPT = 64
 
 
 def note_launch(server: str, keys: frozenset[str]) -> None:
-    """Failing to only means that `revoke` must find the launch in a config."""
+    """Note a launch's keys under its id. If that fails, `revoke` must find the launch in a config."""
     with contextlib.suppress(OSError, McplockError):
         path = revocations_file().with_name(_FOLDER) / bare(key_of(server)) / f"{bare(key_of(sorted(keys)))}.json"
         if path.exists():
@@ -29,7 +29,7 @@ def note_launch(server: str, keys: frozenset[str]) -> None:
 
 
 def noted_launches(server: str | None = None) -> Iterator[tuple[str, frozenset[str]]]:
-    """Of one id, or of all. A note that cannot be read must not stand in the way of the kill switch."""
+    """Yield the notes of one id, or of all. One that cannot be read is skipped, so as not to stop the kill switch."""
     paths: list[Path] = []
     for beside in revocation_lists():
         with contextlib.suppress(OSError):

@@ -10,7 +10,7 @@ from mcplock.project import Project
 
 
 def other_ids(project: Project, server: str, launch: Launch | None, keys: Callable[[], Keys]) -> OtherIds:
-    """A table that the server has in a file is taken as all that this file has to say about it."""
+    """Find the other ids whose rules hold for a server. A file with a table for the server itself gives none."""
     with_rules = {
         other
         for settings in project.policy.layers

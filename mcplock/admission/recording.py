@@ -23,7 +23,7 @@ _READ_BY_THEMSELVES = ("guard", "library")
 
 
 def reading_to_review(project: Project, server: str, expectation: Expectation) -> LastReading | None:
-    """Guards' last reading, unless an earlier one is graver and no person has decided since."""
+    """Return the guards' last reading, or an earlier one that is graver if no person has decided since."""
     readings = ServerState(project.lock_path, server).readings()
     return max(reversed(readings), key=partial(_gravity, expectation), default=None)
 
@@ -86,6 +86,7 @@ def _with_baselines(project: Project, report: Report, *, tools_only: bool) -> Re
 
 
 def write_events(events: Sequence[JsonObject], log: Path | None, project: Project | None = None) -> McplockError | None:
+    """Write events to the audit log, and return the fault if that fails."""
     try:
         if events:
             writer.write(events, log, project.folder if project else None)
@@ -95,7 +96,7 @@ def write_events(events: Sequence[JsonObject], log: Path | None, project: Projec
 
 
 def with_log_fault(report: Report, fault: McplockError | None, log: Path | None) -> Report:
-    """A log that was asked for must be written; the default one is a courtesy."""
+    """Add a log's fault to the report: as a problem if the log was asked for, and otherwise as a warning."""
     if fault is None:
         return report
     if log:

@@ -20,7 +20,7 @@ class FittedRelease(NamedTuple):
 
 @lru_cache(maxsize=64)
 def tree_in(project: Project, server: str, release: Release) -> Tree:
-    """The tree of an entry in the project's lock. Raises `LockError` if its files cannot be relied on."""
+    """Read the tree of an entry in the project's lock. Raises `LockError` if its files cannot be relied on."""
     return locked_tree(project.lock_path, project.lock_name, server, release)
 
 

@@ -14,7 +14,7 @@ from mcplock.project import Project
 
 
 def lacking(project: Project, candidate: Candidate, *, is_locked: bool) -> tuple[Unmet, ...]:
-    """The release and the guard that are required, where it lacks them."""
+    """Check a candidate for the release and the guard that are required."""
     policy = project.policy
     target = candidate.inspected(policy) if policy.required_by("release") else None
     declarations = [each for each in candidate.declarations if each.launch]
@@ -23,7 +23,7 @@ def lacking(project: Project, candidate: Candidate, *, is_locked: bool) -> tuple
 
 
 def lacking_signature(project: Project, server: str, pin: ServerPin | None) -> tuple[Unmet, ...]:
-    """Raises if the list of signers cannot be read."""
+    """Check a pin for the signature that is required. Raises if the list of signers cannot be read."""
     if (settings := project.policy.required_by("signature")) is None:
         return ()
     if pin is None:

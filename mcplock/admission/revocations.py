@@ -1,16 +1,31 @@
-"""The kill switch's list. It names ids and the digests of their launches, and holds for every project of this user."""
+"""The kill switch's list. It names ids and the digests of their launches, and holds for every project of this user.
 
+Where the list cannot be written, a revocation is stored as a mark: the name of an empty file.
+"""
+
+import base64
+import contextlib
+import os
+import re
+import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.admission.revocation_marks import ALL, add_marks, read_marks, remove_marks
-from mcplock.core.errors import StoreError, UsageError
+from mcplock.core.digests import PREFIX, bare
+from mcplock.core.errors import StoreError, UsageError, cause_of
 from mcplock.core.jsontext import JsonObject
 from mcplock.store import state
-from mcplock.system.files import exclusive, make_private_folder
+from mcplock.store.reserve import make_empty_file
+from mcplock.system.files import exclusive, is_present, make_private_folder
 from mcplock.system.folders import reserve_folder, revocation_lists, revocations_file
+
+# Stands for every server. No id is empty.
+_ALL = ""
+
+# The id in base32, which every file system can spell, and perhaps the key of one of its launches.
+_MARK = re.compile(r"revoked\.((?:[A-Z2-7=]{8})*)(?:\.([0-9a-f]{64}))?\.mark")
 
 
 class Revocations(NamedTuple):
@@ -22,27 +37,27 @@ class Revocations(NamedTuple):
     launches: Mapping[str, frozenset[str]] = {}
 
     def adding(self, servers: Sequence[str]) -> "Revocations":
-        """No ids means every server."""
+        """Revoke these ids, or every server if there are none."""
         return self._replace(servers=self.servers | set(servers), everything=self.everything or not servers)
 
     def following(self, launches: Mapping[str, frozenset[str]]) -> "Revocations":
-        """Adds to the launches of those ids that are revoked, and drops all others."""
+        """Add to the launches of those ids that are revoked, and drop all others."""
         keys = {each: self.launches.get(each, frozenset()).union(launches.get(each, ())) for each in self.servers}
         return self._replace(launches={server: keys[server] for server in sorted(keys) if keys[server]})
 
     def lifting(self, servers: Sequence[str]) -> "Revocations":
         if servers and self.everything:
             raise UsageError("all servers are revoked", "lift that with `mcplock revoke --undo --all`")
-        undone = {**self.undone, **{server: self.undone.get(server, 0) + 1 for server in servers or [""]}}
+        undone = {**self.undone, **{server: self.undone.get(server, 0) + 1 for server in servers or [_ALL]}}
         left = self.servers - set(servers) if servers else frozenset()
         return Revocations(left, False, undone, self.launches).following({})
 
     def undo_count(self, server: str) -> int:
-        return self.undone.get(server, 0) + self.undone.get("", 0)
+        return self.undone.get(server, 0) + self.undone.get(_ALL, 0)
 
 
 def read_revocations() -> Revocations:
-    """What is revoked in any of the places that this process looks in."""
+    """Read what is revoked in any of the places that this process looks in."""
     lists = [_read(path) for path in revocation_lists()]
     merged = Revocations(
         frozenset(server for each in lists for server in each.servers),
@@ -63,14 +78,14 @@ def _read(path: Path) -> Revocations:
         return Revocations(frozenset(document["servers"]), bool(document["all"]), undone, launches)
 
     # The marks first, since a writer removes them only once the list holds them.
-    marks = read_marks(reserve_folder(path))
+    marks = _read_marks(reserve_folder(path))
     listed = state.load(path, decode) or Revocations()
-    servers = listed.servers | (marks.keys() - {ALL})
-    return listed._replace(servers=servers, everything=listed.everything or ALL in marks).following(marks)
+    servers = listed.servers | (marks.keys() - {_ALL})
+    return listed._replace(servers=servers, everything=listed.everything or _ALL in marks).following(marks)
 
 
 def update_revocations(change: Callable[[Revocations], Revocations]) -> Revocations:
-    """Stores the changed list, and returns it. A change that lifts nothing is stored on a full disk too."""
+    """Store the changed list, and return it. A change that lifts nothing is stored on a full disk too."""
     path = revocations_file()
     try:
         make_private_folder(path.parent)
@@ -90,8 +105,50 @@ def _store(path: Path, old: Revocations, new: Revocations) -> None:
     except StoreError:
         if new.undone != old.undone:
             raise
-        servers = [ALL] if new.everything and not old.everything else sorted(new.servers - old.servers)
+        servers = [_ALL] if new.everything and not old.everything else sorted(new.servers - old.servers)
         launches = {server: keys - old.launches.get(server, frozenset()) for server, keys in new.launches.items()}
-        add_marks(reserve_folder(path), servers, launches)
+        _add_marks(reserve_folder(path), servers, launches)
     else:
-        remove_marks(reserve_folder(path))
+        _remove_marks(reserve_folder(path))
+
+
+def _read_marks(folder: Path) -> dict[str, frozenset[str]]:
+    """Read each id that is marked as revoked, with the keys of its launches."""
+    marks: dict[str, frozenset[str]] = {}
+    try:
+        for mark in _marks_in(folder):
+            server = base64.b32decode(mark[1]).decode(errors="surrogatepass")
+            marks[server] = marks.get(server, frozenset()) | ({PREFIX + mark[2]} if mark[2] else set())
+    except OSError as fault:
+        raise StoreError(f"cannot read {folder}: {cause_of(fault)}", "check its permissions") from None
+    except ValueError:
+        raise StoreError(f"a file in {folder} has a damaged name", "delete that file") from None
+    return marks
+
+
+def _add_marks(folder: Path, servers: Iterable[str], launches: Mapping[str, frozenset[str]]) -> None:
+    """Mark ids and their launches as revoked. Raises `OSError` if a mark cannot be stored."""
+    try:
+        for server in servers:
+            make_empty_file(folder / f"revoked.{_spelled(server)}.mark")
+        for server, keys in launches.items():
+            for key in sorted(keys):
+                make_empty_file(folder / f"revoked.{_spelled(server)}.{bare(key)}.mark", is_vital=False)
+    finally:
+        # Guards watch the folder's time, and the one that the system gives it may not show two changes in a row.
+        with contextlib.suppress(OSError):
+            os.utime(folder, ns=(time.time_ns(), time.time_ns()))
+
+
+def _remove_marks(folder: Path) -> None:
+    for mark in _marks_in(folder):
+        (folder / mark[0]).unlink()
+
+
+def _marks_in(folder: Path) -> list[re.Match[str]]:
+    names = os.listdir(folder) if is_present(folder) else []
+    return [mark for name in names if (mark := _MARK.fullmatch(name))]
+
+
+def _spelled(server: str) -> str:
+    return base64.b32encode(server.encode(errors="surrogatepass")).decode()

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -23,7 +23,7 @@ Keys = frozenset[str]
 
 
 def revocation_of(project: Project, revocations: Revocations, server: str, keys: Callable[[], Keys]) -> Denial | None:
-    """`keys` is called only while another id is revoked."""
+    """Return the denial of a server that is revoked, by id or by launch. Calls `keys` only if another id is."""
     if revocations.everything:
         return Denial("revoked")
     others = sorted(revocations.servers - {server})
@@ -34,7 +34,7 @@ def revocation_of(project: Project, revocations: Revocations, server: str, keys:
 
 
 def revoked_keys(project: Project, revocations: Revocations, server: str) -> Keys:
-    """Those that `revoke` stored, and those that it could not see from where it ran."""
+    """Collect a revoked id's keys: those that `revoke` stored, and those that it could not see from where it ran."""
     return revocations.launches.get(server, frozenset()) | _known_here(project, server)
 
 
@@ -48,17 +48,18 @@ def _known_here(project: Project, server: str) -> Keys:
 
 
 def keys_in_project(project: Project, server: str, pin: ServerPin | None) -> Keys:
-    """Where only the id is given. The lock speaks for an id that no config names."""
+    """Make the keys of an id from the configs that declare it, or else from its entry in the lock."""
     declared = frozenset().union(*map(declared_keys, _declarations(project, server)))
     return declared or _as_written(pin.launches if pin else (), _top(project), anywhere=False)
 
 
 def pinned_keys(project: Project, pin: ServerPin) -> Keys:
-    """The lock has only the digest of a launch as it was written."""
+    """Make the keys of an entry in the lock, which has only the digest of each launch as it was written."""
     return _as_written(pin.launches, _top(project), anywhere=True)
 
 
 def declared_keys(declaration: Declaration) -> Keys:
+    """Make the keys of a declaration: of what it starts, and of its launch as written."""
     if (launch := declaration.launch) is None:
         return frozenset()
     target = inspected(declaration)
@@ -68,7 +69,7 @@ def declared_keys(declaration: Declaration) -> Keys:
 
 
 def running_keys(project: Project, server: str, target: Target, keys: Keys) -> Keys:
-    """A guard's own `keys`, and those by which a lock could know its launch."""
+    """Add to a guard's own `keys` those by which a lock could know its launch."""
     launch = Launch("auto", url=target.url) if target.url else Launch(command=target.argv[0], args=target.argv[1:])
     declared = (each for each in map(declared_keys, _declarations(project, server)) if each & keys)
     written = _as_written(launch.digests, Path(target.cwd or "."), anywhere=_is_portable(target, keys))
@@ -94,7 +95,7 @@ def target_keys(target: Target) -> Keys:
 
 
 def inspected(declaration: Declaration) -> Target:
-    """No fault in the settings or in a header may hide where it leads."""
+    """Resolve a declaration as far as it can be, so that no fault in a setting or a header hides where it leads."""
     launch = declaration.launch
     assert launch
     for each in (launch, replace(launch, headers={}, header_variables={}, oauth=OAuthClient(), env={})):
@@ -108,10 +109,11 @@ def _is_portable(target: Target, keys: Keys) -> bool:
     return keys == target_keys(replace(target, cwd=os.devnull))
 
 
-def _as_written(digests: Iterable[str], folder: Path, *, anywhere: bool) -> Keys:
-    """`node server.js` has one digest in every project, so it counts only together with its folder."""
+def _as_written(digests: Collection[str], folder: Path, *, anywhere: bool) -> Keys:
+    """Make keys of launch digests. `node server.js` has one digest in every project, so its folder counts too."""
     here = _locate(str(folder), ".")
-    return frozenset(key for each in digests for key in (key_of(each, here), *[key_of(each)] * anywhere))
+    in_folder = frozenset(key_of(each, here) for each in digests)
+    return in_folder.union(map(key_of, digests)) if anywhere else in_folder
 
 
 def _top(project: Project) -> Path:

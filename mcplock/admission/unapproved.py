@@ -44,7 +44,7 @@ DECLINED = Withheld("you did not let it start", "--yes")
 
 
 def terms_for(result: Result, *, strict: bool, strict_by_settings: bool, secrets_sent: str | None) -> Terms:
-    """The terms for one launch. `secrets_sent` names those that a remote server would get, and its host."""
+    """Set the terms for one launch. `secrets_sent` names those that a remote server would get, and its host."""
     expectation, launch = result.expectation, result.declarations[0].launch
     assert launch
     if result.is_approved:
@@ -80,9 +80,9 @@ def _runs_strangers_code(words: tuple[str, ...]) -> bool:
 
 
 def steers_package_manager(result: Result, target: Target, root: Path, environ: Mapping[str, str]) -> str | None:
-    """What an unlisted launch would have a package manager do beyond asking a registry. None if nothing.
+    """Say what an unlisted launch would have a package manager do beyond asking a registry, if anything.
 
-    It completes "resolving or installing it would".
+    The answer completes "resolving or installing it would".
     """
     if result.is_listed:
         return None

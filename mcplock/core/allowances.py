@@ -39,7 +39,7 @@ def in_session(reading: Reading, expectation: Expectation, launch_digest: str | 
 
 
 def in_survey(reading: Reading, expectation: Expectation, launch_digest: str | None) -> Reading:
-    """What a command read, under UTC. Only a baseline, which a guard may have recorded, can hold the user's zone."""
+    """Allow for what a command read under UTC. Only a baseline, perhaps a guard's, can hold the user's zone."""
     approved = [variant.surface for variant in expectation.variants_for(launch_digest)]
     # A guard's stored reading may have secrets masked, and no digest can be worked out from such text.
     whole = {key for key, text in reading.texts.items() if not isinstance(text, MaskedText)}

@@ -57,21 +57,24 @@ def compare(old: Surface, new: Surface, ignore: Collection[str] = ()) -> tuple[C
 
 
 def compare_tool(name: str, old: ToolPin | None, new: ToolPin | None, ignore: Collection[str]) -> Change | None:
-    before, after = old.privilege if old else None, new.privilege if new else None
-    if old is None or new is None:
-        return Change("tool", name, "removed" if new is None else "added", before=before, after=after)
+    """Say how one tool has changed, if it has. A field that widens its privilege counts even if it is ignored."""
+    if new is None:
+        return Change("tool", name, "removed", before=old.privilege if old else None)
+    if old is None:
+        return Change("tool", name, "added", after=new.privilege)
+    before, after = old.privilege, new.privilege
     same_claims = all(old.fields.get(field) == new.fields.get(field) for field in ("annotations", "_meta"))
     # A stored pin of `ReadOnlyHint` may say that the claim is loose, and not that it is respelled.
-    is_same_loose_claim = same_claims and LOOSE_READ_ONLY in old.privilege.hints
-    pinned = new.privilege if is_same_loose_claim and old.privilege == new.privilege.without_spelling else old.privilege
-    widened = widenings(pinned, new.privilege)
+    is_same_loose_claim = same_claims and LOOSE_READ_ONLY in before.hints
+    pinned = after if is_same_loose_claim and before == after.without_spelling else before
+    widened = widenings(pinned, after)
     never_ignored = {rule.field for rule in widened}
     fields = tuple(
         field
         for field in FIELDS
         if field in never_ignored or (field not in ignore and old.fields.get(field) != new.fields.get(field))
     )
-    if same_claims and pinned != new.privilege and not widened:
+    if same_claims and pinned != after and not widened:
         fields = (*fields, "annotations")  # An edited `tier` or `hints` in the lock would disarm the widening rules.
     return Change("tool", name, "modified", fields, widened, before, after) if fields else None
 

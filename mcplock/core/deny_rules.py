@@ -44,7 +44,7 @@ class PackageRule(NamedTuple):
         return fits(path, own_path) or (registry not in (None, _DOCKER_HUB[0]) and fits(path, mirrored))
 
     def covers(self, ecosystem: str, name: str, version: str | None) -> bool:
-        """A `version` of None may be any."""
+        """Whether the rule bans this version of a package. A `version` of None may be any."""
         if self.version and version and not has_commit_of(self.version, version):
             return False
         return self.names(ecosystem, name) and (
@@ -102,7 +102,7 @@ index_of = lru_cache(maxsize=8)(RuleIndex)
 
 
 def deny_rule(text: str) -> DenyRule | None:
-    """None if the text is no rule."""
+    """Parse one entry of `deny`. Return None if the text is no rule."""
     kind, _, rest = text.partition(":")
     if kind == "url" and (parts := re.fullmatch(_URL_RULE, rest)):
         port = None if parts[2] in (None, "*") else int(parts[2])
@@ -113,7 +113,7 @@ def deny_rule(text: str) -> DenyRule | None:
 
 
 def normal_package(ecosystem: str, name: str) -> str:
-    """One spelling for each package or image."""
+    """Spell a package's or an image's name in the one way that all its spellings share."""
     if ecosystem != "oci":
         return _normal_name(ecosystem, name)
     registry, path = _image_parts(name)

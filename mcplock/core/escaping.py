@@ -11,7 +11,7 @@ _SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
 def visible(text: str) -> str:
-    """One line in which control, bidi and invisible characters are escapes, and which no CI runner obeys."""
+    """Make one line that no CI runner obeys, with escapes for control, bidi and invisible characters."""
     if has_hidden(text):
         text = "".join(_escape(character) if has_hidden(character) else character for character in text)
     return inert(text)
@@ -22,20 +22,20 @@ def has_hidden(text: str) -> bool:
 
 
 def inert(line: str) -> str:
-    """Runners take `::` at the start of a line, and `##[` or `##vso[` anywhere, for a command."""
+    """Escape what a CI runner takes for a command: `::` at the start of a line, and `##[` or `##vso[` anywhere."""
     if line.lstrip().startswith("::"):
         line = line.replace("::", "\\x3a:", 1)
     return line.replace("##[", "##\\x5b").replace("##vso[", "##vso\\x5b")
 
 
 def json_text(value: Json, *, indent: int | None = None) -> str:
-    """JSON in printable ASCII that no CI runner obeys."""
+    """Write JSON in printable ASCII that no CI runner obeys."""
     text = json.dumps(value, indent=indent, separators=None if indent else (",", ":"))
     return text.replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b")
 
 
 def markdown_code(text: str) -> str:
-    """A code span that the text cannot leave, in a table cell too. It holds no `<`, so no reader finds HTML."""
+    """Make a code span that the text cannot leave, even in a table. It holds no `<`, so no reader finds HTML."""
     shown = re.sub("[`|<]", lambda found: _escape(found[0]), visible(text))
     return f"`{shown}`" if shown.strip() else '`""`'
 
@@ -44,4 +44,6 @@ def _escape(character: str) -> str:
     code = ord(character)
     if character in _SHORT_ESCAPES:
         return _SHORT_ESCAPES[character]
-    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
+    if code < 0x100:
+        return f"\\x{code:02x}"
+    return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"

@@ -14,7 +14,7 @@ class Number(str):
 
 
 def parse_exact(data: bytes) -> Json:
-    """Raises `MalformedError`."""
+    """Parse JSON with each number as a `Number`. Raises `MalformedError`."""
     number = lru_cache(1024)(Number)  # Else each `0,` of a long list would take 90 bytes.
     try:
         return json.loads(
@@ -25,7 +25,7 @@ def parse_exact(data: bytes) -> Json:
 
 
 def encode_exact(value: Json, *, sort: bool = False) -> bytes:
-    """One line of ASCII. Raises `MalformedError`."""
+    """Write JSON as one line of ASCII. Raises `MalformedError`."""
 
     def written(value: Json) -> str:
         if isinstance(value, dict):

@@ -23,7 +23,7 @@ def parsed_size(data: bytes) -> int:
 
 
 def size_outside_strings(data: bytes) -> int:
-    """No way to write the same values, with their numbers as they are, is shorter."""
+    """Count the bytes outside strings and white space. No way to write the same values and numbers is shorter."""
     return sum(len(piece.translate(None, b" \t\r\n")) for piece in _outside_strings(data))
 
 

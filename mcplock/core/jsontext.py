@@ -16,12 +16,11 @@ class NotJsonError(MalformedError):
 
 
 def object_in(text: str) -> dict[str, Any]:
-    """For another program's output. Empty if that is no JSON object."""
+    """Parse another program's output. Return an empty object if that is no JSON object."""
     try:
-        value = json.loads(text)
+        return as_object(json.loads(text))
     except (ValueError, RecursionError):
         return {}
-    return value if isinstance(value, dict) else {}
 
 
 def unique_members(pairs: list[tuple[str, Json]]) -> JsonObject:
@@ -57,7 +56,7 @@ def parse(data: bytes) -> Json:
 
 
 def parse_leniently(data: bytes) -> JsonObject:
-    """What a careless parser would make of a refused message: only to learn whose request it spoiled."""
+    """Read a refused message as a careless parser would, only to learn whose request it spoiled."""
     return as_object(_lenient(data))
 
 
@@ -70,13 +69,9 @@ def _lenient(data: bytes) -> Json:
     if has_more_values(data, MAX_VALUES):
         data = envelope_of(data)
     try:
-        return json.loads(data.decode(errors="replace"), parse_int=_short_int)
+        return json.loads(data.decode(errors="replace"), parse_int=lambda digits: int(digits[:30]))
     except (ValueError, RecursionError, MemoryError):
         return None
-
-
-def _short_int(digits: str) -> int:
-    return int(digits[:30])
 
 
 def encode(value: Json) -> bytes:

@@ -19,6 +19,7 @@ from mcplock.core.labelled_secrets import MASK as MASK
 from mcplock.core.launchers import PackageLaunch, parse_all
 
 _MOST_GUESSES = 256
+_SCHEMES = ("Bearer", "Basic")
 _USER_FLAGS = ("-u", "-U", "--user", "--username", "--login", "--proxy-user")
 # What follows `-p` is more often a port, a port mapping or a path.
 _NOT_A_PASSWORD = r"[\d.:]+(?:/tcp|/udp)?|[.~]{0,2}[/\\].*|-.*"
@@ -65,24 +66,25 @@ class Secrets(NamedTuple):
         return _replace(text, self.likely)
 
     def mask_values(self, value: Json) -> Json:
-        """For text under review, where a config must not be able to hide words unnoticed."""
+        """Mask a text under review. Each gap says what it is, so that no config can hide words unnoticed."""
         if isinstance(value, dict) and self.likely:
             shown = {key: self.mask_values(key) for key in value}
             return {key if shown[key] in value else shown[key]: self.mask_values(v) for key, v in value.items()}
         if isinstance(value, list) and self.likely:
             return [self.mask_values(item) for item in value]
-        for secret in sorted(self.likely, key=len, reverse=True) if isinstance(value, str) else ():
-            value = value.replace(secret, _placeholder(secret))
+        if isinstance(value, str):
+            for secret in sorted(self.likely, key=len, reverse=True):
+                value = value.replace(secret, _placeholder(secret))
         return value
 
     def mask_all(self, text: str) -> str:
         return _replace(text, self.likely | self.possible)
 
     def for_storage(self, texts: Mapping[str, bytes]) -> dict[str, bytes]:
-        """Canonical JSON texts by digest, with no secret in them. One that masking would break is left out."""
+        """Mask canonical JSON texts, which are keyed by digest. One that masking would break is left out."""
         spelled = {_in_json(secret): _placeholder(secret).encode() for secret in self.likely}
         stored = dict(texts)
-        for key, text in texts.items() if spelled else ():
+        for key, text in texts.items():
             if found := sorted((secret for secret in spelled if secret in text), key=len, reverse=True):
                 masked = re.sub(b"|".join(map(re.escape, found)), lambda match: spelled[match[0]], text)
                 stored[key] = masked = MaskedText(masked)
@@ -91,7 +93,7 @@ class Secrets(NamedTuple):
         return stored
 
     def unmasked(self, text: bytes, digest: str) -> bytes:
-        """The true text, if it is not masked or these secrets put back give `digest`. Otherwise `text`."""
+        """Restore a masked text, if putting these secrets back gives `digest`. Otherwise return it as it is."""
         if not isinstance(text, MaskedText):
             return text
         parts = re.split(rb"(<\d{1,9} characters masked: the config holds them as a secret>)", text)
@@ -116,7 +118,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def secrets_in(named: Iterable[tuple[str, str]], words: Sequence[str] = ()) -> Secrets:
-    """The secrets among named values (variables and headers) and the words of a command line or a URL."""
+    """Find the secrets among named values (variables and headers) and the words of a command line or a URL."""
     masker = _Masker()
     masker.words(words)
     possible = set()
@@ -130,7 +132,7 @@ def secrets_in(named: Iterable[tuple[str, str]], words: Sequence[str] = ()) -> S
 
 
 def logins_in(env: Mapping[str, str]) -> list[tuple[str, str]]:
-    """The credentials inside the addresses of proxies and registries, named as `secrets_in` takes them."""
+    """Find the credentials in the addresses of proxies and registries, named as `secrets_in` takes them."""
     logins = (found[1] for value in env.values() for found in re.finditer(_LOGIN, value) if found[1] != "git")
     return [("password", secret) for login in logins for secret in (login, login.partition(":")[2])]
 
@@ -149,11 +151,11 @@ def masked_package(text: str) -> str:
 
 
 def masked_tokens(text: str) -> str:
-    """For text that was not parsed, such as a comment: hides what has the look of a credential."""
+    """Hide what has the look of a credential in text that was not parsed, such as a comment."""
 
     def shown(found: re.Match[str]) -> str:
-        word = found[2]
-        return (found[1] or "") + (MASK if found[1] or re.match(_TOKEN_PREFIX, word) or _looks_random(word) else word)
+        scheme, word = found.groups("")
+        return scheme + MASK if scheme or re.match(_TOKEN_PREFIX, word) or _looks_random(word) else word
 
     return re.sub(r"(\b(?:Bearer|Basic) +)?(\w[\w+=-]{4,})", shown, text)
 
@@ -183,6 +185,18 @@ def _is_plain(word: str) -> bool:
     return not re.match(_TOKEN_PREFIX, word) and all(re.fullmatch(_PLAIN_RUN, run) for run in runs)
 
 
+def _is_harmless(word: str) -> bool:
+    return _is_plain(word) and not re.search("secret|token|passw", re.sub(_VARIABLE, "", word), re.I)
+
+
+def _may_be_shown(word: str) -> bool:
+    if re.match(_PATH, word) and not _looks_random(word):
+        return True
+    if re.fullmatch(_WITH_SYMBOLS, word):
+        return False
+    return _is_plain(word) if _is_label(word) else _is_harmless(re.sub(_DIGEST_OR_COMMIT, "", word))
+
+
 def _looks_random(segment: str) -> bool:
     return any(len(run) >= 16 and not re.fullmatch(_PLAIN_RUN, run) for run in re.findall(r"[^\W_]+", segment))
 
@@ -202,7 +216,8 @@ def _package_words(words: Sequence[str]) -> set[int]:
             continue
         named = [(package.position, package.text) for package in launch.packages]
         named += [(at, value) for flag, value, at in launch.options if value and flag == launch.syntax.version_flag]
-        named += [(launch.first_argument, launch.executable)] if launch.executable else []
+        if launch.executable:
+            named.append((launch.first_argument, launch.executable))
         found |= {at for at, text in named if _is_package_name(text) and _is_whole(words[at], text)}
     return found
 
@@ -221,14 +236,13 @@ class _Masker:
         shown, names = [], _package_words(words)
         for index, word in enumerate(words):
             before = words[index - 1] if index else ""
-            introduced = before.startswith("-") or before.endswith(":") or before in ("Bearer", "Basic")
             is_program = index == 0 and not re.search(r"[\s=]|://", word)
             is_variable_name = before in ("-e", "--env") and re.fullmatch(r"[A-Z_][A-Z0-9_]*", word)
             if is_program or is_variable_name or index in names:
                 shown.append(word)
-            elif introduced and "=" not in before and _names_secret(before) and not word.startswith("--"):
+            elif _announces_secret(before) and not word.startswith("--"):
                 is_path = re.match(r"[.~]{0,2}/.*/|\./", word) and not _looks_random(word)
-                shown.append(word if is_path or word in ("Bearer", "Basic") else self._hide(word))
+                shown.append(word if is_path or word in _SCHEMES else self._hide(word))
             elif (start := _password_start(words, index)) is not None:
                 shown.append(word[:start] + self._hide(word[start:]))
             else:
@@ -245,7 +259,7 @@ class _Masker:
             path = slash + rest
         if user is not None:
             self.hidden.append(user.partition(":")[2])
-        segments = (part if self._is_harmless(part) else self._hide(part) for part in path.split("/"))
+        segments = (part if _is_harmless(part) else self._hide(part) for part in path.split("/"))
         query = re.sub(r"([?&#;])([\w.\[\]-]*=)?([^&#;]*)", lambda m: m[1] + (m[2] or "") + self._hide(m[3]), query)
         host = re.sub(r"(?<=:-)[^}]+", lambda default: self._word(default[0]), host)
         return scheme + ("" if user is None else self._hide(user) + "@") + host + "/".join(segments) + query
@@ -259,30 +273,20 @@ class _Masker:
         if named := re.fullmatch(r"(-{0,2}[A-Za-z_][\w.-]{0,40}=|[A-Za-z-]{1,40}:(?!//))([^=].*)", word):
             name, value = named.groups()
             if is_secret_name(name):
-                return name + (value if value in ("Bearer", "Basic") else self._hide(value))
+                return name + (value if value in _SCHEMES else self._hide(value))
             if name.endswith("="):
                 return name + (self._hide(value) if value.count("=") > 20 else self._word(value))
         if found := re.search(r"[a-zA-Z][a-zA-Z0-9+.:-]{0,30}://", word):
             return self._word(word[: found.start()]) + self.url(word[found.start() :])
         if login := re.fullmatch(r"((?!(?:npm|jsr|pkg|file|docker):)[\w.-]+:)([^@/]+)(@(?!sha256:)[A-Za-z(].*)", word):
             return login[1] + self._hide(login[2]) + self._word(login[3])
-        if re.match(_PATH, word) and not _looks_random(word):
-            return word
-        if re.fullmatch(_WITH_SYMBOLS, word):
-            return self._hide(word)
-        if word.startswith("-") or word.endswith(":") or word in ("Bearer", "Basic"):
-            return word if _is_plain(word) else self._hide(word)
-        unpinned = re.sub(_DIGEST_OR_COMMIT, "", word)
-        return word if self._is_harmless(unpinned) else self._hide(word)
+        return word if _may_be_shown(word) else self._hide(word)
 
     def _json(self, word: str) -> str:
         for name, value in re.findall(r'(?:"([^"\\]*)"\s*:\s*)?"((?:[^"\\]|\\.)*)"(?!\s*:)', word):
-            self.hidden += secrets_in([(name, value)]).likely if len(value) < len(word) - 2 else ()
+            if len(value) < len(word) - 2:
+                self.hidden += secrets_in([(name, value)]).likely
         return self._hide(word)
-
-    @staticmethod
-    def _is_harmless(word: str) -> bool:
-        return _is_plain(word) and not re.search("secret|token|passw", re.sub(_VARIABLE, "", word), re.I)
 
     def _hide(self, value: str) -> str:
         if value in ("", MASK) or re.fullmatch(f"(?:Bearer )?(?:{_VARIABLE})", value):
@@ -322,5 +326,10 @@ def _is_password(words: Sequence[str], index: int) -> bool:
     return follows_name and not re.match(f"{_PATH}|-", word) and ":" not in before
 
 
-def _names_secret(flag: str) -> bool:
-    return is_secret_name(flag) or flag == "Basic"
+def _is_label(word: str) -> bool:
+    """Whether it is a flag, a header's name or a scheme, which says what the next word is."""
+    return word.startswith("-") or word.endswith(":") or word in _SCHEMES
+
+
+def _announces_secret(word: str) -> bool:
+    return _is_label(word) and "=" not in word and (is_secret_name(word) or word in _SCHEMES)

@@ -52,7 +52,7 @@ class Package(NamedTuple):
 
 
 def package_of(ecosystem: Ecosystem, text: str, position: int, version: str | None = None) -> Package:
-    """`version` is one that a flag gave. One in the text comes first."""
+    """Parse a reference to a package. `version` is one that a flag gave, and one in the text outranks it."""
     if ecosystem in ("npm", "pypi") and re.match(_PATH, text):
         return Package(ecosystem, text, position, "path", text)
     if ecosystem == "oci" and re.fullmatch(_CONTENT_ONLY, text):
@@ -66,12 +66,12 @@ def package_of(ecosystem: Ecosystem, text: str, position: int, version: str | No
 
 
 def image_parts(repository: str) -> tuple[str | None, str]:
-    """The registry and the name. A registry has a dot, a port or a capital, or is `localhost`."""
+    """Split an image's repository into registry and name. A registry has a dot, port or capital, or is `localhost`."""
     first, slash, rest = repository.partition("/")
     registry, name = (first, rest) if slash and re.search(r"[.:A-Z]|^localhost$", first) else (None, repository)
     return registry, re.sub(r"^library/(?=[^/]+$)", "", name)
 
 
 def normalised(name: str) -> str:
-    """Of a Python package."""
+    """Normalise the name of a Python package."""
     return re.sub(r"[-_.]+", "-", name).lower()

@@ -39,6 +39,7 @@ class PinResult(NamedTuple):
 
 
 def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
+    """Pin each server that was fully read, unless it is blocked and `may_widen` does not name it."""
     report = replace(report, results=tuple(_against(lock, result) for result in report.results))
     new = dict(lock)
     actions: dict[str, Action] = dict.fromkeys(report.by_server(), "kept")
@@ -48,24 +49,35 @@ def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
             continue
         old = next((row.expectation.pin for row in rows if row.expectation.pin), None)
         entry = _new_pin(server, old, rows, options)._replace(release=rows[0].release)
-        same = (pin for pin in (options.signed.get(server), lock.get(server)) if pin and pin.unsigned == entry)
-        new[server] = next(same, entry)
-        if server in lock and lock[server].signature and old and old.unsigned == entry and not options.signing:
-            new[server] = lock[server]  # Today's digests of the same launches would cost it its signature.
+        new[server] = _with_signature(entry, old, lock.get(server), options.signed.get(server), signing=options.signing)
         actions[server] = _action(lock.get(server), new[server])
-        if old and (
-            gone := {variant.name for variant in old.variants} - {variant.name for variant in new[server].variants}
-        ):
-            dropped_variants[server] = sorted(filter(None, gone))
-
-    # A renamed server that was not pinned keeps its old pin, or the next `pin` would take it for new.
-    still_needed = {row.renamed_from for row in report.results if actions[row.server] == "kept"}
-    for row in report.results:
-        if row.verdict.reason == "unconfigured" and options.drop_unconfigured and row.server not in still_needed:
-            new.pop(row.server, None)
-            actions[row.server] = "dropped"
+        if old and (gone := _variant_names(old) - _variant_names(new[server])):
+            dropped_variants[server] = sorted(gone)
+    if options.drop_unconfigured:
+        for server in _no_longer_needed(report, actions):
+            new.pop(server, None)
+            actions[server] = "dropped"
     results = tuple(_settled(row, actions[row.server]) for row in report.results)
     return PinResult(new, replace(report, results=results), actions, dropped_variants)
+
+
+def _with_signature(
+    entry: ServerPin, old: ServerPin | None, stored: ServerPin | None, signed: ServerPin | None, *, signing: bool
+) -> ServerPin:
+    """Return the signed form of an entry, if there is one. `old` is the stored entry with today's launch digests."""
+    if stored and stored.signature and old and old.unsigned == entry and not signing:
+        return stored  # Today's digests of the same launches would cost it its signature.
+    return next((pin for pin in (signed, stored) if pin and pin.unsigned == entry), entry)
+
+
+def _variant_names(pin: ServerPin) -> set[str]:
+    return {variant.name for variant in pin.variants if variant.name}
+
+
+def _no_longer_needed(report: Report, actions: Mapping[str, Action]) -> set[str]:
+    # A renamed server that was not pinned keeps its old pin, or the next `pin` would take it for new.
+    still_needed = {row.renamed_from for row in report.results if actions[row.server] == "kept"}
+    return {row.server for row in report.results if row.verdict.reason == "unconfigured"} - still_needed
 
 
 def _action(old: ServerPin | None, new: ServerPin) -> Action:
@@ -75,7 +87,7 @@ def _action(old: ServerPin | None, new: ServerPin) -> Action:
 
 
 def refusal(report: Report, options: PinOptions) -> PinResult:
-    """Nothing is pinned, because the servers do not offer what was reviewed."""
+    """Make the result of pinning nothing, because the servers do not offer what was reviewed."""
 
     def refused(row: Result) -> Result:
         stands = row.reading is None or (row.verdict.outcome == "block" and row.server not in options.may_widen)
@@ -86,7 +98,7 @@ def refusal(report: Report, options: PinOptions) -> PinResult:
 
 
 def _against(lock: Lock, result: Result) -> Result:
-    """Another `pin` may have written the lock since the server was read."""
+    """Judge a result again if another `pin` has written the lock since the server was read."""
     pin = lock.get(result.server)
     if pin is None or pin == result.expectation.entry or result.surface is None:
         return result
@@ -125,7 +137,7 @@ def _settled(result: Result, action: Action) -> Result:
 def repinned(
     old: ServerPin | None, readings: Sequence[Variant], ignore: Collection[str] = (), *, all_launches: bool = False
 ) -> ServerPin:
-    """The pin for what was read. `all_launches` says that no config holds any other launch of this id.
+    """Make the pin for what was read. `all_launches` says that no config holds any other launch of this id.
 
     The names in `readings` are only suggestions, for those that do not become the main variant.
     """
@@ -146,6 +158,7 @@ def repinned(
 
 
 def with_variant(old: ServerPin, name: str, readings: Sequence[Variant], ignore: Collection[str] = ()) -> ServerPin:
+    """Add the readings to a pin as variants called `name`, `name-2` and so on."""
     variants = {variant.name: variant for variant in old.variants}
     for number, group in enumerate(_grouped(readings, ignore), start=1):
         numbered = name if number == 1 else f"{name}-{number}"
@@ -217,7 +230,7 @@ def _named(groups: list[Variant], old: ServerPin | None, main: Variant | None = 
 
 
 def not_read(pin: ServerPin, rows: Sequence[Result]) -> tuple[list[str], int]:
-    """The variants, and the number of launches, that a pin holds beyond these readings."""
+    """Return the variants, and the number of launches, that a pin holds beyond these readings."""
     ignore = rows[0].expectation.ignore
     unread = (
         each
@@ -225,11 +238,12 @@ def not_read(pin: ServerPin, rows: Sequence[Result]) -> tuple[list[str], int]:
         if not any(row.surface and _same(each.surface, row.surface, ignore) for row in rows)
     )
     launches = {row.launch_digest for row in rows}
-    return [each.name or "main" for each in unread], 0 if None in launches else len(pin.launches - launches)
+    unread_launches = 0 if None in launches else len(pin.launches - launches)
+    return [each.name or "main" for each in unread], unread_launches
 
 
 def variant_to_pin(report: Report) -> str | None:
-    """The variant that a reading should be pinned as. What only some clients get must not replace the main one."""
+    """Name the variant to pin a reading as. What only some clients get must not replace the main one."""
     read = [row for row in report.results if row.reading]
     if len(read) != 1 or (surface := read[0].surface) is None:
         return None

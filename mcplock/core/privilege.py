@@ -85,7 +85,10 @@ CLIENTS = (_LITERAL, _LENIENT, _CODEX, _LENIENT_CODEX, _CLAUDE_CODE)
 
 
 def respells_read_only(name: str) -> bool:
-    """Go ignores case, and the Python SDK's models take `read_only_hint` when a program builds them from a dict."""
+    """Whether some reader takes this other name for `readOnlyHint`.
+
+    Go ignores case, and the Python SDK's models take `read_only_hint` when a program builds them from a dict.
+    """
     return name != "readOnlyHint" and (folded(name) == "readonlyhint" or name == "read_only_hint")
 
 
@@ -181,7 +184,7 @@ WIDENINGS = (
 
 
 def widenings(old: Privilege, new: Privilege) -> tuple[Widening, ...]:
-    """Empty exactly if every client that asked before still does, whether or not it minds case."""
+    """List how a privilege grew: not at all if each client that asked before still does, minding case or not."""
     if old == new:
         return ()
     found = {rule.id for pair in zip(old.readings, new.readings, strict=True) for rule in _widenings_as_read(*pair)}

@@ -103,19 +103,20 @@ def error_code(reply: JsonObject) -> int | None:
 
 
 def supported_versions(reply: JsonObject) -> list[str]:
-    """The versions we know among those that an unsupported-version error offers, oldest first."""
+    """List the versions we know among those that an unsupported-version error offers, oldest first."""
     offered = as_object(as_object(reply.get("error")).get("data")).get("supported")
     return [version for version in VERSIONS if isinstance(offered, list) and version in offered]
 
 
 def check_reply(reply: JsonObject) -> None:
-    """Raises `MalformedError` if clients could disagree on whether it succeeded, or on what with."""
+    """Refuse a reply if clients could disagree on whether it succeeded, or on what with."""
     ENVELOPE.check(reply)
     if reply.get("error") is not None and reply.get("result") is not None:
         raise MalformedError("answered with both a result and an error")
 
 
 def result_of(reply: JsonObject, method: str) -> JsonObject:
+    """Return the complete result in a reply to `method`, or raise `ServerError`."""
     check_reply(reply)
     if reply.get("error") is not None:
         said = as_object(reply["error"]).get("message")
@@ -132,7 +133,7 @@ def result_of(reply: JsonObject, method: str) -> JsonObject:
 
 
 def declared_kinds(capabilities: Mapping[str, Json]) -> list[ListKind]:
-    """Tools are always asked for, since some clients ask whatever the server declares."""
+    """Choose the lists to ask for. Tools are always among them, since some clients ask whatever is declared."""
     return [kind for kind in LIST_KINDS if kind is TOOLS or capabilities.get(kind.capability) is not None]
 
 
@@ -177,14 +178,14 @@ class Pager:
         return more
 
     def fail(self, error: ServerError) -> None:
-        """The list cannot be had. Raises `error`, unless the list is optional."""
+        """Give up the list, and raise `error` unless the list is optional."""
         if not self.optional:
             raise error
         self._start()
         self.failed = True
 
     def check_not_rewritten(self, earlier: list[JsonObject]) -> None:
-        """Raises `MalformedError` if a client that stopped at an earlier listing holds another definition."""
+        """Refuse the list if a client that stopped at an earlier listing holds another definition."""
         for item in earlier:
             if (now := self.named(name_of(item))) and canonical(now) != canonical(item):
                 raise MalformedError(
@@ -216,18 +217,20 @@ class Pager:
         known = len(self._items)
         for item in page:
             self._keep(item)
+        return self._follow(result.get("nextCursor"), has_grown=len(self._items) > known)
 
-        cursor = result.get("nextCursor")
+    def _follow(self, cursor: Json, *, has_grown: bool) -> bool:
+        """Get ready to ask for the next page. Return whether there is one."""
         if cursor is None:
             return False
         if not isinstance(cursor, str):
-            raise MalformedError(f"answered {kind.method} with a cursor that is not a string")
+            raise MalformedError(f"answered {self.kind.method} with a cursor that is not a string")
         # A server may keep one cursor for the whole list, through a few pages with nothing new.
-        is_stale = cursor in self._cursors and len(self._items) == known
+        is_stale = cursor in self._cursors and not has_grown
         self._stale_pages = self._stale_pages + 1 if is_stale else 0
         if self._stale_pages >= _STALE_PAGES or (is_stale and self.size > MAX_BYTES // 2):
             if cursor:  # Clients would go on, to pages that we have not seen. Most take an empty one for the end.
-                raise MalformedError(f"kept answering {kind.method} with a cursor that it had given before")
+                raise MalformedError(f"kept answering {self.kind.method} with a cursor that it had given before")
             return False
         if self._pages >= MAX_PAGES:
             raise MalformedError(f"listed more pages than the limit of {MAX_PAGES:,}")

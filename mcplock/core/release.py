@@ -58,7 +58,7 @@ class Release(NamedTuple):
 
     @property
     def partial(self) -> bool:
-        """What a file imports is not locked."""
+        """Whether only a part of the code is locked, as a file is without what it imports."""
         return self.ecosystem == "file"
 
 
@@ -149,7 +149,7 @@ class BuildNeededError(ReleaseError):
 
 
 def single_tree(package: str, version: str, content: str) -> Tree:
-    """Of an image or a file, whose digest is `content`."""
+    """Make the tree of an image or a file, whose digest is `content`."""
     release = Release(package, version, content)
     return Tree(release, {}, frozenset({LockedPackage(release.name, version, frozenset({content}))}))
 

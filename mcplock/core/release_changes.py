@@ -21,13 +21,13 @@ class ReleaseChange(NamedTuple):
     old: Release | None
     new: Release | None
     # Of dependencies.
-    added: tuple[PackageChange, ...]
-    removed: tuple[PackageChange, ...]
-    moved: tuple[PackageChange, ...]
+    added: tuple[PackageChange, ...] = ()
+    removed: tuple[PackageChange, ...] = ()
+    moved: tuple[PackageChange, ...] = ()
     # `name version` of each whose version stays, and that now admits other bytes.
-    rehashed: tuple[str, ...]
+    rehashed: tuple[str, ...] = ()
     # The packages whose install script is new to the tree, or comes in another version or other bytes.
-    new_scripts: tuple[str, ...]
+    new_scripts: tuple[str, ...] = ()
 
     @property
     def dependency_count(self) -> int:
@@ -53,41 +53,42 @@ class ReleaseChange(NamedTuple):
 
 
 def release_change(old: Tree | None, new: Tree | None) -> ReleaseChange:
+    """Compare two trees. Either may be missing, and giving up a release lists no packages."""
+    old_release, old_packages = (old.release, old.packages) if old else (None, frozenset())
+    if new is None:
+        return ReleaseChange(old_release, None)
     before, after = _versions(old), _versions(new)
-    added: list[PackageChange] = []
-    removed: list[PackageChange] = []
-    moved: list[PackageChange] = []
-    packages = new.packages if new else ()
-    known, hashed = _hashes(old.packages if old else ()), _hashes(packages)
+    known, hashed = _hashes(old_packages), _hashes(new.packages)
     # One that was only bundled before is a new download, even under the same version.
     new_downloads = hashed.keys() - known.keys()
-    for name in sorted({*before, *after} if new else ()):
+    added, removed, moved = [], [], []
+    for name in sorted({*before, *after}):
         was = {version for version in before.get(name, ()) if f"{name} {version}" not in new_downloads}
         now = after.get(name, set())
-        if was != now:
-            change = PackageChange(name, _in_order(old, was - now), _in_order(new, now - was))
-            (added if not was else removed if not now else moved).append(change)
-    rehashed = [key for key, hashes in hashed.items() if not hashes <= known.get(key, hashes)]
-    scripts = {each.name for each in packages if each.has_script and not (old and each in old.packages)}
+        if was == now:
+            continue
+        change = PackageChange(name, _in_order(old, was - now), _in_order(new, now - was))
+        if not was:
+            added.append(change)
+        elif not now:
+            removed.append(change)
+        else:
+            moved.append(change)
+    rehashed = sorted(key for key, hashes in hashed.items() if not hashes <= known.get(key, hashes))
+    scripts = sorted({each.name for each in new.packages - old_packages if each.has_script})
     return ReleaseChange(
-        old and old.release,
-        new and new.release,
-        tuple(added),
-        tuple(removed),
-        tuple(moved),
-        tuple(sorted(rehashed)),
-        tuple(sorted(scripts)),
+        old_release, new.release, tuple(added), tuple(removed), tuple(moved), tuple(rehashed), tuple(scripts)
     )
 
 
 def replaced_packages(old: Tree, new: Tree) -> list[str]:
-    """`name version` of each that has lost one file and gained another. A Python version may honestly gain wheels."""
+    """List `name version` of each that lost one file and gained another. A Python version may honestly gain wheels."""
     before, after = _hashes(old.packages), _hashes(new.packages)
     return sorted(key for key in before.keys() & after.keys() if before[key] - after[key] and after[key] - before[key])
 
 
 def lowered_packages(old: Tree, new: Tree) -> list[tuple[str, str]]:
-    """The name and version of each that has left the tree, while an earlier version of it is there."""
+    """List the name and version of each that has left the tree, while an earlier version of it is there."""
     versions: dict[str, set[str]] = {}
     for each in new.packages:
         versions.setdefault(each.name, set()).add(each.version)

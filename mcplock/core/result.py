@@ -52,8 +52,11 @@ class Trial(NamedTuple):
     @property
     def lacks(self) -> str:
         """How it differs from a real start, to follow "started". Empty if it does not."""
-        parts = [f"with placeholders in {', '.join(self.replaced)}"] if self.replaced else []
-        parts += [f"without the install script of {', '.join(self.skipped_scripts)}"] if self.skipped_scripts else []
+        parts = []
+        if self.replaced:
+            parts.append(f"with placeholders in {', '.join(self.replaced)}")
+        if self.skipped_scripts:
+            parts.append(f"without the install script of {', '.join(self.skipped_scripts)}")
         return " and ".join(parts)
 
 
@@ -128,7 +131,7 @@ class Result(NamedTuple):
 
     @property
     def own_release(self) -> Release | None:
-        """None also if this launch is something else than the server's release."""
+        """The server's release, unless this launch starts something else."""
         return None if self.expectation.release_fit in ("other", "remote") else self.release
 
     @property
@@ -137,13 +140,13 @@ class Result(NamedTuple):
 
     @property
     def unmet(self) -> tuple[Unmet, ...]:
-        """Nothing is required of a server that is not in use, or that is denied."""
+        """The requirements that it fails. Nothing is required of a server that is not in use, or that is denied."""
         unmet = self.expectation.unmet
         return unmet if unmet and self.verdict.reason in (unmet[0].reason, "widened") else ()
 
     @property
     def gaps(self) -> tuple[Gap, ...]:
-        """Only where nothing graver is the matter."""
+        """The protections that are not in force, where nothing graver is the matter."""
         gaps = self.expectation.gaps
         return gaps if gaps and self.verdict.reason == gaps[0].reason else ()
 
@@ -240,7 +243,7 @@ class Report:
 
     @property
     def token(self) -> str:
-        """For `pin --expect`. Its first half is of what is unapproved and would start, and its second of everything."""
+        """The token for `pin --expect`. One half is of what is unapproved and would start, the other of everything."""
         rows = [row for rows in self.fully_read().values() for row in rows]
         return PREFIX + _starts_digest(rows) + _half([[*_start(row), _compared(row)] for row in rows])
 

@@ -24,7 +24,7 @@ def could_answer(message: JsonObject, last_id: int) -> bool:
 
 
 def as_number(request_id: Json) -> float:
-    """As Python's `int` or JavaScript's `Number` would read it; 0 if neither would."""
+    """Read an id as Python's `int` or JavaScript's `Number` would. Return 0 if neither would."""
     if isinstance(request_id, int | float):
         return request_id
     try:
@@ -37,7 +37,7 @@ def as_number(request_id: Json) -> float:
 
 
 def resembles_reply(line: bytes) -> bool:
-    """For a line that we cannot parse. A log line that quotes a reply after other text does not qualify."""
+    """Whether a line that we cannot parse looks like a reply. A log line that quotes one after other text does not."""
     if any({"jsonrpc", "id"} <= set(map(folded, message)) for message in batch_leniently(line)):
         return True
     return b'"jsonrpc"' in line and b'"result"' in line and _OPENING.search(line) is not None

@@ -108,7 +108,7 @@ def _fields_of(tool: JsonObject, respelled: Mapping[str, list[str]]) -> JsonObje
 
 
 def name_of(item: JsonObject) -> str:
-    """Of a tool or prompt that `add_named` has taken."""
+    """Return the name of a tool or prompt that `add_named` has taken."""
     return str(in_any_case(item, "name"))
 
 
@@ -120,7 +120,7 @@ def by_name(items: Iterable[Json], noun: str) -> dict[str, JsonObject]:
 
 
 def add_named(named: dict[str, JsonObject], item: Json, noun: str) -> None:
-    """An exact repeat is one item; two different items of one name are malformed."""
+    """Add an item under its name. An exact repeat is one item; two different items of one name are malformed."""
     name = in_any_case(item, "name") if isinstance(item, dict) else None
     if not isinstance(name, str):
         raise MalformedError(f"listed a {noun} without a string name")

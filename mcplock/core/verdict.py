@@ -141,7 +141,7 @@ class Expectation(NamedTuple):
         return self.denial is not None or unapproved or (self.needs_signature and self.is_new(launch_digest))
 
     def bars_start(self, launch_digest: str | None) -> bool:
-        """A guard runs no code that cannot pass whatever it offers, and no launcher in place of a locked release."""
+        """Whether a guard must not start it: it cannot pass whatever it offers, or is not the locked release."""
         cannot_pass = self.strict and self.is_new(launch_digest)
         return self.forbids_start(launch_digest) or cannot_pass or self.release_fit == "other"
 
@@ -165,18 +165,18 @@ class Expectation(NamedTuple):
         return self.ignore | set(SERVER_PARTS) if self.baseline_is_tools_only else self.ignore
 
     def after(self, error: McplockError) -> "Expectation":
-        """A redirect to an excluded host denies the server, as its own URL would."""
+        """Take an error into account: a redirect to an excluded host denies the server, as its own URL would."""
         return self._replace(denial=error.denial) if isinstance(error, DeniedError) else self
 
     def for_tools_only(self) -> "Expectation":
         return self._replace(ignore=self.ignore | set(SERVER_PARTS))
 
     def as_pinned(self) -> "Expectation":
-        """To ask only how a surface stands to the pin."""
+        """Keep only what says how a surface stands to the pin."""
         return self._replace(denial=None, unmet=(), gaps=())
 
     def for_review(self) -> "Expectation":
-        """A review is about what is to be approved. What the clients enforce is no change to that."""
+        """Leave out what the clients enforce, since a review is about what is to be approved."""
         return self._replace(gaps=(), unmet=tuple(each for each in self.unmet if each.reason == "unsigned"))
 
     def variants_for(self, launch_digest: str | None) -> tuple[Variant, ...]:

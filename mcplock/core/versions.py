@@ -5,7 +5,7 @@ from typing import Any
 
 
 def order(ecosystem: str, version: str) -> tuple[Any, ...]:
-    """A key to sort by: PEP 440 for Python, and else SemVer. What is no version comes first. Commits have no order."""
+    """Make a key to sort by: PEP 440 for Python, else SemVer. What is no version comes first. Commits are equal."""
     if ecosystem == "pypi":
         from packaging.version import Version
 
@@ -24,7 +24,7 @@ def at_commit(version: str, commit: str) -> str:
 
 
 def commit_in(version: str) -> str | None:
-    """The start of the commit's hash."""
+    """Return the start of the commit's hash, if the version is locked to one."""
     found = re.search(r"\+git\.([0-9a-f]{7,40})$", version)
     return found[1] if found else None
 
