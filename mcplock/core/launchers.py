@@ -176,7 +176,8 @@ def added_packages(argv: Sequence[str]) -> Iterator[Package]:
     if "deno" in programs:
         yield from _added_by_deno(words)
     if "uv" in programs:
-        yield from _added_by_uv(words)
+        # Among `words`, the parts of a value with a space in it would pass for the start of the server's command.
+        yield from dict.fromkeys([*_added_by_uv(argv), *_added_by_uv(words)])
 
 
 def _added_by_deno(words: Sequence[str]) -> Iterator[Package]:
