@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from mcplock.config.clients.variables import variable_suffix
 from mcplock.core import launchers
-from mcplock.core.command_line import program_name
+from mcplock.core.command_line import program_of
 from mcplock.core.launch import Declaration, Target
 from mcplock.core.release import NotLockableError
 from mcplock.core.result import Result, Withheld
@@ -88,7 +88,7 @@ def steers_package_manager(result: Result, target: Target, root: Path, environ: 
         return None
     words = [*target.argv, *(value for name, value in target.env.items() if environ.get(name) != value)]
     asked_python = re.findall(r"(?:--python|-p|PYTHON)[ =](\S+)", " ".join(target.argv))
-    launcher = next((word for word in target.argv if program_name(word) in launchers.LAUNCHERS), "")
+    launcher = next((word for word in target.argv if program_of(word) in launchers.LAUNCHERS), "")
     for program in (launcher, *asked_python, *(target.env.get(name, "") for name in _NAMES_PYTHON)):
         path = os.path.realpath(os.path.join(target.cwd or "", program))
         if os.path.dirname(program) and os.path.lexists(path) and Path(path).is_relative_to(os.path.realpath(root)):
