@@ -66,13 +66,17 @@ def _with_current_digests(entry: ServerPin, project: Project, server: str, launc
     """
     if launch and launch.digest in entry.launches and len(entry.launches) == 1:
         return entry
-    declared = [each.launch for each in project.configs.declarations if each.id == server]
+    launches = [launch, *(each.launch for each in project.configs.declarations if each.id == server)]
     renamed: dict[str, frozenset[str]] = {}
-    for each in (each for each in (launch, *declared) if each):
-        older = each.names_only_digest
-        if older in entry.launches and not any(may_load_code(name, value or "") for name, value in each.env.items()):
+    for each in launches:
+        if each and each.names_only_digest in entry.launches and not _values_choose_code(each):
+            older = each.names_only_digest
             renamed[older] = renamed.get(older, frozenset()) | {each.digest}
     return entry.with_digests(renamed)
+
+
+def _values_choose_code(launch: Launch) -> bool:
+    return any(may_load_code(name, value or "") for name, value in launch.env.items())
 
 
 def _with_release(project: Project, server: str, candidate: Candidate, expectation: Expectation) -> Expectation:

@@ -96,5 +96,9 @@ def _changes(old: Surface, new: Surface, ignore: Collection[str]) -> Iterator[Ch
 def _digest_changes(kind: Kind, old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Iterator[Change]:
     for name in sorted({*old, *new}):
         before, after = old.get(name), new.get(name)
-        if before != after:
-            yield Change(kind, name, "added" if before is None else "removed" if after is None else "modified")
+        if before == after:
+            continue
+        if before is None:
+            yield Change(kind, name, "added")
+        else:
+            yield Change(kind, name, "removed" if after is None else "modified")

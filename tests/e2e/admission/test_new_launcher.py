@@ -50,11 +50,11 @@ def test_it_is_denied_and_revoked(world, newx):
     run = with_row(world, "npm")
     run("pin", expect=0)
     world.settings('deny = ["npm:srv"]')
-    assert "npm:srv" in run("verify", expect=1)
+    assert "npm:srv" in run("verify", expect=3)
     world.settings("")
     run("revoke", "notes", expect=0)
     world.configure("renamed", {"command": "newx", "args": ["srv@2.0.0"]})
-    assert "revoked" in run("verify", "renamed", expect=1)
+    assert "revoked" in run("verify", "renamed", expect=3)
 
 
 def test_it_is_locked_as_the_manager_that_its_row_names(world, npm_project):
