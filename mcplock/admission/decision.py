@@ -62,7 +62,8 @@ def expectation_for(project: Project, server: str, candidate: Candidate = _ID_AL
 def _with_current_digests(entry: ServerPin, project: Project, server: str, launch: Launch | None) -> ServerPin:
     """Give the entry today's digest of each launch that it lists under the older, names-only one.
 
-    It cannot say which value was approved for a variable that loads code, so such a launch stays new to it.
+    It cannot say which value was approved for a variable that loads code, or for one that a file of the checkout
+    fills in. So such a launch stays new to it.
     """
     if launch and launch.digest in entry.launches and len(entry.launches) == 1:
         return entry
@@ -76,7 +77,8 @@ def _with_current_digests(entry: ServerPin, project: Project, server: str, launc
 
 
 def _values_choose_code(launch: Launch) -> bool:
-    return any(may_load_code(name, value or "") for name, value in launch.env.items())
+    loads_code = any(may_load_code(name, value or "") for name, value in launch.env.items())
+    return loads_code or bool(launch.shared_variables)
 
 
 def _with_release(project: Project, server: str, candidate: Candidate, expectation: Expectation) -> Expectation:
