@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from mcplock.config.clients.variables import variable_suffix
 from mcplock.core import launchers
+from mcplock.core.command_line import program_of
 from mcplock.core.launch import Declaration, Target
 from mcplock.core.release import NotLockableError
 from mcplock.core.result import Result, Withheld
@@ -43,7 +44,7 @@ DECLINED = Withheld("you did not let it start", "--yes")
 
 
 def terms_for(result: Result, *, strict: bool, strict_by_settings: bool, secrets_sent: str | None) -> Terms:
-    """The terms for one launch. `secrets_sent` names those that a remote server would get, and its host."""
+    """Set the terms for one launch. `secrets_sent` names those that a remote server would get, and its host."""
     expectation, launch = result.expectation, result.declarations[0].launch
     assert launch
     if result.is_approved:
@@ -79,15 +80,15 @@ def _runs_strangers_code(words: tuple[str, ...]) -> bool:
 
 
 def steers_package_manager(result: Result, target: Target, root: Path, environ: Mapping[str, str]) -> str | None:
-    """What an unlisted launch would have a package manager do beyond asking a registry. None if nothing.
+    """Say what an unlisted launch would have a package manager do beyond asking a registry, if anything.
 
-    It completes "resolving or installing it would".
+    The answer completes "resolving or installing it would".
     """
     if result.is_listed:
         return None
     words = [*target.argv, *(value for name, value in target.env.items() if environ.get(name) != value)]
     asked_python = re.findall(r"(?:--python|-p|PYTHON)[ =](\S+)", " ".join(target.argv))
-    launcher = next((word for word in target.argv if launchers.program_name(word) in launchers.LAUNCHERS), "")
+    launcher = next((word for word in target.argv if program_of(word) in launchers.LAUNCHERS), "")
     beside = os.path.join(os.path.dirname(launcher), "")  # npm, pnpm and uv are taken from the launcher's folder.
     for program in (launcher, beside, *asked_python, *(target.env.get(name, "") for name in _NAMES_PYTHON)):
         path = os.path.realpath(os.path.join(target.cwd or "", program))

@@ -40,6 +40,9 @@ def denying(rule):
         ("pypi:some-server", "sh -c 'cd x && uv run --with=some-server own.py'", True),
         ("pypi:some-server@1.2", "uv run -w some-server==1.3 own.py", False),
         ("pypi:some-server", "uv --directory x run --frozen --extra a -p 3.12 --with some-server own", True),
+        ("pypi:some-server", "uv run --directory '/my files' --with some-server own.py", True),
+        ("pypi:some-server", "uv run --with 'mcp >=1' --with some-server own.py", True),
+        ("pypi:some-server@1.2", "uv run --with 'some-server ==1.3' own.py", False),
         ("pypi:some-server", "uv run --frozen own -w some-server", False),
         ("pypi:some-server", "python own.py --with some-server", False),
         ("pypi:some-server", "/home/a/.local/share/uv/tools/some-server/bin/serve", True),
@@ -159,3 +162,11 @@ def test_what_would_never_match_is_no_rule(text):
 def test_the_index_misses_no_pattern(patterns, name):
     fitting = {number for number, pattern in enumerate(patterns) if fits(name, pattern)}
     assert fitting <= PatternIndex(enumerate(patterns)).candidates(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "expected"),
+    [("a?b", "a?*", True), ("axb", "a?*", False), ("[a]", "[a]*", True), ("a", "[a]*", False), ("a\nb", "a*b", True)],
+)
+def test_only_a_star_is_special(name, pattern, expected):
+    assert fits(name, pattern) == expected
