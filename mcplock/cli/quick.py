@@ -3,6 +3,7 @@
 Anything unusual (help, completion, any mistake) is left to Typer, so that its messages are the only ones.
 """
 
+import dataclasses
 import functools
 import os
 import typing
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mcplock.cli.table import COMMANDS, GROUPS, module_of
-from mcplock.core import records
 
 # Typer refuses a path that exists and cannot be read. These two decide for themselves what such a file means.
 _TAKE_ANY_PATH = ("verify", "guard")
@@ -33,7 +33,7 @@ def quick_command(arguments: Sequence[str]) -> Callable[[], int] | None:
 
 def parse(options: type, arguments: Sequence[str]) -> Any:
     """Fills in a command's `Options`. Raises `LookupError`, `ValueError` or `StopIteration` at anything unusual."""
-    fields = records.fields(options)
+    fields = dataclasses.fields(options)
     by_flag = {field.metadata["cli"].flag: field for field in fields}
     slots = [field for field in fields if field.metadata["cli"].flag is None]
     values: dict[str, Any] = {}

@@ -1,11 +1,11 @@
 """Options as plain dataclasses. `app` turns them into Typer's, and `quick` reads the same declarations."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from mcplock.core.errors import UsageError
 from mcplock.core.limits import MAX_TIMEOUT
-from mcplock.core.records import NamedTuple, dataclass, field
 
 
 class Declared(NamedTuple):

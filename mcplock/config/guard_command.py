@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from mcplock.core.command_line import executable_name
 from mcplock.core.jsontext import Json
 from mcplock.core.launch import split_words
 from mcplock.core.masking import masked_url
@@ -104,7 +105,7 @@ def is_program(words: Sequence[str]) -> bool:
 
 
 def is_launcher(program: str) -> bool:
-    return any(_name(program) == launcher[0] for launcher in _LAUNCHERS)
+    return any(executable_name(program) == launcher[0] for launcher in _LAUNCHERS)
 
 
 def needs_listing(program: Sequence[str], *, in_project: bool) -> bool:
@@ -119,16 +120,12 @@ def has_credentials(word: str) -> bool:
     return in_query or bool(re.search(r"https://[^/]*@|ssh://[^/@]*:[^/]*@", word))
 
 
-def _name(program: str) -> str:
-    return re.sub(r".*[/\\]|\.exe$", "", program)
-
-
 def _program_length(words: Sequence[Json]) -> int:
     """How many words it takes to start mcplock, or 0 if they start something else."""
     program = words[0]
     if re.search(r"[/\\]", program) and not os.path.isabs(program) and not program.startswith("~"):
         return 0  # A program at a relative path is the repository's own, whatever it is called.
-    name = _name(program)
+    name = executable_name(program)
     if name == "mcplock":
         return 1
     for launcher, source_flag in _LAUNCHERS.items():

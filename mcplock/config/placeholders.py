@@ -11,7 +11,7 @@ from mcplock.config.resolve import resolve_what_is_set
 from mcplock.core import labelled_secrets
 from mcplock.core.launch import Declaration, Target
 from mcplock.core.launchers import PackageLaunch, parse_all
-from mcplock.core.masking import Secrets, is_secret_name, without_logins
+from mcplock.core.masking import Secrets, is_secret_name, without_login
 
 # No registry takes this for a package's name, so a launcher that is given it fetches nothing.
 PLACEHOLDER = "_mcplock_placeholder"
@@ -31,7 +31,7 @@ def with_placeholders(declaration: Declaration, environ: Mapping[str, str], pass
         if name in launch.env:
             return _without_secrets(labelled_secrets.in_value(name, value, PLACEHOLDER), secrets)
         if inherited.get(name) == value:
-            return without_logins(labelled_secrets.in_text(value, PLACEHOLDER))
+            return without_login(labelled_secrets.in_text(value, PLACEHOLDER))
         return _stand_in(name, value)
 
     words = [_without_secrets(word, secrets) for word in labelled_secrets.in_words(target.argv, PLACEHOLDER)]

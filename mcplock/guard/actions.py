@@ -1,11 +1,10 @@
 """What the gate asks the relay to do."""
 
 import typing
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mcplock.core.errors import McplockError
 from mcplock.core.jsontext import Json, JsonObject, encode
-from mcplock.core.records import NamedTuple
 from mcplock.core.surface import Reading, ToolPin
 from mcplock.core.verdict import Expectation, Verdict
 from mcplock.guard.messages import Message

@@ -3,20 +3,21 @@
 import typing
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
-from mcplock.core.lookalikes import in_any_case
+from mcplock.core.lookalikes import has_lookalike, in_any_case
 from mcplock.core.protocol import LIST_KINDS, PROMPTS, TOOLS, ListKind
-from mcplock.core.records import NamedTuple, dataclass, field
 from mcplock.core.verdict import only_missing_tools
 from mcplock.guard import notices
 from mcplock.guard.actions import Actions, HeldTool, LogCall
 from mcplock.guard.alerts import Alerts
 from mcplock.guard.client import AirlockReport, Request
-from mcplock.guard.messages import RequestId, has_lookalike
+from mcplock.guard.messages import RequestId
 from mcplock.guard.replies import (
     AMBIGUOUS,
     FROZEN,

@@ -1,10 +1,11 @@
 """The client's open requests. A reply reaches the client only through here, and only once."""
 
 from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.limits import MAX_BYTES
-from mcplock.core.records import NamedTuple, dataclass, field
 from mcplock.guard.actions import HeldTool
 from mcplock.guard.messages import Message, RequestId, message_of
 from mcplock.guard.room import MIB, Room, cost_of

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from mcplock.config.clients.discovery import user_files
 from mcplock.config.clients.variables import REFERENCE
@@ -12,7 +13,6 @@ from mcplock.config.resolve import env_file_of
 from mcplock.config.server_variables import NETWORK_VARIABLES, PREFIX, own_name, restored
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Target
-from mcplock.core.records import replace
 from mcplock.project import Project, read_configs
 from mcplock.system.folders import (
     FOLDER_VARIABLES,

@@ -7,6 +7,7 @@ from mcplock.core.errors import MalformedError
 from mcplock.core.exactjson import encode_exact, parse_exact
 from mcplock.core.jsontext import Json, JsonObject, encode, parse
 from mcplock.core.limits import MAX_BATCH
+from mcplock.core.lookalikes import has_lookalike
 
 RequestId = str | int
 
@@ -57,20 +58,6 @@ def _classified(data: bytes, body: Json) -> Message:
             if as_id(body["id"]) is not None:
                 return Message("request", data, body)
     return Message("invalid", data, body)
-
-
-def has_lookalike(members: JsonObject, *names: str) -> bool:
-    """Whether a key is one of `names`, which are in lower case, in another case."""
-    for key in members:  # noqa: SIM110  On every call's path, where a generator costs twice as much.
-        if key.casefold() in names and key not in names:
-            return True
-    return False
-
-
-def without_lookalikes(members: JsonObject, *names: str) -> JsonObject:
-    """Drops keys that are one of `names` in another case. Go's decoder would take `Tools` for the judged `tools`."""
-    folded = {name.casefold() for name in names}
-    return {key: value for key, value in members.items() if key in names or key.casefold() not in folded}
 
 
 def message_of(body: JsonObject) -> Message:

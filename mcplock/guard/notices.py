@@ -6,12 +6,11 @@ tests/clients holds the table to the real programs. A client that is not in it g
 import json
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.exactjson import encode_exact, parse_exact
 from mcplock.core.jsontext import Json, JsonObject, as_object
-from mcplock.core.records import NamedTuple
 from mcplock.core.surface import Surface
 from mcplock.core.version import __version__
 from mcplock.guard.messages import Message, message_in, message_of

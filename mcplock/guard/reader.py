@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.errors import ServerError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.limits import EMPTY_LIST_WAIT
 from mcplock.core.protocol import LIST_KINDS, TOOLS, ListKind, Pager
-from mcplock.core.records import NamedTuple
 from mcplock.guard.actions import Actions
 from mcplock.guard.messages import Message
 from mcplock.guard.session import Session

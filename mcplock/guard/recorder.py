@@ -1,10 +1,10 @@
 """Writes down what the guard saw: in the audit log, the user's state and on stderr."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from mcplock.admission.recording import record, record_texts, with_log_fault, write_events
 from mcplock.core.errors import ServerError
-from mcplock.core.records import replace
 from mcplock.core.release import ReleaseError
 from mcplock.core.result import Report, Result
 from mcplock.core.surface import Surface

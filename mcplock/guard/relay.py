@@ -12,10 +12,10 @@ from functools import partial
 from queue import SimpleQueue
 from typing import assert_never
 
-from mcplock.admission.start import Step
 from mcplock.audit import origin
 from mcplock.connect.channel import Channel
 from mcplock.connect.http.headers import has_valid_headers
+from mcplock.connect.start import Step
 from mcplock.connect.stdio import processes
 from mcplock.connect.stdio.pipes import Outbox, chunks, lines
 from mcplock.core.errors import MalformedError, McplockError, ServerError, SessionExpiredError

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from mcplock.admission.start import Proceed
 from mcplock.connect.channel import Channel, Listener
+from mcplock.connect.start import Proceed
 from mcplock.core.errors import SERVER_ID, EndedError, ServerError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target

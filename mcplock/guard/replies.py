@@ -3,14 +3,16 @@
 A model may read a refusal. So it holds nothing that the server chose, and names no command that lifts a block.
 """
 
+from typing import NamedTuple
+
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError
 from mcplock.core.escaping import visible
 from mcplock.core.jsontext import Json, JsonObject, encode
+from mcplock.core.lookalikes import without_lookalikes
 from mcplock.core.policy import Denial
 from mcplock.core.protocol import Pager
-from mcplock.core.records import NamedTuple
-from mcplock.guard.messages import Message, without_lookalikes
+from mcplock.guard.messages import Message
 from mcplock.guard.server_text import bare_greeting, protocol_members
 from mcplock.guard.state import GateState
 

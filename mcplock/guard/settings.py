@@ -1,8 +1,9 @@
 """What the lock and the settings files say about the guarded server."""
 
+from typing import NamedTuple
+
 from mcplock.airlock.rules import AirlockRules
 from mcplock.core.errors import McplockError
-from mcplock.core.records import NamedTuple
 from mcplock.core.release import Release
 from mcplock.core.verdict import Expectation
 

@@ -4,10 +4,12 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
-from mcplock.admission.start import target_of
+from mcplock.admission.targets import target_of
 from mcplock.config import guard_command
 from mcplock.config.clients.discovery import named_file, user_files
 from mcplock.config.clients.project_variables import is_dropped
@@ -20,7 +22,6 @@ from mcplock.config.server_variables import restored
 from mcplock.core.errors import ConfigError, LockError, UsageError
 from mcplock.core.launch import Declaration, Launch, OAuthClient, Owner, Target, Transport, split_words
 from mcplock.core.masking import Secrets, is_secret_name, logins_in, secrets_in
-from mcplock.core.records import NamedTuple, replace
 from mcplock.project import Project, find_root, read_configs
 from mcplock.store.lockfile import LOCK_NAME
 from mcplock.system.folders import FOLDER_VARIABLES, home

@@ -1,5 +1,6 @@
 """The terms on which the guarded server runs: admission's answer, and what the session must remember beside it."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,6 @@ from mcplock.airlock.rules import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Policy
-from mcplock.core.records import replace
 from mcplock.core.release import Tree
 from mcplock.guard.settings import GuardSettings
 from mcplock.guard.startup import GuardSetup

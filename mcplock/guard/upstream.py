@@ -4,8 +4,8 @@ import threading
 from collections.abc import Sequence
 from typing import Protocol
 
-from mcplock.admission.start import Step, start
 from mcplock.connect.channel import Channel
+from mcplock.connect.start import Step, start
 from mcplock.core.errors import ServerError
 from mcplock.core.jsontext import Json
 from mcplock.core.launch import Target

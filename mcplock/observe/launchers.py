@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from mcplock.core.launchers import LAUNCHERS, program_name
+from mcplock.core.command_line import program_name
+from mcplock.core.launchers import LAUNCHERS
 
 
 def _programs(*families: str) -> frozenset[str]:

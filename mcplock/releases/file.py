@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from mcplock.core.command_line import PYTHON_SWITCH, executable_name, harmless_flags
 from mcplock.core.digests import PREFIX
 from mcplock.core.errors import SERVER_ID, cause_of
 from mcplock.core.launch import Target
@@ -13,17 +14,6 @@ from mcplock.core.release import NotLockableError, ReleaseError, Tree, single_tr
 from mcplock.releases.manager import Resolution
 from mcplock.system.files import for_system
 from mcplock.system.folders import repository_top
-
-# An interpreter's name, and those of its flags that load no other code. A space parts a flag from its value.
-_INTERPRETERS = {
-    r"node(js)?": (
-        r"--(no-warnings|no-deprecation|trace-(warnings|deprecation|uncaught)|enable-source-maps"
-        r"|use-(system|openssl|bundled)-ca|(no-)?experimental-(strip-types|transform-types|sqlite|fetch|vm-modules))"
-        r"|--(max[-_]old[-_]space[-_]size|stack[-_]size)=\d+"
-        r"|--(disable-warning|dns-result-order|unhandled-rejections)[= ]\w[\w-]*"
-    ),
-    r"pythonw?(\d[\d.]*t?)?": r"-[bBEIOPqsSu]+|-X ?(utf8(=[01])?|dev|faulthandler)|-W ?(ignore|default|error|once)",
-}
 
 
 class FileManager:
@@ -92,8 +82,8 @@ class FileManager:
 def script_of(argv: Sequence[str]) -> str:
     """The file that an interpreter is given, as written. Raises `NotLockableError` for any other command."""
     program, *words = argv
-    name = re.split(r"[/\\]", program)[-1].lower().removesuffix(".exe")
-    harmless = next((flags for names, flags in _INTERPRETERS.items() if re.fullmatch(names, name)), None)
+    name = executable_name(program.lower())
+    harmless = harmless_flags(name)
     if harmless is None:
         raise NotLockableError("its command is no package launcher, container engine, node or python")
     while words and words[0].startswith("-") and words[0] != "-":
@@ -103,7 +93,7 @@ def script_of(argv: Sequence[str]) -> str:
         if re.fullmatch(harmless, flag):
             continue
         if not (words and re.fullmatch(harmless, f"{flag} {words.pop(0)}")):
-            bare = re.match(r"--[\w-]*|-[bBEIOPqsSu]*\w?", flag)
+            bare = re.match(rf"--[\w-]*|-{PYTHON_SWITCH}*\w?", flag)
             raise NotLockableError(f"with `{bare and bare[0]}`, {name} may run other code than one file")
     if not words or words[0] in ("", "-") or "\0" in words[0]:
         raise NotLockableError(f"it gives {name} no file")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 
+from mcplock.core.masking import without_login
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
 from mcplock.releases.variables import without_login

@@ -13,6 +13,7 @@ from pathlib import Path
 from mcplock.config.resolve import env_file_of
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Target
+from mcplock.core.masking import without_login
 
 # Lists and not patterns, which every guarded start would have to compile.
 _SYSTEM = """
@@ -81,7 +82,6 @@ _STEERS_A_PROGRAM = (
     r"|(ENV|SHELL|SHELLOPTS|BASHOPTS|PS4|IFS|CDPATH|ZDOTDIR|LOCPATH)$"
 )
 _NAMES_A_LOGIN = r"(?i).*_(TOKEN|AUTH|AUTHTOKEN|PASSWORD|PASS|SECRET|USER|USERNAME|EMAIL)|NPM_(?!CONFIG_).*"
-_LOGIN_IN_URL = r"(?<=://)[^/\s]*@"
 # With these a runtime looks for modules outside the install.
 _SEARCH_PATHS = {"npm": ("NODE_PATH",), "pypi": ("PYTHONPATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX")}
 
@@ -154,11 +154,6 @@ def without_inherited(
         elif not any(_is_login(name, each) for each in _SEARCH_PATHS):
             env |= script_environment({name: value}, ecosystem)
     return replace(target, env=env)
-
-
-def without_login(text: str) -> str:
-    """Removes the user and the password from each URL in it."""
-    return re.sub(_LOGIN_IN_URL, "", text) if "@" in text else text
 
 
 def _is_login(name: str, ecosystem: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from mcplock.admission.start import target_of
+from mcplock.admission.targets import target_of
 from mcplock.admission.unapproved import DECLINED, Question, Terms, terms_for
 from mcplock.config.pre_commit import without_hook_environment
 from mcplock.config.resolve import variables_sent

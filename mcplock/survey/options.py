@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from mcplock.admission.start import Step
 from mcplock.config.clients.variables import Ask
 from mcplock.connect.reader import ClientOptions
+from mcplock.connect.start import Step
 from mcplock.core.launch import Target
 from mcplock.core.result import Result
 from mcplock.releases.options import ReleaseOptions

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 
-from mcplock.admission.start import start
 from mcplock.connect.reader import Pace, read_server
+from mcplock.connect.start import start
 from mcplock.core.allowances import in_survey
 from mcplock.core.errors import EndedError, MalformedError, NoAnswerError, ServerError
 from mcplock.core.launch import Target

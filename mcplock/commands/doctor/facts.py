@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mcplock.admission.gaps import is_unlisted
 from mcplock.admission.requirements import lacking_guard
-from mcplock.admission.start import target_to_inspect
+from mcplock.admission.targets import target_to_inspect
 from mcplock.airlock.held_tools import held_tools
 from mcplock.commands.airlock.held import key_flags
 from mcplock.commands.doctor.configs import Configs

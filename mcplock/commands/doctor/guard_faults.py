@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcplock.admission.start import target_to_inspect
+from mcplock.admission.targets import target_to_inspect
 from mcplock.config import guard_command
 from mcplock.config.clients.discovery import named_file
 from mcplock.config.clients.variables import REFERENCE

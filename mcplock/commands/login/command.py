@@ -7,7 +7,7 @@ from mcplock.admission.candidate import Candidate
 from mcplock.admission.decision import expectation_for
 from mcplock.admission.known_launches import note_launch
 from mcplock.admission.revoked import target_keys
-from mcplock.admission.start import target_of
+from mcplock.admission.targets import target_of
 from mcplock.commands.common import ask_input, at_terminal, project_of
 from mcplock.commands.options import ProjectOptions, argument, option, options, switch
 from mcplock.config.clients.sections import meant_in

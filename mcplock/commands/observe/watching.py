@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.admission.start import Step
+from mcplock.connect.start import Step
 from mcplock.core.errors import StoreError, UsageError
 from mcplock.core.launch import Target
 from mcplock.core.result import Report, Result

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from mcplock.admission.start import target_to_inspect
+from mcplock.admission.targets import target_to_inspect
 from mcplock.airlock.held_tools import HeldTools, held_tools
 from mcplock.airlock.rules import rules_for
 from mcplock.commands.airlock.text import held_json, request_json

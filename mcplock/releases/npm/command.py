@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 from mcplock.core.errors import SERVER_ID, cause_of
 from mcplock.core.jsontext import object_in
 from mcplock.core.launch import Target
+from mcplock.core.masking import without_login
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
 from mcplock.releases.npm.launch import NpmLaunch
 from mcplock.releases.npm.npmrc import Npmrc
-from mcplock.releases.variables import script_environment, without_login
+from mcplock.releases.variables import script_environment
 from mcplock.system.files import read_tool_file
 from mcplock.system.temporary import temporary
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from mcplock.core.errors import SERVER_ID
+from mcplock.core.masking import without_login
 from mcplock.core.release import NotLockableError, ReleaseError
 from mcplock.releases.git import Git, branch_ref
 from mcplock.releases.npm.command import Npm, NpmError, manifest_in, own_files, scratch, write
 from mcplock.releases.npm.repository import Repository, is_commit
-from mcplock.releases.variables import without_login
 
 # The scripts that make a package of a checkout. Its install scripts run later, as any package's do.
 _BUILD_SCRIPTS = ("prepublish", "prepare")

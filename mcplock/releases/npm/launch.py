@@ -4,14 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mcplock.core.launchers import Option, PackageLaunch
+from mcplock.core.launchers import Option, PackageLaunch, programs_locked_as
 from mcplock.core.release import NotLockableError
 from mcplock.releases.npm.lock import Entries, exact_version, is_name, is_request, parent_of, top
 from mcplock.releases.npm.repository import Repository, repository_in
 
 # The request of a launch that names no version, or `latest`.
 ANY = "*"
-NPM, PNPM = ("npx", "npm"), ("pnpm", "pnpx", "pn", "pnx")
+NPM, PNPM = programs_locked_as("npm"), programs_locked_as("pnpm")
+BUN, YARN = programs_locked_as("bun"), programs_locked_as("yarn")
 
 # These change what the launcher prints, asks or caches, or name the packages. Install scripts are decided at `pin`.
 _NPM_HARMLESS = """
@@ -29,8 +30,8 @@ _BUN_HARMLESS = "-p --package -y --yes --silent --verbose"
 _HARMLESS = {
     **dict.fromkeys(NPM, _NPM_HARMLESS),
     **dict.fromkeys(PNPM, _PNPM_HARMLESS),
-    **dict.fromkeys(("bunx", "bun"), _BUN_HARMLESS),
-    "yarn": "-p --package -q --quiet",
+    **dict.fromkeys(BUN, _BUN_HARMLESS),
+    **dict.fromkeys(YARN, "-p --package -q --quiet"),
 }
 # These say where the registry is and how to reach it.
 _HANDED_ON = """

@@ -20,7 +20,7 @@ from mcplock.releases.manifest import MANIFEST, Manifest, files_in, is_program, 
 from mcplock.releases.npm.archives import cached_archive
 from mcplock.releases.npm.command import Npm, manifest_in, text_of
 from mcplock.releases.npm.install import run_scripts
-from mcplock.releases.npm.launch import NPM, PNPM, NpmLaunch
+from mcplock.releases.npm.launch import BUN, NPM, PNPM, NpmLaunch
 from mcplock.releases.npm.lock import Entries, exact_version, name_at, top
 from mcplock.releases.npm.npmrc import Npmrc
 from mcplock.releases.npm.repository import repository_in
@@ -124,7 +124,7 @@ class NpmLauncher:
     def _caches(self) -> Iterator[tuple[Path, str]]:
         """Yarn keeps no copy."""
         env, home = self._env, self._npmrc.home
-        if self._launch.program in ("bun", "bunx"):
+        if self._launch.program in BUN:
             cache = env.get("BUN_INSTALL_CACHE_DIR") or Path(env.get("BUN_INSTALL") or home / ".bun", "install/cache")
             yield Path(cache), f".bunx-*/{self._launch.name}@*"
             # An older Bun has them here. Other users can write to that folder.

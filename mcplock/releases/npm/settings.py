@@ -10,13 +10,14 @@ from mcplock.core.errors import ServerError
 from mcplock.core.release import NotLockableError
 from mcplock.releases import running
 from mcplock.releases.npm.command import Npm, scratch, text_of
-from mcplock.releases.npm.launch import NPM, PNPM, NpmLaunch, loads_no_code
+from mcplock.releases.npm.launch import BUN, NPM, PNPM, YARN, NpmLaunch, loads_no_code
 
 _OF_PROJECT = "pnpm-workspace.yaml"
 _PNPM = ("PNPM_CONFIG_", (_OF_PROJECT, "pnpm/rc", "pnpm/config.yaml", "pnpm/config/rc", "pnpm/auth.ini"))
 _BUN = ("BUN_CONFIG_", ("bunfig.toml", ".bunfig.toml"))
+_YARN = ("YARN_", (".yarnrc.yml",))
 # Launcher: how its variables begin, and its files, none of which npm reads.
-_OWN_SETTINGS = {**dict.fromkeys(PNPM, _PNPM), "bun": _BUN, "bunx": _BUN, "yarn": ("YARN_", (".yarnrc.yml",))}
+_OWN_SETTINGS = {**dict.fromkeys(PNPM, _PNPM), **dict.fromkeys(BUN, _BUN), **dict.fromkeys(YARN, _YARN)}
 _REGISTRY_KEY = r"(?im)^[^#;\n]*(?:registr(?:y|yServer|ies)|\bscopes|npmrc.?auth.?file)[\"']?\s*[]:=.]"
 _RESOLUTION_MODE = r"(?im)^(?:p?npm_config_)?resolution[-_]?mode\s*[:=]\s*[\"']?(?:time-based|lowest-direct)"
 _MINUTES = r"(?im)^(?:p?npm_config_)?minimum[-_]?release[-_]?age\s*[:=]\s*[\"']?(\d{1,8})\b"

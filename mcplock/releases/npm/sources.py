@@ -13,7 +13,7 @@ from mcplock.core.jsontext import object_in
 from mcplock.core.release import NotLockableError
 from mcplock.releases.npm import lock_edits
 from mcplock.releases.npm.command import Npm, manifest_in, text_of
-from mcplock.releases.npm.launch import ANY, NPM, NpmLaunch
+from mcplock.releases.npm.launch import ANY, BUN, NPM, NpmLaunch
 from mcplock.releases.npm.lock import EDGE_KEYS, LOCK, Entries, exact_version, is_request, top
 
 _OTHER_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb")
@@ -25,7 +25,7 @@ def project_requests(npm: Npm, launch: NpmLaunch) -> dict[str, str]:
 
     The answer is the same before and after `npm install`. Raises `NotLockableError`.
     """
-    if launch.program not in (*NPM, "bunx", "bun"):
+    if launch.program not in (*NPM, *BUN):
         return {}
     locked = _locked_in_project(npm)
     found = {name: _of_project(npm, launch, name, locked) for name in launch.written}

@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from mcplock.core.errors import SERVER_ID
+from mcplock.core.masking import without_login
 from mcplock.core.release import NotLockableError, ReleaseError
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.closure import distributions_in, is_from_index, pins_of, surplus
 from mcplock.releases.pypi.lock import Pin, is_met
 from mcplock.releases.pypi.tools import Tools
-from mcplock.releases.variables import without_login
 
 
 def installed_pins(tools: Tools) -> tuple[Pin, ...]:

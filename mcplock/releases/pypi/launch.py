@@ -100,7 +100,7 @@ class PythonLaunch(NamedTuple):
 def python_launch(launch: PackageLaunch, env: Mapping[str, str]) -> PythonLaunch:
     """Reads a launch by uvx or pipx. Raises `NotLockableError`."""
     program = launch.launcher.program
-    is_pipx = program == "pipx"
+    is_pipx = launch.launcher.locked_as == "pipx"
     flags = _flags_by_effect(launch)
     options = _recorded_options(flags.get("resolution", ()))
     if git := git_reference(launch.package.text):
@@ -126,7 +126,7 @@ def python_launch(launch: PackageLaunch, env: Mapping[str, str]) -> PythonLaunch
 def _flags_by_effect(launch: PackageLaunch) -> dict[str, tuple[Flag, ...]]:
     """Groups the launch's flags, each in uv's long spelling."""
     program = launch.launcher.program
-    column = 1 if program == "pipx" else 0
+    column = 1 if launch.launcher.locked_as == "pipx" else 0
     effects = {flag: effect for effect, row in FLAGS.items() for flag in row[column].split()}
     flags: dict[str, tuple[Flag, ...]] = {}
     for written, value, _ in launch.options:

@@ -16,9 +16,10 @@ import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from mcplock.core.command_line import program_of
 from mcplock.core.errors import ServerError, cause_of
 from mcplock.core.launch import Target
-from mcplock.core.launchers import program_name
+from mcplock.core.masking import without_login
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
 from mcplock.releases.git import GIT_LOGINS, git_variables
@@ -27,7 +28,7 @@ from mcplock.releases.pypi.failures import CAUSES, Failure
 from mcplock.releases.pypi.launch import PythonLaunch, is_on
 from mcplock.releases.pypi.layout import on_path, uv_beside
 from mcplock.releases.pypi.lock import dotted
-from mcplock.releases.variables import script_environment, without_login
+from mcplock.releases.variables import script_environment
 from mcplock.system.temporary import temporary
 
 # uv hands its variables to a build. Python runs this before any code of the build, which so finds no token.
@@ -100,7 +101,7 @@ class Tools:
     def uv_path(self) -> str | None:
         """The uv that the launcher starts, or else any."""
         beside = self.of_pipx.get("PIPX_UV_BINARY") or uv_beside(self.target)
-        if not beside and program_name(self.target.argv[0].lower()) == "uvx":
+        if not beside and program_of(self.target.argv[0]) == "uvx":
             with contextlib.suppress(ReleaseError, Failure):  # It may be a script that starts a uvx elsewhere.
                 wish = [f"--python={self.python}"] if self.python else []
                 argv = [self.target.argv[0], "--isolated", *wish, "python", "-I", "-S", "-c", _WHICH_UV]
