@@ -4,7 +4,8 @@ import socket
 import ssl
 from collections.abc import Iterator
 
-from mcplock.connect.http.transport import NetworkError, Response, UnreachableError
+from httpx2 import ConnectError, Response, TransportError
+
 from mcplock.core.errors import SERVER_ID, MalformedError, ServerError, SessionExpiredError
 from mcplock.core.limits import MESSAGE_TOO_LARGE
 
@@ -12,7 +13,7 @@ _LOGIN_HINT = f"run `mcplock login {SERVER_ID}`, or put a token in the entry's `
 
 
 def refusal(response: Response) -> ServerError:
-    return status_error(response.status, sent_credentials=response.sent_credentials)
+    return status_error(response.status_code, sent_credentials="authorization" in response.request.headers)
 
 
 def session_ended(status: int) -> SessionExpiredError:
@@ -34,17 +35,20 @@ def status_error(status: int, *, sent_credentials: bool) -> ServerError:
     return ServerError(f"refused the request (HTTP {status})", "check the URL, and whether `type` is `http` or `sse`")
 
 
-def causes(fault: BaseException | None) -> Iterator[BaseException]:
+def _causes(fault: BaseException | None) -> Iterator[BaseException]:
     for _ in range(20):
         if fault is None:
             return
         yield fault
-        fault = fault.exceptions[0] if isinstance(fault, BaseExceptionGroup) else fault.__cause__ or fault.__context__
+        if isinstance(fault, BaseExceptionGroup):
+            fault = fault.exceptions[0]
+        else:  # httpx2's pool raises `from None`, which leaves only the context.
+            fault = fault.__cause__ or fault.__context__
 
 
 def explained(fault: Exception) -> ServerError:
-    """Never the library's own text, which can quote a URL or a header."""
-    for cause in causes(fault):
+    """The fault as an error for the user. Never the library's own text, which can quote a URL or a header."""
+    for cause in _causes(fault):
         if isinstance(cause, ServerError):
             return cause
         if isinstance(cause, ssl.SSLCertVerificationError):
@@ -59,9 +63,9 @@ def explained(fault: Exception) -> ServerError:
         return _oauth_error(fault)
     if isinstance(fault, MemoryError):
         return MalformedError(MESSAGE_TOO_LARGE)
-    if isinstance(fault, UnreachableError):
+    if isinstance(fault, ConnectError):
         return ServerError("could not be reached", "check the network and the proxy settings")
-    kind = "" if isinstance(fault, NetworkError) else f" ({type(fault).__name__})"
+    kind = "" if isinstance(fault, TransportError) else f" ({type(fault).__name__})"
     return ServerError(f"broke off the exchange{kind}", "try again; check the URL and proxy settings")
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from mcp.client import oauth
 
 from mcplock.connect.channel import Egress
-from mcplock.connect.http.library import new_client
 from mcplock.connect.http.oauth import run_flow, user_auth
+from mcplock.connect.http.pools import new_client
 from mcplock.connect.http.token_store import held_tokens
 from mcplock.connect.http.tokens import SIGNED_IN, SIGNED_OUT, remembered
 from mcplock.core.errors import DeniedError, ServerError, StoreError, cause_of

@@ -15,7 +15,7 @@ from mcp.client import oauth
 from mcplock.connect.channel import Egress
 from mcplock.connect.http import errors, tokens
 from mcplock.connect.http.assertions import signer
-from mcplock.connect.http.library import new_client
+from mcplock.connect.http.pools import new_client
 from mcplock.connect.http.token_store import KeepingStore, held_tokens
 from mcplock.core.errors import ServerError, StoreError, cause_of
 from mcplock.core.launch import Target

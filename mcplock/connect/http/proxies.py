@@ -6,16 +6,19 @@ import sys
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from mcplock.connect.http.urls import Url, is_loopback
+from httpx2 import URL
+
+from mcplock.connect.http.urls import port_of
 from mcplock.core.errors import ServerError
 
 _SCHEMES = {"http": "http", "https": "https", "socks": "socks5", "socks5": "socks5", "socks5h": "socks5h"}
 _SOCKS_PORT = 1080
 
 
-def proxy_for(url: Url, environ: Mapping[str, str]) -> str | None:
-    """A proxy cannot reach this machine's loopback, though the variables would send it there."""
-    if is_loopback(url.host) or any(_excludes(entry, url) for entry in re.split(r"[,\s]+", _read("no", environ)[1])):
+def proxy_for(url: URL, environ: Mapping[str, str]) -> str | None:
+    """The URL of the proxy to use, if any. Never one for loopback, which it cannot reach, whatever is set."""
+    _, exclusions = _read("no", environ)
+    if _is_loopback(url.raw_host.decode()) or any(_excludes(entry, url) for entry in re.split(r"[,\s]+", exclusions)):
         return None
     for kind in (url.scheme, "all"):
         name, value = _read(kind, environ)
@@ -27,6 +30,13 @@ def proxy_for(url: Url, environ: Mapping[str, str]) -> str | None:
         if value := getproxies().get(url.scheme, ""):
             return _checked("the system's proxy setting", value)
     return None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _read(kind: str, environ: Mapping[str, str]) -> tuple[str, str]:
@@ -49,7 +59,7 @@ def _checked(name: str, value: str) -> str:
     raise ServerError(f"cannot be reached, because {name} is not a usable proxy URL", hint)
 
 
-def _excludes(entry: str, url: Url) -> bool:
+def _excludes(entry: str, url: URL) -> bool:
     """As in curl and Go, an entry that cannot be parsed excludes nothing."""
     scheme, _, entry = entry.lower().rpartition("://")
     if scheme not in ("", "all", url.scheme):
@@ -57,12 +67,13 @@ def _excludes(entry: str, url: Url) -> bool:
     if entry == "*":
         return True
     if with_port := re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,5})/?", entry):
-        if int(with_port[2]) != url.port:
+        if int(with_port[2]) != port_of(url):
             return False
         entry = with_port[1]
     entry = entry.replace("[", "").replace("]", "").rstrip("./")
+    host = url.raw_host.decode()
     try:
-        return ipaddress.ip_address(url.host) in ipaddress.ip_network(entry, strict=False)
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
     except ValueError:
-        name, host = entry.lstrip("*."), url.host.rstrip(".")
+        name, host = entry.lstrip("*."), host.rstrip(".")
         return bool(name) and (host.endswith(f".{name}") or host == entry)

@@ -9,21 +9,23 @@ import os
 import re
 from contextlib import aclosing, suppress
 
+from httpx2 import Response, TransportError
+
 from mcplock.connect.http import errors
-from mcplock.connect.http.bodies import body_of, events_of
+from mcplock.connect.http.bodies import body_of, events_of, media_type
 from mcplock.connect.http.client import EVENT_STREAM, Client
 from mcplock.connect.http.events import EventParser
 from mcplock.connect.http.headers import VERSION_HEADER, modern_headers
 from mcplock.connect.http.outgoing import Outgoing
 from mcplock.connect.http.replies import REFUSALS, SESSION_REFUSALS, Answer, addressed, answer_in, session_is_gone
 from mcplock.connect.http.sse import LegacySse, NotSseError, Owner
-from mcplock.connect.http.transport import NetworkError, Response
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError, ServerError, SessionExpiredError
 from mcplock.core.jsontext import JsonObject, encode, parse_leniently
 
 _SESSION_HEADER = "mcp-session-id"
 _RECONNECTS = 3
+_PASSING_REFUSALS = (408, 409, 429)
 _MOST_DOUBLINGS = 6
 _PING_PATIENCE = 5.0
 # How long a stream that has answered another id may still bring the right reply.
@@ -50,8 +52,11 @@ class HttpSession:
         return self._transport == "sse"
 
     async def send(self, outgoing: Outgoing) -> None:
-        """For a request on Streamable HTTP, returns when the reply has been delivered."""
-        await (self._sse.post(outgoing) if self.is_sse else self._post(outgoing))
+        """Posts the message. For a request on Streamable HTTP, returns when the reply has been delivered."""
+        if self.is_sse:
+            await self._sse.post(outgoing)
+        else:
+            await self._post(outgoing)
 
     async def end(self) -> None:
         if _SESSION_HEADER in self._session_headers:
@@ -78,11 +83,11 @@ class HttpSession:
                 self._owner.spawn(self._listen())
             if not outgoing.is_request:
                 return
-            if response.media_type == "application/json":
+            if media_type(response) == "application/json":
                 if not (answer := self._deliver(await body_of(response), outgoing)).is_reply:
                     self._settle_for(answer, outgoing)
                 return
-            if response.media_type != EVENT_STREAM:
+            if media_type(response) != EVENT_STREAM:
                 hint = "check that the URL is an MCP endpoint"
                 raise ServerError("answered with neither JSON nor an event stream", hint)
             if await self._await_reply(response, stream := _Stream(), outgoing):
@@ -91,7 +96,7 @@ class HttpSession:
             raise ServerError("closed the event stream before it answered", "try again")
 
     async def _refused(self, response: Response, outgoing: Outgoing, *, in_session: bool) -> None:
-        status, method = response.status, outgoing.method
+        status, method = response.status_code, outgoing.method
         refused = status in REFUSALS
         # To a reading, any other status is a fault whatever its body says. A client may want a call's own error.
         answered = refused or (method not in protocol.READING_METHODS and status not in (401, 403))
@@ -104,29 +109,32 @@ class HttpSession:
         if method == "server/discover" and refused and code is None:  # How an older server declines the probe.
             code = protocol.INVALID_REQUEST
             reply = protocol.failure(None, code, f"HTTP {status}")
-        if self._transport == "auto" and method == "initialize" and refused and code not in protocol.MODERN_ERRORS:
-            try:
-                await self._sse.open()
-            except NotSseError:
-                pass
-            else:
-                self._transport = "sse"
-                await self._sse.post(outgoing)
-                return
+        may_be_sse = self._transport == "auto" and method == "initialize" and code not in protocol.MODERN_ERRORS
+        if refused and may_be_sse and await self._falls_back_to_sse():
+            await self._sse.post(outgoing)
+            return
         if code is None or not outgoing.is_request:
             raise errors.refusal(response)
         self._listener.on_message(addressed(reply, outgoing.id))
 
+    async def _falls_back_to_sse(self) -> bool:
+        try:
+            await self._sse.open()
+        except NotSseError:
+            return False
+        self._transport = "sse"
+        return True
+
     async def _ping(self) -> tuple[int, int | None]:
         """The status and error code that a ping gets. A server that has lost the session refuses everything alike."""
         ping = encode(protocol.request(2**30 + int.from_bytes(os.urandom(3)), "ping", {}))
-        with suppress(NetworkError, TimeoutError):
+        with suppress(TransportError, TimeoutError):
             async with (
                 asyncio.timeout(_PING_PATIENCE),
                 self._client.exchange("POST", self._client.url, self._session_headers, ping, retry=False) as response,
             ):
                 reply: JsonObject = {} if response.is_success else parse_leniently(await body_of(response))
-                return response.status, protocol.error_code(reply)
+                return response.status_code, protocol.error_code(reply)
         return 0, None
 
     def _deliver(self, data: bytes, request: Outgoing) -> Answer:
@@ -146,7 +154,7 @@ class HttpSession:
     async def _await_reply(self, response: Response, stream: _Stream, request: Outgoing) -> bool:
         """Deliver a stream's messages. Returns whether the request has been answered."""
         other, answered, now = None, False, asyncio.get_running_loop().time
-        with suppress(NetworkError, TimeoutError):
+        with suppress(TransportError, TimeoutError):
             async with asyncio.timeout(None) as patience, aclosing(events_of(response, stream)) as events:
                 async for kind, data in events:
                     if answered or kind != b"message" or not data:
@@ -163,23 +171,26 @@ class HttpSession:
         return answered or other is not None
 
     async def _get(self, stream: _Stream, request: Outgoing | None) -> bool:
+        """Opens the stream, or takes it up again, and delivers from it. Returns whether `request` is answered."""
         headers = {"accept": EVENT_STREAM, **self._session_headers}
         if last_id := stream.last_id.strip():
             headers["last-event-id"] = last_id.decode("latin-1")
         async with self._client.exchange("GET", self._client.url, headers) as response:
-            status = response.status
+            status = response.status_code
             if status in SESSION_REFUSALS and (stream.was_open or request) and _SESSION_HEADER in headers:
                 pinged, code = await self._ping()
                 if pinged in SESSION_REFUSALS and code != protocol.METHOD_NOT_FOUND:
                     raise errors.session_ended(status)
-            if not response.is_success or response.media_type != EVENT_STREAM:
-                raise NetworkError if status >= 500 or status in (408, 409, 429) else errors.refusal(response)
+            if status >= 500 or status in _PASSING_REFUSALS:
+                raise TransportError("no stream for now")
+            if not response.is_success or media_type(response) != EVENT_STREAM:
+                raise errors.refusal(response)
             if request:
                 return await self._await_reply(response, stream, request)
             if stream.was_open:
                 self._listener.on_gap()
             stream.was_open = True
-            with suppress(NetworkError):
+            with suppress(TransportError):
                 async with aclosing(events_of(response, stream)) as events:
                     async for kind, data in events:
                         if kind == b"message" and data:
@@ -195,7 +206,7 @@ class HttpSession:
                 if await self._get(stream, request):
                     return True
                 failures = failures + 1 if stream.was_cut else 0
-            except NetworkError:
+            except TransportError:
                 failures += 1
         return False
 
@@ -210,7 +221,7 @@ class HttpSession:
                 self._owner.expire(error, 0)
                 return
             except Exception as fault:
-                if not stream.was_open and not isinstance(fault, NetworkError):
+                if not stream.was_open and not isinstance(fault, TransportError):
                     return
                 failures = min(failures + 1, _MOST_DOUBLINGS)
             self._listener.on_gap()

@@ -21,11 +21,6 @@ _HEIRS = "heirs"
 _HAS_LEFT = ".left"
 
 
-def has_login(target: Target) -> bool:
-    """Whether its owner has signed in to this very URL, and that login is what would be sent."""
-    return not has_own_credentials(target) and not target.oauth.issuer and folder_in_use(target) is not None
-
-
 def signs_in(target: Target) -> bool:
     """Whether OAuth is used. A header in the config wins, then client credentials, then a stored login."""
     return not has_own_credentials(target) and bool(target.oauth.issuer or folder_in_use(target))

@@ -11,9 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support.world import eventually
 
-from mcplock.connect.http import client
 from mcplock.connect.http.channel import RemoteChannel
-from mcplock.connect.http.library import LibraryTransport, new_client
 from mcplock.connect.http.outgoing import CONNECTIONS
 from mcplock.core.errors import SessionExpiredError
 from mcplock.core.launch import Target
@@ -94,25 +92,19 @@ class Peer:
         self.closed.append(error)
 
 
-@pytest.fixture(params=["direct", "library"])
-def connect(request, monkeypatch):
+@pytest.fixture
+def connect():
     """Gives a peer in a session, and the list of what the server has received."""
 
-    def transport(target, url, egress):
-        return (
-            LibraryTransport(new_client(egress), target.url) if request.param == "library" else client.DirectTransport()
-        )
-
-    def connect(respond):
+    def connect(respond, login="", path="/mcp"):
         site = stack.enter_context(Site(("127.0.0.1", 0), Handler))
         site.respond, site.received = respond, []
         threading.Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
         stack.callback(site.shutdown)
-        peer = Peer(f"http://127.0.0.1:{site.server_port}/mcp")
+        peer = Peer(f"http://{login}127.0.0.1:{site.server_port}{path}")
         stack.callback(peer.channel.close, 0)
         return peer, site.received
 
-    monkeypatch.setattr(client, "_transport_for", transport)
     with contextlib.ExitStack() as stack:
         yield connect
 
@@ -219,6 +211,36 @@ def test_compression_and_cookies(connect):
     peer, _ = connect(respond)
     peer.call(1, 1, 1)
     eventually(lambda: peer.messages == [reply] * 3)
+
+
+def test_a_url_is_encoded_and_its_login_follows_a_redirect(connect):
+    asked = []
+
+    def respond(http, _):
+        asked.append((http.path, http.headers["authorization"]))
+        if http.path == "/moved":
+            http.answer(200, result(1))
+        else:
+            http.answer(307, location=f"http://{http.headers['host']}/moved")
+
+    peer, _ = connect(respond, login="me:p%40ss@", path="/a/../b c?d=é#e")
+    peer.call(1)
+    eventually(lambda: peer.messages)
+    assert asked == [("/b%20c?d=%C3%A9", "Basic bWU6cEBzcw=="), ("/moved", "Basic bWU6cEBzcw==")]
+
+
+def test_a_notification_leaves_its_connection_open_and_only_fifty_cookies_are_kept(connect):
+    asked = []
+
+    def respond(http, message):
+        asked.append((http.client_address, http.headers["cookie"]))
+        http.answer(202, set_cookie=f"c{len(asked)}=1")
+
+    peer, _ = connect(respond)
+    for _ in range(60):
+        peer.send(method="notifications/progress")
+    eventually(lambda: len(asked) == 60)
+    assert len({address for address, _ in asked}) < 30 and len(asked[-1][1].split("; ")) == 50
 
 
 def test_long_calls_are_bounded_starve_nothing_and_are_dropped_when_the_listener_says_so(connect):

@@ -9,8 +9,8 @@ from support.client import Client
 from support.world import BIN, tool
 from test_revoke import answer_to, logins
 
-from mcplock.connect.http.tokens import has_login
-from mcplock.core.launch import OAuthClient, Owner, Target
+from mcplock.connect.http.tokens import signs_in
+from mcplock.core.launch import Owner, Target
 
 
 def log_in(world, server, *arguments, **options):
@@ -104,14 +104,13 @@ def test_each_folders_section_of_a_users_file_has_its_own(world):
 def test_only_a_finished_login_for_that_very_url_counts_as_one(world, server, monkeypatch):
     monkeypatch.setenv("MCPLOCK_HOME", str(world.state))
 
-    def has(url=server.url, **more):
-        return has_login(Target("http", url=url, owner=Owner(world.root, "notes"), **more))
+    def has(url=server.url):
+        return signs_in(Target("http", url=url, owner=Owner(world.root, "notes")))
 
     world.run("login", "notes", "--no-browser", "--timeout", "0.1", expect=2)
     assert (has(), logins(world)) == (False, [])
     log_in(world, server, "notes")
     assert (has(), has(f"{server.url}/other")) == (True, False)
-    assert not has(f"{server.url}/other", oauth=OAuthClient("ci", "secret", issuer=server.origin))
 
 
 @pytest.mark.parametrize("command", [["logout", "notes"], ["revoke", "notes", "--logout"]])

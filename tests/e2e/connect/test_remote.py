@@ -1,8 +1,12 @@
 """HTTP's faults, and logins."""
 
+import contextlib
 import datetime
+import select
 import socket
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import tomlkit
@@ -65,7 +69,8 @@ def test_loopback_does_not_go_through_a_proxy(world):
     assert not proxy.logged("request")
 
 
-def test_tls(world):
+def certificate(world):
+    """Writes both.pem for a server and ca.pem for its clients."""
     import ipaddress
 
     from cryptography import x509
@@ -75,14 +80,43 @@ def test_tls(world):
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    names = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("notes.invalid")]
+    address = x509.SubjectAlternativeName(names)
     pem = serialization.Encoding.PEM
     public = builder.add_extension(address, critical=False).sign(key, hashes.SHA256()).public_bytes(pem)
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    world.server(transport="http", tls=str(world.write("both.pem", public + private)))
+    return str(world.write("both.pem", public + private)), str(world.write("ca.pem", public))
+
+
+def test_tls(world):
+    both, authority = certificate(world)
+    world.server(transport="http", tls=both)
     assert "TLS certificate" in world.run("pin", expect=2).out
-    world.pin(env={"SSL_CERT_FILE": str(world.write("ca.pem", public))})
+    world.pin(env={"SSL_CERT_FILE": authority})
     world.run("verify", env={"NODE_EXTRA_CA_CERTS": "missing.pem", "CODEX_CA_CERTIFICATE": "ca.pem"}, expect=0)
+
+
+def test_tls_through_a_proxys_tunnel(world):
+    both, authority = certificate(world)
+    port, asked = int(world.server(transport="http", tls=both, configured=False).origin.rpartition(":")[2]), set()
+
+    class Tunnel(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            asked.add((self.path, self.headers["proxy-authorization"]))
+            with socket.create_connection(("127.0.0.1", port)) as far, contextlib.suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                other = {far: self.connection, self.connection: far}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+
+    world.configure("notes", {"type": "http", "url": "https://notes.invalid/mcp"})
+    with ThreadingHTTPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        env = {"HTTPS_PROXY": f"http://me:p%40ss@127.0.0.1:{proxy.server_port}", "NO_PROXY": ""}
+        assert "TLS certificate" in world.run("pin", env=env, expect=2).out
+        world.pin(env=env | {"SSL_CERT_FILE": authority})
+        proxy.shutdown()
+    assert asked == {("notes.invalid:443", "Basic bWU6cEBzcw==")}
 
 
 def test_codex_takes_its_token_from_a_variable(world):

@@ -1,10 +1,10 @@
-"""Event streams, URLs and the proxy variables."""
+"""Event streams and the proxy variables."""
 
 import pytest
+from httpx2 import URL
 
 from mcplock.connect.http.events import BOM, EventParser
 from mcplock.connect.http.proxies import proxy_for
-from mcplock.connect.http.urls import parse_url
 from mcplock.core.errors import ServerError
 
 pytestmark = pytest.mark.quick
@@ -36,19 +36,6 @@ def test_an_event_stream_however_it_is_split(stream, data, last_id, wait):
 
 
 @pytest.mark.parametrize(
-    ("text", "sent"),
-    [
-        ("https://a.example:443", "https://a.example/"),
-        ("http://A.example:81/a/../b c?d=é#e", "http://a.example:81/b%20c?d=%C3%A9"),
-        ("https://me:pw@bücher.example/mcp", "https://xn--bcher-kva.example/mcp"),
-        ("http://[::1]:8/mcp", "http://[::1]:8/mcp"),
-    ],
-)
-def test_a_url_as_it_is_sent(text, sent):
-    assert parse_url(text).text == sent
-
-
-@pytest.mark.parametrize(
     ("host", "excluding", "others"),
     [
         (
@@ -62,12 +49,12 @@ def test_a_url_as_it_is_sent(text, sent):
 )
 def test_no_proxy(host, excluding, others):
     for value in (*excluding, *others):
-        proxy = proxy_for(parse_url(f"https://{host}/"), {"ALL_PROXY": "socks://proxy/", "NO_PROXY": value})
+        proxy = proxy_for(URL(f"https://{host}/"), {"ALL_PROXY": "socks://proxy/", "NO_PROXY": value})
         assert proxy == (None if value in excluding else "socks5://proxy:1080"), value
 
 
 @pytest.mark.parametrize("value", ["socks4://p:1", "http://", "http://me:hunter2@p:port", "http://[::1", "a b"])
 def test_a_bad_proxy_url_names_its_variable_and_not_its_value(value):
     with pytest.raises(ServerError) as raised:
-        proxy_for(parse_url("https://a.example/"), {"https_proxy": value, "ALL_PROXY": "proxy:1"})
+        proxy_for(URL("https://a.example/"), {"https_proxy": value, "ALL_PROXY": "proxy:1"})
     assert "https_proxy" in raised.value.message and value not in raised.value.message
