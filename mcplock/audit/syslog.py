@@ -1,20 +1,18 @@
-"""A local syslog socket that nobody waits for. The standard library's handler blocks while the daemon is stopped."""
+"""A local syslog socket that nobody waits for: the standard library's handler blocks, so it has a thread of its own."""
 
 import errno
+import logging
+import queue
 import socket
-import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
+from logging.handlers import QueueListener, SysLogHandler
 
+from mcplock.audit.syslog_messages import Message
 from mcplock.core.errors import cause_of
+from mcplock.system import native
 from mcplock.system.files import for_system
-from mcplock.system.threads import start_thread
-
-USUAL_SOCKET = "/var/run/syslog" if sys.platform == "darwin" else "/dev/log"
-# rsyslog cuts a message at 8,096 bytes, and macOS takes local datagrams of up to 2,048.
-LONGEST_MESSAGE = 2000 if sys.platform == "darwin" else 8000
 
 _MOST_WAITING = 8 * 1024 * 1024
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 1.0
@@ -23,102 +21,89 @@ _PATIENCE, _LAST_WORK = 0.25, 2.0
 _BEHIND = "the daemon does not take them"
 
 
-class Sender:
-    """What the daemon cannot take at once waits in memory, and a thread tries again. A queue may hold only ten."""
+class _Handler(SysLogHandler):
+    append_nul = False
+
+    def mapPriority(self, levelName: str) -> str:
+        return levelName
+
+    def format(self, record: logging.LogRecord) -> str:
+        is_datagram = self.socktype == socket.SOCK_DGRAM
+        return record.getMessage() + ("" if is_datagram else "\n")
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise  # The sender keeps the message, and tries again.
+
+
+class Sender(QueueListener):
+    """What the daemon has not taken waits in memory, in order. `failed` is told the cause of each trouble."""
 
     def __init__(self, path: str, failed: Callable[[str], None]) -> None:
-        self._path, self._failed = path, failed
-        self._lock = threading.Lock()
-        self._socket: socket.socket | None = None
-        self._waiting: deque[bytes] = deque()
-        self._size = 0
-        # How much of the first waiting message a stream has taken.
-        self._sent = 0
-        self._is_retrying = False
+        self._waiting = queue.SimpleQueue[Message]()
+        super().__init__(self._waiting)
+        self._path, self._failed = for_system(path), failed
+        self._handler: _Handler | None = None
+        self._changed = threading.Condition()
+        self._size = self._refusals = 0
+        self._moved_at = time.monotonic()
+        native.prepare_for_threads()
+        self.start()
 
-    def send(self, messages: Sequence[bytes]) -> None:
-        with self._lock:
-            if has_room := self._size < _MOST_WAITING:
-                self._waiting += messages
-                self._size += sum(map(len, messages))
-        if not has_room:
+    def send(self, messages: Sequence[Message]) -> None:
+        with self._changed:
+            if not self._size:
+                self._moved_at = time.monotonic()
+            has_room = self._size < _MOST_WAITING
+            is_stalled = time.monotonic() - self._moved_at > _LONGEST_PAUSE
+            if has_room:
+                for message in messages:
+                    self._size += len(message.text)
+                    self._waiting.put(message)
+        if is_stalled or not has_room:
             self._failed(_BEHIND)
-        self._try()
-        with self._lock:
-            if self._waiting and not self._is_retrying:
-                self._is_retrying = True
-                start_thread(self._retry, shallow=True)
 
     def finish(self) -> None:
-        began = moved = time.monotonic()
-        size = self._size
-        while self._try() and self._waiting:
-            now = time.monotonic()
-            size, moved = self._size, moved if size == self._size else now
-            if now - moved > _PATIENCE or now - began > _LAST_WORK:
-                self._failed(_BEHIND)
-                return
-            time.sleep(_SHORTEST_PAUSE)
+        """Waits briefly for what is unsent. A daemon that was missing gets one more try."""
+        deadline = time.monotonic() + _LAST_WORK
+        with self._changed:
+            refusals = self._refusals
+            self._changed.notify_all()
+            while self._size and self._refusals == refusals and time.monotonic() < deadline:
+                if not self._changed.wait(_PATIENCE):
+                    break
+            is_behind = self._size > 0
+        if is_behind:
+            self._failed(_BEHIND)
 
-    def _retry(self) -> None:
+    def dequeue(self, block: bool) -> logging.LogRecord:
+        """A log record is larger than most messages, so it is made only when its turn has come."""
+        severity, text = self._waiting.get(block)
+        return logging.makeLogRecord({"levelname": severity, "msg": text})
+
+    def handle(self, record: logging.LogRecord) -> None:
         pause = _SHORTEST_PAUSE
-        while True:
-            size = self._size
-            time.sleep(pause)
-            self._try()
-            with self._lock:
-                if not self._waiting:
-                    self._is_retrying = False
-                    return
-            pause = min(2 * pause, _LONGEST_PAUSE) if self._size >= size else _SHORTEST_PAUSE
-            if pause == _LONGEST_PAUSE:
-                self._failed(_BEHIND)
+        while fault := self._emit(record):
+            is_refusal = fault.errno != errno.ENOBUFS  # With that, macOS says what Linux says by blocking.
+            if is_refusal:
+                self._failed(cause_of(fault) if fault.errno else "its path is too long")
+            with self._changed:
+                if is_refusal:
+                    self._refusals += 1
+                    self._changed.notify_all()
+                self._changed.wait(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        with self._changed:
+            self._size -= len(record.msg)
+            self._moved_at = time.monotonic()
+            self._changed.notify_all()
 
-    def _try(self) -> bool:
-        """Sends what can be sent now. Returns whether a daemon is there."""
-        with self._lock:
-            fault = self._drain() if self._socket else None
-            if self._socket is None:  # Also after a fault, since the daemon may have been restarted.
-                fault = self._drain()
-        if fault:
-            self._failed(cause_of(fault) if fault.errno else "its path is too long")
-        return fault is None
-
-    def _drain(self) -> OSError | None:
+    def _emit(self, record: logging.LogRecord) -> OSError | None:
         try:
-            while self._waiting:
-                self._socket = self._socket or _connect(self._path)
-                data = self._waiting[0] + (b"\n" if self._socket.type == socket.SOCK_STREAM else b"")
-                self._sent += self._socket.send(data[self._sent :])
-                if self._sent == len(data):
-                    self._size, self._sent = self._size - len(self._waiting.popleft()), 0
+            self._handler = self._handler or _Handler(self._path, _Handler.LOG_AUTHPRIV)  # Connecting can block too.
+            self._handler.emit(record)
         except OSError as fault:
-            if fault.errno in (errno.EAGAIN, errno.ENOBUFS):
-                return None
-            if self._socket:
-                self._socket.close()
-            self._socket, self._sent = None, 0
+            if self._handler:  # The next daemon may listen on the other kind of socket.
+                self._handler.close()
+            self._handler = None
             return fault
         return None
-
-
-def _connect(path: str) -> socket.socket:
-    try:
-        return _connect_as(socket.SOCK_DGRAM, path)
-    except OSError as fault:
-        if fault.errno != errno.EPROTOTYPE:
-            raise
-    return _connect_as(socket.SOCK_STREAM, path)
-
-
-def _connect_as(kind: socket.SocketKind, path: str) -> socket.socket:
-    if sys.platform == "win32":
-        raise OSError(errno.EAFNOSUPPORT, "Windows has no syslog")
-    connection = socket.socket(socket.AF_UNIX, kind)
-    try:
-        connection.setblocking(False)
-        connection.connect(for_system(path))
-    except OSError:
-        connection.close()
-        raise
-    return connection

@@ -9,10 +9,10 @@ import pytest
 from support.syslog import listening, received
 from support.world import REPOSITORY, WINDOWS
 
-from mcplock.audit import log as audit
+from mcplock.audit.log import START, append, head_file, rotated_file, rotated_files
 from mcplock.audit.reading import check_chain, records
 from mcplock.audit.syslog import Sender
-from mcplock.audit.syslog_messages import messages_of
+from mcplock.audit.syslog_messages import Message, messages_of
 from mcplock.commands.audit.filters import EVENTS, record_filter
 from mcplock.config.settings import parse_settings
 from mcplock.core.digests import digest
@@ -22,7 +22,7 @@ posix = pytest.mark.skipif(WINDOWS, reason="Windows has neither syslog nor modes
 
 
 def add(log, max_size=1):
-    return audit.append(log, [{"event": "freeze"}] * 2, {"user": "u"}, max_size)
+    return append(log, [{"event": "freeze"}] * 2, {"user": "u"}, max_size)
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def log(tmp_path):
 
 
 def test_the_chain_runs_through_the_files(log):
-    assert [path.name for path in audit.rotated_files(log)] == [f"log.{seq:012d}" for seq in (2, 5, 8)]
+    assert [path.name for path in rotated_files(log)] == [f"log.{seq:012d}" for seq in (2, 5, 8)]
     assert [(each["seq"], each["user"]) for each in records(log)] == [(seq, "u") for seq in range(1, 12)]
     assert check_chain(log)[2:] == ([], [], 1, 4, False)
 
@@ -67,7 +67,7 @@ def swap(one, other):
     ],
 )
 def test_tampering_with_a_file_is_found_and_later_rotations_do_not_hide_it(log, tamper, fault):
-    tamper([*audit.rotated_files(log), log])
+    tamper([*rotated_files(log), log])
     assert fault in "\n".join(check_chain(log).faults)
     for _ in range(2):
         add(log)
@@ -87,7 +87,7 @@ def write_records(path, some):
     ("index", "changes", "fault"),
     [
         (1, {"user": "v"}, "line 3: record 11 does not follow from the record before it"),
-        (0, {"prev": audit.START.hash}, "line 1: record 9 does not follow from the record before it"),
+        (0, {"prev": START.hash}, "line 1: record 9 does not follow from the record before it"),
         (2, {"user": "v"}, "record 11 is not the one that the head names"),
         (2, {"seq": 12}, "line 3: record 12 follows record 10: records were dropped or reordered"),
     ],
@@ -103,9 +103,9 @@ def test_an_edit_with_its_own_hash_recomputed(log, index, changes, fault):
 
 def test_what_is_said_of_the_head(tmp_path):
     log = tmp_path / "log"
-    audit.append(log, [])
+    append(log, [])
     assert check_chain(log).faults == []
-    audit.head_file(log).unlink()
+    head_file(log).unlink()
     assert check_chain(log).faults == []
     log.write_bytes(b'{"seq":1,')
     assert check_chain(log).faults == [
@@ -119,12 +119,12 @@ def test_a_record_that_has_no_digest_was_edited(log):
     assert check_chain(log).faults == ["line 1: record 9 was edited"]
 
 
-@pytest.mark.parametrize("edit", [{"torn": audit.START.hash}, {"event": "freeze"}])
+@pytest.mark.parametrize("edit", [{"torn": START.hash}, {"event": "freeze"}])
 def test_only_the_record_that_names_a_tear_excuses_it(log, edit):
     log.write_bytes(log.read_bytes() + b'{"seq":12,')
-    before = audit.head_file(log).read_bytes()
-    (repair,) = audit.append(log, []).records
-    audit.head_file(log).write_bytes(before)
+    before = head_file(log).read_bytes()
+    (repair,) = append(log, []).records
+    head_file(log).write_bytes(before)
     assert not check_chain(log).faults
     keep_lines(log, slice(-1))
     log.write_bytes(log.read_bytes() + json.dumps(rehashed(repair, **edit)).encode() + b"\n")
@@ -152,11 +152,11 @@ def test_a_second_crash_while_the_first_is_mended(log):
 
 
 def test_a_line_over_the_limit_is_neither_written_nor_read(log, monkeypatch):
-    audit.append(log, [{"event": "freeze", "server": "s" * 2000}])
-    monkeypatch.setattr(audit, "LONGEST_LINE", 1000)
-    monkeypatch.setattr(audit, "_LONGEST_VALUE", 100)
+    append(log, [{"event": "freeze", "server": "s" * 2000}])
+    monkeypatch.setattr("mcplock.audit.log.LONGEST_LINE", 1000)
+    monkeypatch.setattr("mcplock.audit.log._LONGEST_VALUE", 100)
     assert check_chain(log).faults[0] == "line 4: not an audit record"
-    audit.append(other := log.with_name("other"), [{"event": "freeze", "server": "s" * 2000}])
+    append(other := log.with_name("other"), [{"event": "freeze", "server": "s" * 2000}])
     assert next(records(other))["server"] == digest("s" * 2000) and not check_chain(other).faults
 
 
@@ -167,7 +167,7 @@ def test_the_check_of_a_file_that_is_no_log_ends_early(log):
 
 
 def test_only_what_was_said_to_be_removed_may_be_gone(log):
-    for path in audit.rotated_files(log)[:2]:
+    for path in rotated_files(log)[:2]:
         path.unlink()
     assert check_chain(log, 3).faults == ["records 3 to 5 are missing: the oldest files were removed"]
     check = check_chain(log, 6)
@@ -176,7 +176,7 @@ def test_only_what_was_said_to_be_removed_may_be_gone(log):
 
 @pytest.mark.parametrize("left", [None, b"", b'{"seq":12,"ti'])
 def test_a_kill_after_the_rename(log, left):
-    log.rename(audit.rotated_file(log, 11))
+    log.rename(rotated_file(log, 11))
     if left is not None:
         log.write_bytes(left)
     assert bool(check_chain(log).faults) == bool(left)
@@ -185,9 +185,9 @@ def test_a_kill_after_the_rename(log, left):
 
 
 def test_a_log_that_is_ahead_of_its_head_is_mended_before_it_rotates(log):
-    head = audit.head_file(log).read_bytes()
+    head = head_file(log).read_bytes()
     add(log, 2**30)
-    audit.head_file(log).write_bytes(head)
+    head_file(log).write_bytes(head)
     for files in (4, 5):
         add(log)
         check = check_chain(log)
@@ -243,11 +243,11 @@ def test_a_version_1_log_rotates(tmp_path):
     shutil.copytree(REPOSITORY / "tests/fixtures/version-1/state", tmp_path, dirs_exist_ok=True)
     before = (log := tmp_path / "audit.jsonl").read_bytes()
     add(log)
-    assert [path.read_bytes() for path in audit.rotated_files(log)] == [before] and not check_chain(log).faults
+    assert [path.read_bytes() for path in rotated_files(log)] == [before] and not check_chain(log).faults
 
 
 def test_a_name_that_is_not_text_is_logged(log):
-    audit.append(log, [{"event": "revocation", "server": "a\udcff"}])
+    append(log, [{"event": "revocation", "server": "a\udcff"}])
     assert list(records(log))[-1]["server"] == "a\\udcff" and not check_chain(log).faults
 
 
@@ -314,18 +314,19 @@ def test_wrong_settings(line, layer):
 def test_the_parts_of_a_long_record_fit_and_join(longest, filler):
     record = {"seq": 7, "event": "policy_violation", "server": filler * 9000, "user": "u"}
     messages = messages_of(record, "Mar  1 12:00:00", 1, longest)
-    parts = [json.loads(each.removeprefix(b"<84>Mar  1 12:00:00 mcplock[1]: ")) for each in messages]
-    assert max(map(len, messages)) <= longest and json.loads("".join(part["text"] for part in parts)) == record
+    parts = [json.loads(text.removeprefix("Mar  1 12:00:00 mcplock[1]: ")) for _, text in messages]
+    assert all(severity == "warning" and len(f"<84>{text}".encode()) <= longest for severity, text in messages)
+    assert json.loads("".join(part["text"] for part in parts)) == record
     assert [(part["seq"], part["user"], part["part"]) for part in parts] == [(7, "u", n + 1) for n in range(len(parts))]
 
 
 @posix
 def test_a_stream_that_fills_up_gets_whole_lines(sockets):
-    messages = [b"%d" % number * 2000 for number in range(300)]
+    messages = [Message("warning", str(number) * 2000) for number in range(300)]
     with listening(sockets / "log", socket.SOCK_STREAM) as daemon:
         Sender(str(sockets / "log"), print).send(messages)
         with daemon.accept()[0] as connection, connection.makefile("rb") as stream:
-            assert [stream.readline() for _ in messages] == [each + b"\n" for each in messages]
+            assert [stream.readline() for _ in messages] == [f"<84>{text}\n".encode() for _, text in messages]
 
 
 @posix
@@ -334,6 +335,7 @@ def test_a_restarted_daemon_is_found_again(sockets):
     sender = Sender(str(sockets / "log"), faults.append)
     for number in range(2):
         with listening(sockets / "log") as daemon:
-            sender.send([b"x[1]: %d" % number])
+            sender.send([Message("info", f"x[1]: {number}")])
+            sender.finish()
             assert (received(daemon), faults) == ([number], [])
         (sockets / "log").unlink()

@@ -8,7 +8,7 @@ import stat
 import pytest
 from support.world import WINDOWS
 
-from mcplock.audit import log as audit
+from mcplock.audit.log import append
 from mcplock.audit.reading import check_chain, records
 
 pytestmark = pytest.mark.skipif(WINDOWS, reason="Windows flushes no folder")
@@ -67,7 +67,7 @@ def test_no_power_cut_loses_a_stored_record_or_leaves_a_fault(tmp_path, monkeypa
         monkeypatch.setattr(os, "fsync", disk.fsync)
         # The first records, more of them, a rotation, and a head that grows by a digit.
         for count, max_size in ((1, 2**20), (4, 2**20), (1, 1), (4, 2**20), (1, 2**20), (1, 1)):
-            disk.promised = audit.append(folder / "log", [{"event": "freeze"}] * count, max_size=max_size).head.seq
+            disk.promised = append(folder / "log", [{"event": "freeze"}] * count, max_size=max_size).head.seq
             disk.cut()
     written = list(records(folder / "log"))
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
@@ -78,6 +78,6 @@ def test_no_power_cut_loses_a_stored_record_or_leaves_a_fault(tmp_path, monkeypa
         for name, content in state:
             (after / name).write_bytes(content)
         assert not any("head" in fault for fault in check_chain(after / "log").faults), state
-        audit.append(after / "log", [{"event": "freeze"}])
+        append(after / "log", [{"event": "freeze"}])
         assert check_chain(after / "log").faults == [], state
         assert list(records(after / "log"))[:promised] == written[:promised], state
