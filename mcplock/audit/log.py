@@ -80,12 +80,12 @@ def head_file(log: Path) -> Path:
 
 
 def rotated_file(log: Path, last_seq: int) -> Path:
-    """Beside the file itself, if the log is a link."""
+    """The name that a full log gets. It is beside the file itself, if the log is a link."""
     return Path(f"{os.path.realpath(log)}.{last_seq:012d}")
 
 
 def rotated_files(log: Path) -> list[Path]:
-    """Oldest first."""
+    """The files that the log has filled, oldest first."""
     folder, name = os.path.split(os.path.realpath(log))
     pattern = re.compile(re.escape(name) + r"\.[0-9]{12}")
     return [Path(folder, each) for each in sorted(filter(pattern.fullmatch, os.listdir(folder)))]
@@ -94,7 +94,7 @@ def rotated_files(log: Path) -> list[Path]:
 def append(
     log: Path, events: Sequence[JsonObject], origin: JsonObject | None = None, max_size: int = DEFAULT_MAX_SIZE
 ) -> Appended:
-    """`origin` holds the keys that every record gets."""
+    """Adds a record for each event, under the log's lock. `origin` holds the keys that every record gets."""
     try:
         make_private_folder(log.parent)
         with exclusive(log):
@@ -136,11 +136,13 @@ def _keep_access(file: BinaryIO, before: os.stat_result) -> None:
 
 def _append(log: Path, file: BinaryIO, events: Sequence[JsonObject], origin: JsonObject) -> Appended:
     size, head = file.seek(0, os.SEEK_END), read_head(log)
-    tail, tear, data = _last_link(file), None, b""
+    tail, tear = _last_link(file), None
+    lines: list[bytes] = []
     if size and (tail is None or tail != head):
         tail, tear = _recover(log, size, head)
         file.seek(size - 1)
-        data = b"" if file.read(1) == b"\n" else b"\n"
+        if file.read(1) != b"\n":
+            lines.append(b"\n")
     is_new = tail is None
     if head is None and is_new:
         tail = _last_rotated(log)
@@ -153,23 +155,24 @@ def _append(log: Path, file: BinaryIO, events: Sequence[JsonObject], origin: Jso
     if head is None and (size or tail):
         repairs.append({"event": HEAD_LOST_EVENT})
     elif head is None:
-        replace_file(head_file(log), _head_text(head := START), private=True)
-    records, lines = [], [data]
+        head = START
+        replace_file(head_file(log), _head_text(head), private=True)
+    records = []
     for event in (*repairs, *events):
         record, line = _written({"seq": link.seq + 1, "time": timestamp(), **event, **origin, "prev": link.hash})
         link = Link(link.seq + 1, record["hash"])
         records.append(record)
         lines.append(line)
     if link != head:
-        if not size:  # Before the first byte, so that a log with content has a lasting name whoever is killed when.
-            _flush_name(log)
-        _store(file, b"".join(lines), size)
+        _store(log, file, b"".join(lines), size)
         _move_head(log, link)
     return Appended(link, records)
 
 
-def _store(file: BinaryIO, data: bytes, size: int) -> None:
+def _store(log: Path, file: BinaryIO, data: bytes, size: int) -> None:
     """Appends and flushes all of it, or leaves the file at its size."""
+    if not size:  # Before the first byte, so that a log with content has a lasting name whoever is killed when.
+        _flush_name(log)
     try:
         while data:
             data = data[file.write(data) :]
@@ -215,10 +218,12 @@ def _could_be_torn(line: bytes) -> bool:
 
 def _written(unhashed: JsonObject) -> tuple[JsonObject, bytes]:
     """The record and its line. Where no reader would take that, digests stand in for the long values."""
-    line = json_text(record := _hashed(unhashed)).encode() + b"\n"
+    record = _hashed(unhashed)
+    line = json_text(record).encode() + b"\n"
     if len(line) > LONGEST_LINE:
         long = {key: digest(value) for key, value in record.items() if len(json_text(value)) > _LONGEST_VALUE}
-        line = json_text(record := _hashed(unhashed | long)).encode() + b"\n"
+        record = _hashed(unhashed | long)
+        line = json_text(record).encode() + b"\n"
     return record, line
 
 
@@ -247,7 +252,7 @@ def _last_rotated(log: Path) -> Link | None:
 
 
 def _last_link(file: BinaryIO) -> Link | None:
-    """None unless the file ends with a whole record and its newline."""
+    """The link of the last record. None unless the file ends with a whole one and its newline."""
     size, length = file.seek(0, os.SEEK_END), _TAIL_BLOCK
     while True:
         file.seek(max(0, size - length))

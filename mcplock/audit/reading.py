@@ -111,52 +111,88 @@ def records(log: Path) -> Iterator[JsonObject]:
 
 
 def check_chain(log: Path, kept_from: int = 1) -> ChainCheck:
-    """The records before `kept_from` may be gone."""
-    faults: list[str] = []
-    notes: list[str] = []
-    at, last_broken = _Progress(), None
-    # The first and the latest that no record has named yet.
-    damages: list[_Damage] = []
+    """Checks that every record follows from the one before it, up to the head. Those before `kept_from` may be gone."""
     with _snapshot(log) as (head, files, lines):
+        walk = _Walk(head, files, kept_from)
         for line in lines:
-            if len(faults) >= _MOST_FAULTS:
-                notes.append(f"the check stopped at {line.place}, after {_MOST_FAULTS:,} faults")
-                return ChainCheck(at.records, at.link.hash, faults, notes, at.first, len(files))
-            record = record_in(line.data)
-            own = link_of(record)
-            if own and (named := next((each for each in damages if each.tear.is_named_by(record)), None)):
-                del faults[named.faults :], notes[named.notes :], damages[damages.index(named) :]
-                notes.append(f"{named.place}: a record torn by a crash; the chain goes on after it")
-                at = named.progress
-            if own is None:
-                damages[1:] = [_Damage(line.place, Tear(), at, len(faults), len(notes))]
-                faults.append(f"{line.place}: not an audit record")
-            for damage in damages:
-                damage.tear.add(line.data)
-            last_broken = None if own else line.place
-            if own is None:
-                continue
-            if at.first is None and own.seq > 1 and (own.seq <= kept_from or record.get("event") == ROTATED_EVENT):
-                gone = Link(own.seq - 1, str(record.get("prev")))
-                at = at._replace(link=gone, oldest_missing=own.seq > kept_from)
-                if at.oldest_missing:
-                    faults.append(f"records {kept_from} to {gone.seq} are missing: the oldest files were removed")
-                else:
-                    notes.append(f"records 1 to {gone.seq} are gone and were not checked; they ended at {gone.hash}")
-            if fault := _record_fault(record, own, at.link, files):
-                faults.append(f"{line.place}: {fault}")
-            first = own.seq if at.first is None else at.first
-            at = _Progress(own, at.records + 1, first, at.head_seen or own == head, at.oldest_missing)
-    if last_broken:
-        faults[-1] = f"{last_broken}: the last record is torn or cut off"
-    if head is None and (at.records or last_broken):
-        faults.append(f"{head_file(log).name} is missing or damaged, so records may have been cut off the end")
-    elif head and head.seq > at.link.seq:
-        faults.append(f"the log is cut off: it ends at record {at.link.seq}, but the head is record {head.seq}")
-    elif head and head != START and not at.head_seen:
-        faults.append(f"record {head.seq} is not the one that the head names")
-    only_oldest = at.oldest_missing and len(faults) == 1
-    return ChainCheck(at.records, at.link.hash, faults, notes, at.first, len(files), only_oldest)
+            if len(walk.faults) >= _MOST_FAULTS:
+                walk.notes.append(f"the check stopped at {line.place}, after {_MOST_FAULTS:,} faults")
+                break
+            walk.take(line)
+        else:
+            walk.check_end(head_file(log).name)
+    at = walk.at
+    only_oldest = at.oldest_missing and len(walk.faults) == 1
+    return ChainCheck(at.records, at.link.hash, walk.faults, walk.notes, at.first, len(files), only_oldest)
+
+
+class _Walk:
+    """A check of the chain, one line at a time."""
+
+    def __init__(self, head: Link | None, files: Sequence[Path], kept_from: int) -> None:
+        self._head, self._files, self._kept_from = head, files, kept_from
+        self.at = _Progress()
+        self.faults: list[str] = []
+        self.notes: list[str] = []
+        # The first and the latest that no record has named yet.
+        self._damages: list[_Damage] = []
+        # The place of the latest line, if that is no record.
+        self._broken_end: str | None = None
+
+    def take(self, line: _Line) -> None:
+        record = record_in(line.data)
+        if own := link_of(record):
+            self._forgive_tear_named_by(record)
+            self._start_after_removed_files(record, own)
+            self._follow(record, own, line)
+            self._broken_end = None
+        else:
+            self._damages[1:] = [_Damage(line.place, Tear(), self.at, len(self.faults), len(self.notes))]
+            self.faults.append(f"{line.place}: not an audit record")
+            self._broken_end = line.place
+        for damage in self._damages:
+            damage.tear.add(line.data)
+
+    def check_end(self, head_name: str) -> None:
+        head, at = self._head, self.at
+        if self._broken_end:
+            self.faults[-1] = f"{self._broken_end}: the last record is torn or cut off"
+        if head is None:
+            if at.records or self._broken_end:
+                self.faults.append(f"{head_name} is missing or damaged, so records may have been cut off the end")
+        elif head.seq > at.link.seq:
+            self.faults.append(
+                f"the log is cut off: it ends at record {at.link.seq}, but the head is record {head.seq}"
+            )
+        elif head != START and not at.head_seen:
+            self.faults.append(f"record {head.seq} is not the one that the head names")
+
+    def _forgive_tear_named_by(self, record: JsonObject) -> None:
+        for index, damage in enumerate(self._damages):
+            if damage.tear.is_named_by(record):
+                del self.faults[damage.faults :], self.notes[damage.notes :], self._damages[index:]
+                self.notes.append(f"{damage.place}: a record torn by a crash; the chain goes on after it")
+                self.at = damage.progress
+                return
+
+    def _start_after_removed_files(self, record: JsonObject, own: Link) -> None:
+        is_late_start = self.at.first is None and own.seq > 1
+        is_allowed = own.seq <= self._kept_from
+        if not is_late_start or not (is_allowed or record.get("event") == ROTATED_EVENT):
+            return
+        gone = Link(own.seq - 1, str(record.get("prev")))
+        self.at = self.at._replace(link=gone, oldest_missing=not is_allowed)
+        if is_allowed:
+            self.notes.append(f"records 1 to {gone.seq} are gone and were not checked; they ended at {gone.hash}")
+        else:
+            self.faults.append(f"records {self._kept_from} to {gone.seq} are missing: the oldest files were removed")
+
+    def _follow(self, record: JsonObject, own: Link, line: _Line) -> None:
+        at = self.at
+        if fault := _record_fault(record, own, at.link, self._files):
+            self.faults.append(f"{line.place}: {fault}")
+        first = own.seq if at.first is None else at.first
+        self.at = _Progress(own, at.records + 1, first, at.head_seen or own == self._head, at.oldest_missing)
 
 
 def _record_fault(record: JsonObject, own: Link, before: Link, files: Sequence[Path]) -> str | None:

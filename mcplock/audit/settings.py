@@ -16,7 +16,7 @@ _known: dict[tuple[Path, Layer], tuple[object, Settings | None]] = {}
 
 
 def audit_layers() -> list[Settings]:
-    """An administrator's first. A file that has become unreadable counts as it was last read."""
+    """The settings of each file, an administrator's first. One that has become unreadable counts as last read."""
     return [settings for path, layer in _files() if (settings := _read(path, layer))]
 
 
@@ -27,7 +27,8 @@ def _files() -> Iterator[tuple[Path, Layer]]:
 
 
 def _read(path: Path, layer: Layer) -> Settings | None:
-    now, (then, settings) = stamp(path), _known.get((path, layer), ((), None))
+    now = stamp(path)
+    then, settings = _known.get((path, layer), ((), None))
     if now == then:
         return settings
     is_named = layer == "administrator" and path.parent != system_folder()

@@ -38,7 +38,7 @@ class Channel(Protocol):
     pid: int | None
 
     def send(self, data: bytes, message: JsonObject, schema: Json = None) -> None:
-        """Never waits. `message` is `data` parsed; `schema` is the input schema of the tool that it calls."""
+        """Sends `data` without waiting. `message` is it parsed; `schema` is the called tool's input schema."""
 
     def wait_for_room(self, seconds: float) -> bool:
         """Wait while too much is still unsent. Returns whether there is room."""

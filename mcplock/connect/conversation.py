@@ -37,7 +37,7 @@ class Conversation:
             self.channel: Channel = start(self)
 
     def ask(self, method: str, params: JsonObject, patience: float | None = None) -> tuple[JsonObject, int]:
-        """The reply, and its size in bytes. `patience` is how many seconds to wait at most, within the deadline."""
+        """Sends a request, and returns its reply and that reply's size. Waits at most `patience` seconds, if given."""
         with self._changed:
             self._awaited += 1
             self._reply, self._failure, self._greeting = None, None, method in protocol.GREETINGS
@@ -114,24 +114,32 @@ class Conversation:
             self._changed.notify_all()
 
     def _take(self, message: JsonObject, data: bytes, *, batched: bool) -> None:
-        method, reply_id, size = message.get("method"), message.get("id"), len(data)
-        # Some clients drop a reply in a batch, or one without `jsonrpc`, and would take a later one instead.
-        is_reply = method is None and ("result" in message or "error" in message) and not batched
-        is_reply = is_reply and message.get("jsonrpc") == "2.0"
-        # Later on, an error without an id may be about a notification.
-        refused_unread = self._greeting and reply_id is None and "error" in message
-        is_late = type(reply_id) is int and reply_id in self._given_up
         if self._error:
             return
-        if is_reply and not self._reply and (refused_unread or (type(reply_id) is int and reply_id == self._awaited)):
-            self._reply = message, size
+        reply_id = message.get("id")
+        is_late = type(reply_id) is int and reply_id in self._given_up
+        # Some clients drop a reply in a batch, and would take a later one instead.
+        if not self._reply and not batched and self._is_awaited(message):
+            self._reply = message, len(data)
             self._taken.add(digest_bytes(data))
             self._changed.notify_all()
-            return
-        if could_answer(message, self._awaited) and not is_late and digest_bytes(data) not in self._taken:
+        elif could_answer(message, self._awaited) and not is_late and digest_bytes(data) not in self._taken:
             cause = "sent a reply that only some clients would take: a second one, or one with a wrong id or form"
             self.on_close(MalformedError(cause, "each request must get one JSON-RPC 2.0 reply, under exactly its id"))
-            return
+        else:
+            self._take_stray(message, len(data))
+
+    def _is_awaited(self, message: JsonObject) -> bool:
+        """Whether it is the reply to the open request, in a form that every client takes."""
+        if message.get("jsonrpc") != "2.0" or message.get("method") is not None:
+            return False
+        reply_id = message.get("id")
+        if reply_id is None:  # After the greeting, an error without an id may be about a notification.
+            return self._greeting and "error" in message
+        return type(reply_id) is int and reply_id == self._awaited and ("result" in message or "error" in message)
+
+    def _take_stray(self, message: JsonObject, size: int) -> None:
+        method = message.get("method")
         self._strays += 1
         self._stray_bytes += size
         if self._strays > MAX_STRAY_MESSAGES or self._stray_bytes > MAX_BYTES:
@@ -140,7 +148,7 @@ class Conversation:
         elif "jsonrpc" not in message:
             self.skipped_lines += 1
         elif isinstance(method, str) and "id" in message:
-            self.tell(self._answer(reply_id, method))
+            self.tell(self._answer(message["id"], method))
         elif isinstance(method, str) and method in protocol.KIND_BY_NOTICE:
             self.notices.add(method)
             self._changed.notify_all()

@@ -53,7 +53,7 @@ def read_server(
     pace: Pace,
     ignore: Collection[str] = (),
 ) -> Reading:
-    """A list that `ignore` names may fail."""
+    """Starts the server, reads all its lists and ends it. A list that `ignore` names may fail."""
 
     def attempt(*, probe: bool) -> Reading:
         conversation = Conversation(start, workspace, pace.timeout)
@@ -82,8 +82,10 @@ def _read_over(
         error.quoted += tuple(conversation.channel.last_words())
         raise
     count = conversation.skipped_lines
-    note = f"skipped {count} line{'s' * (count != 1)} on its stdout that {'was' if count == 1 else 'were'} not JSON-RPC"
-    return reading._replace(notes=(*reading.notes, note)) if count else reading
+    if not count:
+        return reading
+    lines, were = ("line", "was") if count == 1 else ("lines", "were")
+    return reading._replace(notes=(*reading.notes, f"skipped {count} {lines} on its stdout that {were} not JSON-RPC"))
 
 
 def _probe(conversation: Conversation, identity: Identity, pace: Pace) -> tuple[JsonObject, JsonObject] | None:

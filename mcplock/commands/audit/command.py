@@ -8,8 +8,7 @@ from collections import deque
 from itertools import islice
 from pathlib import Path
 
-from mcplock.audit import log as audit
-from mcplock.audit import reading as audit_reading
+from mcplock.audit import log, reading
 from mcplock.commands.audit.filters import record_filter
 from mcplock.commands.audit.text import chain_lines, record_lines
 from mcplock.commands.options import FormatOptions, ProjectOptions, argument, option, options
@@ -50,8 +49,8 @@ def show(options: ShowOptions) -> int:
     wanted = record_filter(
         options.ids or (), options.event or (), options.outcome or (), options.since, options.until, time.time()
     )
-    log, out = _log(options), stdout()
-    chosen = filter(wanted.selects, audit_reading.records(log) if log else ())
+    path, out = _log_path(options), stdout()
+    chosen = filter(wanted.selects, reading.records(path) if path else ())
     records = iter(chosen if options.last is None else deque(chosen, options.last))
     if options.format == "json":
         while batch := list(islice(records, _BATCH)):
@@ -70,8 +69,8 @@ def verify(options: VerifyOptions) -> int:
     """
     if options.kept_from is not None and options.kept_from < 1:
         raise UsageError("--from must be the number of a record", "give the `seq` of the oldest record that you kept")
-    log = _log(options)
-    check = audit_reading.check_chain(log, options.kept_from or 1) if log else audit_reading.ChainCheck(0, "", [], [])
+    path = _log_path(options)
+    check = reading.check_chain(path, options.kept_from or 1) if path else reading.ChainCheck(0, "", [], [])
     code = 1 if check.faults else 0
     if options.format == "json":
         facts = {key: getattr(check, key) for key in ("records", "head", "faults", "notes", "first", "files")}
@@ -81,13 +80,13 @@ def verify(options: VerifyOptions) -> int:
     return code
 
 
-def _log(options: LogOptions) -> Path | None:
-    """None if nothing was ever logged to the default log."""
-    log = options.audit_log or audit.default_log()
-    if audit_reading.exists(log):
-        return log
+def _log_path(options: LogOptions) -> Path | None:
+    """The log to read. None if nothing was ever logged to the default one."""
+    path = options.audit_log or log.default_log()
+    if reading.exists(path):
+        return path
     if options.audit_log:
-        raise StoreError(f"there is no audit log at {log}", "check --audit-log")
+        raise StoreError(f"there is no audit log at {path}", "check --audit-log")
     return None
 
 

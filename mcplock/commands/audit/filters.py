@@ -20,7 +20,13 @@ EVENTS = (
 # A verdict's, then an approved call's, then a login's revocation's.
 OUTCOMES = ("pass", "warn", "fail", "error", "block", "ok", "not-sent", "unknown", "revoked", "failed")
 
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:([T ]\d\d:\d\d)(:\d\d(\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?", re.A)
+_MOMENT = re.compile(
+    r"(?P<day>\d{4}-\d\d-\d\d)"
+    r"(?:(?P<minute>[T ]\d\d:\d\d)(?P<second>:\d\d(?P<fraction>\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?",
+    re.A,
+)
+# In milliseconds, the finest first.
+_LENGTHS = {"fraction": 1, "second": 1000, "minute": 60_000, "day": 86_400_000}
 
 
 class RecordFilter(NamedTuple):
@@ -82,4 +88,4 @@ def _period(text: str) -> tuple[int, int] | None:
     except ValueError:
         return None
     start = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
-    return start, start + (1 if parts[3] else 1000 if parts[2] else 60_000 if parts[1] else 86_400_000)
+    return start, start + next(length for unit, length in _LENGTHS.items() if parts[unit])

@@ -24,7 +24,7 @@ _LABELS = {
 
 
 def record_lines(records: Iterable[JsonObject]) -> Iterator[Line]:
-    """Who and where stand above the records that share them."""
+    """A line for each record. Who and where stand above the records that share them."""
     before, is_empty = "", True
     for record in records:
         if record and (origin := _origin(record)) != before:
@@ -44,18 +44,24 @@ def _origin(record: JsonObject) -> str:
 def _record_line(record: JsonObject) -> Line:
     if not record:
         return [Styled("(a line that is not a record; run `mcplock audit verify`)", "red")]
-    event, changed = str(record.get("event")), record.get("changed")
+    event = str(record.get("event"))
+    return [
+        Styled(f"{record.get('seq')!s:>4} {str(record.get('time'))[:19]}Z ", "dim"),
+        Styled(event, "red" if event in _ALARMING else "cyan"),
+        " " + _facts(record),
+    ]
+
+
+def _facts(record: JsonObject) -> str:
     keys = ("server", "command", "tool", "pinState" if record.get("pinState") else "reason", "outcome")
     facts = [str(record[key]) for key in keys if record.get(key) is not None]
     if release := as_object(record.get("release")):
         facts.append(f"release {release.get('package')} {release.get('version')}")
-    names = [str(as_object(change).get("name")) for change in changed] if isinstance(changed, list) else []
     facts += [f"{label} {_words(record[key])}" for key, label in _LABELS.items() if record.get(key) not in (None, [])]
-    return [
-        Styled(f"{record.get('seq')!s:>4} {str(record.get('time'))[:19]}Z ", "dim"),
-        Styled(event, "red" if event in _ALARMING else "cyan"),
-        " " + " ".join(facts) + (f" ({', '.join(names)})" if names else ""),
-    ]
+    text, changed = " ".join(facts), record.get("changed")
+    if isinstance(changed, list) and changed:
+        text += f" ({_words([as_object(change).get('name') for change in changed])})"
+    return text
 
 
 def _words(value: object) -> str:

@@ -59,10 +59,9 @@ def log_out_revoked(
         from mcplock.connect.http import logouts
 
         users = _users_of(folder, declared)
-        made_under = [server for server in (*ids, *dict(known.launches)) if tokens.is_for_id(server, folder)]
-        url = _url_in(folder) or next((each.url for each in declared if tokens.is_for_url(each.url, folder)), "")
+        url = _url_of(folder, declared)
         own = login_keys(url) if url else frozenset()
-        servers = made_under[:1] or _ids_of(users) or known.ids_with(own)
+        servers = _made_under(folder, [*ids, *dict(known.launches)]) or _ids_of(users) or known.ids_with(own)
         if ids and not own & keys and set(ids).isdisjoint(servers):
             continue
         fault = None
@@ -89,10 +88,16 @@ def _client_among(targets: Sequence[Target]) -> OAuthClient:
     return max(clients, key=lambda client: client.client_secret is not None, default=OAuthClient())
 
 
-def _url_in(folder: Path) -> str | None:
+def _made_under(folder: Path, ids: Sequence[str]) -> list[str]:
+    """The id under which the login was made, if it is among these."""
+    return [server for server in ids if tokens.is_for_id(server, folder)][:1]
+
+
+def _url_of(folder: Path, declared: Sequence[Target]) -> str:
+    """The URL that the login is for, by its tokens or else by its folder's name. Empty if neither tells."""
     from mcplock.connect.http.token_store import held_tokens
 
     with contextlib.suppress(ServerError):  # Revoking it reports that.
         for stored in held_tokens(folder):
             return stored.context.server_url
-    return None
+    return next((each.url for each in declared if tokens.is_for_url(each.url, folder)), "")

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,43 +37,54 @@ def run(options: Options) -> int:
 
     Example: mcplock revoke github
     """
-    ids = list(dict.fromkeys(options.ids or []))
-    if bool(ids) == options.all:
-        raise UsageError("revoke needs either server ids or --all", "write `mcplock revoke ID`, with --undo to lift it")
-    if ids == [""]:
-        raise UsageError("the server id is empty, so nothing was done", "check the variable that should hold it")
-    ids = list(filter(None, ids))
-    if options.undo and options.logout:
-        raise UsageError("--undo cannot be combined with --logout", "leave out one of them")
-    faults: list[McplockError] = []
+    ids = _checked_ids(options)
+    unlogged: list[McplockError] = []
 
     def log(event: str, servers: list[str], **facts: str | None) -> None:
         events: list[JsonObject] = [{"event": event, "server": server or None, **facts} for server in servers or [""]]
-        faults.extend(filter(None, [write_events(events, options.audit_log)]))
+        if fault := write_events(events, options.audit_log):
+            unlogged.append(fault)
 
-    code = 0
-    unstored: list[McplockError] = []
+    is_complete = True
     if options.undo:
         by, left = _lift(ids, options)
         log("revocation_lifted", ids, by=by)
         stdout().show(_lifted_lines(ids, left, options))
     else:
-        # First of all, so that no broken config, lock or settings can delay it.
-        update_revocations(lambda old: old.adding(ids))
-        log("revocation", ids)
-        stdout().show([done(f"Revoked {', '.join(ids) or 'all servers'}; this stops only guarded sessions", "red")])
-        for logout in _follow(ids, options, unstored):
-            log("login_revocation", logout.servers, outcome="failed" if logout.fault else "revoked")
-            code = 2 if logout.fault else code
-        for fault in unstored:
-            message = f"the ids are revoked, but their launches may still run under other ids: {fault.message}"
-            stderr().show([labelled("error", "red", message), hint("free some space, and run this again")])
-            code = 2
-        stdout().show([hint(f"to lift it, run `{undo_command(ids, key_flags())}`")])
-    if faults and options.audit_log:
-        raise faults[0]
-    stderr().show(_warning(fault.message) for fault in faults[:1])
-    return code
+        is_complete = _revoke(ids, options, log)
+    if unlogged and options.audit_log:
+        raise unlogged[0]
+    stderr().show(_warning(fault.message) for fault in unlogged[:1])
+    return 0 if is_complete else 2
+
+
+def _checked_ids(options: Options) -> list[str]:
+    ids = list(dict.fromkeys(options.ids or []))
+    if bool(ids) == options.all:
+        raise UsageError("revoke needs either server ids or --all", "write `mcplock revoke ID`, with --undo to lift it")
+    if ids == [""]:
+        raise UsageError("the server id is empty, so nothing was done", "check the variable that should hold it")
+    if options.undo and options.logout:
+        raise UsageError("--undo cannot be combined with --logout", "leave out one of them")
+    return [server for server in ids if server]
+
+
+def _revoke(ids: list[str], options: Options, log: Callable[..., None]) -> bool:
+    """Revokes the ids, and then all that they reach. Returns whether everything succeeded."""
+    # First of all, so that no broken config, lock or settings can delay it.
+    update_revocations(lambda old: old.adding(ids))
+    log("revocation", ids)
+    stdout().show([done(f"Revoked {', '.join(ids) or 'all servers'}; this stops only guarded sessions", "red")])
+    unstored: list[McplockError] = []
+    is_signed_out = True
+    for logout in _follow(ids, options, unstored):
+        log("login_revocation", logout.servers, outcome="failed" if logout.fault else "revoked")
+        is_signed_out = is_signed_out and not logout.fault
+    for fault in unstored:
+        message = f"the ids are revoked, but their launches may still run under other ids: {fault.message}"
+        stderr().show([labelled("error", "red", message), hint("free some space, and run this again")])
+    stdout().show([hint(f"to lift it, run `{undo_command(ids, key_flags())}`")])
+    return is_signed_out and not unstored
 
 
 def _follow(ids: list[str], options: Options, unstored: list[McplockError]) -> Iterator["Logout"]:
@@ -130,7 +141,7 @@ def _show_logout(logout: "Logout") -> None:
 
 
 def _lift(ids: list[str], options: Options) -> tuple[str | None, Revocations]:
-    """Who has signed for it, and what is still revoked."""
+    """Lifts the revocation. Returns who has signed for it, and what is still revoked."""
     from mcplock.airlock.control import authorised
     from mcplock.commands.signing import present_signer
     from mcplock.signing.signers import UNREVOKE

@@ -37,7 +37,7 @@ class Known(NamedTuple):
 
 
 def look_around(find_project: Callable[[], Project]) -> Known:
-    """Whatever cannot be read is a problem to report, and hides nothing else."""
+    """Gathers the project's launches and the user's. What cannot be read is reported, and hides nothing else."""
     problems: list[McplockError] = []
     sets, remembered = [], list(noted_launches())
 
@@ -66,15 +66,18 @@ def look_around(find_project: Callable[[], Project]) -> Known:
 
 
 def credentials_elsewhere(declaration: Declaration) -> list[str]:
-    """Those that mcplock does not hold, by name."""
+    """Names the entry's credentials that mcplock does not hold."""
     if (launch := declaration.launch) is None:
         return []
     target = inspected(declaration)
     found = [f"the header `{name}`" for name in (*launch.headers, *launch.header_variables) if is_secret_name(name)]
     found += [f"the variable {name}" for name in (*launch.env, *launch.forwarded) if is_secret_name(name)]
-    found += ["any secret in its `envFile`"] * bool(launch.env_file)
-    found += ["what its header helper gives"] * bool(launch.headers_helper)
-    found += ["its client credentials"] * bool(target.oauth.issuer)
+    if launch.env_file:
+        found.append("any secret in its `envFile`")
+    if launch.headers_helper:
+        found.append("what its header helper gives")
+    if target.oauth.issuer:
+        found.append("its client credentials")
     if secrets_in([], [*target.argv] or ["", target.url]).likely:
         found.append(f"any secret in its {'URL' if launch.remote else 'arguments'}")
     if launch.remote and not tokens.has_own_credentials(target):

@@ -40,10 +40,8 @@ def _causes(fault: BaseException | None) -> Iterator[BaseException]:
         if fault is None:
             return
         yield fault
-        if isinstance(fault, BaseExceptionGroup):
-            fault = fault.exceptions[0]
-        else:  # httpx2's pool raises `from None`, which leaves only the context.
-            fault = fault.__cause__ or fault.__context__
+        earlier = fault.__cause__ or fault.__context__  # httpx2's pool raises `from None`, which leaves only a context.
+        fault = fault.exceptions[0] if isinstance(fault, BaseExceptionGroup) else earlier
 
 
 def explained(fault: Exception) -> ServerError:

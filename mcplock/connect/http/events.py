@@ -30,7 +30,7 @@ class EventParser:
         self._start()
 
     def end(self) -> None:
-        """An unfinished event is dropped, with its id."""
+        """Ends a stream. An unfinished event is dropped, with its id."""
         self.was_cut = self.size > 0
         self._start()
 
@@ -65,7 +65,9 @@ class EventParser:
             return self._end_event()
         colon = line.find(b":")
         name = line[:colon] if colon >= 0 else line[:]
-        del line[: len(name) + 1 + line.startswith(b" ", len(name) + 1)]
+        del line[: len(name) + 1]  # In place, since the value may be large.
+        if line.startswith(b" "):
+            del line[0]
         if name == b"data":
             line += b"\n"
             if self._data:

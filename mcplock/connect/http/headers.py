@@ -19,7 +19,7 @@ _NAMED_BY = {
 
 
 def modern_headers(message: JsonObject, schema: Json) -> dict[str, str]:
-    """Empty for a message of the earlier era."""
+    """The headers that repeat parts of the message. Empty for a message of the earlier era."""
     version, method, params = meta_of(message).get(VERSION_KEY), message.get("method"), params_of(message)
     if not isinstance(version, str) or not isinstance(method, str) or method == "initialize":
         return {}
@@ -34,7 +34,7 @@ def modern_headers(message: JsonObject, schema: Json) -> dict[str, str]:
 
 
 def has_valid_headers(tool: JsonObject) -> bool:
-    """An HTTP client must drop a tool whose `x-mcp-header` breaks the rules."""
+    """Whether the tool's `x-mcp-header` keeps to the rules. If not, an HTTP client must drop the tool."""
     if not _asks_for_headers(schema := in_any_case(tool, "inputSchema")):
         return True
     from mcp.shared.inbound import find_invalid_x_mcp_header

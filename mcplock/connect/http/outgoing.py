@@ -11,7 +11,11 @@ from mcplock.core.protocol import READING_METHODS
 # How many connections each kind of message may hold. They are apart, so that long calls hold up nothing else.
 CONNECTIONS = {"call": 100, "subscription": 32, "reading": 16, "control": 16, "reply": 16, "notification": 1}
 
-_CONTROL = ("ping", "tasks/cancel", "tasks/update")
+_REQUEST_KINDS = {
+    **dict.fromkeys(READING_METHODS, "reading"),
+    **dict.fromkeys(("ping", "tasks/cancel", "tasks/update"), "control"),
+    "subscriptions/listen": "subscription",
+}
 _OVERHEAD = 2048
 _SLOW_DOWN_AT = 8 * 1024 * 1024
 _REFUSE_AT = 32 * 1024 * 1024
@@ -40,21 +44,13 @@ class Outgoing:
 
     @property
     def may_repeat(self) -> bool:
-        """Never a call: it may have run already."""
+        """Whether it may be sent again. Never a call: it may have run already."""
         return "id" not in self.message or self.method in READING_METHODS
 
     def _kind(self) -> str:
         if not self.is_request:
             return "reply" if self.method is None else "notification"
-        if self.method in READING_METHODS:
-            return "reading"
-        return (
-            "control"
-            if self.method in _CONTROL
-            else "subscription"
-            if self.method == "subscriptions/listen"
-            else "call"
-        )
+        return _REQUEST_KINDS.get(str(self.method), "call")
 
 
 class Backlog:
@@ -68,7 +64,7 @@ class Backlog:
         self._moved_at = time.monotonic()
 
     def add(self, outgoing: Outgoing) -> bool:
-        """Returns whether there was room for it."""
+        """Adds the message, and returns whether there was room for it."""
         with self._changed:
             if self._unsent[outgoing.kind] > _REFUSE_AT:
                 return False
@@ -93,11 +89,10 @@ class Backlog:
             return [outgoing for outgoing in self._open if outgoing.is_request]
 
     def wait_for_room(self, seconds: float) -> bool:
-        """A backlog that does not move may be waiting for the sender's next message, so it holds nobody up."""
+        """Waits while too much is unsent. A backlog that does not move may need the sender's next message."""
+
+        def may_go_on() -> bool:
+            return sum(self._unsent.values()) < _SLOW_DOWN_AT or time.monotonic() - self._moved_at > _STALLED_AFTER
+
         with self._changed:
-            return self._changed.wait_for(
-                lambda: (
-                    sum(self._unsent.values()) < _SLOW_DOWN_AT or time.monotonic() - self._moved_at > _STALLED_AFTER
-                ),
-                seconds,
-            )
+            return self._changed.wait_for(may_go_on, seconds)

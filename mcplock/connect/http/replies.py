@@ -34,19 +34,21 @@ def answer_in(data: bytes, request_id: Json) -> Answer:
 
 
 def answers(reply: JsonObject, request_id: Json) -> bool:
-    """`true` and `1.0` do not answer 1."""
+    """Whether the reply has exactly that id: `true` and `1.0` do not answer 1."""
     return type(reply.get("id")) is type(request_id) and reply.get("id") == request_id
 
 
 def addressed(reply: JsonObject, request_id: Json) -> bytes:
-    """A request that is refused before its id is read gets an error with a null id."""
+    """The error, under the request's id. One that is refused before its id is read comes with a null id."""
     return encode({"jsonrpc": "2.0", "id": request_id, "error": reply["error"]})
 
 
 def session_is_gone(status: int, reply: JsonObject, request_id: Json) -> bool | None:
-    """For a refusal inside a session. None when it could also be about this one request."""
+    """Whether a refusal means that the session has ended. None when it could also be about this one request."""
     code = protocol.error_code(reply)
     if status not in SESSION_REFUSALS or code == protocol.METHOD_NOT_FOUND:
         return False
     is_its_own = request_id is not None and answers(reply, request_id)
-    return True if status == 404 and (code is None or (code in _SESSION_CODES and not is_its_own)) else None
+    if status == 404 and (code is None or (code in _SESSION_CODES and not is_its_own)):
+        return True
+    return None

@@ -28,11 +28,12 @@ def named_trust() -> ssl.SSLContext | None:
 
 @functools.cache
 def trust() -> ssl.SSLContext:
-    """With the certificates that the user has given a client, since the guard connects in its place."""
+    """The trusted certificates, with those that the user has given a client, in whose place the guard connects."""
     context = _base_trust()
-    for file in filter(None, map(os.environ.get, ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"))):
-        with contextlib.suppress(OSError):  # Not our variable, so its fault is not ours to fail on.
-            context.load_verify_locations(file)
+    for name in ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"):
+        if file := os.environ.get(name):
+            with contextlib.suppress(OSError):  # Not our variable, so its fault is not ours to fail on.
+                context.load_verify_locations(file)
     return context
 
 

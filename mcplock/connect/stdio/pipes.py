@@ -82,7 +82,7 @@ class Outbox:
         native.prepare_writes(descriptor)
 
     def write(self, data: bytes, is_withdrawn: Callable[[], bool] | None = None) -> None:
-        """`is_withdrawn` is asked before the first byte, if that had to wait."""
+        """Writes the data, or queues it. `is_withdrawn` is asked before the first byte, if that had to wait."""
         with self._lock:
             if self.closed:
                 return

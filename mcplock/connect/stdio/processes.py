@@ -35,7 +35,7 @@ class ProcessTree:
             start_thread(self._wait, shallow=True)
 
     def note_strays(self) -> None:
-        """Must come before the server is asked to leave: afterwards its children cannot be traced to it."""
+        """Notes the server's children, before it is asked to leave: afterwards they cannot be traced to it."""
         self.strays.update(native.strays_of(self.process.pid))
 
     def stop(self, *, force: bool) -> None:
@@ -76,7 +76,7 @@ def reap() -> None:
 
 
 def end_everything() -> None:
-    """The last step on every way out. No server can be started afterwards."""
+    """Ends every server, as the last step on every way out. None can be started afterwards."""
     with _registry_lock:
         _shutting_down.set()
         if not _running:
