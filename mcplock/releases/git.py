@@ -9,7 +9,6 @@ from pathlib import Path
 from mcplock.core.masking import without_login
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
-from mcplock.releases.variables import without_login
 
 # How git reaches a repository. Some name programs, so they are taken from the user's own environment alone.
 GIT_LOGINS = (

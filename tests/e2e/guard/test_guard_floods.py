@@ -15,7 +15,7 @@ from support.client import HELLO, Client
 from support.station import Station
 from support.world import eventually, tool
 
-from mcplock.connect.http.library import new_client
+from mcplock.connect.http.pools import new_client
 from mcplock.core.errors import MalformedError
 
 
