@@ -9,8 +9,7 @@ from mcplock.core.errors import SERVER_ID
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.releases.data.dataset import OWN_PATH, served_mark
 from mcplock.releases.data.places import altered_in, open_files
-from mcplock.releases.generated import bytecode_of, generated_among, record_generated
-from mcplock.releases.manifest import MANIFEST, differences, read_manifest, stamp_of
+from mcplock.releases.manifest import bytecode_of, differences, read_manifest, record_generated, seal_of
 
 # An install has the usual bytecode of all its modules. `python -O` adds more, and can do so again.
 _OPTIMISED = r"/__pycache__/[^/]+\.opt-\d\.pyc(\.\d+)?$"
@@ -24,11 +23,11 @@ def is_sound(folder: Path, seal: str, tree: Tree, *, is_trial: bool) -> bool:
     An install on trial is rid of all that earlier trials have added.
     """
     # A manifest that was not written here, as one from a CI cache, vouches for nothing.
-    if (manifest := read_manifest(folder)) is None or stamp_of(os.stat(folder / MANIFEST)) != seal:
+    if (manifest := read_manifest(folder)) is None or seal_of(folder) != seal:
         return False
     with _one_at_a_time:
         found = differences(folder, manifest)
-    generated = generated_among(folder, found.code)
+    generated = set(found.generated)
     # A generated module's bytecode has no fixed digest, and Python makes it again.
     needless = {name for name in found.code if re.search(_OPTIMISED, name)} | bytecode_of(generated, found.code)
     if is_trial:
@@ -60,12 +59,9 @@ def accept_generated(folder: Path) -> None:
     if (manifest := read_manifest(folder)) is None:
         return
     with _one_at_a_time:
-        added = differences(folder, manifest).code
-    added = [name for name in added if not os.path.islink(folder / name) or _stays_inside(folder, name)]
+        found = differences(folder, manifest)
+    top, links = os.path.realpath(folder), (name for name in found.code if os.path.islink(folder / name))
+    added = {*found.code} - {name for name in links if not Path(os.path.realpath(folder / name)).is_relative_to(top)}
     # A server that a client is using may have written it at a tool's call.
-    if {*added} - generated_among(folder, added) and not open_files([folder]):
+    if added - {*found.generated} and not open_files([folder]):
         record_generated(folder, added)
-
-
-def _stays_inside(folder: Path, link: str) -> bool:
-    return Path(os.path.realpath(folder / link)).is_relative_to(os.path.realpath(folder))

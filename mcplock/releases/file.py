@@ -11,12 +11,12 @@ from mcplock.core.digests import PREFIX
 from mcplock.core.errors import SERVER_ID, cause_of
 from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, ReleaseError, Tree, single_tree
-from mcplock.releases.manager import Resolution
+from mcplock.releases.manager import Manager, Resolution
 from mcplock.system.files import for_system
 from mcplock.system.folders import repository_top
 
 
-class FileManager:
+class FileManager(Manager):
     def __init__(self, target: Target, root: Path) -> None:
         written = script_of(target.argv)
         self._target = target
@@ -37,12 +37,6 @@ class FileManager:
         hexadecimal = self._sha256()
         return single_tree(self.package, hexadecimal[:12], PREFIX + hexadecimal)
 
-    def newest_version(self, resolution: Resolution) -> str:
-        return self.resolve(resolution).release.version
-
-    def published(self, name: str, version: str) -> None:
-        return None
-
     def runtime(self, tree: Tree) -> str:
         return "file"
 
@@ -51,15 +45,6 @@ class FileManager:
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
         return True
-
-    def launcher(self) -> None:
-        return None
-
-    def seclude(self, folder: Path) -> None:
-        """What the file imports is not locked."""
-
-    def logins(self) -> frozenset[str]:
-        return frozenset()
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         if PREFIX + self._sha256() != tree.release.tree:

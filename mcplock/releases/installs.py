@@ -19,7 +19,7 @@ from mcplock.core.launch import Target
 from mcplock.core.release import Release, ReleaseError, Tree
 from mcplock.releases.data.dataset import Dataset, served_mark
 from mcplock.releases.manager import Manager
-from mcplock.releases.turns import DATASET, DAY, READY, UNFINISHED, Ready, attempts_in, held, read_ready, write_ready
+from mcplock.releases.turns import DATASET, DAY, READY, UNFINISHED, Ready, attempts_in, held, read_ready
 from mcplock.system import native
 from mcplock.system.files import make_private_folder, replace_file
 from mcplock.system.folders import installs_folder
@@ -103,14 +103,14 @@ class Install:
         """
         if self.dataset is None:
             return {}
-        from mcplock.releases.data import carrying, earlier, places
+        from mcplock.releases.data import carrying, places
 
         launcher = self.manager.launcher()
         folders: dict[Path, places.Kind] = {}
         if self.dataset.is_new:
             starts = tuple(_home_start(each) for each in (self.tree.release, self.replaces) if each)
-            folders |= dict.fromkeys(earlier.attempts_of(launcher, starts), "earlier")
-        unclaimed = [each for each in earlier.unclaimed(launcher) if each not in folders]
+            folders |= dict.fromkeys(places.earlier_attempts(launcher, starts), "earlier")
+        unclaimed = [each for each in places.unclaimed(launcher) if each not in folders]
         folders |= dict.fromkeys(attempts_in(self.home), "install")
         if copy:
             folders[copy] = "launcher"
@@ -129,7 +129,7 @@ class Install:
         """Raises if a server in another folder is writing to a data file, since two copies of that would part."""
         if self.dataset is None or self.has_its_data(folder):
             return
-        from mcplock.releases.data.obstacles import wait_until_unused
+        from mcplock.releases.data.carrying import wait_until_unused
 
         self.carry_data(None)
         wait_until_unused(self.dataset, folder)
@@ -160,7 +160,7 @@ class Install:
         left = self.dataset.left_behind() if self.dataset else {}
         if not left:
             return []
-        from mcplock.releases.data.obstacles import notes_on_left
+        from mcplock.releases.data.places import notes_on_left
 
         return notes_on_left(left, folder, self.manager.launcher())
 
@@ -170,7 +170,7 @@ class Install:
                 os.utime(self.home / READY)
 
     def _install(self) -> None:
-        from mcplock.releases.manifest import MANIFEST, stamp_of, write_manifest
+        from mcplock.releases.manifest import seal_of, write_manifest
         from mcplock.releases.pruning import remove_unfinished
 
         make_private_folder(self.home)
@@ -193,7 +193,7 @@ class Install:
             remove_unfinished(self.home)
             raise
         folder.with_suffix(UNFINISHED).unlink()
-        write_ready(self.home, Ready(self._key, folder.name, stamp_of((folder / MANIFEST).stat())))
+        replace_file(self.home / READY, " ".join(Ready(self._key, folder.name, seal_of(folder))).encode(), private=True)
 
 
 def homes_of(tree: Tree) -> list[Path]:

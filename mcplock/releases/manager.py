@@ -9,7 +9,7 @@ from mcplock.core.release import Tree
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from mcplock.releases.data.launcher import Launcher
+    from mcplock.releases.data.places import Launcher
 
 
 class Resolution(NamedTuple):
@@ -45,9 +45,11 @@ class Manager(Protocol):
 
     def newest_version(self, resolution: Resolution) -> str:
         """Of the server's package. No code runs for this, even where resolving would need a build."""
+        return self.resolve(resolution).release.version
 
     def published(self, name: str, version: str) -> "datetime | None":
         """When that version of a package appeared, if the registry says and still has it."""
+        return None
 
     def runtime(self, tree: Tree) -> str:
         """Installs are shared where this and the platform are equal. Every start asks, so it must be quick."""
@@ -60,12 +62,15 @@ class Manager(Protocol):
 
     def launcher(self) -> "Launcher | None":
         """None where the server has no folder of code that an install replaces."""
+        return None
 
     def seclude(self, folder: Path) -> None:
         """Keep the runtime from finding packages outside the install. Every start asks. Raises `OSError`."""
+        return
 
     def logins(self) -> frozenset[str]:
         """The variables that the package manager's settings files refer to."""
+        return frozenset()
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         """Starts the install with the arguments, environment and working folder that the launcher would give it."""

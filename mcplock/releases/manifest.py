@@ -1,12 +1,18 @@
-"""What an install brought, file by file, and how its folder differs from that now."""
+"""What an install brought, file by file, and how its folder differs from that now.
 
+Code that a server generates as it starts, such as a helper that it unpacks, is known by what appeared while mcplock
+read an install that it had just checked. Such a reading calls no tool, so only the locked code can have made it.
+"""
+
+import contextlib
 import hashlib
 import json
 import os
 import posixpath
+import re
 import stat
 import sys
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +27,9 @@ _PROGRAM_MARKS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 # A file's name: its content, as `content_of` gives it, and its stamp.
 Manifest = Mapping[str, list[str]]
+# In an install's home, since every attempt there holds the same code.
+_GENERATED = "generated.json"
+_BYTECODE = r"__pycache__/([^/.]+)\.[^/]+\.pyc$"
 
 
 class Differences(NamedTuple):
@@ -31,6 +40,8 @@ class Differences(NamedTuple):
     data: list[str]
     # Links to data files, which lead to no code.
     links: list[str]
+    # Those of `code` that are still as a reading left them.
+    generated: list[str]
 
 
 def files_in(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -98,6 +109,10 @@ def write_manifest(folder: Path) -> None:
     replace_file(folder / MANIFEST, json.dumps(files).encode(), private=True)
 
 
+def seal_of(folder: Path) -> str:
+    return stamp_of(os.stat(folder / MANIFEST))
+
+
 def read_manifest(folder: Path) -> Manifest | None:
     """Reads an install's manifest. None if the install was never finished, or the manifest is damaged."""
     try:
@@ -109,7 +124,7 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 def differences(folder: Path, manifest: Manifest) -> Differences:
     """Reads only the files whose stamps have changed. Raises `OSError`."""
-    found, seen = Differences([], [], [], [], []), set()
+    found, seen = Differences([], [], [], [], [], []), set()
     for name, entry in files_in(folder):
         if known := manifest.get(name):
             seen.add(name)
@@ -122,4 +137,25 @@ def differences(folder: Path, manifest: Manifest) -> Differences:
     found.missing.extend(manifest.keys() - seen)
     data = set(found.data)
     links = {name for name in found.code if is_data(name, manifest) and leads_to(data, folder, name)}
-    return Differences(*map(sorted, found._replace(code=[*{*found.code} - links], links=[*links])))
+    code, recorded = {*found.code} - links, _recorded(folder)
+    found.generated.extend(name for name in code & recorded.keys() if content_of(folder / name) == recorded[name])
+    return Differences(*map(sorted, found._replace(code=[*code], links=[*links])))
+
+
+def record_generated(folder: Path, names: Iterable[str]) -> None:
+    """Accepts those files of the install as they are now."""
+    known = _recorded(folder)
+    found = {name: content_of(folder / name) for name in names if not re.search(_BYTECODE, name)}
+    if known | found != known:
+        replace_file(folder.parent / _GENERATED, json.dumps(known | found).encode(), private=True)
+
+
+def bytecode_of(modules: set[str], names: Iterable[str]) -> set[str]:
+    """Those of `names` that Python compiles from the `modules`."""
+    return {name for name in names if re.sub(_BYTECODE, r"\1.py", name) in modules} - modules
+
+
+def _recorded(folder: Path) -> dict[str, str]:
+    with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
+        return dict(json.loads((folder.parent / _GENERATED).read_bytes()))
+    return {}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mcplock.core.release import ReleaseError
 from mcplock.system import native
-from mcplock.system.files import make_private_folder, replace_file, stamp
+from mcplock.system.files import make_private_folder, stamp
 from mcplock.system.temporary import temporary
 from mcplock.system.threads import start_thread
 
@@ -38,10 +38,6 @@ def read_ready(home: Path) -> Ready | None:
     except OSError:
         return None
     return Ready(*words) if len(words) == len(Ready._fields) and words[1].isalnum() else None
-
-
-def write_ready(home: Path, ready: Ready) -> None:
-    replace_file(home / READY, " ".join(ready).encode(), private=True)
 
 
 def is_ready(folder: Path) -> bool:
@@ -82,16 +78,12 @@ def _wait_for(descriptor: int, holder: Path) -> None:
         if (now := stamp(holder)) != last:
             last, unchanged = now, 0
         if unchanged * _LOOK > _SILENCE:
-            raise _stopped(holder)
-
-
-def _stopped(holder: Path) -> ReleaseError:
-    pid = holder.read_text("ascii", "replace") if holder.is_file() else ""
-    who = f"mcplock process {pid}" if pid.isdigit() else "another mcplock process"
-    return ReleaseError(
-        f"it waited for {who}, which is at work on the same files and has stood still for {_SILENCE} seconds",
-        "if you stopped that with Ctrl-Z, resume it with `fg`; or end it, and try again",
-    )
+            pid = holder.read_text("ascii", "replace") if holder.is_file() else ""
+            who = f"mcplock process {pid}" if pid.isdigit() else "another mcplock process"
+            raise ReleaseError(
+                f"it waited for {who}, which is at work on the same files and has stood still for {_SILENCE} seconds",
+                "if you stopped that with Ctrl-Z, resume it with `fg`; or end it, and try again",
+            )
 
 
 @contextlib.contextmanager
@@ -116,7 +108,7 @@ def _beating(holder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def running_from(attempt: Path) -> Iterator[None]:
     """Keeps an attempt from being pruned. A command line does not show that it is in use: a server can rewrite it."""
-    lease = _leases(attempt) / f"{_lease_prefix(attempt)}{os.urandom(6).hex()}"
+    lease = attempt.parents[1] / _LOCKS / f"{attempt.parent.name}.{attempt.name}.{os.urandom(6).hex()}"
     with temporary(lease), _opened(lease) as descriptor:
         native.try_lock_file(descriptor)
         yield
@@ -124,20 +116,12 @@ def running_from(attempt: Path) -> Iterator[None]:
 
 def is_run_from(attempt: Path) -> bool:
     """Whether a process that is still alive is `running_from` it. The leases of dead ones are removed."""
-    for lease in _leases(attempt).glob(f"{_lease_prefix(attempt)}*"):
+    for lease in (attempt.parents[1] / _LOCKS).glob(f"{attempt.parent.name}.{attempt.name}.*"):
         with _opened(lease) as descriptor:
             if not native.try_lock_file(descriptor):
                 return True
         lease.unlink(missing_ok=True)
     return False
-
-
-def _leases(attempt: Path) -> Path:
-    return attempt.parent.parent / _LOCKS
-
-
-def _lease_prefix(attempt: Path) -> str:
-    return f"{attempt.parent.name}.{attempt.name}."
 
 
 @contextlib.contextmanager

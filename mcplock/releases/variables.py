@@ -101,7 +101,7 @@ def manager_environment(target: Target, root: Path, ecosystem: str, logins: Coll
     settings = {_SETTINGS[tool][0].format(word) for tool in _TOOLS[ecosystem] for word in _SETTINGS[tool][1].split()}
     env = runtime_environment(target, root)
     env |= {name: value for name, value in os.environ.items() if name.upper() in _USERS_OWN[ecosystem].split()}
-    env |= {name: value for name, value in target.env.items() if _spelled(name) in settings}
+    env |= {name: value for name, value in target.env.items() if name.upper().replace("-", "_") in settings}
     # A settings file can refer to any variable, so a config may give a value only to one that starts no program.
     harmless = {name for name in logins if not steers_a_program(name) or re.fullmatch(_NAMES_A_LOGIN, name)}
     env |= {name: value for name, value in os.environ.items() if name in logins or _is_login(name, ecosystem)}
@@ -158,10 +158,6 @@ def without_inherited(
 
 def _is_login(name: str, ecosystem: str) -> bool:
     return re.fullmatch(_LOGINS[ecosystem], name.upper()) is not None
-
-
-def _spelled(name: str) -> str:
-    return name.upper().replace("-", "_")
 
 
 def _outside_project(name: str, value: str, root: Path) -> str | None:

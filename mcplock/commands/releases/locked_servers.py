@@ -32,6 +32,8 @@ class LockedServer(NamedTuple):
     denial: Denial | None = None
     # Why its code may not be installed. A look for a newer release is still fine.
     barred: Denial | Unmet | None = None
+    # Whether this command has installed it.
+    is_fetched: bool = False
 
     @property
     def managers(self) -> list[Manager]:

@@ -9,8 +9,8 @@ from mcplock.commands.releases.locked_servers import locked_servers
 from mcplock.core.errors import McplockError
 from mcplock.core.release import NotLockableError, ReleaseError, Tree
 from mcplock.project import Project
-from mcplock.releases.data import earlier
 from mcplock.releases.data.dataset import OWN_PATH
+from mcplock.releases.data.places import earlier_installs
 from mcplock.releases.installs import Install, dataset_of, install_for
 from mcplock.releases.managers import manager_for
 from mcplock.survey.options import DEFAULT_JOBS
@@ -66,7 +66,7 @@ def _installs(project: Project, server: str, tree: Tree) -> Iterator[Install]:
             if manager.package != tree.release.package and not manager.admits(tree):
                 continue
             # A server that has never run here may have no runtime here either.
-            if dataset_of(manager, project.lock_path, server).folder.is_dir() or earlier.installs_folder().is_dir():
+            if dataset_of(manager, project.lock_path, server).folder.is_dir() or earlier_installs().is_dir():
                 yield install_for(manager, tree, project.lock_path, server)
 
 

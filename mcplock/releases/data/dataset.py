@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from mcplock.system import native
 from mcplock.system.files import make_private_folder, replace_file
 from mcplock.system.folders import revocations_file
 
-LEDGER = "ledger.json"
+LEDGER, SUMMARY = "ledger.json", "summary.json"
 _SERVED = ".served"
 OWN_PATH = "move it to a path of its own, and give the server that path in its config"
 
@@ -42,7 +42,7 @@ class Dataset(NamedTuple):
     def of(cls, lock_path: Path, server: str, package: str, request: str) -> "Dataset":
         keys = ([os.path.realpath(lock_path), server, package], [package, request])
         by_server, by_request = map(_pointer, keys)
-        stamp = _stamp(lock_path)
+        stamp = watch_stamp(lock_path)
         trace = _pointer([stamp, server, package]) if stamp else None
         known = (_name_in(pointer) for pointer in (by_server, trace, by_request) if pointer)
         new = f"{re.sub(r'[^A-Za-z0-9]+', '-', package)[-40:].strip('-')}-{by_request.name[:8]}"
@@ -88,30 +88,9 @@ class Dataset(NamedTuple):
         """The files that the last carrying did not take, each with its key, or none if it may be another project's."""
         return dict(self._summary().get("left", {}))
 
-    def summarise(
-        self,
-        current: Iterable[str],
-        running: Iterable[str],
-        watched: Mapping[str, Iterable[Path]],
-        left: Mapping[str, str],
-        *,
-        shared: bool,
-    ) -> None:
-        """Saves what a start checks. `watched` has, for each folder, paths of which one changes with most writes."""
-        stamps = {}
-        for place, paths in watched.items():
-            # npx makes and removes a lock at the top of its copy at every start. So a top counts by its names.
-            keys = (os.path.join(path, "") if place in ("", str(path)) else str(path) for path in paths)
-            stamps[place] = {key: _stamp(key) for key in keys}
-        summary = {"current": list(current), "running": list(running), "stamps": stamps, "left": left, "shared": shared}
-        replace_file(self.folder / "summary.json", json.dumps(summary).encode(), private=True, durable=False)
-
-    def forget_summary(self) -> None:
-        (self.folder / "summary.json").unlink(missing_ok=True)
-
     def _summary(self) -> dict[str, Any]:
         with contextlib.suppress(OSError, ValueError):
-            return dict(json.loads(native.when_free((self.folder / "summary.json").read_bytes)))
+            return dict(json.loads(native.when_free((self.folder / SUMMARY).read_bytes)))
         return {}
 
 
@@ -126,10 +105,10 @@ def _name_in(pointer: Path) -> str | None:
 
 
 def _stand(stamps: Mapping[str, str]) -> bool:
-    return all(_stamp(path) == known for path, known in stamps.items())
+    return all(watch_stamp(path) == known for path, known in stamps.items())
 
 
-def _stamp(path: str | Path) -> str:
+def watch_stamp(path: str | Path) -> str:
     """Changes when the file does. With a separator at its end, when the names in the folder do."""
     try:
         if str(path).endswith(os.sep):

@@ -1,19 +1,21 @@
 """The folders that hold a server's data, and what is in each."""
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
-from itertools import accumulate, takewhile
+from itertools import accumulate, pairwise, takewhile
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
-from mcplock.core.release import ReleaseError
-from mcplock.releases.data.dataset import Dataset
-from mcplock.releases.data.launcher import Launcher
+from mcplock.core.release import ReleaseError, Tree
+from mcplock.releases.data.dataset import LEDGER, Dataset, data_folder
 from mcplock.releases.data.rules import is_code_name, is_data, is_disposable
-from mcplock.releases.generated import generated_among
 from mcplock.releases.manifest import Differences, Manifest, differences, files_in, leads_to, read_manifest, sha256_of
+from mcplock.releases.turns import READY, attempts_in
+from mcplock.system.files import replace_file
+from mcplock.system.folders import cache_folder
 
 # `earlier` is an install without a manifest. The `store` is mcplock's own copy, which outlasts all the others.
 Kind = Literal["install", "launcher", "earlier", "store"]
@@ -24,6 +26,44 @@ _PNPM_PACKAGE = r"^node_modules/\.pnpm/[^/]+/(?=node_modules/)"
 _WATCHED = 32
 # Of a launcher's copies that hold no data, no more than these are searched.
 _COPIES = 8
+# Of the files that were not carried, no more than these are named at a time.
+_NAMED = 5
+
+
+class Written(NamedTuple):
+    """By a server, in a folder that has no manifest."""
+
+    added: list[str]
+    # Files that a package brought, and links.
+    changed: list[str]
+    # Another value means that the launcher has made the folder anew.
+    birth: str
+    # All of the folder's files.
+    names: list[str]
+    # Added files that are not data.
+    code: list[str]
+
+
+class Launcher(Protocol):
+    """What a launcher says of the copies that it makes of a server, in which that may have kept data."""
+
+    # Where an install has what is at the top of a launcher's copy.
+    inside: str
+
+    def copies(self) -> list[Path]:
+        """Lists those that exist of this launch, the newest first. No program is run."""
+
+    def watched(self) -> list[Path]:
+        """Paths of which one changes when the launcher makes a copy."""
+
+    def is_in(self, folder: Path) -> bool:
+        """Whether the folder holds the server's package."""
+
+    def written_in(self, folder: Path, manifest: Manifest) -> Written:
+        """Finds what a server wrote there. `manifest` is of an install of the package, perhaps in another version."""
+
+    def next_copy(self, tree: Tree) -> Path | None:
+        """Has the launcher make the copy that it would start now, without starting it. None if it keeps none."""
 
 
 class Place(NamedTuple):
@@ -83,7 +123,9 @@ def places_of(
     dataset: Dataset, package: str, launcher: Launcher | None, known: Mapping[Path, Kind]
 ) -> dict[Path, Place]:
     """Reads the store, those of the `known` folders that are still there, and the launcher's new copies."""
-    places = {dataset.store: _store_at(dataset.store)}
+    stored = {name: Path(entry.path) for name, entry in files_in(dataset.store)}
+    stored |= {name: dataset.store / name for name in _empty_folders(dataset.store, stored, ())}
+    places = {dataset.store: Place(dataset.store, "store", stored, [], ())}
     installs = [folder for folder, kind in known.items() if kind == "install"]
     found = {folder: place for folder in installs if (place := _install_at(folder, package))}
     places |= found
@@ -103,7 +145,8 @@ def places_of(
 def _copies_to_follow(copies: list[Place | None]) -> dict[Path, Place]:
     """Picks the launcher's newest copy, and the last one that it used, where it has left the data."""
     holding = [place for place in copies if place and place.lasting_files]
-    if any(_contents(place) != _contents(holding[0]) for place in holding[1:]):
+    contents = ({key: sha256_of(path) for key, path in place.lasting_files.items()} for place in holding)
+    if holding[1:] and any(one != other for one, other in pairwise(contents)):
         files = (str(min(place.lasting_files.values())) for place in holding)
         raise ReleaseError(
             f"its launcher has several copies with data: {' and '.join(files)}",
@@ -112,21 +155,12 @@ def _copies_to_follow(copies: list[Place | None]) -> dict[Path, Place]:
     return {place.folder: place for place in (*copies[:1], *holding[:1]) if place}
 
 
-def _contents(place: Place) -> dict[str, str]:
-    return {key: sha256_of(path) for key, path in place.lasting_files.items()}
-
-
-def _store_at(folder: Path) -> Place:
-    data = {name: Path(entry.path) for name, entry in files_in(folder)}
-    return Place(folder, "store", data | {name: folder / name for name in _empty_folders(folder, data, ())}, [], ())
-
-
 def _install_at(folder: Path, package: str) -> Place | None:
     """None if it has no manifest."""
     if (manifest := read_manifest(folder)) is None:
         return None
     found = differences(folder, manifest)
-    left = {*found.code, *found.links} - generated_among(folder, found.code)
+    left = {*found.code, *found.links} - {*found.generated}
     return Place(
         folder,
         "install",
@@ -143,7 +177,7 @@ def altered_in(folder: Path, manifest: Manifest, found: Differences) -> list[Pat
     """The files of an install that may hold data and cannot be carried."""
     changed = [name for name in found.changed if not is_code_name(name) and not manifest[name][0].endswith(" x")]
     links = {name for name in found.code if is_data(name, manifest) and os.path.islink(folder / name)}
-    return [folder / name for name in (*changed, *sorted(links - generated_among(folder, links)))]
+    return [folder / name for name in (*changed, *sorted(links - {*found.generated}))]
 
 
 def copy_at(folder: Path, kind: Kind, launcher: Launcher, manifest: Manifest, package: str) -> Place | None:
@@ -204,3 +238,74 @@ def _likely(folder: Path, names: Iterable[str], package: str) -> list[Path]:
     near = (each for each in folders if re.search(rf"(?i)/{own}(/|$)|/site-packages$", each))
     ordered = sorted((each for each in near if "__pycache__" not in each), key=lambda each: (each.count("/"), each))
     return [folder / each for each in ordered[:_WATCHED]]
+
+
+class Seen(NamedTuple):
+    kind: Kind
+    birth: str
+    # A file's key: its digest and its stamp.
+    files: dict[str, list[str]]
+
+
+class Ledger(NamedTuple):
+    """What each folder of a dataset held when they were last compared."""
+
+    # A file's key: the digest of the version that holds.
+    agreed: dict[str, str]
+    # By folder.
+    seen: dict[str, Seen]
+
+
+def read_ledger(folder: Path) -> Ledger:
+    try:
+        document = json.loads((folder / LEDGER).read_bytes())
+        return Ledger(dict(document["agreed"]), {place: Seen(*each) for place, each in document["seen"].items()})
+    except FileNotFoundError:
+        return Ledger({}, {})
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ReleaseError(f"{folder / LEDGER} is damaged", "delete that file; the data beside it stays") from None
+
+
+def write_ledger(folder: Path, ledger: Ledger) -> None:
+    replace_file(folder / LEDGER, json.dumps(ledger._asdict()).encode(), private=True)
+
+
+def earlier_installs() -> Path:
+    """Where mcplock 0.2 had its installs. It kept no record of whose data they hold."""
+    return cache_folder() / "installs"
+
+
+def earlier_attempts(launcher: Launcher | None, starts: tuple[str, ...] = ("",)) -> list[Path]:
+    """Lists those that hold the launcher's package, in the homes whose names have one of the `starts`."""
+    readies = sorted(earlier_installs().glob(f"*/{READY}"), key=os.path.getmtime)
+    attempts = [each for ready in readies if ready.parent.name.startswith(starts) for each in attempts_in(ready.parent)]
+    return [each for each in attempts if launcher and launcher.is_in(each / launcher.inside)]
+
+
+def unclaimed(launcher: Launcher | None) -> list[Path]:
+    """Lists the earlier attempts whose data no server has taken over."""
+    if not (attempts := earlier_attempts(launcher)):
+        return []
+    taken: set[str] = set()
+    for ledger in data_folder().glob(f"*/{LEDGER}"):
+        with contextlib.suppress(OSError, ReleaseError):
+            taken.update(read_ledger(ledger.parent).seen)
+    return [each for each in attempts if str(each) not in taken]
+
+
+def notes_on_left(left: Mapping[str, str], folder: Path, launcher: Launcher | None) -> list[str]:
+    """Describes those of the files `left` behind that the install in the folder lacks."""
+    place = Place(folder, "install", {}, [], ())
+    # Another project may have taken one over since.
+    of_others = unclaimed(launcher) if "" in left.values() else []
+    notes = []
+    for file, key in sorted(left.items()):
+        if not os.path.lexists(file):
+            continue
+        if any(map(Path(file).is_relative_to, of_others)):
+            notes.append(f"{file} was not carried over, since it may be another project's; if not, copy it")
+        elif key and not os.path.lexists(place.path_of(key) or ""):
+            notes.append(f"{file} was not carried over, since it could be code; move it elsewhere, or delete it")
+    if notes[_NAMED:]:
+        return [*notes[:_NAMED], f"{len(notes) - _NAMED:,} more were not carried over"]
+    return notes

@@ -103,9 +103,6 @@ def _merged(agreed: Versions, sides: Mapping[str, Side]) -> Merge:
 
 def is_disposable(file: str) -> bool:
     """Whether any start may write the file anew, so that no version of it is somebody's work."""
-    return _is_log(file) or re.search(_OF_A_PROCESS, file.lower()) is not None
-
-
-def _is_log(file: str) -> bool:
-    """Every start may add to a log, and no server reads it back. LevelDB's `000003.log` is no such file."""
-    return file.endswith(".log") and not file.rpartition("/")[2].removesuffix(".log").isdigit()
+    # Every start may add to a log, and no server reads it back. LevelDB's `000003.log` is no such file.
+    is_log = file.endswith(".log") and not file.rpartition("/")[2].removesuffix(".log").isdigit()
+    return is_log or re.search(_OF_A_PROCESS, file.lower()) is not None

@@ -19,9 +19,8 @@ from mcplock.core.masking import without_login
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
 from mcplock.releases.npm.launch import NpmLaunch
-from mcplock.releases.npm.npmrc import Npmrc
+from mcplock.releases.npm.npmrc import Npmrc, text_of
 from mcplock.releases.variables import script_environment
-from mcplock.system.files import read_tool_file
 from mcplock.system.temporary import temporary
 
 # Whatever the user has set. Every npm since 9 knows these.
@@ -46,6 +45,8 @@ _VARIABLES: Mapping[str, str | None] = {
     "global_style": None,
     "legacy_bundling": None,
 }
+# Of one command line, which cmd.exe limits to 8,191 characters.
+_AT_ONCE = 100
 
 _UNREACHABLE = """
     ECONNREFUSED ECONNRESET ENOTFOUND EAI_AGAIN EAI_FAIL ETIMEDOUT ENETUNREACH ENETDOWN EHOSTUNREACH EPIPE EPROTO
@@ -95,10 +96,9 @@ class Listing(NamedTuple):
 
 class Npm:
     def __init__(self, target: Target, launch: NpmLaunch, env: Mapping[str, str], npmrc: Npmrc) -> None:
-        """`env` is for npm."""
         self.cwd = Path(os.path.realpath(target.cwd or "."))
         self.env, self.npmrc, self.cache = env, npmrc, npmrc.cache
-        # Only to be read.
+        # Only to be read. npm gets `env`.
         self.launchers_env = target.env
         self.launcher, self._flags, self._written = target.argv[0], launch.flags, launch.written
         self._listings: dict[str, Listing] = {}
@@ -172,7 +172,8 @@ class Npm:
             return self._run([words[0], *place, *_IN_FOLDER, *old, *words[1:]], variables)
 
     def add_to_cache(self, packages: Sequence[str]) -> None:
-        self._run(["cache", "add", f"--cache={self.cache}", *self.any_age, *packages])
+        for at in range(0, len(packages), _AT_ONCE):
+            self._run(["cache", "add", f"--cache={self.cache}", *self.any_age, *packages[at : at + _AT_ONCE]])
 
     def download(self, package: str, folder: Path) -> None:
         """Puts its archive into the folder."""
@@ -182,6 +183,18 @@ class Npm:
         """Brings npx's copy of these up to date, and runs none of their code."""
         named = [f"--cache={self.cache}", *(f"--package={each}" for each in packages)]
         self._run(["exec", "--yes", "--ignore-scripts", *named, *_NO_SHELL_OF_THEIRS, "--call=exit"])
+
+    def run_script(self, folder: Path, *words: str, **variables: str) -> None:
+        """As `run_in`, for a command that is to run a package's own code."""
+        try:
+            self.for_scripts().run_in(folder, words[0], "--ignore-scripts=false", *words[1:], **variables)
+        except NpmError as error:
+            raise ReleaseError("an install script that was allowed failed", "see what it said", error.quoted) from None
+
+    def rebuild(self, folder: Path, locations: Sequence[str]) -> None:
+        """Runs the install scripts in these folders. To npm a name is an alias, which any package can take."""
+        words = ("--rebuild-bundle=false", "--foreground-scripts=false", *(str(folder / at) for at in locations))
+        self.run_script(folder, "rebuild", *words, dangerously_allow_all_scripts="true")
 
     def for_scripts(self) -> "Npm":
         """Returns a copy without any token, since a script inherits npm's variables and gets its flags as more."""
@@ -244,14 +257,6 @@ class Npm:
 
 def manifest_in(folder: Path) -> dict[str, Any]:
     return object_in(text_of(folder / "package.json"))
-
-
-def text_of(file: Path) -> str:
-    """Empty if it cannot be read."""
-    try:
-        return read_tool_file(file, ReleaseError)
-    except OSError:
-        return ""
 
 
 def write(folder: Path, files: Mapping[str, str]) -> None:

@@ -10,11 +10,11 @@ from mcplock.core.errors import SERVER_ID
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
 from mcplock.releases.npm import lock_edits
-from mcplock.releases.npm.archives import integrity_of
-from mcplock.releases.npm.command import Npm, NpmError, manifest_in, scratch, text_of, write
-from mcplock.releases.npm.git import ARCHIVE, checked_out
+from mcplock.releases.npm.archives import ARCHIVE, checked_out, integrity_of
+from mcplock.releases.npm.command import Npm, NpmError, manifest_in, scratch, write
+from mcplock.releases.npm.launch import Repository
 from mcplock.releases.npm.lock import Entries, commit_of, edges, entries_in, name_at, top
-from mcplock.releases.npm.repository import Repository
+from mcplock.releases.npm.npmrc import text_of
 
 # A file that cannot be unpacked is only a warning, with tar's code and then the system's.
 _UNPACK_FAILED = r"(?m)^\S+ (?:warn|WARN) tar TAR_ENTRY_ERROR (\w+)"
@@ -41,7 +41,7 @@ def install(npm: Npm, tree: Tree, folder: Path, repository: Repository | None) -
     _check_executables(entries, folder)
     allowed = [at for at in present if name_at(at, entries[at]) in tree.release.scripts]
     if allowed:
-        run_scripts(npm, folder, allowed)
+        npm.rebuild(folder, allowed)
 
 
 def _clean_install(npm: Npm, folder: Path, *flags: str) -> None:
@@ -113,14 +113,3 @@ def _is_not_for_here(npm: Npm, locations: Collection[str], entries: Entries, fol
                 return True
             raise
     return False
-
-
-def run_scripts(npm: Npm, folder: Path, locations: Collection[str]) -> None:
-    """Runs the install scripts in these folders. To `npm rebuild` a name is an alias, which any package can take."""
-    flags = ("--ignore-scripts=false", "--rebuild-bundle=false", "--foreground-scripts=false")
-    try:
-        npm.for_scripts().run_in(
-            folder, "rebuild", *flags, *(str(folder / at) for at in locations), dangerously_allow_all_scripts="true"
-        )
-    except NpmError as error:
-        raise ReleaseError("an install script that was allowed failed", "see what it said", error.quoted) from None

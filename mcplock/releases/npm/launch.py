@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import unquote
 
-from mcplock.core.launchers import Option, PackageLaunch, programs_locked_as
+from mcplock.core.launchers import PackageLaunch, programs_locked_as
 from mcplock.core.release import NotLockableError
 from mcplock.releases.npm.lock import Entries, exact_version, is_name, is_request, parent_of, top
-from mcplock.releases.npm.repository import Repository, repository_in
 
 # The request of a launch that names no version, or `latest`.
 ANY = "*"
@@ -15,6 +15,7 @@ NPM, PNPM = programs_locked_as("npm"), programs_locked_as("pnpm")
 BUN, YARN = programs_locked_as("bun"), programs_locked_as("yarn")
 
 # These change what the launcher prints, asks or caches, or name the packages. Install scripts are decided at `pin`.
+# npm's `-p` is `--parseable`, which is harmless too.
 _NPM_HARMLESS = """
     -p --package -y --yes -q --quiet -s --silent -d -dd -ddd --verbose --loglevel --color --no-color --progress
     --no-progress --unicode --no-unicode --timing --no-timing --audit --no-audit --fund --no-fund --update-notifier
@@ -50,6 +51,60 @@ _WHY_NOT = {
     "--bun": "`--bun` runs it with Bun, and mcplock installs for Node.js",
     **{flag: f"with `{flag}` it runs only what is already installed" for flag in ("--no", "--no-install", "--no-yes")},
 }
+# A git repository as npm's command line names it. The forms are those of npm-package-arg and hosted-git-info.
+_HOSTS = {"github": "github.com", "gitlab": "gitlab.com", "bitbucket": "bitbucket.org", "gist": "gist.github.com"}
+# In `NAME@URL`, the name is only that of a folder.
+_ALIAS = r"^(?:@[\w.~-]+/)?[\w.~-]+@(?=git[+:@]|(?:https|ssh|github|gitlab|bitbucket|gist):|[\w-]+/)"
+_SHORTCUT = r"(?:(github|gitlab|bitbucket|gist):)?(\w[\w./-]*)"
+_HOSTED = r"(?:https://|ssh://git@|git://|git@)(?:www\.)?([\w.]+)[:/]([\w.-]+/[\w.-]+?)(?:/tree/([^/]+))?/?"
+_URL = r"(?:https?|ssh|git)://(?:[^/\s]*@)?[\w\[][^\s@?]*|file://[^\0\n?]+"
+_SCP = r"(?:ssh://)?(\w[\w.-]*@\w[\w.-]*:(?!\d+/)[\w~/][^\s@?]*)"
+_LOGIN = r"(?<=://)[^/]*@|^[^/:]*@"
+_REF = r"\w[\w./+@-]*"
+
+
+class Repository(NamedTuple):
+    # For git, to be tried in turn. They may hold a login.
+    urls: tuple[str, ...]
+    # What follows `#`. Empty for the default branch.
+    ref: str
+
+    @property
+    def address(self) -> str:
+        """The address as a native file has it, which is without a login."""
+        url = re.sub(_LOGIN, "", self.urls[0])
+        return f"git+{url}" if "://" in url else f"git+ssh://{url}"
+
+    @property
+    def request(self) -> str:
+        return f"{self.address}#{self.ref}" if self.ref else self.address
+
+    @property
+    def likely_name(self) -> str:
+        """A guess at the package's name, which only the repository can tell."""
+        return re.split("[/:]", self.address.rstrip("/"))[-1].removesuffix(".git")
+
+
+def repository_in(text: str) -> Repository | None:
+    """Reads a package as the command line names it. None if npm would not take it for a repository."""
+    place, _, ref = re.sub(_ALIAS, "", text).partition("#")
+    url, ref = place.removeprefix("git+"), unquote(ref)
+    if (short := re.fullmatch(_SHORTCUT, place)) and (short[1] or place.count("/") == 1):
+        return Repository(_hosted(_HOSTS[short[1] or "github"], short[2]), ref)
+    if (hosted := re.fullmatch(_HOSTED, url)) and hosted[1] in _HOSTS.values():
+        return Repository(_hosted(hosted[1], hosted[2]), hosted[3] or ref)
+    if place.startswith("git+ssh://") and (scp := re.fullmatch(_SCP, url)):
+        return Repository((scp[1],), ref)
+    if place.startswith(("git+", "git://")) and re.fullmatch(_URL, url):
+        return Repository((url,), ref)
+    return None
+
+
+def _hosted(host: str, path: str) -> tuple[str, str]:
+    path = path.removesuffix(".git")
+    if host == _HOSTS["gist"]:
+        path = path.rpartition("/")[2]
+    return f"https://{host}/{path}.git", f"git@{host}:{path}.git"
 
 
 class NpmLaunch(NamedTuple):
@@ -112,14 +167,14 @@ def npm_launch(launch: PackageLaunch) -> NpmLaunch:
     program = launch.launcher.program
     repository = _repository(launch)
     written = {repository.likely_name: repository.request} if repository else _from_registry(launch)
-    flags, variables = [], {}
+    flags, variables, is_npm = [], {}, program in NPM
     for option in launch.options:
-        is_npm = program in NPM
+        declines = option.flag in ("-y", "--yes") and option.value not in (None, "true")
         if is_npm and option.flag in _HANDED_ON.split():
             flags.append(option.flag if option.value is None else f"{option.flag}={option.value}")
         elif is_npm and option.flag == "--node-options":
             variables["NODE_OPTIONS"] = option.value or ""
-        elif not _is_harmless(program, option):
+        elif declines or option.flag not in _HARMLESS[program].split():
             unknown = f"mcplock cannot reproduce what `{option.flag}` does to {program}"
             raise NotLockableError(_WHY_NOT.get(option.flag, unknown))
     texts = tuple(package.text for package in launch.packages)
@@ -135,7 +190,7 @@ def _repository(launch: PackageLaunch) -> Repository | None:
     repository = next(filter(None, found), None)
     if repository and launch.extra_packages:
         raise NotLockableError("it names a repository beside other packages")
-    if repository and not repository.names_plain_ref:
+    if repository and repository.ref and not re.fullmatch(_REF, repository.ref):  # Such as `semver:` or `path:`.
         raise NotLockableError("what follows its repository's `#` is no branch, tag or commit")
     return repository
 
@@ -150,10 +205,3 @@ def _from_registry(launch: PackageLaunch) -> dict[str, str]:
         if written.setdefault(package.name, request) != request:
             raise NotLockableError("it names one package twice")
     return written
-
-
-def _is_harmless(program: str, option: Option) -> bool:
-    if option.flag in ("-y", "--yes") and option.value not in (None, "true"):
-        return False
-    # npm's `-p` is `--parseable`, which is harmless too.
-    return option.flag in _HARMLESS[program].split()

@@ -13,17 +13,14 @@ from pathlib import Path
 
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import Tree
-from mcplock.releases.data.launcher import Written
-from mcplock.releases.data.places import key_of
+from mcplock.releases.data.places import Written, key_of
 from mcplock.releases.data.rules import Versions, is_code_name, is_data, package_of
 from mcplock.releases.manifest import MANIFEST, Manifest, files_in, is_program, sha256_of
 from mcplock.releases.npm.archives import cached_archive
-from mcplock.releases.npm.command import Npm, manifest_in, text_of
-from mcplock.releases.npm.install import run_scripts
-from mcplock.releases.npm.launch import BUN, NPM, PNPM, NpmLaunch
+from mcplock.releases.npm.command import Npm, manifest_in
+from mcplock.releases.npm.launch import BUN, NPM, PNPM, NpmLaunch, repository_in
 from mcplock.releases.npm.lock import Entries, exact_version, name_at, top
-from mcplock.releases.npm.npmrc import Npmrc
-from mcplock.releases.npm.repository import repository_in
+from mcplock.releases.npm.npmrc import Npmrc, text_of
 
 _RECORD = "node_modules/.package-lock.json"
 # The seconds within which a package's files are unpacked.
@@ -95,7 +92,7 @@ class NpmLauncher:
         record: Entries = object_in(after := text_of(folder / _RECORD)).get("packages", {})
         allowed = [at for at, entry in record.items() if name_at(at, entry) in tree.release.scripts]
         if allowed and after != before:
-            run_scripts(npm, folder, allowed)
+            npm.rebuild(folder, allowed)
             os.utime(folder / _RECORD)  # What is newer than this is taken for the server's.
         return folder
 
@@ -129,8 +126,10 @@ class NpmLauncher:
             yield Path(cache), f".bunx-*/{self._launch.name}@*"
             # An older Bun has them here. Other users can write to that folder.
             shared, pattern = Path(env.get("TMPDIR") or tempfile.gettempdir()), f"bunx-*-{self._launch.name}@*"
-            for copy in (each for each in shared.glob(pattern) if _is_own(each, shared)):
-                yield copy.parent, glob.escape(copy.name)
+            for copy in shared.glob(pattern):
+                first = shared / copy.relative_to(shared).parts[0]
+                if sys.platform == "win32" or first.lstat().st_uid == os.getuid():
+                    yield copy.parent, glob.escape(copy.name)
         elif self._launch.program in PNPM:
             usual = {"darwin": home / "Library/Caches/pnpm", "win32": Path(env.get("LOCALAPPDATA", home), "pnpm-cache")}
             named = env.get("XDG_CACHE_HOME")
@@ -177,11 +176,6 @@ def _data_and_code(added: list[str], files: _Files) -> tuple[list[str], list[str
     data = [name for name in added if is_data(key_of(name), others) and not is_program(files[name])]
     # The launcher's own files there, such as `.bin/`, have names that start with a dot.
     return data, [name for name in {*added} - {*data} if "node_modules/." not in key_of(name)]
-
-
-def _is_own(copy: Path, shared: Path) -> bool:
-    first = shared / copy.relative_to(shared).parts[0]
-    return sys.platform == "win32" or first.lstat().st_uid == os.getuid()
 
 
 def _members(archive: Path) -> Iterator[tuple[str, str]]:

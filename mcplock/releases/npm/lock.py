@@ -9,7 +9,6 @@ from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import unique_members
 from mcplock.core.release import LockedPackage, Release, TreeError
 from mcplock.core.versions import at_commit
-from mcplock.releases.npm.repository import is_git_request, resolved_commit
 
 MANIFEST, LOCK = "package.json", "package-lock.json"
 PROJECT = "server"
@@ -40,6 +39,7 @@ _BIN_NAME = re.compile(r"(?!\.\.?$)[^/\\:\0]+")
 _ARCHIVES = (".tgz", ".tar", ".tar.gz")
 _NESTED = "/node_modules/"
 _DEEPEST = 64
+_COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
 
 
 class Edge(NamedTuple):
@@ -220,11 +220,6 @@ def _check_entry(location: str, entries: Entries, repository: str | None) -> Non
         raise _fault(location, "that depends on a package with no entry")
 
 
-def _is_one_commit(entry: Entry, repository: str) -> bool:
-    commit, version = resolved_commit(str(entry.get("resolved")), repository), str(entry.get("version"))
-    return commit is not None and version == at_commit(version, commit) and not {"integrity", "inBundle"} & entry.keys()
-
-
 def _check_keys(location: str, entry: Entry) -> None:
     for key, value in entry.items():
         if key not in ENTRY_KEYS:
@@ -274,3 +269,22 @@ def _package(location: str, entries: Entries, bundlers: Mapping[str, str]) -> Lo
 
 def _fault(location: str, cause: str) -> TreeError:
     return TreeError(LOCK, f"has an entry `{location}` {cause}")
+
+
+def is_git_request(request: str) -> bool:
+    """Whether a native file's request is for a repository. git gets the address from the launch, never from that."""
+    return request.startswith("git+")
+
+
+def is_commit(ref: str) -> bool:
+    return re.fullmatch(_COMMIT, ref) is not None
+
+
+def _is_one_commit(entry: Entry, request: str) -> bool:
+    """Whether the entry is a commit of the repository that is asked for, and says so in its version."""
+    address, _, commit = str(entry.get("resolved")).partition("#")
+    asked, _, ref = request.partition("#")
+    if address != asked or not is_commit(commit) or (is_commit(ref) and ref != commit):
+        return False
+    version = str(entry.get("version"))
+    return version == at_commit(version, commit) and not {"integrity", "inBundle"} & entry.keys()

@@ -5,22 +5,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from mcplock.core.versions import at_commit
-from mcplock.releases.npm.lock import (
-    EDGE_KEYS,
-    ENTRY_KEYS,
-    LOCK,
-    MANIFEST,
-    PROJECT,
-    Edge,
-    Entries,
-    Entry,
-    edges,
-    is_strong,
-    lacking,
-    name_at,
-    parent_of,
-    top,
-)
+from mcplock.releases.npm import lock
+from mcplock.releases.npm.lock import PROJECT, Edge, Entries, Entry, edges, top
 
 _MATCHES_NOTHING = f"sha512-{'A' * 86}=="
 # All that some registries give. It finds the archive, whose strong hash then takes its place.
@@ -32,8 +18,8 @@ def native_files(requests: Mapping[str, str], entries: Entries, *, optional: boo
     asked = {"optionalDependencies" if optional else "dependencies": dict(sorted(requests.items()))}
     packages = {**entries, "": {"name": PROJECT, **asked}}
     manifest = {"name": PROJECT, "private": True, **asked}
-    lock = {"name": PROJECT, "lockfileVersion": 3, "requires": True, "packages": dict(sorted(packages.items()))}
-    return {MANIFEST: json.dumps(manifest, indent=2) + "\n", LOCK: json.dumps(lock, indent=2) + "\n"}
+    locked = {"name": PROJECT, "lockfileVersion": 3, "requires": True, "packages": dict(sorted(packages.items()))}
+    return {lock.MANIFEST: json.dumps(manifest, indent=2) + "\n", lock.LOCK: json.dumps(locked, indent=2) + "\n"}
 
 
 def tidied(entries: Entries) -> Entries:
@@ -43,9 +29,9 @@ def tidied(entries: Entries) -> Entries:
 
 
 def _tidied(entry: Entry) -> Entry:
-    kept: Entry = {key: value for key, value in entry.items() if isinstance(value, ENTRY_KEYS.get(key, ()))}
+    kept: Entry = {key: value for key, value in entry.items() if isinstance(value, lock.ENTRY_KEYS.get(key, ()))}
     hashes = kept.get("integrity", "").split()
-    best = list(filter(is_strong, hashes)) or [each for each in hashes if re.fullmatch(_SHA_1, each)]
+    best = list(filter(lock.is_strong, hashes)) or [each for each in hashes if re.fullmatch(_SHA_1, each)]
     if len(best) == 1 and not kept.get("inBundle"):
         return kept | {"integrity": best[0]}
     return _without(kept, "integrity")
@@ -77,7 +63,7 @@ def required_by(location: str, entries: Entries) -> set[str]:
 
 
 def is_whole(location: str, entries: Entries) -> bool:
-    return all(edge.optional for each in required_by(location, entries) for edge in lacking(each, entries))
+    return all(edge.optional for each in required_by(location, entries) for edge in lock.lacking(each, entries))
 
 
 def pruned(entries: Entries) -> Entries:
@@ -120,12 +106,12 @@ def installable_files(entries: Entries) -> dict[str, str]:
 
     def settled(location: str) -> Entry:
         # Should npm fetch what is said to be bundled, it fails.
-        entry = _without(entries[location], *EDGE_KEYS, "peerDependenciesMeta", "peer")
+        entry = _without(entries[location], *lock.EDGE_KEYS, "peerDependenciesMeta", "peer")
         entry.setdefault("integrity", _MATCHES_NOTHING)
         for edge in edges(location, entries):
             if edge.to:
                 entry.setdefault("optionalDependencies" if edge.optional else "dependencies", {})[edge.name] = "*"
-        if "bin" in entry and not parent_of(location) and location not in servers:
+        if "bin" in entry and not lock.parent_of(location) and location not in servers:
             entry["bin"] = {name: file for name, file in entry["bin"].items() if name not in reserved}
         return entry
 
@@ -139,7 +125,7 @@ def trial_files(locations: Iterable[str], entries: Entries) -> dict[str, str]:
     kept = ("version", "integrity", "os", "cpu", "libc", "engines")
     trial = {
         f"p{number}": {
-            "name": name_at(at, entries[at]),
+            "name": lock.name_at(at, entries[at]),
             **{key: entries[at][key] for key in kept if key in entries[at]},
         }
         for number, at in enumerate(sorted(locations))

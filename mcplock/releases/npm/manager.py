@@ -14,22 +14,22 @@ from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.core.versions import commit_in
 from mcplock.releases import running
-from mcplock.releases.manager import Resolution
+from mcplock.releases.manager import Manager, Resolution
 from mcplock.releases.npm.fence import raise_fence
 from mcplock.releases.npm.launch import NPM, loads_no_code, npm_launch
 from mcplock.releases.npm.lock import entries_in
 from mcplock.releases.npm.npmrc import Npmrc
-from mcplock.releases.npm.shims import with_launchers_node
 from mcplock.releases.variables import manager_environment, runtime_environment
 
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from mcplock.releases.data.launcher import Launcher
+    from mcplock.releases.data.places import Launcher
     from mcplock.releases.npm.command import Npm
+_NODES = ("node.exe", "node.cmd") if os.name == "nt" else ("node",)
 
 
-class NpmManager:
+class NpmManager(Manager):
     def __init__(self, launch: PackageLaunch, target: Target, root: Path) -> None:
         self._launch, self._as_written, self._root = npm_launch(launch), target, root
         self.request = " ".join(sorted(self._launch.texts))
@@ -51,9 +51,6 @@ class NpmManager:
         from mcplock.releases.npm.resolve import resolve
 
         return resolve(self._npm, self._launch, resolution)
-
-    def newest_version(self, resolution: Resolution) -> str:
-        return self.resolve(resolution).release.version
 
     def published(self, name: str, version: str) -> "datetime | None":
         """Returns when a version appeared, unless it was withdrawn. A registry keeps the time of such a one."""
@@ -98,7 +95,7 @@ class NpmManager:
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         cwd = Path(os.path.realpath(self._target.cwd or "."))
-        options = self._npmrc.node_options if self._launch.program in NPM else None
+        options = self._npmrc.setting("node-options") if self._launch.program in NPM else None
         # A settings file is no part of what was approved, so it may load no code and replace no option.
         by_settings = {"NODE_OPTIONS": options} if options and loads_no_code(options) else {}
         env = {**by_settings, **self._target.env, **self._launch.variables, "INIT_CWD": str(cwd)}
@@ -114,7 +111,7 @@ class NpmManager:
 
     @cached_property
     def _target(self) -> Target:
-        return with_launchers_node(self._as_written, is_npm=self._launch.program in NPM)
+        return _with_launchers_node(self._as_written, is_npm=self._launch.program in NPM)
 
     @cached_property
     def _npm(self) -> "Npm":
@@ -135,3 +132,29 @@ class NpmManager:
 
 def _bins(folder: Path) -> Path:
     return folder / "node_modules" / ".bin"
+
+
+def _with_launchers_node(target: Target, *, is_npm: bool) -> Target:
+    """Puts the launcher's folder on PATH, where the `node` beside it is the one that the server would get."""
+    launcher = os.path.join(target.cwd or "", target.argv[0])
+    folder, path = os.path.dirname(os.path.abspath(launcher)), running.path_folders(target.env)
+    if not os.path.dirname(target.argv[0]) or not _has_node(folder):
+        return target
+    first = next(filter(_has_node, path), None)
+    if first is None:
+        path = [*path, folder]
+    elif first != folder and is_npm and _is_shim(launcher):
+        path = [folder, *path]
+    else:
+        return target
+    name = next((each for each in target.env if each.upper() == "PATH"), "PATH")
+    return replace(target, env={**target.env, name: os.pathsep.join(path)})
+
+
+def _has_node(folder: str) -> bool:
+    return any(os.path.isfile(os.path.join(folder, name)) for name in _NODES)
+
+
+def _is_shim(launcher: str) -> bool:
+    """npm's own programs are JavaScript files, or on Windows batch files, and leave PATH as it is."""
+    return os.path.isfile(launcher) and not os.path.realpath(launcher).lower().endswith((".js", ".cmd"))

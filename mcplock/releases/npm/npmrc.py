@@ -23,12 +23,15 @@ class Npmrc:
         # Which folder above is the project, only npm can say.
         files = [folder / ".npmrc" for folder in (self._cwd, *self._cwd.parents)]
         files.append(self._path(self._given("userconfig") or "~/.npmrc"))
+        prefix = self._given("prefix") or env.get("PREFIX")
+        if os.name == "nt":
+            prefix = prefix or os.path.join(env.get("APPDATA", ""), "npm")
         if named := self._given("globalconfig"):
             files.append(self._path(named))
-        elif prefix := self._given("prefix") or env.get("PREFIX") or self._node_prefix():
+        elif prefix := prefix or node_prefix(env):
             files.append(self._path(prefix) / "etc" / "npmrc")
         # The first of a key counts: the nearest file's last.
-        lines = (line.strip() for file in files for line in reversed(_lines_of(file)))
+        lines = (line.strip() for file in files for line in reversed(text_of(file).splitlines()))
         pairs = (line.partition("=") for line in lines if not line.startswith(("#", ";")))
         self._pairs = [(key.strip(), value.strip().strip("\"'")) for key, _, value in pairs]
 
@@ -51,11 +54,6 @@ class Npmrc:
             return Path(self._env.get("LOCALAPPDATA") or self.home, "npm-cache")
         return self.home / ".npm"
 
-    @property
-    def node_options(self) -> str | None:
-        """The options that npx gives to the server as `NODE_OPTIONS`."""
-        return self.setting("node-options")
-
     def setting(self, name: str) -> str | None:
         return self._given(name) or self.in_files(name)
 
@@ -72,11 +70,6 @@ class Npmrc:
     def _path(self, text: str) -> Path:
         return self.home / text[2:] if text.startswith(("~/", "~\\")) else self._cwd / text
 
-    def _node_prefix(self) -> str | None:
-        if os.name == "nt":
-            return os.path.join(self._env.get("APPDATA", ""), "npm")
-        return node_prefix(self._env)
-
 
 def node_prefix(env: Mapping[str, str]) -> str | None:
     """The folder that the `node` on the PATH is installed under."""
@@ -88,8 +81,8 @@ def node_prefix(env: Mapping[str, str]) -> str | None:
     return folder if os.name == "nt" else os.path.dirname(folder)
 
 
-def _lines_of(file: Path) -> list[str]:
+def text_of(file: Path) -> str:
     try:
-        return read_tool_file(file, ReleaseError).splitlines()
+        return read_tool_file(file, ReleaseError)
     except OSError:  # npm passes over it too.
-        return []
+        return ""

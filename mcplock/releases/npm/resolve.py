@@ -1,36 +1,19 @@
 """Has npm choose the versions behind a launch. It installs nothing and runs no package's code."""
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from mcplock.core.jsontext import object_in
 from mcplock.core.release import NO_DATES, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.releases.manager import Resolution
-from mcplock.releases.npm import lock_edits
-from mcplock.releases.npm.archives import completed, has_install_script
-from mcplock.releases.npm.channels import stand_ins
-from mcplock.releases.npm.command import Npm, NpmError, scratch, text_of, write
-from mcplock.releases.npm.git import ARCHIVE, checked_out
-from mcplock.releases.npm.launch import ANY, NPM, NpmLaunch
-from mcplock.releases.npm.lock import (
-    LOCK,
-    Edge,
-    Entries,
-    commit_of,
-    edges,
-    entries_in,
-    exact_version,
-    is_name,
-    is_request,
-    lacking,
-    locked_packages,
-    name_at,
-    needs_only_registry,
-    top,
-)
-from mcplock.releases.npm.repository import Repository
-from mcplock.releases.npm.settings import check_settings, pnpms_cutoff
-from mcplock.releases.npm.sources import project_entries, project_requests
+from mcplock.releases.npm import lock, lock_edits
+from mcplock.releases.npm.archives import ARCHIVE, checked_out, completed, has_install_script
+from mcplock.releases.npm.command import Npm, NpmError, scratch, write
+from mcplock.releases.npm.launch import ANY, NPM, NpmLaunch, Repository
+from mcplock.releases.npm.lock import Edge, Entries, commit_of, edges, exact_version, is_name, is_request, top
+from mcplock.releases.npm.npmrc import text_of
+from mcplock.releases.npm.sources import check_settings, pnpms_cutoff, project_entries, project_requests
 
 _NO_VERSION = ("ETARGET", "ENOVERSIONS")
 _NOT_FROM_REGISTRY = ("EALLOWGIT", "EALLOWREMOTE", "EALLOWFILE", "EALLOWDIRECTORY")
@@ -45,7 +28,7 @@ _STAND_INS = 100
 def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
     check_settings(npm, launch)
     keep = resolution.keep
-    seed = entries_in(keep.files) if keep and keep.release.ecosystem == "npm" else {}
+    seed = lock.entries_in(keep.files) if keep and keep.release.ecosystem == "npm" else {}
     if cutoff := pnpms_cutoff(npm, launch):
         resolution = resolution._replace(before=min(cutoff, resolution.before or cutoff))
     if launch.repository:
@@ -174,7 +157,7 @@ def _available(npm: Npm, packages: Collection[str], before: datetime) -> set[str
     """Those that can be had whole as of that time. They are asked for as optional, so that one run tells of all."""
     aliases = {f"p{number}": package for number, package in enumerate(sorted(packages))}
     files = lock_edits.native_files({alias: f"npm:{package}" for alias, package in aliases.items()}, {}, optional=True)
-    found = lock_edits.tidied(_run_once(npm, files, before)) if aliases else {}
+    found = lock_edits.tidied(_run(npm, files, before)) if aliases else {}
     return {
         package for alias, package in aliases.items() if top(alias) in found and lock_edits.is_whole(top(alias), found)
     }
@@ -192,8 +175,16 @@ def _as_published(npm: Npm, exact: Mapping[str, str], before: datetime) -> Entri
 
 def _resolved(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
     """npm passes over an optional package for any failure. Only one that the registry lacks may be left out."""
-    entries = _run(npm, requests, seed, before)
-    left_out = {_package_of(edge): edge.name for location in entries for edge in lacking(location, entries)}
+    found = _run(npm, lock_edits.native_files(requests, seed), before)
+    if any(entry.get("hasShrinkwrap") for entry in found.values()):
+        # A package's own lock may hold its development tools, and entries with no hash. npm replaces those.
+        seed = lock_edits.pruned(lock_edits.tidied(found))
+        seed = lock_edits.without(seed, lock_edits.unhashed(seed))
+        found = _run(npm, lock_edits.native_files(requests, seed), before)
+    if not all(top(name) in found for name in requests):
+        raise ReleaseError("npm wrote no lock for it", "check npm's settings with `npm config list`")
+    entries = lock_edits.tidied(found)
+    left_out = {_package_of(edge): edge.name for location in entries for edge in lock.lacking(location, entries)}
     for package, name in sorted(left_out.items()):
         if npm.matching(package):
             if before or npm.own_cutoff:
@@ -202,20 +193,7 @@ def _resolved(npm: Npm, requests: Mapping[str, str], seed: Entries, before: date
     return lock_edits.pruned(entries)
 
 
-def _run(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime | None) -> Entries:
-    found = _run_once(npm, lock_edits.native_files(requests, seed), before)
-    if any(entry.get("hasShrinkwrap") for entry in found.values()):
-        # A package's own lock may hold its development tools, and entries with no hash. npm replaces those.
-        entries = lock_edits.pruned(lock_edits.tidied(found))
-        found = _run_once(
-            npm, lock_edits.native_files(requests, lock_edits.without(entries, lock_edits.unhashed(entries))), before
-        )
-    if not all(top(name) in found for name in requests):
-        raise ReleaseError("npm wrote no lock for it", "check npm's settings with `npm config list`")
-    return lock_edits.tidied(found)
-
-
-def _run_once(npm: Npm, files: Mapping[str, str], before: datetime | None) -> Entries:
+def _run(npm: Npm, files: Mapping[str, str], before: datetime | None) -> Entries:
     words, variables = ["install", "--package-lock-only", "--prefer-offline=false", "--prefer-online"], dict(_SOURCES)
     if before:
         cutoff = min(before, npm.own_cutoff or before).astimezone(UTC)
@@ -229,21 +207,21 @@ def _run_once(npm: Npm, files: Mapping[str, str], before: datetime | None) -> En
             if error.code in _NOT_FROM_REGISTRY:
                 raise NotLockableError(_OUTSIDE) from None
             raise
-        entries: Entries = object_in(text_of(folder / LOCK)).get("packages", {})
-    if not all(needs_only_registry(entry) for location, entry in entries.items() if location):
+        entries: Entries = object_in(text_of(folder / lock.LOCK)).get("packages", {})
+    if not all(lock.needs_only_registry(entry) for location, entry in entries.items() if location):
         raise NotLockableError(_OUTSIDE)
     return entries
 
 
 def _tree(launch: NpmLaunch, entries: Entries) -> Tree:
     if weak := [at for at in lock_edits.unhashed(entries) if not commit_of(entries[at])]:
-        name = name_at(weak[0], entries[weak[0]])
+        name = lock.name_at(weak[0], entries[weak[0]])
         shown = f"`{name}`" if is_name(name) else "a package"
         raise ReleaseError(f"its registry gives no SHA-512 or SHA-1 hash for {shown}", "use a registry that does")
     files = lock_edits.native_files(launch.requests, entries)
     release = Release(f"npm:{launch.name}", entries[top(launch.name)]["version"], tree_digest(files))
     try:
-        packages = locked_packages(release, files)
+        packages = lock.locked_packages(release, files)
     except TreeError as error:
         raise ReleaseError(f"the {error.file} that npm wrote {error.cause}", "try another version") from None
     if launch.executable_in(entries) is None:
@@ -254,3 +232,25 @@ def _tree(launch: NpmLaunch, entries: Entries) -> Tree:
     if not launch.runs_from(entries):
         raise NotLockableError("it runs a program that none of its packages brings")
     return Tree(release, files, packages)
+
+
+def stand_ins(head: str, versions: Sequence[str], tags: Mapping[str, str], usable: Collection[str]) -> list[str]:
+    """Those of the `usable` versions that are in the channel of `head`. `versions` are in npm's order, lowest first.
+
+    npm keeps no history of a tag. Left to itself, it falls back from `latest` to a higher version that is under `next`,
+    and from `next` to `latest`, past the prerelease before.
+    """
+    earlier = [each for each in versions[: versions.index(head)] if each in usable]
+    found = [each for each in earlier if _label(each) is None]
+    if (own := _label(head)) is not None:
+        foreign = set(map(_label, tags.values())) - {own}
+        since_release = earlier[earlier.index(found[-1]) + 1 :] if found else earlier
+        found = [each for each in since_release if _label(each) not in foreign] or found
+    # npm would prefer `latest` to a higher one.
+    return [each for each in found if each != tags.get("latest") or each == found[-1]]
+
+
+def _label(version: str) -> str | None:
+    """Such as `beta`. None for a version that is no prerelease."""
+    found = re.match(r"[^-+]*-([A-Za-z]*)", version)
+    return found[1] if found else None

@@ -9,7 +9,7 @@ from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import Tree, single_tree
 from mcplock.releases import running
-from mcplock.releases.manager import Resolution
+from mcplock.releases.manager import Manager, Resolution
 from mcplock.releases.oci.images import by_digest, container_of
 from mcplock.releases.variables import manager_environment
 
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from mcplock.releases.oci.engine import Engine
 
 
-class ContainerManager:
+class ContainerManager(Manager):
+    """It knows no dates, since an image's own is whatever its builder wrote."""
+
     def __init__(self, launch: PackageLaunch, target: Target, root: Path) -> None:
         self._launch, self._target, self._root = launch, target, root
         self._container = container_of(launch, target.argv)
@@ -33,13 +35,6 @@ class ContainerManager:
             return resolution.keep
         return single_tree(self.package, self._image.version, self._image.digest or self._engine().newest())
 
-    def newest_version(self, resolution: Resolution) -> str:
-        return self.resolve(resolution).release.version
-
-    def published(self, name: str, version: str) -> None:
-        """An image's own date is whatever its builder wrote."""
-        return
-
     def runtime(self, tree: Tree) -> str:
         return self._launch.launcher.program
 
@@ -53,15 +48,6 @@ class ContainerManager:
             return bool(running.ask(argv, self._for_engine()))
         except ServerError:
             return False  # `install` then says why.
-
-    def launcher(self) -> None:
-        return None
-
-    def seclude(self, folder: Path) -> None:
-        """A container sees nothing outside its image."""
-
-    def logins(self) -> frozenset[str]:
-        return frozenset()
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         argv = by_digest(self._launch, self._target.argv, self._image.at(tree.release.tree))

@@ -101,38 +101,21 @@ class Failure(Exception):
         self._text = " ".join(output.replace("\N{BOX DRAWINGS LIGHT VERTICAL}", " ").split())
         causes = (cause for cause, row in CAUSES.items() if re.search(row[0], self._text))
         self.cause = next(causes, None)
-        self._young = frozenset(map(normalised, re.findall(CAUSES["young"][0], self._text)))
+        self.is_of_packages = self.cause in _OF_PACKAGES
+        # The packages that have only a source distribution.
+        self.without_wheel = self._names(_NO_WHEEL)
+        # Those for which pip found no file. It does not say whether they have a source distribution.
+        self.without_file = self._names(CAUSES["no file"][0])
+        self.too_young = self._names(CAUSES["young"][0]) if self.cause == "young" else frozenset()
+        self.undated = self._names(_NO_DATE) if self.cause == "no times" else frozenset()
+        self.python_needed = min(map(numbers, re.findall(CAUSES["old python"][0], self._text)), default=None)
 
-    def blame_age(self, packages: Collection[str]) -> None:
+    def blame_age(self, packages: set[str]) -> None:
         """Supplies what an old uv does not say: that `exclude-newer` has kept these from it."""
-        self._young = frozenset(packages)
-        self.cause = "no times" if self._young & self._names(_NO_DATE) else "young"
-
-    @property
-    def is_of_packages(self) -> bool:
-        return self.cause in _OF_PACKAGES
-
-    @property
-    def without_wheel(self) -> frozenset[str]:
-        """The packages that have only a source distribution."""
-        return self._names(_NO_WHEEL)
-
-    @property
-    def without_file(self) -> frozenset[str]:
-        """The packages for which pip found no file. It does not say whether they have a source distribution."""
-        return self._names(CAUSES["no file"][0])
-
-    @property
-    def too_young(self) -> frozenset[str]:
-        return self._young if self.cause == "young" else frozenset()
-
-    @property
-    def undated(self) -> frozenset[str]:
-        return self._names(_NO_DATE) if self.cause == "no times" else frozenset()
-
-    @property
-    def python_needed(self) -> tuple[int, ...] | None:
-        return min(map(numbers, re.findall(CAUSES["old python"][0], self._text)), default=None)
+        if packages & (undated := self._names(_NO_DATE)):
+            self.cause, self.undated = "no times", undated
+        else:
+            self.cause, self.too_young = "young", frozenset(packages)
 
     @property
     def error(self) -> ReleaseError:

@@ -12,11 +12,10 @@ from pathlib import Path
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
 from mcplock.releases.git import GIT_LOGINS
 from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.checkout import checkout
-from mcplock.releases.pypi.closure import commit_from, distributions_in, pin_of
 from mcplock.releases.pypi.failures import Failure, build_needed
 from mcplock.releases.pypi.layout import RECORD, environment_in, on_path, python_in, scripts_in
 from mcplock.releases.pypi.lock import LOCKED, read_locked
+from mcplock.releases.pypi.sources import checkout, commit_from, distributions_in, pin_of
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
 from mcplock.releases.variables import script_environment
 

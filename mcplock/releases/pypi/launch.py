@@ -4,21 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from mcplock.core.digests import digest
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.packages import Package, normalised
 from mcplock.core.release import NotLockableError, Tree
-from mcplock.releases.pypi.lock import (
-    ARCHIVE_ENDS,
-    Asked,
-    Request,
-    is_met,
-    is_option,
-    numbers,
-    read_asked,
-    read_locked,
-    request_in,
-)
-from mcplock.releases.pypi.repository import Repository, git_reference
+from mcplock.releases.pypi import lock
+from mcplock.releases.pypi.lock import Asked, Request, is_met, numbers, request_in
 
 # The effect of a flag: its flags, for uv and for pipx. Any other flag is not understood.
 FLAGS: Mapping[str, tuple[str, str]] = {
@@ -57,6 +48,52 @@ _LONG = {"-f": "--find-links", "-i": "--index-url", "-p": "--python", "-w": "--w
 _INTERPRETER = r"(?:pythonw?|cpython|pypy|graalpy|pyodide)[0-9.-]*t?"
 
 Flag = tuple[str, str | None]
+_NAMED = r"([A-Za-z0-9][\w.-]*)? *(?:\[([\w,. -]*)\])?"
+_REFERENCE = rf"(?:{_NAMED} *@ *)?git\+((?:https?|ssh|git|file)://[^/\s#]*)(/[^\s#]*)(?:#(\S*))?"
+# uv and pip fill in `${NAME}` from their own variables, and give meaning to some other signs.
+_PLAIN = r"[\w./~%+=:,@-]*"
+
+
+class Repository(NamedTuple):
+    # As git takes it. It may hold a login, so it is never shown or recorded.
+    url: str
+    # A branch, a tag or a commit. Empty for the default branch.
+    ref: str = ""
+    subdirectory: str = ""
+
+    @property
+    def path(self) -> str:
+        """The part of the address that is the same on every mirror, and with every protocol and login."""
+        return re.sub(r"^[^/]*//[^/]*|(\.git)?/*$", "", self.url)
+
+    @property
+    def identity(self) -> str:
+        return digest([self.path, self.ref, self.subdirectory])
+
+    def at(self, commit: str) -> str:
+        """Spells that commit as a requirement has it."""
+        folder = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
+        return f"git+{self.url.replace('$', '%24')}@{commit}{folder}"
+
+
+def _git_reference(text: str) -> tuple[Request, str, Repository] | None:
+    """Reads `[NAME[EXTRAS] @] git+URL[@REF][#subdirectory=FOLDER]`. The name, also given as written, may be empty."""
+    parts = re.fullmatch(_REFERENCE, text, re.A) if "git+" in text else None
+    if parts is None:
+        return None
+    name, extras, host, rest, fragment = (each or "" for each in parts.groups())
+    options = {key: value for key, _, value in (each.partition("=") for each in fragment.split("&") if each)}
+    if egg := re.fullmatch(_NAMED, options.pop("egg", ""), re.A):
+        name, extras = name or egg[1] or "", extras or egg[2] or ""
+    if last := re.fullmatch(r"(.*)\[([\w,.-]*)\]", rest, re.A):
+        rest, extras = last.groups()
+    path, _, ref = rest.rpartition("@") if "@" in rest else (rest, "", "")
+    subdirectory = options.pop("subdirectory", "").strip("/")
+    is_plain = re.fullmatch(_PLAIN, path + ref + subdirectory, re.A) and not ref.startswith("-")
+    if options or not is_plain or ".." in subdirectory.split("/"):
+        raise NotLockableError("mcplock does not understand the address of its repository")
+    names = frozenset(map(normalised, re.findall(r"[^\s,]+", extras)))
+    return Request(normalised(name), names), name, Repository(host + path, ref, subdirectory)
 
 
 class PythonLaunch(NamedTuple):
@@ -70,6 +107,9 @@ class PythonLaunch(NamedTuple):
     skips_installed: bool = False
     # Whether the executable has the package's name, and the launch spells both in the normal way.
     is_plainly_named: bool = False
+    # Asked for by a flag, or by a variable that the package manager does not get.
+    python: str | None = None
+    tool_folder: str | None = None
 
     def is_run_by_uvx(self, backend: str) -> bool:
         """Whether uvx starts it. pipx hands over a plain launch if uv is its backend, and runs any other itself."""
@@ -85,7 +125,7 @@ class PythonLaunch(NamedTuple):
         return next(reversed(self.values(flag)), None)
 
     def admits(self, tree: Tree) -> bool:
-        locked, wanted = read_asked(tree.files), self.asked.of(tree.release.name)
+        locked, wanted = lock.read_asked(tree.files), self.asked.of(tree.release.name)
         python = re.fullmatch(r"3\.[0-9]{1,3}", self.value("--python") or "")
         return (
             tree.release.package == f"pypi:{wanted.requests[0].name}"
@@ -93,7 +133,7 @@ class PythonLaunch(NamedTuple):
             and {request[:2] for request in locked.requests} == {request[:2] for request in wanted.requests}
             and all(is_met(request, tree.packages) for request in wanted.requests)
             and all(request in locked.requests or request.exact or not request.versions for request in wanted.requests)
-            and (python is None or numbers(python[0]) >= read_locked(tree.files).lowest_python[:2])
+            and (python is None or numbers(python[0]) >= lock.read_locked(tree.files).lowest_python[:2])
         )
 
 
@@ -103,10 +143,8 @@ def python_launch(launch: PackageLaunch, env: Mapping[str, str]) -> PythonLaunch
     is_pipx = launch.launcher.locked_as == "pipx"
     flags = _flags_by_effect(launch)
     options = _recorded_options(flags.get("resolution", ()))
-    if git := git_reference(launch.package.text):
-        server, written, repository = Request(normalised(git.name), git.extras), git.name, git.repository
-    else:
-        server, written, repository = _request(launch.package, takes_at=not is_pipx), launch.package.name, None
+    git = _git_reference(launch.package.text)
+    server, written, repository = git or (_request(launch.package, takes_at=not is_pipx), launch.package.name, None)
     others = {_request(package, takes_at=False) for package in launch.extra_packages} - {server}
     if not is_pipx and re.fullmatch(_INTERPRETER, server.name):
         raise NotLockableError(f"{program} starts Python itself, not a package")
@@ -141,7 +179,7 @@ def _flags_by_effect(launch: PackageLaunch) -> dict[str, tuple[Flag, ...]]:
 def _recorded_options(flags: tuple[Flag, ...]) -> tuple[str, ...]:
     options = {flag: f"{flag} {value}" for flag, value in flags}
     for flag, option in options.items():
-        if not is_option(option):
+        if not lock.is_option(option):
             raise NotLockableError(f"mcplock does not understand the value of `{flag}`")
     return tuple(sorted(options.values()))
 
@@ -151,7 +189,7 @@ def is_on(value: str | None) -> bool:
 
 
 def _request(package: Package, *, takes_at: bool) -> Request:
-    if package.source == "path" or package.text.lower().endswith(ARCHIVE_ENDS):
+    if package.source == "path" or package.text.lower().endswith(lock.ARCHIVE_ENDS):
         raise NotLockableError("it takes a package from a path, not from a registry")
     extras = re.search(r"\[(.*?)\]", package.text)
     names = ",".join(normalised(name) for name in re.findall(r"[^\s,]+", extras[1])) if extras else ""

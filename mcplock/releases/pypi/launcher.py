@@ -14,14 +14,14 @@ from mcplock.core.launch import Target
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.core.versions import order
 from mcplock.releases import running
-from mcplock.releases.data.launcher import Written
+from mcplock.releases.data.places import Written
 from mcplock.releases.data.rules import is_code_name, is_data
 from mcplock.releases.manifest import Manifest, files_in, is_program, sha256_of
 from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.closure import commit_from, distributions_in, is_from_index, pin_of, pins_of, surplus
 from mcplock.releases.pypi.launch import PythonLaunch
 from mcplock.releases.pypi.layout import variable
 from mcplock.releases.pypi.lock import is_met
+from mcplock.releases.pypi.sources import commit_from, distributions_in, is_from_index, pin_of, surplus
 from mcplock.releases.pypi.tools import Tools, without_tokens_in_builds
 
 _RECEIPT = "uv-receipt.toml"
@@ -78,9 +78,11 @@ class PythonLauncher:
         files, shipped = dict(files_in(folder)), dict(_recorded(folder))
         made = files["pyvenv.cfg"].stat()
         plain = {name: entry for name, entry in files.items() if _may_hold_data(name, entry)}
-        added = [name for name in plain if name not in shipped and is_data(name, shipped) and not _is_activator(name)]
+        activators = {name for name in plain if name.startswith(("bin/", "Scripts/")) and "activate" in name.lower()}
+        added = [name for name in plain if name not in shipped and is_data(name, shipped) and name not in activators]
         touched = (name for name in plain if shipped.get(name) and plain[name].stat().st_mtime > made.st_mtime)
-        changed = _links_for_data(files, shipped)
+        links = (name for name, entry in files.items() if entry.is_symlink() and "/site-packages/" in name)
+        changed = [name for name in links if name not in shipped and is_data(name, shipped)]
         changed += [name for name in touched if sha256_of(folder / name) != shipped[name]]
         new = (name for name in files.keys() - {*shipped, *added, *changed} if "site-packages/" in name)
         code = [name for name in new if not re.search(_OF_THE_LIBRARY, name)]
@@ -116,10 +118,10 @@ class PythonLauncher:
             cooldowns = [value.strip("PD") for value in launch.values("--exclude-newer")]
             words += [f"--cooldown={days}" for days in cooldowns]
             words += [f"--backend={backend}" for backend in launch.values("--backend")]
-            words += [f"--python={tools.python}"] if tools.python else []
+            words += [f"--python={launch.python}"] if launch.python else []
             yield [self._target.argv[0], "run", *words, f"--spec={self._written}"]
         elif tools.uv_path:
-            python = tools.python or tools.of_pipx.get("PIPX_DEFAULT_PYTHON")
+            python = launch.python or tools.of_pipx.get("PIPX_DEFAULT_PYTHON")
             words += [*launch.words("resolution"), *(f"--cache-dir={each}" for each in launch.values("--cache-dir"))]
             words += [f"--python={python}"] if python else []
             words += [f"--exclude-newer={tools.cooldown}"] if tools.cooldown else []
@@ -134,7 +136,7 @@ class PythonLauncher:
         server, distributions = self._server_in(folder), distributions_in(folder)
         assert server
         requests = self._launch.asked.of(pin_of(server).name).requests
-        if not all(is_met(each, pins_of(distributions)) for each in requests):
+        if not all(is_met(each, map(pin_of, distributions)) for each in requests):
             return False
         if (folder / _RECEIPT).exists():  # uvx prefers an installed tool, whatever else that was given.
             return folder.name == requests[0].name and not self._launch.skips_installed
@@ -163,15 +165,6 @@ class PythonLauncher:
 
 def _may_hold_data(name: str, entry: os.DirEntry[str]) -> bool:
     return not is_code_name(name) and name not in _OF_THE_ENVIRONMENT and entry.is_file() and not is_program(entry)
-
-
-def _links_for_data(files: dict[str, os.DirEntry[str]], shipped: dict[str, str]) -> list[str]:
-    links = (name for name, entry in files.items() if entry.is_symlink() and "/site-packages/" in name)
-    return [name for name in links if name not in shipped and is_data(name, shipped)]
-
-
-def _is_activator(name: str) -> bool:
-    return name.startswith(("bin/", "Scripts/")) and "activate" in name.lower()
 
 
 def _recorded(folder: Path) -> Iterator[tuple[str, str]]:

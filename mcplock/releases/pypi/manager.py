@@ -12,7 +12,7 @@ from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.core.versions import commit_in
-from mcplock.releases.manager import Resolution
+from mcplock.releases.manager import Manager, Resolution
 from mcplock.releases.pypi.launch import python_launch
 from mcplock.releases.pypi.layout import RECORD, executable_in, python_in, scripts_in, uv_for, variable
 from mcplock.releases.variables import manager_environment
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from datetime import datetime
 
-    from mcplock.releases.data.launcher import Launcher
+    from mcplock.releases.data.places import Launcher
     from mcplock.releases.pypi.tools import Tools
 
 _PYTHON_FLAGS = ("--managed-python", "--no-managed-python", "--python-preference")
@@ -40,7 +40,9 @@ _MODULE = (
 )
 
 
-class PythonManager:
+class PythonManager(Manager):
+    """A virtual environment sees no packages outside it, and the settings of uv and pip refer to no variables."""
+
     def __init__(self, launch: PackageLaunch, target: Target, root: Path) -> None:
         self._launch, self._args = python_launch(launch, target.env), launch.args
         asked, repository = self._launch.asked, self._launch.repository
@@ -58,9 +60,10 @@ class PythonManager:
         self.request = " ".join([*map(str, asked.requests), *filter(None, [asked.repository])])
         self._known: dict[str, Any] = {}
         default = "PIPX_DEFAULT_PYTHON" if self._launch.is_pipx else "UV_PYTHON"
-        self._python = self._launch.value("--python") or variable(target.env, default) or None
-        if self._python and os.path.dirname(self._python):
-            self._python = os.path.join(target.cwd or "", self._python)
+        python = self._launch.value("--python") or variable(target.env, default) or None
+        if python and os.path.dirname(python):
+            python = os.path.join(target.cwd or "", python)
+        self._launch = self._launch._replace(python=python, tool_folder=variable(target.env, "UV_TOOL_DIR"))
 
     def admits(self, tree: Tree) -> bool:
         return tree.release.ecosystem == "pypi" and self._launch.admits(tree)
@@ -92,7 +95,7 @@ class PythonManager:
         """
         wishes = [f"{flag}={value}" for flag in _PYTHON_FLAGS for value in self._launch.values(flag)]
         wishes += [f"{name}={value}" for name in _PYTHON_VARIABLES if (value := variable(self._target.env, name))]
-        return " ".join(["pipx" if self._launch.is_pipx else "uv", self._python or "python", *wishes])
+        return " ".join(["pipx" if self._launch.is_pipx else "uv", self._launch.python or "python", *wishes])
 
     def install(self, tree: Tree, folder: Path) -> None:
         from mcplock.releases.pypi.install import install
@@ -111,13 +114,6 @@ class PythonManager:
 
         return PythonLauncher(self._launch, self._target, self._written, self._tools)
 
-    def seclude(self, folder: Path) -> None:
-        """A virtual environment sees neither the system's packages nor the user's."""
-
-    def logins(self) -> frozenset[str]:
-        """The settings files of uv and pip refer to no variables."""
-        return frozenset()
-
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         env = dict(self._target.env)
         record = _record(folder)
@@ -132,11 +128,10 @@ class PythonManager:
         return replace(self._target, argv=(*command, *self._arguments(folder)), env=env)
 
     def _tools(self, inside: Path | None = None) -> "AbstractContextManager[Tools]":
-        from mcplock.releases.pypi.tools import Wishes, tools_for
+        from mcplock.releases.pypi.tools import tools_for
 
-        wishes = Wishes(self._python, variable(self._target.env, "UV_TOOL_DIR"))
         target = replace(self._target, env=manager_environment(self._target, self._root, "pypi"))
-        return tools_for(self._launch, target, wishes, self._known, inside)
+        return tools_for(self._launch, target, self._known, inside)
 
     def _arguments(self, folder: Path) -> tuple[str, ...]:
         args = self._args

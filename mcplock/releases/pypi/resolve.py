@@ -14,21 +14,10 @@ from mcplock.core.packages import normalised
 from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.core.versions import at_commit
 from mcplock.releases.manager import Resolution
-from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.checkout import checkout
+from mcplock.releases.pypi import lock, settings
 from mcplock.releases.pypi.failures import Failure, build_needed
-from mcplock.releases.pypi.installed import installed_pins
-from mcplock.releases.pypi.lock import (
-    ASKED,
-    LOCKED,
-    Locked,
-    Pin,
-    Request,
-    dotted,
-    locked_packages,
-    read_asked,
-    read_locked,
-)
+from mcplock.releases.pypi.lock import LOCKED, Locked, Pin, Request, dotted
+from mcplock.releases.pypi.sources import checkout, installed_pins
 from mcplock.releases.pypi.tools import Tools, build_flags
 
 # The oldest that is known to build nothing under `--no-deps`, and to exempt a package from `--exclude-newer`.
@@ -48,11 +37,16 @@ def resolve(tools: Tools, resolution: Resolution) -> Tree:
     settings.refuse_obstacles(tools.for_resolving, tools.target, tools.backend)
     try:
         resolver = _Resolver(tools, resolution)
-        locked = resolver.locked()
+        try:
+            locked = resolver.locked()
+        except Failure as failure:
+            if failure.without_wheel:  # Nothing is recorded yet, so the next command must allow them all.
+                raise build_needed(failure.without_wheel | resolver.built) from None
+            raise
         name = resolver.name
-        files = {ASKED: str(tools.launch.asked.of(name)), LOCKED: str(locked)}
+        files = {lock.ASKED: str(tools.launch.asked.of(name)), LOCKED: str(locked)}
         release = Release(f"pypi:{name}", _version_of(name, locked.pins), tree_digest(files))
-        return Tree(release, files, locked_packages(release, files), bool(resolver.undated))
+        return Tree(release, files, lock.locked_packages(release, files), bool(resolver.undated))
     except BuildNeededError as error:
         if tools.may_build:
             raise
@@ -140,11 +134,11 @@ class _Resolver:
         keep = resolution.keep if resolution.keep and resolution.keep.release.ecosystem == "pypi" else None
         kept = installed if resolution.as_launched else ()
         if keep:
-            kept = read_locked(keep.files).pins
+            kept = lock.read_locked(keep.files).pins
         self._kept = tuple(pin for pin in kept if not pin.commit)
         self.name, self._commit = tools.launch.asked.requests[0].name, ""
         if repository := tools.launch.repository:
-            if keep and read_asked(keep.files).repository == repository.identity:
+            if keep and lock.read_asked(keep.files).repository == repository.identity:
                 repository = repository._replace(ref=kept[0].commit or repository.ref)
             self._commit, self.name, _, pythons = checkout(tools, repository, resolution.as_of)
             tools.heed(pythons)
@@ -152,7 +146,7 @@ class _Resolver:
         self._requests = tools.launch.asked.of(self.name).requests
         self._from_git: Pin | None = None
         # An allowed package is built only once it is seen to need that.
-        self._built = set(self._allowed & keep.with_scripts if keep else ())
+        self.built = set(self._allowed & keep.with_scripts if keep else ())
         self._own_cutoff = self._users_cutoff()
         is_ours = resolution.before and not (self._own_cutoff and self._own_cutoff <= resolution.before)
         self._cutoff = resolution.before if is_ours else None
@@ -173,15 +167,7 @@ class _Resolver:
         if self._commit:
             if self.name not in self._allowed:
                 raise build_needed([self.name])
-            self._built.add(self.name)
-        try:
-            return self._locked()
-        except Failure as failure:
-            if failure.without_wheel:  # Nothing is recorded yet, so the next command must allow them all.
-                raise build_needed(failure.without_wheel | self._built) from None
-            raise
-
-    def _locked(self) -> Locked:
+            self.built.add(self.name)
         here = self._for_this_machine()
         kept = {pin[:2]: pin.hashes for pin in self._kept}
         moved = {pin.name for pin in here if pin[:2] not in kept}
@@ -191,7 +177,7 @@ class _Resolver:
         unsure = (pin for pin in pins if len(pin.hashes) == 1 and not (pin.commit or kept.get(pin[:2])))
         more = self._all_hashes(list(unsure), lowest)
         pins = tuple(pin._replace(hashes=kept.get(pin[:2]) or pin.hashes.union(more.get(pin[:2], ()))) for pin in pins)
-        return Locked(lowest, frozenset({pin.name for pin in pins} & (self._built | self._foreseen)), pins)
+        return Locked(lowest, frozenset({pin.name for pin in pins} & (self.built | self._foreseen)), pins)
 
     def _all_hashes(self, pins: Sequence[Pin], lowest: tuple[int, ...]) -> dict[tuple[str, ...], set[str]]:
         """Where an index gives no hashes, uv hashes one file of a version for requirements, and all for a pylock."""
@@ -214,7 +200,7 @@ class _Resolver:
             return self._newest_server()
         except Failure as failure:
             needed = failure.python_needed
-            if self._tools.python or needed is None or needed <= self._python.version or failure.without_wheel:
+            if self._tools.launch.python or needed is None or needed <= self._python.version or failure.without_wheel:
                 raise
         self._python = self._tools.interpreter(needed)
         return self._for_this_machine()
@@ -238,7 +224,7 @@ class _Resolver:
     def _git_pin(self) -> Pin:
         """Only a pylock has the version of a package with an address. uv may build it to learn that."""
         source = self._tools.write("git.in", [self._line(self._requests[0])])
-        flags = [*build_flags(self._built), f"--python={self._python.path}"]
+        flags = [*build_flags(self.built), f"--python={self._python.path}"]
         for package in _packages_in(self._tools.uv_pip("compile", source, "--format=pylock.toml", "--no-deps", *flags)):
             if package.get("vcs", {}).get("commit-id") == self._commit and "version" in package:
                 return Pin.from_git(self.name, package["version"], self._commit)
@@ -284,14 +270,14 @@ class _Resolver:
     ) -> tuple[Pin, ...]:
         while True:
             try:
-                return self._compile(requests, seed, "--deps", *flags, *build_flags(self._built))
+                return self._compile(requests, seed, "--deps", *flags, *build_flags(self.built))
             except Failure as failure:
                 if not may_give_way or not (self._build(failure) or self._exempt_for_exact(failure, flags)):
                     raise
 
     def _build(self, failure: Failure) -> bool:
-        more = (failure.without_wheel & self._allowed) - self._built
-        self._built |= more
+        more = (failure.without_wheel & self._allowed) - self.built
+        self.built |= more
         return bool(more)
 
     def _exempt_for_exact(self, failure: Failure, flags: Sequence[str]) -> bool:
@@ -318,7 +304,7 @@ class _Resolver:
 
     def _refusal_of_exact(self, flags: Sequence[str]) -> Failure | None:
         try:
-            self._compile(self._exact, self._kept, "--deps", *flags, *build_flags(self._built))
+            self._compile(self._exact, self._kept, "--deps", *flags, *build_flags(self.built))
         except Failure as failure:
             return failure
         return None

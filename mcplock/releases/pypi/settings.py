@@ -62,17 +62,6 @@ class UvSettings(NamedTuple):
     file: dict[str, Any]
 
 
-class Indexes(NamedTuple):
-    # Empty for the public one.
-    default: list[str]
-    extra: list[str]
-    links: list[str]
-
-    @property
-    def all(self) -> list[str]:
-        return [*self.default, *self.extra, *self.links]
-
-
 def for_resolving(launch: PythonLaunch, target: Target, backend: str) -> UvSettings:
     """Gathers those with which `uv pip compile` takes what the launcher would, which installs with `backend`."""
     if backend == "pip":
@@ -171,7 +160,8 @@ def pip_environment(launch: PythonLaunch, target: Target) -> dict[str, str]:
     return others | ours | {"PIP_CONFIG_FILE": os.devnull}
 
 
-def uv_indexes(launch: PythonLaunch, file: Mapping[str, Any], env: Mapping[str, str]) -> Indexes:
+def uv_indexes(launch: PythonLaunch, file: Mapping[str, Any], env: Mapping[str, str]) -> list[list[str]]:
+    """Lists the default index unless it is the public one, the extra indexes, and the places with links."""
     tables = [table for table in _tables(file) if not table.get("explicit")]
     default = [
         *launch.values("--default-index"),
@@ -190,7 +180,7 @@ def uv_indexes(launch: PythonLaunch, file: Mapping[str, Any], env: Mapping[str, 
     links = [*(launch.values("--find-links") or env.get("UV_FIND_LINKS", "").split(",")), *_listed(file, "find-links")]
     groups = ([*filter(None, default)][:1], extra, links)
     # uv lets an index have a name: `NAME=URL`.
-    return Indexes(*([re.sub(r"^[\w.-]+=", "", str(place)) for place in group if place] for group in groups))
+    return [[re.sub(r"^[\w.-]+=", "", str(place)) for place in group if place] for group in groups]
 
 
 def uv_settings(launch: PythonLaunch, cwd: str | None, env: Mapping[str, str]) -> dict[str, Any]:
@@ -201,8 +191,16 @@ def uv_settings(launch: PythonLaunch, cwd: str | None, env: Mapping[str, str]) -
         return {name: value for name, value in file.items() if is_users or name not in _DOWNLOADS}
     if launch.values("--no-config") or is_on(variable(env, "UV_NO_CONFIG")):
         return {}
-    system = None if is_on(variable(env, "UV_NO_SYSTEM_CONFIG")) else _systems_uv_file(env)
-    return _merged(_read_uv_file(_users_uv_file(env)), _read_uv_file(system) if system else {})
+    if sys.platform == "win32":
+        user = Path(variable(env, "APPDATA") or home_of(env) / "AppData/Roaming")
+        shared = [variable(env, "PROGRAMDATA") or "C:/ProgramData"]
+    else:
+        user, shared = _config_home(env), [*(env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
+    own = _read_uv_file(user / "uv/uv.toml")
+    system = next(filter(os.path.isfile, (Path(folder, "uv/uv.toml") for folder in shared)), None)
+    if system is None or is_on(variable(env, "UV_NO_SYSTEM_CONFIG")):
+        return own
+    return _merged(own, _read_uv_file(system))
 
 
 def _read_uv_file(path: Path) -> dict[str, Any]:
@@ -210,19 +208,6 @@ def _read_uv_file(path: Path) -> dict[str, Any]:
         return _anchored(tomllib.loads(_text(path, "uv")), path.absolute().parent)
     except tomllib.TOMLDecodeError:
         raise ReleaseError("a settings file of uv is not valid TOML", "correct `uv.toml`") from None
-
-
-def _systems_uv_file(env: Mapping[str, str]) -> Path | None:
-    if sys.platform == "win32":
-        return Path(variable(env, "PROGRAMDATA") or "C:/ProgramData", "uv/uv.toml")
-    folders = (*(env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc")
-    return next(filter(os.path.isfile, (Path(folder, "uv/uv.toml") for folder in folders)), None)
-
-
-def _users_uv_file(env: Mapping[str, str]) -> Path:
-    if sys.platform == "win32":
-        return Path(variable(env, "APPDATA") or home_of(env) / "AppData/Roaming", "uv/uv.toml")
-    return _config_home(env) / "uv/uv.toml"
 
 
 def cutoff(text: str, now: datetime) -> datetime:
@@ -341,9 +326,14 @@ def _text(path: Path, program: str) -> str:
         raise ReleaseError(f"a settings file of {program} cannot be read: {cause_of(fault)}", "correct that") from None
 
 
-def _may_exist(place: str, target: Target) -> bool:
+def local_path(place: str, cwd: str | None) -> str | None:
+    """Finds an index or a place with links on the disk. None if it is a server's."""
     if place.startswith("file:"):
         from urllib.request import url2pathname  # It loads an HTTP client.
 
-        return os.path.exists(url2pathname(urlsplit(place).path))
-    return "://" in place or os.path.exists(os.path.join(target.cwd or "", place))
+        place = url2pathname(urlsplit(place).path)
+    return None if "://" in place else os.path.join(cwd or "", place)
+
+
+def _may_exist(place: str, target: Target) -> bool:
+    return (path := local_path(place, target.cwd)) is None or os.path.exists(path)

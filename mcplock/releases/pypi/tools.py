@@ -50,29 +50,14 @@ class Interpreter(NamedTuple):
     version: tuple[int, ...]
 
 
-class Wishes(NamedTuple):
-    """What a launch asks for by a flag or by a variable that its package manager does not get."""
-
-    python: str | None
-    tool_folder: str | None
-
-
 class Tools:
     """`known` keeps the answers that are slow to get, for all of a manager's work."""
 
     def __init__(
-        self,
-        launch: PythonLaunch,
-        target: Target,
-        wishes: Wishes,
-        known: dict[str, Any],
-        scratch: Path,
-        *,
-        installs: bool,
+        self, launch: PythonLaunch, target: Target, known: dict[str, Any], scratch: Path, *, installs: bool
     ) -> None:
         self._known = known
         self.launch, self.target, self.scratch = launch, target, scratch
-        self.python, self.tool_folder = wishes
         self.env = dict(target.env)
         self.of_pipx = self._ask_pipx() if launch.is_pipx else {}
         # What pipx installs with unless the launch says, and what installs for this launch.
@@ -103,7 +88,7 @@ class Tools:
         beside = self.of_pipx.get("PIPX_UV_BINARY") or uv_beside(self.target)
         if not beside and program_of(self.target.argv[0]) == "uvx":
             with contextlib.suppress(ReleaseError, Failure):  # It may be a script that starts a uvx elsewhere.
-                wish = [f"--python={self.python}"] if self.python else []
+                wish = [f"--python={self.launch.python}"] if self.launch.python else []
                 argv = [self.target.argv[0], "--isolated", *wish, "python", "-I", "-S", "-c", _WHICH_UV]
                 beside = self.run("uv", argv).strip()
         return beside or on_path("uv", self.env)
@@ -152,13 +137,13 @@ class Tools:
             return
         with contextlib.suppress(InvalidSpecifier):
             allowed = SpecifierSet(requires_python)
-            if self.uv_path and self.python is None and dotted(self.interpreter().version) not in allowed:
+            if self.uv_path and self.launch.python is None and dotted(self.interpreter().version) not in allowed:
                 self._usual_interpreter = self._find(str(allowed))
 
     def interpreter(self, lowest: tuple[int, ...] = (3,)) -> Interpreter:
         """Finds the Python to use. Like uvx, it takes another if the usual one is too old and the launch names none."""
         found = self._usual_interpreter
-        if found.version < lowest and self.python is None:
+        if found.version < lowest and self.launch.python is None:
             found = self._find(f">={dotted(lowest)}") if self.uv_path else self._find_without_uv(None, lowest)
         if found.version < lowest:
             raise ReleaseError(
@@ -179,7 +164,7 @@ class Tools:
 
     @cached_property
     def _usual_interpreter(self) -> Interpreter:
-        request = self.python or self.of_pipx.get("PIPX_DEFAULT_PYTHON")
+        request = self.launch.python or self.of_pipx.get("PIPX_DEFAULT_PYTHON")
         return self._find(request) if self.uv_path else self._find_without_uv(request, (3,))
 
     def _find(self, request: str | None) -> Interpreter:
@@ -205,14 +190,12 @@ class Tools:
 
 
 @contextlib.contextmanager
-def tools_for(
-    launch: PythonLaunch, target: Target, wishes: Wishes, known: dict[str, Any], inside: Path | None
-) -> Iterator[Tools]:
+def tools_for(launch: PythonLaunch, target: Target, known: dict[str, Any], inside: Path | None) -> Iterator[Tools]:
     """Yields tools with a scratch folder, `inside` an install if there is one. Failures leave as `ReleaseError`."""
     try:
         with temporary(Path(tempfile.mkdtemp(prefix="mcplock-", dir=inside)).absolute()) as scratch:
             (scratch / "uv.toml").touch()
-            yield Tools(launch, target, wishes, known, scratch, installs=inside is not None)
+            yield Tools(launch, target, known, scratch, installs=inside is not None)
     except Failure as failure:
         raise failure.error from None
     except OSError as fault:
