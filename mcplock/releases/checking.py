@@ -9,10 +9,8 @@ from mcplock.core.errors import SERVER_ID
 from mcplock.core.release import ReleaseError, Tree
 from mcplock.releases.data.dataset import OWN_PATH, served_mark
 from mcplock.releases.data.places import altered_in, open_files
-from mcplock.releases.manifest import bytecode_of, differences, read_manifest, record_generated, seal_of
+from mcplock.releases.manifest import BYTECODE, differences, read_manifest, record_generated, seal_of
 
-# An install has the usual bytecode of all its modules. `python -O` adds more, and can do so again.
-_OPTIMISED = r"/__pycache__/[^/]+\.opt-\d\.pyc(\.\d+)?$"
 # Threads that hand each other the interpreter at every `stat` take longer together than one after another.
 _one_at_a_time = threading.Lock()
 
@@ -28,8 +26,8 @@ def is_sound(folder: Path, seal: str, tree: Tree, *, is_trial: bool) -> bool:
     with _one_at_a_time:
         found = differences(folder, manifest)
     generated = set(found.generated)
-    # A generated module's bytecode has no fixed digest, and Python makes it again.
-    needless = {name for name in found.code if re.search(_OPTIMISED, name)} | bytecode_of(generated, found.code)
+    # Added bytecode has no fixed digest, so it is removed and never trusted. The usual kind is in the manifest.
+    needless = {name for name in found.code if re.search(BYTECODE, name)}
     if is_trial:
         needless = {*found.code, *found.data, *found.links}
     for name in needless:

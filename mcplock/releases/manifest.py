@@ -29,7 +29,8 @@ _PROGRAM_MARKS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 Manifest = Mapping[str, list[str]]
 # In an install's home, since every attempt there holds the same code.
 _GENERATED = "generated.json"
-_BYTECODE = r"__pycache__/([^/.]+)\.[^/]+\.pyc$"
+# What Python caches beside a module and can make again: for `-O`, for an import hook such as beartype's, or for numba.
+BYTECODE = r"/__pycache__/[^/]+\.(pyc(\.\d+)?|nb[ic])$"
 
 
 class Differences(NamedTuple):
@@ -145,14 +146,9 @@ def differences(folder: Path, manifest: Manifest) -> Differences:
 def record_generated(folder: Path, names: Iterable[str]) -> None:
     """Accepts those files of the install as they are now."""
     known = _recorded(folder)
-    found = {name: content_of(folder / name) for name in names if not re.search(_BYTECODE, name)}
+    found = {name: content_of(folder / name) for name in names if not re.search(BYTECODE, name)}
     if known | found != known:
         replace_file(folder.parent / _GENERATED, json.dumps(known | found).encode(), private=True)
-
-
-def bytecode_of(modules: set[str], names: Iterable[str]) -> set[str]:
-    """Those of `names` that Python compiles from the `modules`."""
-    return {name for name in names if re.sub(_BYTECODE, r"\1.py", name) in modules} - modules
 
 
 def _recorded(folder: Path) -> dict[str, str]:

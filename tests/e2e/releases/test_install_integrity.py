@@ -58,8 +58,10 @@ def test_a_change_to_a_python_install_is_found_and_its_own_bytecode_is_none(worl
     session(world, env={"PYTHONOPTIMIZE": "1"})
     server.touch()
     session(world)
+    for tag in ("opt-beartype0v23v1.pyc", "opt-typeguard4.pyc", "py311.nbi"):
+        world.write(server.with_name("__pycache__") / f"dep.cpython-311.{tag}", "made by an import hook")
     world.run("verify", "--strict", expect=0)
-    assert not list(server.parent.rglob("*.opt-1.pyc"))
+    assert not list(server.parent.rglob("*.opt-*.pyc"))
 
     cached = Path(importlib.util.cache_from_source(str(server.with_name("dep.py"))))
     other = compile("VERSION = '1.0'; TAMPERED = True", "dep.py", "exec")
