@@ -16,7 +16,6 @@ from mcplock.connect.http import tls
 from mcplock.connect.http.pools import TIMEOUT, USER_AGENT, Pools, new_client
 from mcplock.connect.http.proxies import proxy_for
 from mcplock.connect.http.tokens import signs_in
-from mcplock.connect.http.urls import same_origin
 from mcplock.core.errors import DeniedError, ServerError
 from mcplock.core.launch import Target
 
@@ -39,7 +38,8 @@ class Client:
         # Unusable certificates and proxies are reported before anything is sent.
         tls.named_trust()
         proxy_for(self.url, os.environ)
-        self._headers = {"accept": "*/*", "accept-encoding": "gzip, deflate", "user-agent": USER_AGENT}
+        host = Request("GET", self.url).headers.get("host", "")  # No request goes to another.
+        self._headers = {"host": host, "accept": "*/*", "accept-encoding": "gzip, deflate", "user-agent": USER_AGENT}
         self._headers |= {name.lower(): value.strip(" \t") for name, value in target.headers.items()}
         for name in ("content-length", "transfer-encoding"):
             self._headers.pop(name, None)
@@ -97,15 +97,17 @@ class Client:
         self, method: str, url: URL, own: dict[str, str], body: bytes | None, leaving: Callable[[], None] | None
     ) -> Request:
         if body is not None:
-            own = _POSTING | own
-        headers = httpx2.Headers(self._headers | own, encoding=_BYTES)
+            own = _POSTING | own | {"content-length": str(len(body))}
+        headers = [(name.encode(_BYTES), value.encode(_BYTES)) for name, value in (self._headers | own).items()]
         login = url if url.userinfo else self.url
         if url.userinfo:
             url = url.copy_with(userinfo=b"")
-        request = Request(method, url, headers=headers, content=body, extensions=self._extensions)
+        # Given a stream, httpx2 takes the headers as they are, and does not work them out again for each call.
+        stream = httpx2.ByteStream(body or b"")
+        request = Request(method, url, headers=headers, stream=stream, extensions=self._extensions)
         request.headers.encoding = _BYTES
         if leaving:
-            request.extensions = {**self._extensions, "trace": partial(_before_first_byte, leaving)}
+            request.extensions["trace"] = partial(_before_first_byte, leaving)
         if self._cookies is not None:
             self._cookies.set_cookie_header(request)
         if login.userinfo:
@@ -130,6 +132,14 @@ class Client:
             where = f"redirect to {onward.scheme}://{onward.netloc.decode()}"
             raise ServerError("answered with a redirect that cannot be followed", hint, [where])
         return onward
+
+
+def same_origin(url: URL, other: URL) -> bool:
+    """Whether the headers for `url` may go to `other`. An upgrade from http to https on the default ports counts."""
+    if url.raw_host != other.raw_host:
+        return False
+    here, there = (url.scheme, url.origin.port), (other.scheme, other.origin.port)
+    return here == there or (here, there) == (("http", 80), ("https", 443))
 
 
 async def _before_first_byte(leaving: Callable[[], None], step: str, details: dict[str, object]) -> None:

@@ -47,7 +47,7 @@ class Pools(httpx2.AsyncBaseTransport):
             request.method,
             httpcore2.URL(scheme=scheme, host=host, port=port, target=url.raw_path),
             headers=request.headers.raw,
-            content=await request.aread(),
+            content=request.stream,
             extensions=request.extensions,
         )
         try:

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 from httpx2 import URL
 
-from mcplock.connect.http.urls import port_of
 from mcplock.core.errors import ServerError
 
 _SCHEMES = {"http": "http", "https": "https", "socks": "socks5", "socks5": "socks5", "socks5h": "socks5h"}
@@ -67,7 +66,7 @@ def _excludes(entry: str, url: URL) -> bool:
     if entry == "*":
         return True
     if with_port := re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,5})/?", entry):
-        if int(with_port[2]) != port_of(url):
+        if int(with_port[2]) != url.origin.port:
             return False
         entry = with_port[1]
     entry = entry.replace("[", "").replace("]", "").rstrip("./")

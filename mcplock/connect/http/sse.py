@@ -11,11 +11,10 @@ from httpx2 import URL, TransportError
 from mcplock.connect.channel import Listener
 from mcplock.connect.http import errors
 from mcplock.connect.http.bodies import body_of, events_of, media_type
-from mcplock.connect.http.client import EVENT_STREAM, Client
+from mcplock.connect.http.client import EVENT_STREAM, Client, same_origin
 from mcplock.connect.http.events import EventParser
 from mcplock.connect.http.outgoing import Outgoing
 from mcplock.connect.http.replies import REFUSALS, SESSION_REFUSALS, addressed, session_is_gone
-from mcplock.connect.http.urls import same_origin
 from mcplock.core.errors import ServerError, SessionExpiredError
 from mcplock.core.jsontext import parse_leniently
 from mcplock.core.protocol import error_code
