@@ -1,7 +1,7 @@
 """Sockets for httpx2's connection pool, straight on asyncio.
 
 The pool's own go through anyio, which yields to the loop around each read and write, and sends a request's head and
-body apart. That makes a guarded call take over a quarter more processor time.
+body apart. With them, a guarded call takes over a quarter more processor time.
 """
 
 import asyncio
@@ -13,20 +13,15 @@ from typing import Any, cast
 import httpcore2
 import httpx2
 
-_READ_SIZE = 64 * 1024
 _READ_AHEAD = 256 * 1024
 _NEXT_ADDRESS_AFTER = 0.25
 
 
 class Sockets(httpcore2.AsyncNetworkBackend):
-    def __init__(self) -> None:
-        # Each read is copied out at once. Without it, asyncio would map and unmap memory for every read.
-        self._buffer = memoryview(bytearray(_READ_SIZE))
-
     async def connect_tcp(
         self, host: str, port: int, timeout: float | None = None, *_: object, **__: object
     ) -> httpcore2.AsyncNetworkStream:
-        loop, stream = asyncio.get_running_loop(), _Stream(self._buffer)
+        loop, stream = asyncio.get_running_loop(), _Stream()
         try:
             async with asyncio.timeout(timeout):
                 await loop.create_connection(lambda: stream, host, port, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER)
@@ -38,9 +33,10 @@ class Sockets(httpcore2.AsyncNetworkBackend):
         return stream
 
 
-class _Stream(asyncio.BufferedProtocol, httpcore2.AsyncNetworkStream):
-    def __init__(self, buffer: memoryview) -> None:
-        self._buffer = buffer
+class _Stream(asyncio.Protocol, httpcore2.AsyncNetworkStream):
+    """Not a `BufferedProtocol`: with one, asyncio loses the end of a large reply when a TLS server closes."""
+
+    def __init__(self) -> None:
         self._unsent: list[bytes] = []
         self._unread = bytearray()
         self._arrived = asyncio.Event()
@@ -50,11 +46,8 @@ class _Stream(asyncio.BufferedProtocol, httpcore2.AsyncNetworkStream):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer
-
-    def buffer_updated(self, nbytes: int) -> None:
-        self._unread += self._buffer[:nbytes]
+    def data_received(self, data: bytes) -> None:
+        self._unread += data
         if len(self._unread) > _READ_AHEAD:
             self._transport.pause_reading()
         self._arrived.set()

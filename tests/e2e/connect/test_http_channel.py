@@ -4,13 +4,16 @@ import contextlib
 import gzip
 import json
 import socket
+import ssl
 import threading
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from support.world import eventually
+from test_remote import certificate
 
+from mcplock.connect.http import tls
 from mcplock.connect.http.channel import RemoteChannel
 from mcplock.connect.http.outgoing import CONNECTIONS
 from mcplock.core.errors import SessionExpiredError
@@ -96,12 +99,15 @@ class Peer:
 def connect():
     """Gives a peer in a session, and the list of what the server has received."""
 
-    def connect(respond, login="", path="/mcp"):
+    def connect(respond, login="", path="/mcp", context=None):
         site = stack.enter_context(Site(("127.0.0.1", 0), Handler))
+        scheme = "http"
+        if context:
+            scheme, site.socket = "https", context.wrap_socket(site.socket, server_side=True)
         site.respond, site.received = respond, []
         threading.Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
         stack.callback(site.shutdown)
-        peer = Peer(f"http://{login}127.0.0.1:{site.server_port}{path}")
+        peer = Peer(f"{scheme}://{login}127.0.0.1:{site.server_port}{path}")
         stack.callback(peer.channel.close, 0)
         return peer, site.received
 
@@ -211,6 +217,18 @@ def test_compression_and_cookies(connect):
     peer, _ = connect(respond)
     peer.call(1, 1, 1)
     eventually(lambda: peer.messages == [reply] * 3)
+
+
+def test_large_replies_over_tls_are_whole_although_the_server_closes_at_once(connect, world, monkeypatch):
+    both, authority = certificate(world)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(both)
+    monkeypatch.setattr(tls, "trust", lambda: ssl.create_default_context(cafile=authority))
+    reply = result(1, 3_000_000)
+    peer, _ = connect(lambda http, _: http.answer(200, reply, connection="close"), context=context)
+    peer.call(*[1] * 24)
+    eventually(lambda: len(peer.messages + peer.failures) == 24)
+    assert (peer.failures, peer.messages.count(reply)) == ([], 24)
 
 
 def test_a_url_is_encoded_and_its_login_follows_a_redirect(connect):
