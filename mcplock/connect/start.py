@@ -20,19 +20,14 @@ def start(
     def run(remaining: Sequence[Step], target: Target) -> Channel:
         if remaining:
             return remaining[0](target, partial(run, remaining[1:]))
-        return _open(target, listener, egress, share_stderr=share_stderr)
+        if target.transport == "stdio":  # Each transport is imported only when it is used.
+            from mcplock.connect.stdio.channel import StdioChannel
+
+            return StdioChannel(target, listener, share_stderr=share_stderr)
+        from mcplock.connect.http.channel import RemoteChannel
+
+        return RemoteChannel(target, listener, egress)
 
     if target.url and (denial := egress(target.url)):
         raise DeniedError(denial)
     return run(steps, target)
-
-
-def _open(target: Target, listener: Listener, egress: Egress, *, share_stderr: bool) -> Channel:
-    """Each transport is imported only when it is used."""
-    if target.transport == "stdio":
-        from mcplock.connect.stdio.channel import StdioChannel
-
-        return StdioChannel(target, listener, share_stderr=share_stderr)
-    from mcplock.connect.http.channel import RemoteChannel
-
-    return RemoteChannel(target, listener, egress)

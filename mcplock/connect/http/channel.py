@@ -10,8 +10,7 @@ from mcplock.connect.channel import Egress, Listener
 from mcplock.connect.http import errors
 from mcplock.connect.http.client import Client
 from mcplock.connect.http.outgoing import CONNECTIONS, Backlog, Outgoing, WithheldError
-from mcplock.connect.http.sse import Owner
-from mcplock.connect.http.streamable import HttpSession
+from mcplock.connect.http.streamable import HttpSession, Owner
 from mcplock.core.errors import ServerError, SessionExpiredError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target

@@ -10,22 +10,16 @@ from mcplock.core.errors import SERVER_ID, MalformedError, ServerError, SessionE
 from mcplock.core.limits import MESSAGE_TOO_LARGE
 
 _LOGIN_HINT = f"run `mcplock login {SERVER_ID}`, or put a token in the entry's `headers`"
+_NO_ACCESS = "refused access (HTTP 403)", "check the account's permissions and the token's scopes"
 
 
 def refusal(response: Response) -> ServerError:
-    return status_error(response.status_code, sent_credentials="authorization" in response.request.headers)
-
-
-def session_ended(status: int) -> SessionExpiredError:
-    return SessionExpiredError(f"ended the session (HTTP {status})", "try again")
-
-
-def status_error(status: int, *, sent_credentials: bool) -> ServerError:
+    status = response.status_code
     if status == 401:
-        what = "rejected the credentials" if sent_credentials else "needs a login"
+        what = "rejected the credentials" if "authorization" in response.request.headers else "needs a login"
         return ServerError(f"{what} (HTTP 401)", _LOGIN_HINT)
     if status == 403:
-        return ServerError("refused access (HTTP 403)", "check the account's permissions and the token's scopes")
+        return ServerError(*_NO_ACCESS)
     if status == 404:
         return ServerError("has no MCP endpoint at that URL (HTTP 404)", "check the URL's path and the entry's `type`")
     if status == 429:
@@ -33,6 +27,10 @@ def status_error(status: int, *, sent_credentials: bool) -> ServerError:
     if status >= 500:
         return ServerError(f"had an internal fault or is unavailable (HTTP {status})", "try again later")
     return ServerError(f"refused the request (HTTP {status})", "check the URL, and whether `type` is `http` or `sse`")
+
+
+def session_ended(status: int) -> SessionExpiredError:
+    return SessionExpiredError(f"ended the session (HTTP {status})", "try again")
 
 
 def _causes(fault: BaseException | None) -> Iterator[BaseException]:
@@ -76,7 +74,7 @@ def _oauth_error(fault: Exception) -> ServerError:
             "needs more scopes than the login has (HTTP 403)", f"run `mcplock login {SERVER_ID}` to ask for them"
         )
     if reason in ("scope_not_granted", "insufficient_scope"):
-        return status_error(403, sent_credentials=True)
+        return ServerError(*_NO_ACCESS)
     if isinstance(fault, oauth.AuthorizationRequiredError):
         return ServerError("needs a new login (HTTP 401)", _LOGIN_HINT)
     if isinstance(fault, oauth.PreRegistrationRequiredError):

@@ -48,7 +48,7 @@ def revoke_tokens(folder: Path, client: OAuthClient, egress: Egress) -> None:
         if faults:  # One that another try may mend comes first, so that the tokens are kept for it.
             raise min(faults, key=lambda fault: isinstance(fault, IrrevocableError))
 
-    run_flow(flow)
+    run_flow(flow())
 
 
 def forget(folder: Path) -> None:
@@ -68,7 +68,7 @@ def set_aside(folder: Path, egress: Egress) -> None:
     with contextlib.suppress(OSError):
         (folder / SIGNED_IN).replace(folder / SIGNED_OUT)
     with contextlib.suppress(ServerError):  # The logout is reported as failed in any case.
-        run_flow(flow)
+        run_flow(flow())
 
 
 async def _revoke_both(stored: oauth.StoredTokens, folder: Path, client: OAuthClient, egress: Egress) -> None:

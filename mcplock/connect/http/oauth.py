@@ -3,25 +3,32 @@
 import asyncio
 import contextlib
 import json
+import secrets
 import shutil
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import httpx2
+import jwt
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from mcp.client import oauth
 
 from mcplock.connect.channel import Egress
 from mcplock.connect.http import errors, tokens
-from mcplock.connect.http.assertions import signer
 from mcplock.connect.http.pools import new_client
 from mcplock.connect.http.token_store import KeepingStore, held_tokens
 from mcplock.core.errors import ServerError, StoreError, cause_of
-from mcplock.core.launch import Target
+from mcplock.core.launch import SigningKey, Target
 from mcplock.system.files import make_private_folder, replace_file
 
 _SCOPES_FILE = "wanted-scopes"
+_ASSERTION_LIFE = 300
+_BY_CURVE = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 
 
 def authenticate(client: httpx2.AsyncClient, target: Target, egress: Egress) -> None:
@@ -33,7 +40,7 @@ def authenticate(client: httpx2.AsyncClient, target: Target, egress: Egress) -> 
             issuer=machine.issuer,
             client_id=machine.client_id,
             client_secret=machine.client_secret,
-            assertion_provider=signer(machine.client_id, machine.key) if machine.key else None,
+            assertion_provider=_signer(machine.client_id, machine.key) if machine.key else None,
             scopes=machine.scopes or (),
             http_client_factory=partial(new_client, egress),
         )
@@ -84,7 +91,7 @@ def login(target: Target, egress: Egress, open_url: Callable[[str], None], timeo
 
     try:
         make_private_folder(folder)
-        run_flow(flow)
+        run_flow(flow())
         facts = {"version": 1, "issuer": issuer, "clientMetadataUrl": document}
         replace_file(folder / tokens.SIGNED_IN, json.dumps(facts).encode(), private=True)
         tokens.leave_to_other_heirs(owner, target.url)
@@ -97,14 +104,10 @@ def login(target: Target, egress: Egress, open_url: Callable[[str], None], timeo
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def run_flow(flow: Callable[[], Awaitable[None]]) -> None:
+def run_flow(flow: Coroutine[None, None, None]) -> None:
     """Runs it to its end. Whatever goes wrong is a `ServerError`."""
-
-    async def run() -> None:
-        await flow()
-
     try:
-        asyncio.run(run())
+        asyncio.run(flow)
     except Exception as fault:
         raise errors.explained(fault) from None
 
@@ -133,3 +136,31 @@ def user_auth(
         http_client_factory=partial(new_client, egress),
     )
     return app.auth(target.url, user_id="local")
+
+
+def _signer(client_id: str, signing: SigningKey) -> Callable[[str], Awaitable[str]]:
+    """What signs the assertions with which a client proves who it is (`private_key_jwt`, RFC 7523)."""
+    algorithm = _algorithm(signing)
+
+    async def sign(audience: str) -> str:
+        now = int(time.time())
+        claims = {"iss": client_id, "sub": client_id, "aud": audience, "iat": now, "exp": now + _ASSERTION_LIFE}
+        headers = {"kid": signing.key_id} if signing.key_id else None
+        return jwt.encode({**claims, "jti": secrets.token_urlsafe()}, signing.pem, algorithm, headers)
+
+    return sign
+
+
+def _algorithm(signing: SigningKey) -> str:
+    try:
+        key = load_pem_private_key(signing.pem.encode(), password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if isinstance(key, rsa.RSAPrivateKey):
+        return "RS256"
+    if isinstance(key, ed25519.Ed25519PrivateKey):
+        return "EdDSA"
+    if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in _BY_CURVE:
+        return _BY_CURVE[key.curve.name]
+    hint = "give it the text of an RSA, ECDSA or Ed25519 private key, as PEM without a passphrase"
+    raise ServerError(f"could not be authorized, because {signing.variable} holds no usable key", hint)

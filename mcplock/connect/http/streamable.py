@@ -7,18 +7,21 @@ turn NaN into null and read a JSON body of any size.
 import asyncio
 import os
 import re
+import time
+from collections.abc import Callable, Coroutine
 from contextlib import aclosing, suppress
+from typing import Any, NamedTuple
 
-from httpx2 import Response, TransportError
+from httpx2 import URL, Response, TransportError
 
+from mcplock.connect.channel import Listener
 from mcplock.connect.http import errors
 from mcplock.connect.http.bodies import body_of, events_of, media_type
-from mcplock.connect.http.client import EVENT_STREAM, Client
+from mcplock.connect.http.client import EVENT_STREAM, Client, same_origin
 from mcplock.connect.http.events import EventParser
 from mcplock.connect.http.headers import VERSION_HEADER, modern_headers
 from mcplock.connect.http.outgoing import Outgoing
 from mcplock.connect.http.replies import REFUSALS, SESSION_REFUSALS, Answer, addressed, answer_in, session_is_gone
-from mcplock.connect.http.sse import LegacySse, NotSseError, Owner
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError, ServerError, SessionExpiredError
 from mcplock.core.jsontext import JsonObject, encode, parse_leniently
@@ -32,7 +35,18 @@ _PING_PATIENCE = 5.0
 _REPLY_PATIENCE = 2.0
 # How long a stream may take to end after its reply, for its connection to be used again.
 _END_PATIENCE = 0.05
-_NOT_ITS_REPLY = "answered a request with something other than its reply"
+# So that a legacy server which ends every session at once is not asked for new ones without a pause.
+_SHORTEST_SESSION = 1.0
+_CHECK_TYPE = "check the URL and the entry's `type`"
+
+
+class Owner(NamedTuple):
+    """What a session needs from its channel."""
+
+    listener: Listener
+    spawn: Callable[[Coroutine[Any, Any, None]], object]
+    # Sends nothing more, and tells the listener no sooner than after so many seconds.
+    expire: Callable[[SessionExpiredError, float], None]
 
 
 class _Stream(EventParser):
@@ -43,7 +57,7 @@ class HttpSession:
     def __init__(self, client: Client, transport: str, owner: Owner) -> None:
         self._client, self._transport, self._owner = client, transport, owner
         self._listener = owner.listener
-        self._sse = LegacySse(client, owner)
+        self._sse = _LegacySse(client, owner)
         self._session_headers: dict[str, str] = {}
         self._listening = False
 
@@ -120,7 +134,7 @@ class HttpSession:
     async def _falls_back_to_sse(self) -> bool:
         try:
             await self._sse.open()
-        except NotSseError:
+        except _NotSseError:
             return False
         self._transport = "sse"
         return True
@@ -148,7 +162,7 @@ class HttpSession:
     def _settle_for(self, answer: Answer, request: Outgoing) -> None:
         """No reply with the request's id will come."""
         if not answer.unaddressed:
-            raise MalformedError(_NOT_ITS_REPLY)
+            raise MalformedError("answered a request with something other than its reply")
         self._listener.on_message(addressed(answer.unaddressed, request.id))
 
     async def _await_reply(self, response: Response, stream: _Stream, request: Outgoing) -> bool:
@@ -226,3 +240,75 @@ class HttpSession:
                 failures = min(failures + 1, _MOST_DOUBLINGS)
             self._listener.on_gap()
             await asyncio.sleep(max(stream.wait, 0.5 * 2**failures if failures else 0))
+
+
+class _LegacySse:
+    """The legacy transport: one event stream, which names the endpoint to post to."""
+
+    def __init__(self, client: Client, owner: Owner) -> None:
+        self._client, self._owner = client, owner
+        self._post_url: URL | None = None
+        self._opening = asyncio.Lock()
+        self._has_spoken = False
+
+    async def post(self, outgoing: Outgoing) -> None:
+        async with self._client.exchange(
+            "POST", await self.open(), {}, outgoing.data, retry=outgoing.may_repeat, leaving=outgoing.leaving
+        ) as response:
+            if response.is_success:
+                return
+            reply = parse_leniently(await body_of(response)) if response.status_code in SESSION_REFUSALS else {}
+        if self._has_spoken and session_is_gone(response.status_code, reply, outgoing.id):
+            outgoing.may_have_run = False
+            raise errors.session_ended(response.status_code)
+        if protocol.error_code(reply) is None or not outgoing.is_request:
+            raise errors.refusal(response)
+        self._owner.listener.on_message(addressed(reply, outgoing.id))
+
+    async def open(self) -> URL:
+        async with self._opening:
+            if self._post_url is None:
+                opened: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
+                self._owner.spawn(self._read(opened))
+                self._post_url = await opened
+            return self._post_url
+
+    async def _read(self, opened: asyncio.Future[URL]) -> None:
+        closed = _NotSseError("closed the event stream", _CHECK_TYPE)
+        error: ServerError = closed
+        began, is_lost = time.monotonic(), True
+        try:
+            await self._deliver(opened)
+        except Exception as fault:
+            error, is_lost = errors.explained(fault), isinstance(fault, TransportError)
+        if not opened.done():
+            opened.set_exception(error)
+        elif is_lost and self._has_spoken:  # The stream is the session.
+            pause = began + _SHORTEST_SESSION - time.monotonic()
+            self._owner.expire(SessionExpiredError(closed.message, "try again"), pause)
+        else:
+            self._owner.listener.on_close(error)
+
+    async def _deliver(self, opened: asyncio.Future[URL]) -> None:
+        async with self._client.exchange("GET", self._client.url, {"accept": EVENT_STREAM}) as response:
+            is_other_content = response.is_success and media_type(response) != EVENT_STREAM
+            if is_other_content or response.status_code in (*REFUSALS, 406):
+                raise _NotSseError(f"offers no event stream (HTTP {response.status_code})", _CHECK_TYPE)
+            if not response.is_success:
+                raise errors.refusal(response)
+            async with aclosing(events_of(response, EventParser())) as events:
+                async for kind, data in events:
+                    if kind == b"endpoint" and not opened.done():
+                        opened.set_result(self._endpoint(response.url.join(data.decode(errors="replace").strip())))
+                    elif kind == b"message" and data and opened.done():
+                        self._has_spoken = True
+                        self._owner.listener.on_message(data)
+
+    def _endpoint(self, endpoint: URL) -> URL:
+        if not same_origin(self._client.url, endpoint):
+            raise ServerError("named a message endpoint on another origin", "put the server's final URL in the config")
+        return endpoint
+
+
+class _NotSseError(ServerError):
+    """The URL is not a legacy SSE server's."""

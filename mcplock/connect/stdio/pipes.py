@@ -30,23 +30,23 @@ def chunks(descriptor: int) -> Iterator[bytes]:
         return
 
 
-def lines(source: Iterator[bytes], limit: int = MAX_BYTES) -> Iterator[bytes]:
+def lines(source: Iterator[bytes]) -> Iterator[bytes]:
     """Each line without its newline. Raises `MalformedError` as soon as one is over the limit."""
     for chunk in source:
         start = 0
         while start < len(chunk):
             end = chunk.find(b"\n", start)
-            if start <= end <= start + limit:
+            if start <= end <= start + MAX_BYTES:
                 yield chunk[start:end]
                 start = end + 1
             else:
-                line, chunk = _long_line(chunk[start:], source, limit)
+                line, chunk = _long_line(chunk[start:], source)
                 start = 0
                 yield line
                 del line
 
 
-def _long_line(chunk: bytes, source: Iterator[bytes], limit: int) -> tuple[bytes, bytes]:
+def _long_line(chunk: bytes, source: Iterator[bytes]) -> tuple[bytes, bytes]:
     """The line that starts with `chunk`, and what was read beyond it."""
     line = io.BytesIO()
     message = PartialMessage()
@@ -56,7 +56,7 @@ def _long_line(chunk: bytes, source: Iterator[bytes], limit: int) -> tuple[bytes
             message.size += len(part)
             while message.must_wait():
                 time.sleep(PAUSE)
-            if message.size > limit:
+            if message.size > MAX_BYTES:
                 raise MalformedError(MESSAGE_TOO_LARGE)
             line.write(part)
             if newline or not (chunk := next(source, b"")):
