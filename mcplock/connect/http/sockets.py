@@ -1,7 +1,7 @@
 """Sockets for httpx2's connection pool, straight on asyncio.
 
 The pool's own go through anyio, which yields to the loop around each read and write, and sends a request's head and
-body apart. That takes longer than all the rest of a call.
+body apart. With them, a guarded call takes over a quarter more processor time.
 """
 
 import asyncio
@@ -34,6 +34,8 @@ class Sockets(httpcore2.AsyncNetworkBackend):
 
 
 class _Stream(asyncio.Protocol, httpcore2.AsyncNetworkStream):
+    """Not a `BufferedProtocol`: with one, asyncio loses the end of a large reply when a TLS server closes."""
+
     def __init__(self) -> None:
         self._unsent: list[bytes] = []
         self._unread = bytearray()
