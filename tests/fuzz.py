@@ -32,9 +32,8 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.core.release import Release, TreeError
     from mcplock.guard.messages import unpack
     from mcplock.observe.findings import findings
-    from mcplock.observe.launchers import Launchers
-    from mcplock.observe.observation import Claims, Observation, Places
-    from mcplock.observe.strace_output import Trace
+    from mcplock.observe.observation import Claims, Launchers, Observation, Places
+    from mcplock.observe.strace import Trace
     from mcplock.releases.npm.lock import LOCK, entries_in, locked_packages
     from mcplock.releases.npm.lock_edits import installable_files, native_files
     from mcplock.releases.pypi import lock as python_files

@@ -1,23 +1,21 @@
-"""Reads the receipts that this user's guards have left."""
+"""Reads and checks receipts: those that this user's guards have left, and exported ones."""
 
+import contextlib
 import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, get_args
 
-from mcplock.airlock.exports import read_part
-from mcplock.airlock.folders import receipts_folder, using
+from mcplock.airlock.folders import read_part, receipts_folder, using
+from mcplock.airlock.payload import params_in
 from mcplock.airlock.queue import PAYLOAD_FILE, REQUEST_FILE
-from mcplock.airlock.receipts import SIGNED_RECEIPT, Outcome, guard_key, split_receipt
+from mcplock.airlock.receipts import SIGNED_RECEIPT, VERSION, Outcome, guard_public_key
 from mcplock.airlock.request import ID, ApprovalRequest, read_time, reading_document
 from mcplock.core.digests import DIGEST, digest_bytes
 from mcplock.core.errors import AirlockError
-from mcplock.signing import sshsig
-from mcplock.signing.signer_lines import NAME
-from mcplock.signing.signers import RECEIPT
+from mcplock.signing.signers import APPROVAL, GUARD, NAME, RECEIPT, Signer, people_among, signer_of
 from mcplock.signing.sshsig import Signature
 
 RECEIPT_FILE, RECEIPT_SIGNATURE = "receipt.json", "receipt.sig"
-
-_VERSION = 1
 
 
 class Receipt(NamedTuple):
@@ -34,13 +32,9 @@ class Receipt(NamedTuple):
     request: str
     approvals: dict[str, str]
 
-    @property
-    def approvers(self) -> list[str]:
-        return sorted(self.approvals)
-
     @classmethod
     def decoded(cls, data: bytes) -> "Receipt":
-        with reading_document(data, "receipt", _VERSION) as document:
+        with reading_document(data, "receipt", VERSION) as document:
             receipt = cls(*(document[key] for key in cls._fields))
             read_time(receipt.decided), read_time(receipt.time)
             if (
@@ -60,7 +54,7 @@ def past_receipts(most: int | None = None) -> tuple[list[Receipt], list[AirlockE
         entries = list(os.scandir(receipts_folder())) if receipts_folder().exists() else []
         written = {entry.name: entry.stat().st_mtime_ns for entry in entries if ID.fullmatch(entry.name)}
     found, faults = [], []
-    key = sshsig.ed25519_key(guard_key().public_key()) if written else b""
+    key = guard_public_key() if written else b""
     for receipt_id in sorted(written, key=written.__getitem__, reverse=True)[:most]:
         try:
             receipt, _, signature = stored_receipt(receipt_id)
@@ -78,19 +72,19 @@ def receipt_files(receipt_id: str, *, with_payload: bool) -> dict[str, bytes]:
     files = {RECEIPT_FILE: text, RECEIPT_SIGNATURE: signature.armoured}
 
     def add(name: str, digest: str) -> None:
-        files[name] = stored_file(receipt_id, name)
+        files[name] = _stored_file(receipt_id, name)
         if digest_bytes(files[name]) != digest:
             raise AirlockError(f"the receipt is damaged: its {name} was changed")
 
     add(REQUEST_FILE, receipt.request)
     for name, digest in receipt.approvals.items():
-        add(approval_file(name), digest)
+        add(_approval_file(name), digest)
     if with_payload:
         add(PAYLOAD_FILE, ApprovalRequest.decoded(files[REQUEST_FILE]).payload)
     return files
 
 
-def approval_file(signer: str) -> str:
+def _approval_file(signer: str) -> str:
     return f"approval-{signer}.sig"
 
 
@@ -98,7 +92,8 @@ def stored_receipt(receipt_id: str) -> tuple[Receipt, bytes, Signature]:
     """Reads a receipt, its `receipt.json` and its valid signature. The caller must judge whose key made that."""
     if not ID.fullmatch(receipt_id) or not os.path.isdir(receipts_folder() / receipt_id):
         raise AirlockError("there is no receipt with that id", "`mcplock receipts list` shows them")
-    text, armoured = split_receipt(stored_file(receipt_id, SIGNED_RECEIPT))
+    text, separator, rest = _stored_file(receipt_id, SIGNED_RECEIPT).rpartition(b"\n-----BEGIN SSH SIGNATURE-----")
+    text, armoured = text + b"\n", separator[1:] + rest
     receipt, signature = Receipt.decoded(text), Signature.read(armoured)
     signature.check(text, RECEIPT)
     if receipt.id != receipt_id:
@@ -106,6 +101,90 @@ def stored_receipt(receipt_id: str) -> tuple[Receipt, bytes, Signature]:
     return receipt, text, signature
 
 
-def stored_file(receipt_id: str, name: str) -> bytes:
+def _stored_file(receipt_id: str, name: str) -> bytes:
     with using(f"the receipt's {name}"):
         return read_part(receipts_folder() / receipt_id / name)
+
+
+class ReceiptCheck(NamedTuple):
+    faults: list[str]
+    # Both are None if there is a fault, since nothing that they say can then be relied on.
+    receipt: Receipt | None = None
+    request: ApprovalRequest | None = None
+    has_payload: bool = False
+    # Files that are no part of a receipt.
+    ignored: Sequence[str] = ()
+
+
+def is_evidence(name: str) -> bool:
+    """Whether a reader could take a file of that name for a part of the receipt."""
+    name = name.casefold()
+    return name in (RECEIPT_FILE, REQUEST_FILE, PAYLOAD_FILE) or name.startswith("approval") or name.endswith(".sig")
+
+
+def check_receipt(files: Mapping[str, bytes], signers: Sequence[Signer]) -> ReceiptCheck:
+    """Checks an export as a whole. Keys come from the verifier alone, never from the receipt's files."""
+    faults = [f"{name} is missing" for name in (RECEIPT_FILE, RECEIPT_SIGNATURE, REQUEST_FILE) if name not in files]
+    if faults:
+        return ReceiptCheck(faults)
+    receipt = request = None
+    with _noting(faults, RECEIPT_FILE):
+        receipt = Receipt.decoded(files[RECEIPT_FILE])
+    with _noting(faults, REQUEST_FILE):
+        request = ApprovalRequest.decoded(files[REQUEST_FILE])
+    if receipt is None or request is None:
+        return ReceiptCheck(faults)
+
+    decided = read_time(receipt.decided)
+    with _noting(faults, RECEIPT_SIGNATURE):
+        _signer(GUARD, files[RECEIPT_SIGNATURE], files[RECEIPT_FILE], RECEIPT, signers, decided)
+    if digest_bytes(files[REQUEST_FILE]) != receipt.request:
+        faults.append(f"{REQUEST_FILE} is not the one that the receipt names")
+    elif (receipt.id, receipt.server, receipt.tool) != (request.id, request.subject.server, request.subject.tool):
+        faults.append("the receipt and its request are about different calls")
+    if not request.created <= decided <= request.expires:
+        faults.append("the call was decided outside the request's life")
+    faults += _approval_faults(files, receipt, request.subject.needs, signers)
+    if PAYLOAD_FILE in files:
+        with _noting(faults, PAYLOAD_FILE):
+            payload = files[PAYLOAD_FILE]
+            if digest_bytes(payload) != request.payload or params_in(payload)["name"] != request.subject.tool:
+                raise AirlockError("it is not the payload that the request names")
+    parts = {RECEIPT_FILE, RECEIPT_SIGNATURE, REQUEST_FILE, PAYLOAD_FILE, *map(_approval_file, receipt.approvals)}
+    others = sorted(files.keys() - parts)
+    faults += [f"{name} is not one that the receipt names" for name in others if is_evidence(name)]
+    return ReceiptCheck(faults) if faults else ReceiptCheck([], receipt, request, PAYLOAD_FILE in files, others)
+
+
+def _approval_faults(files: Mapping[str, bytes], receipt: Receipt, needs: int, signers: Sequence[Signer]) -> list[str]:
+    faults: list[str] = []
+    signed, decided = [], read_time(receipt.decided)
+    for name, digest in receipt.approvals.items():
+        with _noting(faults, file := _approval_file(name)):
+            if file not in files:
+                raise AirlockError("it is missing")
+            if digest_bytes(files[file]) != digest:
+                raise AirlockError("it is not the one that the receipt names")
+            signed.append(_signer(name, files[file], files[REQUEST_FILE], APPROVAL, signers, decided))
+    people = people_among(signed, signers)
+    if len(people) < len(signed):
+        faults.append("two approvals are by the same person")
+    if receipt.outcome != "denied" and len(people) < needs:
+        faults.append(f"the call has valid approvals by {len(people)} of the {needs} that it needs")
+    return faults
+
+
+def _signer(name: str, armoured: bytes, message: bytes, namespace: str, signers: Sequence[Signer], when: int) -> Signer:
+    """Finds who signed, as `ssh-keygen -Y verify -I NAME` does: the key must stand under that very name."""
+    signature = Signature.read(armoured)
+    if not any((each.name, each.key) == (name, signature.key) for each in signers):
+        raise AirlockError(f"its key is not one that the signers file gives for `{name}`")
+    return signer_of(signature, message, namespace, [each for each in signers if each.name in (name, GUARD)], when)
+
+
+@contextlib.contextmanager
+def _noting(faults: list[str], file: str) -> Iterator[None]:
+    try:
+        yield
+    except AirlockError as error:
+        faults.append(f"{file}: {error.message}")

@@ -5,28 +5,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from mcplock.airlock import events
 from mcplock.airlock.folders import using
 from mcplock.airlock.freeze import is_frozen, record_thaw, set_frozen
 from mcplock.airlock.queue import Queue
-from mcplock.airlock.receipts import guard_key
+from mcplock.airlock.receipts import guard_public_key, log_event
 from mcplock.core.errors import AirlockError
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import Json
-from mcplock.signing import sshsig
+from mcplock.signing import signers, sshsig
 from mcplock.signing.enrolled import administrator_lists, enrolled_signers, signers_file, signers_files
-from mcplock.signing.signer_lines import NAME, without_name
-from mcplock.signing.signers import (
-    GUARD,
-    RECEIPT,
-    SIGNERS,
-    THAW,
-    Signer,
-    parse_signers,
-    signer_line,
-    signer_of,
-    signers_text,
-)
+from mcplock.signing.signers import GUARD, NAME, RECEIPT, SIGNERS, THAW, Signer
 from mcplock.signing.sshsig import Signature
 from mcplock.system import native
 from mcplock.system.files import exclusive, flush_names, is_present, make_private_folder, replace_file
@@ -39,18 +27,18 @@ Sign = Callable[[bytes, str], Signature]
 def line_for(name: str, key: bytes, comment: str) -> str:
     if not NAME.fullmatch(name) or name.casefold() == GUARD:
         raise AirlockError("that cannot be a signer's name", "use up to 64 letters, digits and `_.@+-`")
-    return signer_line(name, key, comment=comment)
+    return signers.signer_line(name, key, comment=comment)
 
 
 def add_signer(name: str, key: bytes, sign: Sign, log: Path | None = None, *, comment: str = "") -> Signer:
     """The first needs no signature."""
     line, new, text = line_for(name, key, comment), Signer(name, key), _own_signers_text()
-    if sshsig.key_identity(key) == sshsig.key_identity(_guards_public_key()):
+    if sshsig.key_identity(key) == sshsig.key_identity(guard_public_key()):
         raise AirlockError("that is the guard's own key, which is no person's")
-    if any((each.name, each.key) == (name, key) for each in _parsed(text)):
+    if any((each.name, each.key) == (name, key) for each in signers.parse_signers(text, str(signers_file()))):
         raise AirlockError(f"`{name}` is enrolled with that key already")
     by = authorised(sign, SIGNERS, add=name, key=new.fingerprint)
-    events.log(log, "signer_added", signer=name, key=new.fingerprint, by=by)
+    log_event(log, "signer_added", signer=name, key=new.fingerprint, by=by)
     _replace_signers(text, text + "\n" * (text[-1:] not in ("", "\n")) + line)
     return new
 
@@ -58,19 +46,19 @@ def add_signer(name: str, key: bytes, sign: Sign, log: Path | None = None, *, co
 def remove_signer(name: str, sign: Sign, log: Path | None = None) -> None:
     """Removes every key of that name."""
     text = _own_signers_text()
-    signers = _parsed(text)
-    numbers = {each.line for each in signers if each.name == name}
+    listed = signers.parse_signers(text, str(signers_file()))
+    numbers = {each.line for each in listed if each.name == name}
     if not numbers:
         raise AirlockError(f"there is no signer `{name}`", "`mcplock signers list` shows them")
     by = authorised(sign, SIGNERS, remove=name)
-    shared = {each.line for each in signers if each.name != name}
+    shared = {each.line for each in listed if each.name != name}
     lines = []
     for number, line in enumerate(text.split("\n"), start=1):
         if number not in numbers:
             lines.append(line)
         elif number in shared:
-            lines.append(without_name(line, name))
-    events.log(log, "signer_removed", signer=name, by=by)
+            lines.append(signers.without_name(line, name))
+    log_event(log, "signer_removed", signer=name, by=by)
     _replace_signers(text, "\n".join(lines))
 
 
@@ -80,7 +68,8 @@ def exported_signers() -> str:
     text = _signers_text().encode(errors="replace").decode()
     if administrator_lists():
         text = "".join(f"{line}\n" for number, line in enumerate(text.split("\n"), start=1) if number in numbers)
-    return text + "\n" * (text[-1:] not in ("", "\n")) + signer_line(GUARD, _guards_public_key(), namespace=RECEIPT)
+    line = signers.signer_line(GUARD, guard_public_key(), namespace=RECEIPT)
+    return text + "\n" * (text[-1:] not in ("", "\n")) + line
 
 
 def freeze(log: Path | None = None) -> int:
@@ -90,7 +79,7 @@ def freeze(log: Path | None = None) -> int:
     try:
         voided = Queue(log).void_all()
     finally:
-        events.log(log, "freeze", voided=voided)
+        log_event(log, "freeze", voided=voided)
     return voided
 
 
@@ -101,7 +90,7 @@ def thaw(sign: Sign, log: Path | None = None) -> bool:
     by = authorised(sign, THAW)
     Queue(log).void_all()  # In case the freeze was cut short.
     record_thaw()
-    events.log(log, "freeze_lifted", by=by)
+    log_event(log, "freeze_lifted", by=by)
     with using("the freeze file"):
         for path in freeze_files():
             native.when_free(partial(path.unlink, missing_ok=True))
@@ -111,15 +100,11 @@ def thaw(sign: Sign, log: Path | None = None) -> bool:
 
 def authorised(sign: Sign, namespace: str, **change: Json) -> str | None:
     """Who has signed for the change; None while nobody is enrolled. The nonce makes a signature good only once."""
-    signers = enrolled_signers()
-    if all(each.name == GUARD for each in signers) and not administrator_lists():
+    listed = enrolled_signers()
+    if all(each.name == GUARD for each in listed) and not administrator_lists():
         return None
     statement = json_text({**change, "nonce": os.urandom(16).hex()}).encode()
-    return signer_of(sign(statement, namespace), statement, namespace, signers).name
-
-
-def _guards_public_key() -> bytes:
-    return sshsig.ed25519_key(guard_key().public_key())
+    return signers.signer_of(sign(statement, namespace), statement, namespace, listed).name
 
 
 def _own_signers_text() -> str:
@@ -130,15 +115,11 @@ def _own_signers_text() -> str:
 
 def _signers_text() -> str:
     path = signers_files()[0]
-    return signers_text(path, str(path)) if is_present(path) else ""
-
-
-def _parsed(text: str) -> list[Signer]:
-    return parse_signers(text, str(signers_file()))
+    return signers.signers_text(path, str(path)) if is_present(path) else ""
 
 
 def _replace_signers(old: str, new: str) -> None:
-    _parsed(new)  # So that no change takes the file past a limit.
+    signers.parse_signers(new, str(signers_file()))  # So that no change takes the file past a limit.
     with using("the signers file"):
         make_private_folder(signers_file().parent)
         with exclusive(signers_file()):

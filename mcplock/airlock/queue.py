@@ -17,11 +17,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
-from mcplock.airlock import events
-from mcplock.airlock.folders import closed_folder, receipts_folder, requests_folder, using
+from mcplock.airlock.folders import LARGEST_PART, closed_folder, receipts_folder, requests_folder, using
 from mcplock.airlock.freeze import is_frozen
-from mcplock.airlock.payload import MAX_PAYLOAD, payload_file, repeat_key
-from mcplock.airlock.receipts import Outcome, guard_key, write_receipt
+from mcplock.airlock.payload import payload_file, repeat_key
+from mcplock.airlock.receipts import Outcome, about, guard_key, log_event, write_receipt
 from mcplock.airlock.request import ID, LIFETIME, ApprovalRequest, HeldCall, Subject
 from mcplock.audit.warnings import warn_once
 from mcplock.core.digests import digest_bytes
@@ -44,7 +43,6 @@ Closure = Literal["sent", "denied", "void"]
 _REPEAT_FILE = "repeat-key"
 _APPROVAL_FILE = re.compile(r"approval-(.+)\.sig")
 _CLOSURE_LASTS = 24 * 3600
-_LARGEST_FILE = 2 * MAX_PAYLOAD
 _WHY_CLOSED = {"sent": "has been sent already", "denied": "was denied", "void": "was voided by a freeze"}
 
 
@@ -106,7 +104,7 @@ class Queue:
         """Keep a signature if it is valid. That alone sends nothing."""
         signers = enrolled_signers()
         with self._locked():
-            _refuse_if_frozen()
+            refuse_if_frozen()
             request = self._call(request_id).request
             signer = signer_of(signature, request.encoded(), APPROVAL, signers)
             before = self._status(request, signers).approvals
@@ -114,7 +112,7 @@ class Queue:
                 missing = request.subject.needs - len(before)
                 hint = "it needs a different person" if missing > 0 else "the call runs when the client repeats it"
                 raise AirlockError(f"`{signer.name}` has approved request {request_id} already", hint)
-            events.log(self._log, "mcp_call_approved", **events.about(request), signer=signer.name)
+            log_event(self._log, "mcp_call_approved", **about(request), signer=signer.name)
             replace_file(
                 requests_folder() / request_id / f"approval-{signer.name}.sig", signature.armoured, private=True
             )
@@ -153,7 +151,7 @@ class Queue:
         _refuse_if_unsatisfiable(subject.needs)
         key, shown = repeat_key(params), description.encode(errors="replace")
         with self._locked():
-            _refuse_if_frozen()
+            refuse_if_frozen()
             open_count = 0
             left, closed = self._remove_old(), set(os.listdir(closed_folder()))
             for request_id in filter(self._seen.__contains__, left):  # A damaged one is as if it were not there.
@@ -186,7 +184,7 @@ class Queue:
         signers = enrolled_signers()
         guard_key()  # Before anything is used up, in case it cannot be had.
         with self._locked():
-            _refuse_if_frozen()
+            refuse_if_frozen()
             call = self._call(request.id)
             status = self._status(request, signers)
             if call.request != request or status.state != "approved":
@@ -200,7 +198,7 @@ class Queue:
 
     def finish(self, spent: Spent, outcome: Outcome, reply: bytes | None) -> None:
         request = spent.call.request
-        head = events.log(self._log, "mcp_call_finished", **events.about(request), outcome=outcome)
+        head = log_event(self._log, "mcp_call_finished", **about(request), outcome=outcome)
         with using("the receipt"):
             folder = receipts_folder() / request.id
             write_receipt(folder, spent.call, spent.approvals, outcome, head, decided=spent.time, reply=reply)
@@ -224,7 +222,7 @@ class Queue:
         payload, now = payload_file(params, os.urandom(16).hex()), int(time.time())
         digests = digest_bytes(payload), digest_bytes(description)
         request = ApprovalRequest(os.urandom(6).hex(), subject, *digests, os.urandom(16).hex(), now, now + LIFETIME)
-        events.log(self._log, "mcp_call_held", **events.about(request), needs=subject.needs)
+        log_event(self._log, "mcp_call_held", **about(request), needs=subject.needs)
         files = {REQUEST_FILE: request.encoded(), PAYLOAD_FILE: payload, DESCRIPTION_FILE: description}
         with _new_folder(requests_folder() / request.id) as folder:
             for name, data in {**files, _REPEAT_FILE: key.encode()}.items():
@@ -238,7 +236,7 @@ class Queue:
     def _leave_receipt(
         self, call: HeldCall, approvals: dict[str, bytes], outcome: Outcome, event: str, now: float
     ) -> None:
-        head = events.log(self._log, event, **events.about(call.request), signers=sorted(approvals))
+        head = log_event(self._log, event, **about(call.request), signers=sorted(approvals))
         files = {REQUEST_FILE: call.request.encoded(), PAYLOAD_FILE: call.payload}
         with _new_folder(receipts_folder() / call.request.id) as folder:
             for name, data in (files | {f"approval-{name}.sig": each for name, each in approvals.items()}).items():
@@ -282,7 +280,7 @@ class Queue:
             if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
                 raise FileNotFoundError
             with native.when_free(lambda: open(path, "rb")) as file:
-                return file.read(_LARGEST_FILE)
+                return file.read(LARGEST_PART)
         except (FileNotFoundError, NotADirectoryError):
             if (requests_folder() / request_id).exists():
                 raise AirlockError(f"the request is damaged: it has no {name}") from None
@@ -382,7 +380,7 @@ def _arrival(request_id: str) -> int:
         return 0
 
 
-def _refuse_if_frozen() -> None:
+def refuse_if_frozen() -> None:
     if is_frozen():
         raise AirlockError("calls are frozen on this machine", "`mcplock freeze --undo` lifts that")
 

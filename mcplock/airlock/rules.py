@@ -83,22 +83,14 @@ class LockedTool(NamedTuple):
 
 
 def locked_tool(name: str, live: ToolPin, expectation: Expectation, launch_digest: str | None) -> LockedTool:
-    pins = pins_of(name, expectation, launch_digest)
+    """Finds what the lock holds for a tool of this launch. A baseline is nobody's review, so it does not count."""
+    entry = expectation.pin
+    if entry is None or expectation.release_fit == "other" or launch_digest not in (None, *entry.launches):
+        return LockedTool()
+    pins = [each.surface.tools[name] for each in entry.variants_for(launch_digest) if name in each.surface.tools]
     same = [pin for pin in pins if not compare_tool(name, pin, live, expectation.ignore)]
     is_read = live.privilege.is_surely_read_only and any(pin.privilege.is_surely_read_only for pin in same)
     return LockedTool(bool(same), is_read, (same or pins)[0].fields.get("description") if pins else None)
-
-
-def pins_of(name: str, expectation: Expectation, launch_digest: str | None) -> list[ToolPin]:
-    """Finds what the lock holds for a tool of this launch. A baseline is nobody's review, so it does not count."""
-    pin = expectation.pin
-    if (
-        pin is None
-        or expectation.release_fit == "other"
-        or (launch_digest is not None and launch_digest not in pin.launches)
-    ):
-        return []
-    return [each.surface.tools[name] for each in pin.variants_for(launch_digest) if name in each.surface.tools]
 
 
 def _union(lists: Iterable[Sequence[str]]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import base64
 import re
 
-from mcplock.airlock.exports import LARGEST_PART
+from mcplock.airlock.folders import LARGEST_PART
 from mcplock.airlock.request import ID, HeldCall
 from mcplock.core.errors import AirlockError, MalformedError
 from mcplock.core.escaping import json_text

@@ -144,8 +144,9 @@ def _append(log: Path, file: BinaryIO, events: Sequence[JsonObject], origin: Jso
         if file.read(1) != b"\n":
             lines.append(b"\n")
     is_new = tail is None
-    if head is None and is_new:
-        tail = _last_rotated(log)
+    if head is None and is_new and (older := rotated_files(log)):
+        with older[-1].open("rb") as newest:
+            tail = _last_link(newest)
     link = head or START
     if tail and tail.seq > link.seq:
         link = tail
@@ -242,13 +243,6 @@ def _encodable(value: Json) -> Json:
     if isinstance(value, list):
         return [_encodable(each) for each in value]
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
-
-
-def _last_rotated(log: Path) -> Link | None:
-    for path in rotated_files(log)[-1:]:
-        with path.open("rb") as file:
-            return _last_link(file)
-    return None
 
 
 def _last_link(file: BinaryIO) -> Link | None:

@@ -50,15 +50,12 @@ class Stage:
         stdout().show([[Styled(f"$ mcplock {command}" + (f" > {into}" if into else ""), "bold")]])
         if into:
             with (self.project / into).open("wb") as file:
-                self._run(command, expected, file)
+                self.output_of(command, expected, file)
         else:
-            self._run(command, expected, None)
+            self.output_of(command, expected, None)
         stdout().show([[Styled(f"(exit code {expected})", "dim")], []] if expected else [[]])
 
-    def output_of(self, command: str) -> bytes:
-        return self._run(command, 0, subprocess.PIPE)
-
-    def _run(self, command: str, expected: int, output: IO[bytes] | int | None) -> bytes:
+    def output_of(self, command: str, expected: int = 0, output: IO[bytes] | int | None = subprocess.PIPE) -> bytes:
         argv = [*MCPLOCK, *command.split()]
         done = subprocess.run(argv, cwd=self.project, env=self.environment, stdin=subprocess.DEVNULL, stdout=output)
         if done.returncode != expected:

@@ -1,13 +1,47 @@
 """Plain disagreements between what a server did and what it declares, and what is too ordinary to list."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mcplock.observe import paths
-from mcplock.observe.launchers import container_client
-from mcplock.observe.observation import Observation, Touch, is_local, port_of
+from mcplock.observe.observation import Observation, Places, Touch, container_client, is_local, port_of
 
 _DNS_PORT = 53
+_CREDENTIAL = re.compile(
+    r"""
+    /(\.ssh | \.aws | \.azure | \.gnupg | \.kube | \.password-store | \.config/(gcloud|gh|op) | Library/Keychains
+      | \.local/share/keyrings | run/secrets | mcplock(/state)?/logins)/
+    | /(\.netrc | \.npmrc | \.pypirc | \.pgpass | \.my\.cnf | \.git-credentials | \.vault-token | \.docker/config\.json
+      | \.cargo/credentials(\.toml)? | \.terraform\.d/credentials\.tfrc\.json | \.claude/\.credentials\.json
+      | \.codex/auth\.json | \.gemini/oauth_creds\.json | Login\ Data | logins\.json | id_(rsa|ecdsa|ed25519)
+      | \.env(\.(?!example$|sample$|template$)[\w.-]+)?)$
+    | ^/etc/shadow$
+    """,
+    re.X,
+)
+# A package manager reads these to sign in to its registry.
+_LAUNCHER_CREDENTIAL = re.compile(r"/(\.npmrc|\.netrc|\.docker/config\.json)$")
+_SYSTEM = re.compile(
+    r"""
+    /(usr | bin | sbin | lib\w* | sys | nix/store | snap | opt/homebrew | System | Library/(Frameworks|Developer))/
+    | /proc/(?!.*/(environ|mem)$)
+    | /(private/)?etc/(ld\.so | ssl/(?!private) | pki/ | ca-cert | locale | python | java | gcrypt/ | alternatives/
+      | (localtime|timezone|passwd|group|hosts|services|protocols|os-release|mime\.types|gitconfig)$
+      | (nsswitch|resolv|host|gai)\.conf$)
+    | [A-Z]:/(Windows|Program\ Files[^/]*)/
+    """,
+    re.X,
+)
+_PACKAGES = re.compile(
+    r"""
+    /(site-packages | dist-packages | node_modules | __pycache__ | lib/python3[\d.t]* | uv/\.tmp\w+
+      | \.pyenv | \.nvm | \.asdf | \.volta | \.rustup | share/(mise|fnm|uv))/
+    | /(pyvenv\.cfg | package\.json | openssl\.cnf | \.python-version | lib[^/]*\.(so[\d.]*|dylib))$
+    """,
+    re.X,
+)
+_DEVICE = re.compile(r"/dev/(null|zero|full|u?random|tty|ptmx|std(in|out|err)|(pts|fd)/\d*)$|/proc/(self|\d+)/(?!mem)")
+_CACHE = re.compile(r"/(\.cache|__pycache__|Library/Caches|AppData/Local/Temp)/")
 
 
 class Finding(NamedTuple):
@@ -37,11 +71,11 @@ def _rules(observation: Observation) -> Iterator[Finding]:
     if claims and claims.closed_world == claims.tools > 0:
         yield Finding("connects-out", "connects out although all its tools claim a closed world", ways_out(observation))
     if claims and claims.read_only == claims.tools > 0:
-        lasting = [path for path in of("wrote") if not paths.is_scratch(path, places)]
+        lasting = [path for path in of("wrote") if not _is_scratch(path, places)]
         message = "writes outside temporary and cache folders although all its tools claim read-only"
         yield Finding("writes-files", message, lasting)
     for kind, verb in (("read", "reads"), ("wrote", "writes")):
-        secret = list(filter(paths.is_credential, of(kind)))
+        secret = list(filter(is_credential, of(kind)))
         yield Finding(f"{verb}-credentials", f"{verb} a well-known credential location", secret)
 
 
@@ -54,7 +88,10 @@ def ways_out(observation: Observation) -> list[str]:
 
 def folded(observation: Observation) -> Folded:
     """Part what the server did itself from the ordinary doings of its runtime and its launcher."""
-    installations = paths.installations_of(_programs(observation), observation.places)
+    places = observation.places
+    # The folder above each program's `bin`, unless the user's own files are in it too.
+    folders = {program.rpartition("/bin/")[0] for program in _programs(observation)} - {"", f"{places.home}/.local"}
+    installations = [each for each in folders if not any(_depth(own, [each]) for own in (places.home, *places.working))]
     result = Folded([], [], [])
     for touch in observation.touches:
         if _is_launchers(touch):
@@ -69,15 +106,16 @@ def folded(observation: Observation) -> Folded:
 def _is_launchers(touch: Touch) -> bool:
     if not touch.by_launcher or touch.kind in ("ran", "listened"):
         return False
-    return not paths.is_credential(touch.what) or paths.is_launcher_credential(touch.what)
+    return not is_credential(touch.what) or _LAUNCHER_CREDENTIAL.search(touch.what) is not None
 
 
 def _is_runtimes(touch: Touch, installations: list[str]) -> bool:
-    if paths.is_credential(touch.what):
+    path = touch.what
+    if is_credential(path):
         return False
     if touch.kind == "read":
-        return paths.is_runtime_read(touch.what, installations)
-    return touch.kind == "wrote" and paths.is_runtime_write(touch.what)
+        return bool(_SYSTEM.match(path) or _DEVICE.match(path) or _PACKAGES.search(path) or _depth(path, installations))
+    return touch.kind == "wrote" and bool(_DEVICE.match(path) or "/__pycache__/" in path + "/")
 
 
 def unseen(observation: Observation) -> list[str]:
@@ -89,3 +127,20 @@ def unseen(observation: Observation) -> list[str]:
 
 def _programs(observation: Observation) -> list[str]:
     return [touch.what for touch in observation.touches if touch.kind == "ran"]
+
+
+def is_credential(path: str) -> bool:
+    return _CREDENTIAL.search(path) is not None and "/node_modules/" not in path and "/site-packages/" not in path
+
+
+def _is_scratch(path: str, places: Places) -> bool:
+    """Whether a path is temporary or a cache. The nearest folder decides: a project in /tmp is still a project."""
+    scratch = _depth(path, (*places.temporary, *places.caches))
+    own = _depth(path, (places.home, *places.working))
+    return scratch >= max(own, 1) or _CACHE.search(path[max(own - 1, 0) :] + "/") is not None
+
+
+def _depth(path: str, folders: Iterable[str]) -> int:
+    """The length of the longest of `folders` that holds `path`, or 0."""
+    prefixes = (folder.rstrip("/") + "/" for folder in folders)
+    return max((len(prefix) for prefix in prefixes if (path + "/").startswith(prefix)), default=0)

@@ -1,8 +1,11 @@
-"""What a back end reports, and an observation made of it."""
+"""What a back end reports and whether a launcher did it, and an observation made of that."""
 
 import ipaddress
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, get_args
+
+from mcplock.core.command_line import program_name
+from mcplock.core.launchers import LAUNCHERS
 
 # `sought` is a credential location that could not be opened.
 Kind = Literal["ran", "listened", "contacted", "read", "wrote", "sought"]
@@ -71,3 +74,38 @@ def is_local(text: str, *, listening: bool) -> bool:
         return False
     host = getattr(host, "ipv4_mapped", None) or host
     return host.is_loopback or (host.is_unspecified and not listening)
+
+
+def _programs(*families: str) -> frozenset[str]:
+    return frozenset(name for name, launcher in LAUNCHERS.items() if launcher.family in families)
+
+
+_ON_NODE = _programs("node")
+_CONTAINER_CLIENTS = _programs("container", "ssh")
+# Not ssh, whose use of the user's keys is worth showing.
+_FAMILIES = [
+    _programs(family) for family in {launcher.family for launcher in LAUNCHERS.values()} if family and family != "ssh"
+]
+
+
+class Launchers(NamedTuple):
+    """The launchers that the config's command line names. One that the server starts by itself is the server."""
+
+    names: frozenset[str] = frozenset()
+
+    @classmethod
+    def named_in(cls, argv: Iterable[str]) -> "Launchers":
+        words = {program_name(word) for argument in argv for word in argument.split()}
+        return cls(frozenset(name for family in _FAMILIES if words & family for name in family))
+
+    def after_exec(self, launcher: str | None, program: str) -> str | None:
+        """Which launcher a process is, if any, once it runs `program`."""
+        name = program_name(program)
+        if name in self.names:
+            return name
+        return launcher if launcher in _ON_NODE and name in ("env", "node") else None
+
+
+def container_client(programs: Iterable[str]) -> str | None:
+    """Name one of the programs that has its work done out of our sight."""
+    return min(_CONTAINER_CLIENTS.intersection(map(program_name, programs)), default=None)

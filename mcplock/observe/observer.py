@@ -5,37 +5,35 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 from mcplock.connect.channel import Channel
-from mcplock.core.errors import UsageError
+from mcplock.connect.stdio.processes import end_everything
+from mcplock.core.errors import StoreError, UsageError
 from mcplock.core.launch import Target
 from mcplock.core.masking import Secrets
 from mcplock.core.privilege import CLOSED_WORLD
 from mcplock.core.surface import Surface
-from mcplock.observe.launchers import container_client
-from mcplock.observe.observation import KINDS, Claims, Observation, Places, Touch
-from mcplock.observe.paths import is_credential
+from mcplock.observe import store
+from mcplock.observe.findings import findings, is_credential
+from mcplock.observe.observation import KINDS, Claims, Observation, Places, Touch, container_client
 from mcplock.observe.strace import Tracer, strace_command
 from mcplock.system.clock import timestamp
 from mcplock.system.folders import home, installs_folder
+from mcplock.system.threads import start_thread
+
+if TYPE_CHECKING:
+    from mcplock.observe.sampling import Sampler
 
 Backend = Literal["auto", "strace", "psutil"]
 
 # For each kind, and for the launcher apart, so that a flood of one cannot push out another.
 MOST_TOUCHES = 50_000
 _INTERVAL, _SESSION_INTERVAL = 0.02, 0.2
-
-
-class _Probe(Protocol):
-    target: Target
-
-    def attach(self, pid: int) -> None: ...
-
-    def finish(self) -> None: ...
+_SAVE_EVERY = 1.0
 
 
 def chosen_backend(asked: Backend) -> Backend:
@@ -55,7 +53,7 @@ class Observer:
         self._lock = threading.Lock()
         self._touches: dict[tuple[str, bool], set[Touch]] = {}
         self._gaps: set[str] = set()
-        self._probes: list[_Probe] = []
+        self._probes: list[Tracer | Sampler] = []
         self.changes = 0
         if container_client(target.argv[:1]):  # Sampling might miss a client that is quick to leave.
             self._note(Touch("ran", target.argv[0], by_launcher=True))
@@ -93,12 +91,15 @@ class Observer:
         kept = {_masked(touch, secrets) for touch in touches if touch.kind != "listened" or touch.what not in known}
         seconds = round((self._ended or time.monotonic()) - self._began, 1)
         ordered = tuple(sorted(kept, key=lambda touch: (KINDS.index(touch.kind), touch.what, touch.by_launcher)))
-        claims = _claims(surface) if surface else None
+        claims = None
+        if surface:
+            closed_world = sum(CLOSED_WORLD in tool.privilege.hints for tool in surface.tools.values())
+            claims = Claims(len(surface.tools), surface.tiers["read"], closed_world)
         return Observation(
             self._backend, timestamp(), seconds, self._in_session, launch, self._places, claims, ordered, gaps
         )
 
-    def _probe(self, target: Target) -> _Probe:
+    def _probe(self, target: Target) -> "Tracer | Sampler":
         if self._backend == "strace" and not isinstance(command := strace_command(), str):
             return Tracer(command, target, self._note, self._gap)
         from mcplock.observe.sampling import Sampler
@@ -129,11 +130,6 @@ def _masked(touch: Touch, secrets: Secrets) -> Touch:
     return touch._replace(what=masked) if keeps_meaning else touch
 
 
-def _claims(surface: Surface) -> Claims:
-    closed_world = sum(CLOSED_WORLD in tool.privilege.hints for tool in surface.tools.values())
-    return Claims(len(surface.tools), surface.tiers["read"], closed_world)
-
-
 def _places(target: Target, workspace: Path) -> Places:
     def real(*folders: str | Path | None) -> tuple[str, ...]:
         return tuple(sorted({Path(os.path.realpath(folder)).as_posix() for folder in folders if folder}))
@@ -157,3 +153,39 @@ def _proxy_ports(env: Mapping[str, str]) -> tuple[int, ...]:
             with contextlib.suppress(ValueError):
                 ports.add(urlsplit(url if "//" in url else f"//{url}").port or 80)
     return tuple(sorted(ports))
+
+
+@contextlib.contextmanager
+def recording(
+    observer: Observer, lock_path: Path, server: str, observation: Callable[[], Observation], say: Callable[[str], None]
+) -> Iterator[None]:
+    """Keeps the record of a live session up to date, so that a killed guard loses little."""
+    over = threading.Event()
+
+    def save() -> None:
+        if not observer.started:
+            return
+        seen = observation()
+        for finding in findings(seen):
+            say(f"{finding.message}; see `mcplock observe --seen`")
+        try:
+            store.save(lock_path, server, [seen])
+        except StoreError as error:
+            say(error.message)
+
+    def keep_saving() -> None:
+        saved = 0
+        while not over.wait(_SAVE_EVERY):
+            if saved != observer.changes:
+                saved = observer.changes
+                save()
+
+    thread = start_thread(keep_saving)
+    try:
+        yield
+    finally:
+        over.set()
+        end_everything()
+        observer.finish()
+        thread.join()
+        save()

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 import psutil
 
 from mcplock.core.launch import Target
-from mcplock.observe.launchers import Launchers
-from mcplock.observe.observation import Kind, Note, Touch, address
+from mcplock.observe.observation import Kind, Launchers, Note, Touch, address
 from mcplock.system.threads import start_thread
 
 # A UDP port in the range that systems hand out is most likely waiting for one answer.

@@ -11,7 +11,11 @@ from mcplock.store import state
 def save(lock_path: Path, server: str, observations: Sequence[Observation]) -> None:
     """Store one observation for each launch. A guard's is kept apart, since it alone covers calls."""
     path = _file(lock_path, server, in_session=observations[0].in_session)
-    state.save(path, {"observations": [_encoded(observation) for observation in observations]})
+    encoded = [
+        each._asdict() | {"places": each.places._asdict(), "claims": each.claims and each.claims._asdict()}
+        for each in observations
+    ]
+    state.save(path, {"observations": encoded})
 
 
 def load(lock_path: Path, server: str, *, in_session: bool) -> list[Observation]:
@@ -27,11 +31,6 @@ def latest(lock_path: Path, server: str, digests: Sequence[str]) -> Observation 
 
 def _file(lock_path: Path, server: str, *, in_session: bool) -> Path:
     return state.ServerState(lock_path, server).file("observed-sessions" if in_session else "observed")
-
-
-def _encoded(observation: Observation) -> JsonObject:
-    claims = observation.claims
-    return observation._asdict() | {"places": observation.places._asdict(), "claims": claims and claims._asdict()}
 
 
 def _decoded(record: JsonObject) -> Observation:

@@ -89,7 +89,8 @@ def _keyboard() -> Iterator[int | None]:
 
 
 def _silently(arguments: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
-    env = {**os.environ, "SSH_ASKPASS_REQUIRE": "force", "SSH_ASKPASS": os.devnull}
+    # Before 8.4, OpenSSH knows no SSH_ASKPASS_REQUIRE, and asks at the terminal unless there is a display.
+    env = {**os.environ, "DISPLAY": "none", "SSH_ASKPASS_REQUIRE": "force", "SSH_ASKPASS": os.devnull}
     return _run(arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, env=env)
 
 

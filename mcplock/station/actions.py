@@ -1,7 +1,15 @@
-"""What the page can ask for. Text in a reply is escaped already."""
+"""What the page can ask for. Every value in a reply is escaped text, so no number passes through JavaScript's."""
 
 import base64
+import contextlib
 import hashlib
+import os
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from mcplock.airlock import control
 from mcplock.airlock.archive import past_receipts, stored_receipt
@@ -10,19 +18,89 @@ from mcplock.airlock.freeze import is_frozen
 from mcplock.airlock.queue import OpenRequest, Queue
 from mcplock.airlock.request import ID
 from mcplock.core.errors import AirlockError, McplockError, UsageError
-from mcplock.core.escaping import visible
-from mcplock.core.jsontext import JsonObject
+from mcplock.core.escaping import has_hidden, visible
+from mcplock.core.exactjson import Number, encode_exact
+from mcplock.core.jsontext import Json, JsonObject
 from mcplock.signing import sshsig
 from mcplock.signing.enrolled import administrator_lists, enrolled_signers
 from mcplock.signing.own_keys import enrolled_key, path_word
 from mcplock.signing.signers import APPROVAL, GUARD, Signer
 from mcplock.signing.sshsig import Signature
-from mcplock.station import passkeys, readable
-from mcplock.station.changes import Changes, Question
+from mcplock.station import passkeys
 from mcplock.system.files import is_present, make_private_folder, replace_file
 from mcplock.system.folders import airlock_folder
 
+_PATIENCE = 600
 _MOST_RECEIPTS = 200
+# Rows and escapes that a page can draw quickly. What is over that is shown as compact JSON, and never left out.
+MOST_ELEMENTS = 3000
+# A longer list would push what follows it far out of sight.
+LONGEST_LIST = 100
+# Further in, no room is left for a value.
+DEEPEST = 8
+
+_NOT_PLAIN = re.compile(r"[^ -~]")
+
+
+class Question(NamedTuple):
+    ticket: str
+    statement: bytes
+    namespace: str
+    answers: SimpleQueue[Signature | None]
+    ended: Future[None]
+
+
+class Changes:
+    """Runs a change that may ask for a signature half-way, across two requests from the page.
+
+    One waits at a time, on a thread of its own. Its statement can be answered once.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: Question | None = None
+        self._lock = threading.Lock()
+
+    def begin(self, change: Callable[[control.Sign], object]) -> Question | None:
+        """Starts a change, and returns what must be signed. None if the change was made without a signature."""
+        answers, ended = SimpleQueue[Signature | None](), Future[None]()
+        questions: SimpleQueue[Question | None] = SimpleQueue()
+
+        def sign(statement: bytes, namespace: str) -> Signature:
+            questions.put(Question(os.urandom(16).hex(), statement, namespace, answers, ended))
+            with contextlib.suppress(Empty):
+                if signature := answers.get(timeout=_PATIENCE):
+                    return signature
+            raise _too_late()
+
+        def work() -> None:
+            try:
+                change(sign)
+                ended.set_result(None)
+            except Exception as fault:
+                ended.set_exception(fault)
+            questions.put(None)
+
+        threading.Thread(target=work, daemon=True).start()
+        if (question := questions.get()) is None:
+            return ended.result()
+        with self._lock:
+            if self._waiting:
+                self._waiting.answers.put(None)
+            self._waiting = question
+        return question
+
+    def finish(self, ticket: str, sign: control.Sign) -> None:
+        """Completes a change with its signature. If `sign` raises, the change goes on waiting."""
+        with self._lock:
+            if (question := self._waiting) is None or question.ticket != ticket:
+                raise _too_late()
+            question.answers.put(sign(question.statement, question.namespace))
+            self._waiting = None
+        question.ended.result()
+
+
+def _too_late() -> AirlockError:
+    return AirlockError("that change no longer waits for a signature", "start it again")
 
 
 class Actions:
@@ -47,8 +125,8 @@ class Actions:
         call, status = self._queue.get(_text(given, "id"))
         return {
             **_summary(status._replace(request=call.request)),
-            "description": readable.text(call.description) if call.description else None,
-            "payload": readable.sections(call.params),
+            "description": Drawing().node(call.description) if call.description else None,
+            "payload": sections(call.params),
             "rawPayload": _raw(call.payload),
             "rawRequest": _raw(call.request.encoded()),
             "challenge": passkeys.challenge(call.request.encoded(), APPROVAL),
@@ -57,7 +135,7 @@ class Actions:
     def receipts(self, given: JsonObject) -> JsonObject:
         receipts, faults = past_receipts(_MOST_RECEIPTS)
         listed = [
-            {"server": visible(each.server), "tool": visible(each.tool), "approvals": each.approvers}
+            {"server": visible(each.server), "tool": visible(each.tool), "approvals": sorted(each.approvals)}
             | {"id": each.id, "outcome": each.outcome, "time": each.decided}
             for each in receipts
         ]
@@ -90,7 +168,7 @@ class Actions:
 
     def enrol(self, given: JsonObject) -> JsonObject:
         name, key = _text(given, "name"), passkeys.ssh_key(_bytes(given, "publicKey"))
-        comment = passkeys.comment_for(_bytes(given, "credential"))
+        comment = passkeys.ID_PREFIX + passkeys.encoded(_bytes(given, "credential"))
         if administrator_lists():  # Only a browser can make a passkey, so its line is handed over.
             return {"line": control.line_for(name, key, comment).strip(), "fingerprint": Signer(name, key).fingerprint}
         question = self._changes.begin(lambda sign: control.add_signer(name, key, sign, comment=comment))
@@ -173,3 +251,44 @@ def _bytes(given: JsonObject, key: str) -> bytes:
     except ValueError:
         pass
     raise UsageError(f"`{key}` must be base64", "reload the page")
+
+
+def sections(params: JsonObject) -> JsonObject:
+    """Splits a payload into `arguments`, `_meta` and `other`. The tool's name is the page's heading."""
+    drawing = Drawing()
+    shown: JsonObject = {key: drawing.node(params[key]) for key in ("arguments", "_meta") if key in params}
+    other = {key: value for key, value in params.items() if key not in ("name", "arguments", "_meta")}
+    return {**shown, "other": drawing.node(other)} if other else shown
+
+
+class Drawing:
+    def __init__(self) -> None:
+        self._left = MOST_ELEMENTS
+
+    def node(self, value: Json, depth: int = 0) -> JsonObject:
+        if isinstance(value, dict) and value and depth < DEEPEST and self._take(len(value)):
+            rows = [[self.node(key), self.node(each, depth + 1)] for key, each in value.items()]
+            return {"kind": "object", "rows": rows}
+        if isinstance(value, list) and 0 < len(value) <= LONGEST_LIST and depth < DEEPEST and self._take(len(value)):
+            return {"kind": "list", "items": [self.node(each, depth + 1) for each in value]}
+        if isinstance(value, str) and not isinstance(value, Number) and (parts := self._parts(value)):
+            return {"kind": "string", "parts": parts}
+        is_literal = isinstance(value, Number) or not (value and isinstance(value, dict | list | str))
+        return {"kind": "literal" if is_literal else "json", "parts": [encode_exact(value).decode()]}
+
+    def _parts(self, value: str) -> list[str] | None:
+        """Plain text and escapes in turn. None if there are too many escapes."""
+        parts, start = [], 0
+        for found in _NOT_PLAIN.finditer(value) if has_hidden(value) else ():
+            if has_hidden(found[0]):
+                parts += [value[start : found.start()], visible(found[0])]
+                start = found.end()
+                if len(parts) > 2 * self._left:
+                    return None
+        self._take(len(parts) // 2)
+        return [*parts, value[start:]]
+
+    def _take(self, count: int) -> bool:
+        if fits := count <= self._left:
+            self._left -= count
+        return fits

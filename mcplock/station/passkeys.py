@@ -15,7 +15,7 @@ from mcplock.signing.signers import Signer
 from mcplock.signing.sshsig import Signature
 
 # A signer's comment keeps the credential's id, so that the browser offers only passkeys that would count.
-_ID_PREFIX = "passkey:"
+ID_PREFIX = "passkey:"
 
 
 class Assertion(NamedTuple):
@@ -33,14 +33,10 @@ def challenge(message: bytes, namespace: str) -> str:
     return encoded(sshsig.signed_data(message, namespace))
 
 
-def comment_for(credential: bytes) -> str:
-    return _ID_PREFIX + encoded(credential)
-
-
 def credential_of(signer: Signer) -> str | None:
     try:
-        if signer.comment.startswith(_ID_PREFIX):
-            return encoded(base64.b64decode(signer.comment.removeprefix(_ID_PREFIX), validate=True)) or None
+        if signer.comment.startswith(ID_PREFIX):
+            return encoded(base64.b64decode(signer.comment.removeprefix(ID_PREFIX), validate=True)) or None
     except ValueError:
         pass
     return None

@@ -1,8 +1,14 @@
-"""The station's HTTP: what is refused, the page's files, and a route for each action."""
+"""The station's HTTP: its port on loopback, who may talk to it, the page's files, and a route for each action."""
 
 import asyncio
+import contextlib
+import errno
+import hashlib
+import secrets
 import socket
-from collections.abc import Callable
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
 from importlib import resources
 from typing import ClassVar
 
@@ -13,12 +19,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from mcplock.core.errors import MalformedError, McplockError, UsageError
+from mcplock.core.errors import MalformedError, McplockError, UsageError, cause_of
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject, parse
-from mcplock.station.access import Access
 from mcplock.station.actions import Actions, explained
 
+_TRIES = 20
+_MOST_TABS = 100
 _TOKEN_HEADER = "x-station-token"
 _LARGEST_BODY = 64 * 1024
 _MOST_CONNECTIONS = 128
@@ -37,6 +44,78 @@ _HEADERS = {
 _NEWEST_LINK = "open the newest link in the terminal where `mcplock station` runs"
 
 _Action = Callable[[JsonObject], JsonObject]
+
+
+@contextlib.contextmanager
+def listening(port: int | None) -> Iterator[socket.socket]:
+    """Listens on 127.0.0.1 alone. Without `port`, on one that is free."""
+    for tries_left in reversed(range(1 if port else _TRIES)):
+        with contextlib.ExitStack() as sockets:
+            address = "127.0.0.1"
+            try:
+                listener = sockets.enter_context(socket.create_server((address, port or 0)))
+                address = "[::1]"
+                _reserve_twin(listener.getsockname()[1], sockets)
+            except OSError as fault:
+                if tries_left:
+                    continue
+                hint = "choose another port with --port, or leave that out to get a free one"
+                raise UsageError(f"cannot use {address}:{port or 0}: {cause_of(fault)}", hint) from None
+            yield listener
+            return
+
+
+def _reserve_twin(port: int, sockets: contextlib.ExitStack) -> None:
+    """Browsers try [::1] first for `localhost`, so a program that listened there could pose as the station.
+
+    This socket keeps others off that port, and accepts nothing.
+    """
+    try:
+        twin = sockets.enter_context(socket.socket(socket.AF_INET6))
+        if exclusive := getattr(socket, "SO_EXCLUSIVEADDRUSE", None):
+            twin.setsockopt(socket.SOL_SOCKET, exclusive, 1)
+        twin.bind(("::1", port))
+    except OSError as fault:
+        if fault.errno not in (errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.EADDRNOTAVAIL):  # No IPv6 here.
+            raise
+
+
+class Access:
+    """A link works once, and buys one tab a token. A fresh link is then announced, as the way back in.
+
+    This keeps web pages and other users out; it is not what approves a call.
+    """
+
+    def __init__(self, port: int, announce: Callable[[str], None]) -> None:
+        # Passkeys refuse an IP address. Browsers leave the default port out.
+        self.host = "localhost" if port == 80 else f"localhost:{port}"
+        self.origin = f"http://{self.host}"
+        self._announce = announce
+        self._code = secrets.token_urlsafe(24)
+        self._tokens: deque[bytes] = deque(maxlen=_MOST_TABS)
+        self._lock = threading.Lock()
+
+    @property
+    def link(self) -> str:
+        """Builds the page's link. A fragment is never sent to a server, or logged by one."""
+        return f"{self.origin}/#{self._code}"
+
+    def trade(self, code: str) -> str | None:
+        with self._lock:
+            if _digest(code) != _digest(self._code):
+                return None
+            self._code, token = secrets.token_urlsafe(24), secrets.token_urlsafe(32)
+            self._tokens.append(_digest(token))
+            self._announce(self.link)
+        return token
+
+    def admits(self, token: str) -> bool:
+        return _digest(token) in self._tokens
+
+
+def _digest(secret: str) -> bytes:
+    """Digests are compared, so that the time taken tells nothing about the secret."""
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
 class _RefusedError(McplockError):

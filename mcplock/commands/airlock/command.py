@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.airlock import exports
+from mcplock.airlock import folders
 from mcplock.airlock.freeze import is_frozen
 from mcplock.airlock.request import HeldCall
 from mcplock.commands.airlock.held import own_key
@@ -89,7 +89,7 @@ def show(options: ShowOptions) -> int:
     from mcplock.airlock.queue import Queue
 
     call, status = Queue().get(options.id)
-    _show(stdout(), call, status)
+    stdout().show(call_lines(call, status, time.time(), stdout().width))
     if status.state == "pending":
         key = own_key(besides=status.approvals)
         stdout().show(
@@ -107,7 +107,7 @@ def approve(options: ApproveOptions) -> int:
     Example: mcplock airlock approve 3f9c2a71b04e --key ~/.ssh/id_ed25519
     """
     from mcplock.airlock import transfer
-    from mcplock.airlock.queue import Queue
+    from mcplock.airlock.queue import Queue, refuse_if_frozen
 
     queue = Queue(options.audit_log)
     if options.code is not None:
@@ -121,8 +121,7 @@ def approve(options: ApproveOptions) -> int:
     if options.key is None:
         raise UsageError("approve needs a key or a code", f"add `--key {own_key()}`, or use `mcplock station`")
     _require_consent(yes=options.yes)
-    if is_frozen():
-        raise AirlockError("calls are frozen on this machine", "`mcplock freeze --undo` lifts that")
+    refuse_if_frozen()
     if options.id is not None:
         return _review(queue, options.id, options.key, yes=options.yes)
     requests, faults = queue.open_requests()
@@ -162,7 +161,7 @@ def export(options: ExportOptions) -> int:
     from mcplock.airlock.queue import Queue
 
     call, _ = _undenied(Queue(), options.id)
-    exports.write_file(options.output, transfer.export_file(call), private=True)
+    folders.write_file(options.output, transfer.export_file(call), private=True)
     stdout().show(
         [
             done(f"Wrote request {options.id} to {options.output}; it holds the payload, so send it with care"),
@@ -180,7 +179,7 @@ def sign(options: SignOptions) -> int:
     """
     from mcplock.airlock import transfer
 
-    call = transfer.call_in(exports.read_file(options.file), time.time())
+    call = transfer.call_in(folders.read_file(options.file), time.time())
     _require_consent(yes=options.yes)
     signature = _shown_and_signed(stderr(), call, None, options.key, yes=options.yes)
     if signature is None:
@@ -221,14 +220,10 @@ def _shown_and_signed(
     from mcplock.commands.signing import signature_by
     from mcplock.signing.signers import APPROVAL
 
-    _show(screen, call, status)
+    screen.show(call_lines(call, status, time.time(), screen.width))
     if yes or confirm(f"Approve this call to {call_name(call.request)}?"):
         return signature_by(key, call.request.encoded(), APPROVAL)
     return None
-
-
-def _show(screen: Terminal, call: HeldCall, status: "OpenRequest | None") -> None:
-    screen.show(call_lines(call, status, time.time(), screen.width))
 
 
 def _keep(queue: "Queue", request_id: str, signature: "Signature") -> None:

@@ -16,10 +16,8 @@ def run(options: Options) -> int:
 
     Example: mcplock freeze
     """
-    return _undo(options) if options.undo else _freeze(options)
-
-
-def _freeze(options: Options) -> int:
+    if options.undo:
+        return _undo(options)
     set_frozen()  # Before the airlock's code is even loaded, so that nothing broken can delay it.
     voided, fault = "", None
     try:

@@ -6,7 +6,7 @@ Example: mcplock receipts list
 import shlex
 from pathlib import Path
 
-from mcplock.airlock import exports
+from mcplock.airlock import folders
 from mcplock.commands.airlock.text import check_lines, fault_lines, receipt_json, receipt_table
 from mcplock.commands.options import FormatOptions, argument, option, options, switch
 from mcplock.core.escaping import json_text
@@ -58,7 +58,7 @@ def export(options: ExportOptions) -> int:
     from mcplock.airlock.queue import PAYLOAD_FILE
 
     files = receipt_files(options.id, with_payload=options.with_payload)
-    exports.write_folder(options.output, files, private=PAYLOAD_FILE)
+    folders.write_folder(options.output, files, private=PAYLOAD_FILE)
     content = "with its payload" if options.with_payload else "without its payload"
     verify = shlex.join(["mcplock", "receipts", "verify", str(options.output), "--signers", "allowed_signers"])
     stdout().show(
@@ -75,14 +75,14 @@ def verify(options: VerifyOptions) -> int:
 
     Example: mcplock receipts verify receipt --signers allowed_signers
     """
-    from mcplock.airlock.verification import check_receipt, is_evidence
+    from mcplock.airlock.archive import check_receipt, is_evidence
     from mcplock.commands.signing import warn_of_lines_passed_over
     from mcplock.signing.signers import parse_file, signers_text
 
     shown = str(options.signers)
     trusted = parse_file(signers_text(options.signers, shown), shown)
     warn_of_lines_passed_over(trusted, shown)
-    check = check_receipt(exports.read_folder(options.folder, is_evidence), trusted.signers)
+    check = check_receipt(folders.read_folder(options.folder, is_evidence), trusted.signers)
     if options.signers.resolve().is_relative_to(options.folder.resolve()):
         trust = "the signers file is in the receipt's folder; if it came with the receipt, this proves nothing"
         stderr().show([labelled("warning", "yellow", trust)])

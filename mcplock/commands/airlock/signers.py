@@ -5,9 +5,8 @@ Example: mcplock signers add alice ~/.ssh/id_ed25519.pub
 
 import base64
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from mcplock.airlock.exports import read_file
+from mcplock.airlock.folders import read_file
 from mcplock.commands.airlock.held import own_key
 from mcplock.commands.airlock.text import people, table
 from mcplock.commands.options import FormatOptions, KeyOptions, argument, options, switch
@@ -18,9 +17,6 @@ from mcplock.report.text import done, hint, labelled
 from mcplock.signing.enrolled import administrator_lists, administrators_way, enrolled_signers, signers_files
 from mcplock.signing.own_keys import LARGEST_PUBLIC_KEY, first_enrolment
 from mcplock.system.files import is_present
-
-if TYPE_CHECKING:
-    from mcplock.signing.signers import Signer
 
 
 @options
@@ -46,14 +42,15 @@ def add(options: AddOptions) -> int:
     """
     from mcplock.airlock import control
     from mcplock.commands.signing import present_signer
+    from mcplock.signing.signers import GUARD
 
     key, comment = _public_key(options.public_key.expanduser())
     sign = present_signer(options.key, "adding a signer")
     new = control.add_signer(options.name, key, sign, options.audit_log, comment=comment)
-    signers = _signers()
+    signers = enrolled_signers()
     lines: list[Line] = [done(f"Enrolled {new.name} with the key {new.fingerprint}")]
     person = {each.person for each in signers if each.name == new.name}
-    names = {each.name for each in signers if each.name != new.name and each.person in person}
+    names = {each.name for each in signers if each.name not in (new.name, GUARD) and each.person in person}
     if names:
         same = f"this is the same person as {', '.join(sorted(names))}, and counts once for dual control"
         lines.append(labelled("warning", "yellow", same))
@@ -70,14 +67,14 @@ def list_signers(options: ListOptions) -> int:
     from mcplock.airlock import control
     from mcplock.commands.signing import warn_of_lines_passed_over
     from mcplock.signing import sshsig
-    from mcplock.signing.signers import approvers, parse_file, signers_text
+    from mcplock.signing.signers import GUARD, approvers, parse_file, signers_text
 
     if options.export:
         if options.format == "json":
             raise UsageError("--export prints OpenSSH's format, not JSON", "leave out --format")
         stdout().write(control.exported_signers())
         return 0
-    signers = _signers()
+    signers = [each for each in enrolled_signers() if each.name != GUARD]
     for path in filter(is_present, signers_files()):
         warn_of_lines_passed_over(parse_file(signers_text(path, path.name), path.name), str(path))
     rows = [(each.name, sshsig.key_type(each.key), each.fingerprint) for each in signers]
@@ -106,20 +103,15 @@ def remove(options: RemoveOptions) -> int:
     """
     from mcplock.airlock import control
     from mcplock.commands.signing import present_signer
+    from mcplock.signing.signers import GUARD
 
-    is_last = all(each.name == options.name for each in _signers())
+    is_last = all(each.name in (options.name, GUARD) for each in enrolled_signers())
     control.remove_signer(options.name, present_signer(options.key, "removing a signer"), options.audit_log)
     lines = [done(f"Removed {options.name}")]
     if is_last:
         lines.append(labelled("warning", "yellow", "nobody is left, so held calls are refused, and anyone may enrol"))
     stdout().show(lines)
     return 0
-
-
-def _signers() -> list["Signer"]:
-    from mcplock.signing.signers import GUARD
-
-    return [each for each in enrolled_signers() if each.name != GUARD]
 
 
 def _public_key(path: Path) -> tuple[bytes, str]:

@@ -19,9 +19,7 @@ def run(options: Options) -> int:
     """
     import webbrowser
 
-    from mcplock.station.access import Access
-    from mcplock.station.routes import serve
-    from mcplock.station.sockets import listening
+    from mcplock.station.routes import Access, listening, serve
 
     if options.port is not None and not 0 <= options.port <= 65535:
         raise UsageError("--port must be between 0 and 65535", "leave it out to get a free port")

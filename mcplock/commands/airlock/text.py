@@ -1,23 +1,23 @@
 """Held calls and receipts, for people and as JSON. It loads nothing that verifies a signature."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from mcplock.airlock.held_tools import HeldTools
-from mcplock.airlock.payload_rows import payload_rows, without_blank_runs
 from mcplock.airlock.request import ApprovalRequest, HeldCall, written_time
 from mcplock.core.errors import McplockError
 from mcplock.core.escaping import visible
-from mcplock.core.jsontext import JsonObject
+from mcplock.core.exactjson import Number
+from mcplock.core.jsontext import Json, JsonObject
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import done, hint, labelled, lined_up
 from mcplock.report.wording import count
 
 if TYPE_CHECKING:
-    from mcplock.airlock.archive import Receipt
+    from mcplock.airlock.archive import Receipt, ReceiptCheck
     from mcplock.airlock.queue import OpenRequest
-    from mcplock.airlock.verification import ReceiptCheck
 
 _WIDEST_COLUMN = 32
 _FEWEST_COLUMNS = 20
@@ -28,6 +28,8 @@ _OUTCOMES = {
     "not-sent": "it was approved, and then not sent",
     "denied": "it was denied, and not sent",
 }
+_PLAIN_NAME = re.compile(r"[A-Za-z_][\w./-]*", re.A)
+_BLANK_RUN = re.compile(" {4,}")
 
 
 def people(number: int) -> str:
@@ -35,7 +37,7 @@ def people(number: int) -> str:
 
 
 def call_name(request: ApprovalRequest) -> str:
-    return without_blank_runs(f"`{request.subject.tool}` on `{request.subject.server}`")
+    return _without_blank_runs(f"`{request.subject.tool}` on `{request.subject.server}`")
 
 
 def call_lines(call: HeldCall, status: "OpenRequest | None", now: float, width: int) -> Iterator[Line]:
@@ -43,7 +45,7 @@ def call_lines(call: HeldCall, status: "OpenRequest | None", now: float, width: 
     request, subject = call.request, call.request.subject
 
     def fact(label: str, text: str) -> Iterator[Line]:
-        return _folded(["  ", Styled(label.ljust(9), "dim")], without_blank_runs(visible(text)), 11, width)
+        return _folded(["  ", Styled(label.ljust(9), "dim")], _without_blank_runs(visible(text)), 11, width)
 
     yield [Styled(f"Request {request.id}", "bold")]
     yield from fact("server", subject.server)
@@ -55,12 +57,12 @@ def call_lines(call: HeldCall, status: "OpenRequest | None", now: float, width: 
     yield []
     yield [Styled("Pinned description", "bold")]
     for line in call.description.split("\n") if call.description else ():
-        yield from _folded([Styled("  | ", "dim")], without_blank_runs(visible(line)), 2, width)
+        yield from _folded([Styled("  | ", "dim")], _without_blank_runs(visible(line)), 2, width)
     if not call.description:
         yield [Styled("  (none at hand)", "dim")]
     yield []
     yield [Styled("Payload", "bold")]
-    for depth, label, _, text in payload_rows(call.params):
+    for depth, label, text in payload_rows(call.params):
         indent = 2 * depth + 2
         if len(label) > _WIDEST_COLUMN:
             yield from _folded([" " * indent], f"{label}: {text}", indent + 2, width)
@@ -108,16 +110,11 @@ def request_json(status: "OpenRequest") -> JsonObject:
 
 
 def request_table(requests: Sequence["OpenRequest"], now: float) -> Iterator[Line]:
-    rows = [
-        (
-            each.request.id,
-            each.request.subject.server,
-            each.request.subject.tool,
-            _time_left(each.request, now),
-            _state(each) + ("" if each.request.subject.pinned else "; not as pinned"),
-        )
-        for each in requests
-    ]
+    rows = []
+    for each in requests:
+        request, subject = each.request, each.request.subject
+        state = _state(each) + ("" if subject.pinned else "; not as pinned")
+        rows.append((request.id, subject.server, subject.tool, _time_left(request, now), state))
     return table(("request", "server", "tool", "left", "state"), rows)
 
 
@@ -131,20 +128,19 @@ def held_json(held: HeldTools) -> JsonObject:
 
 def held_summaries(held: HeldTools) -> list[str]:
     """A phrase for each number of people. None if the airlock is off."""
-    by_number = {
-        number: [name for name in held.needs if held.needs[name] == number] for number in {*held.needs.values()}
-    }
-    phrases = [f"for {people(number)}: {', '.join(by_number[number])}" for number in sorted(by_number)]
+    phrases = []
+    for number in sorted(set(held.needs.values())):
+        phrases.append(f"for {people(number)}: {', '.join(name for name in held.needs if held.needs[name] == number)}")
     return phrases or ["no known tool, though the airlock is on"] * held.on
 
 
 def receipt_json(receipt: "Receipt") -> JsonObject:
     keys = ("id", "server", "tool", "outcome", "decided", "time")
-    return {key: getattr(receipt, key) for key in keys} | {"approvals": receipt.approvers}
+    return {key: getattr(receipt, key) for key in keys} | {"approvals": sorted(receipt.approvals)}
 
 
 def receipt_table(receipts: Sequence["Receipt"]) -> Iterator[Line]:
-    rows = [(r.id, r.decided, r.server, r.tool, r.outcome, ", ".join(r.approvers) or "-") for r in receipts]
+    rows = [(r.id, r.decided, r.server, r.tool, r.outcome, ", ".join(sorted(r.approvals)) or "-") for r in receipts]
     return table(("receipt", "time", "server", "tool", "outcome", "approved by"), rows)
 
 
@@ -155,7 +151,8 @@ def check_lines(check: "ReceiptCheck") -> Iterator[Line]:
         yield hint("do not rely on it; --signers must have the guard's key too, as `signers list --export` prints it")
         return
     yield done(f"Verified receipt {receipt.id}, of a call to {call_name(request)}")
-    yield [f"  approved by  {', '.join(receipt.approvers) or 'nobody'}; it needed {people(request.subject.needs)}"]
+    names = ", ".join(sorted(receipt.approvals)) or "nobody"
+    yield [f"  approved by  {names}; it needed {people(request.subject.needs)}"]
     yield [f"  outcome      {receipt.outcome}: {_OUTCOMES[receipt.outcome]}"]
     yield [f"  decided      {receipt.decided}"]
     yield [f"  payload      {'the one that the request names' if check.has_payload else 'not included'}"]
@@ -171,7 +168,7 @@ def fault_lines(faults: Iterable[McplockError]) -> Iterator[Line]:
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[Line]:
-    cells = ([without_blank_runs(visible(cell)) for cell in row] for row in rows)
+    cells = ([_without_blank_runs(visible(cell)) for cell in row] for row in rows)
     return lined_up(heading, cells, 2 * _WIDEST_COLUMN)
 
 
@@ -185,3 +182,32 @@ def _state(status: "OpenRequest") -> str:
 def _time_left(request: ApprovalRequest, now: float) -> str:
     seconds = max(int(request.expires - now), 0)
     return f"{seconds // 60} min" if seconds >= 60 else count(seconds, "second")
+
+
+def quoted(text: str) -> str:
+    """Quotes a text. A backslash of the text's own is doubled, so any other starts an escape of ours."""
+    escaped = visible(text.replace("\\", "\\\\").replace('"', '\\"'))
+    return '"' + _without_blank_runs(escaped) + '"'
+
+
+def _without_blank_runs(text: str) -> str:
+    """Shortens runs of spaces, which could push the rest out of sight or pass it off as another row."""
+    return _BLANK_RUN.sub(lambda run: f"\\{{{len(run[0])} spaces}}", text)
+
+
+def payload_rows(parent: JsonObject | list[Json], depth: int = 0) -> Iterator[tuple[int, str, str]]:
+    """Yields each value's depth, label and escaped text. Nothing is left out, and two payloads never look the same."""
+    if isinstance(parent, dict):
+        members = [(key if _PLAIN_NAME.fullmatch(key) else quoted(key), value) for key, value in parent.items()]
+    else:
+        members = [(f"[{index}]", value) for index, value in enumerate(parent)]
+    for label, value in members:
+        if value and isinstance(value, dict | list):
+            yield depth, label, ""
+            yield from payload_rows(value, depth + 1)
+        elif isinstance(value, Number):  # As it was written.
+            yield depth, label, str(value)
+        elif isinstance(value, str):
+            yield depth, label, quoted(value)
+        else:
+            yield depth, label, json.dumps(value)

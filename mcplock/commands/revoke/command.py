@@ -14,7 +14,6 @@ from mcplock.report.text import done, hint, labelled
 from mcplock.report.wording import undo_command
 
 if TYPE_CHECKING:
-    from mcplock.commands.login.ending import Logout
     from mcplock.commands.revoke.reach import Known
 
 _warning = partial(labelled, "warning", "yellow")
@@ -75,46 +74,43 @@ def _revoke(ids: list[str], options: Options, log: Callable[..., None]) -> bool:
     update_revocations(lambda old: old.adding(ids))
     log("revocation", ids)
     stdout().show([done(f"Revoked {', '.join(ids) or 'all servers'}; this stops only guarded sessions", "red")])
-    unstored: list[McplockError] = []
-    is_signed_out = True
-    for logout in _follow(ids, options, unstored):
-        log("login_revocation", logout.servers, outcome="failed" if logout.fault else "revoked")
-        is_signed_out = is_signed_out and not logout.fault
-    for fault in unstored:
-        message = f"the ids are revoked, but their launches may still run under other ids: {fault.message}"
-        stderr().show([labelled("error", "red", message), hint("free some space, and run this again")])
-    stdout().show([hint(f"to lift it, run `{undo_command(ids, key_flags())}`")])
-    return is_signed_out and not unstored
+    from mcplock.commands.revoke.reach import look_around
 
-
-def _follow(ids: list[str], options: Options, unstored: list[McplockError]) -> Iterator["Logout"]:
-    """Extends the revocation to the launches and, if asked, the logins. A list that cannot be stored stops neither."""
-    from mcplock.commands.revoke.reach import credentials_elsewhere, look_around
-
-    find_project = partial(project_of, options)
-    known = look_around(find_project)
-    launches = {server: known.keys_of(server) for server in ids}
+    known = look_around(partial(project_of, options))
+    launches, unstored = {server: known.keys_of(server) for server in ids}, None
     try:
         now = update_revocations(lambda old: old.following(launches))
-    except StoreError as fault:
-        unstored.append(fault)
-        now = read_revocations().following(launches)
+    except StoreError as fault:  # A list that cannot be stored does not stop the rest.
+        now, unstored = read_revocations().following(launches), fault
     keys = frozenset[str]().union(*(now.launches.get(server, ()) for server in ids))
     stdout().show(_reach_lines(ids, now, known, keys))
-    if not options.logout:
-        return
-    from mcplock.commands.login.ending import log_out_revoked
+    is_complete = not options.logout or _log_out(ids, options, known, keys, log)
+    if unstored:
+        message = f"the ids are revoked, but their launches may still run under other ids: {unstored.message}"
+        stderr().show([labelled("error", "red", message), hint("free some space, and run this again")])
+    stdout().show([hint(f"to lift it, run `{undo_command(ids, key_flags())}`")])
+    return is_complete and not unstored
 
-    found = False
-    for logout in log_out_revoked(find_project, known, ids, keys):
-        found = True
-        _show_logout(logout)
-        yield logout
-    if not found:
+
+def _log_out(ids: list[str], options: Options, known: "Known", keys: frozenset[str], log: Callable[..., None]) -> bool:
+    """Ends the logins that the revocation covers. Returns whether all their tokens are revoked."""
+    from mcplock.commands.login.logout import log_out_revoked, name_of, show_failure
+    from mcplock.commands.revoke.reach import credentials_elsewhere
+
+    faults = []
+    for logout in log_out_revoked(partial(project_of, options), known, ids, keys):
+        faults.append(logout.fault)
+        if logout.fault:
+            show_failure(logout)
+        else:
+            stdout().show([done(f"Signed out of {name_of(logout)}; its authorization server has revoked the tokens")])
+        log("login_revocation", logout.servers, outcome="failed" if logout.fault else "revoked")
+    if not faults:
         stdout().show([[f"mcplock knows of no stored login for {', '.join(ids) or 'any server'}"]])
     if rows := dict.fromkeys((each.id, ", ".join(credentials_elsewhere(each))) for each in known.covered(ids, keys)):
         stdout().show([_warning("mcplock does not hold these credentials, so rotate them by hand:")])
         stdout().show(["  ", server, "  ", names] for server, names in rows if names)
+    return not any(faults)
 
 
 def _reach_lines(ids: list[str], now: Revocations, known: "Known", keys: frozenset[str]) -> Iterator[Line]:
@@ -129,15 +125,6 @@ def _reach_lines(ids: list[str], now: Revocations, known: "Known", keys: frozens
         yield from (["  ", declaration.id, "  ", declaration.place] for declaration in unguarded)
     for problem in known.problems:
         yield _warning(f"could not look for its launches and unwrapped entries: {problem.message}")
-
-
-def _show_logout(logout: "Logout") -> None:
-    from mcplock.commands.login.logout import name_of, show_failure
-
-    if logout.fault:
-        show_failure(logout)
-    else:
-        stdout().show([done(f"Signed out of {name_of(logout)}; its authorization server has revoked the tokens")])
 
 
 def _lift(ids: list[str], options: Options) -> tuple[str | None, Revocations]:

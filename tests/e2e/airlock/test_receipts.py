@@ -13,7 +13,7 @@ from support.held import SECRET, Bank
 from support.people import enrol, person, sign_in_place
 from support.world import World
 
-from mcplock.airlock.verification import check_receipt
+from mcplock.airlock.archive import check_receipt
 from mcplock.core.digests import digest_bytes
 from mcplock.signing import sshsig
 from mcplock.signing.signers import parse_signers

@@ -1,5 +1,6 @@
 import json
 import signal
+import sys
 
 from support.client import Client
 from support.syslog import Rsyslog, forwarding_to, listening, received
@@ -90,3 +91,22 @@ def test_a_declarations_own_policy_only_adds_a_copy(world, sockets):
         client.tools()
         client.close()
         assert received(admin) == received(other) == logged(world) != []
+
+
+FORKING = """
+import os, sys
+from mcplock.audit import forwarding
+forwarding._HANDOVER = 30  # However busy this machine is.
+forwarding.forward([{"seq": 1}], sys.argv[1:])
+if os.fork():
+    os.wait()
+else:
+    forwarding.forward([{"seq": 2}], sys.argv[1:])
+os._exit(0)
+"""
+
+
+def test_a_forked_worker_that_runs_no_exit_hook_loses_no_record(world, sockets):
+    with listening(sockets / "log") as daemon:
+        assert world.spawn([sys.executable, "-c", FORKING, sockets / "log"]).wait(90) == 0
+        assert received(daemon) == [{"seq": 1}, {"seq": 2}]

@@ -47,6 +47,14 @@ def test_a_passphrase_is_asked_for_at_the_terminal_of_a_desktop(world, carol):
     assert not list(world.state.glob("state/sign-*"))
 
 
+def test_a_key_that_asks_is_not_called_unattended_by_an_openssh_before_8_4(world, carol):
+    script = f'#!/bin/sh\nunset SSH_ASKPASS_REQUIRE\nexec {shutil.which("ssh-keygen")} "$@"\n'
+    (older := world.write(world.folder / "older/ssh-keygen", script)).chmod(0o755)
+    env = {"PATH": f"{older.parent}{os.pathsep}{os.environ['PATH']}", "DISPLAY": "", "WAYLAND_DISPLAY": ""}
+    run = world.at_terminal(*removal(world, carol), answers=[("Enter passphrase", "open sesame")], env=env)
+    assert run.code == 0 and "without asking" not in run.out
+
+
 def test_without_a_terminal_the_askpass_is_used_and_piped_input_is_not(world, carol):
     askpass = world.write(world.folder / "askpass", "#!/bin/sh\necho open sesame\n")
     askpass.chmod(0o755)

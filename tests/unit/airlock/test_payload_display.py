@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcplock.airlock.payload import payload_file
-from mcplock.airlock.payload_rows import payload_rows, quoted
 from mcplock.airlock.request import ApprovalRequest, HeldCall, Subject
-from mcplock.commands.airlock.text import call_lines
+from mcplock.commands.airlock.text import call_lines, payload_rows, quoted
 from mcplock.core.escaping import has_hidden
 from mcplock.core.exactjson import parse_exact
 from mcplock.report.terminal import plain
@@ -16,27 +15,27 @@ TRICKY = st.text(st.sampled_from([*' \\"nx1b{}:#[a|', "\n", "\x1b", "\u202e", "\
 
 
 @pytest.mark.parametrize(
-    ("written", "kind", "shown"),
+    ("written", "shown"),
     [
-        ("1.10", "number", "1.10"),
-        ("12345678901234567890123", "number", "12345678901234567890123"),
-        ('"1.10"', "string", '"1.10"'),
-        ("null", "literal", "null"),
-        ('"null"', "string", '"null"'),
-        ("[]", "array", "[]"),
-        (r'"a\nb\\n"', "string", r'"a\nb\\n"'),
-        (r'"\u001b[2J\u202e\u200b\u00a0\ud800"', "string", r'"\x1b[2J\u202e\u200b\xa0\ud800"'),
-        (f'"a{" " * 500}b"', "string", r'"a\{500 spaces}b"'),
-        (r'"[bold]<b>\""', "string", r'"[bold]<b>\""'),
+        ("1.10", "1.10"),
+        ("12345678901234567890123", "12345678901234567890123"),
+        ('"1.10"', '"1.10"'),
+        ("null", "null"),
+        ('"null"', '"null"'),
+        ("[]", "[]"),
+        (r'"a\nb\\n"', r'"a\nb\\n"'),
+        (r'"\u001b[2J\u202e\u200b\u00a0\ud800"', r'"\x1b[2J\u202e\u200b\xa0\ud800"'),
+        (f'"a{" " * 500}b"', r'"a\{500 spaces}b"'),
+        (r'"[bold]<b>\""', r'"[bold]<b>\""'),
     ],
 )
-def test_a_value(written, kind, shown):
-    assert payload_rows({"a": parse_exact(written.encode())}) == [(0, "a", kind, shown)]
+def test_a_value(written, shown):
+    assert list(payload_rows({"a": parse_exact(written.encode())})) == [(0, "a", shown)]
 
 
 def test_a_name_cannot_pass_for_an_item_or_a_row():
     rows = payload_rows({"[0]": [True], "a: 1": {}, "p\u0430y": None})
-    assert [(row.depth, row.label) for row in rows] == [(0, '"[0]"'), (1, "[0]"), (0, '"a: 1"'), (0, '"p\u0430y"')]
+    assert [row[:2] for row in rows] == [(0, '"[0]"'), (1, "[0]"), (0, '"a: 1"'), (0, '"p\u0430y"')]
 
 
 @given(st.sets(TRICKY, min_size=2, max_size=8))

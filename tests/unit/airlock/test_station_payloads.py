@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mcplock.core.escaping import has_hidden
 from mcplock.core.exactjson import encode_exact, parse_exact
-from mcplock.station.readable import DEEPEST, LONGEST_LIST, MOST_ELEMENTS, sections, text
+from mcplock.station.actions import DEEPEST, LONGEST_LIST, MOST_ELEMENTS, Drawing, sections
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
@@ -55,7 +55,7 @@ def test_a_deep_value_becomes_json():
 
 
 def test_an_escape_differs_from_text_that_looks_like_one():
-    assert text("a\u202e\\u202e\ud800")["parts"] == ["a", "\\u202e", "\\u202e", "\\ud800", ""]
+    assert Drawing().node("a\u202e\\u202e\ud800")["parts"] == ["a", "\\u202e", "\\u202e", "\\ud800", ""]
 
 
 def test_no_parameter_is_left_out():

@@ -9,11 +9,10 @@ import pytest
 from support.syslog import listening, received
 from support.world import REPOSITORY, WINDOWS
 
+from mcplock.audit.forwarding import Message, Sender, messages_of
 from mcplock.audit.log import START, append, head_file, rotated_file, rotated_files
 from mcplock.audit.reading import check_chain, records
-from mcplock.audit.syslog import Sender
-from mcplock.audit.syslog_messages import Message, messages_of
-from mcplock.commands.audit.filters import EVENTS, record_filter
+from mcplock.commands.audit.command import EVENTS, record_filter
 from mcplock.config.settings import parse_settings
 from mcplock.core.digests import digest
 from mcplock.core.errors import ConfigError, StoreError, UsageError
@@ -272,8 +271,8 @@ NOW = datetime.fromisoformat("2026-03-01T14:00Z").timestamp()
 )
 def test_times(since, until, selected):
     wanted = record_filter((), (), (), since, until, NOW)
-    assert wanted.selects({"time": "2026-03-01T12:30:15.250Z"}) == selected
-    assert not wanted.selects({"time": ["edited"]})
+    assert wanted({"time": "2026-03-01T12:30:15.250Z"}) == selected
+    assert not wanted({"time": ["edited"]})
 
 
 @pytest.mark.parametrize(("since", "until"), [("", None), ("2026-02-30", None), ("01/02/2026", None), ("1h", "2h")])
@@ -287,7 +286,7 @@ def test_the_filter_and_the_manual_know_every_event():
     cells = re.findall(r"(?m)^\| (`.*?) \|", section)[1:]
     assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(EVENTS)
     source = "".join(path.read_text("utf-8") for path in (REPOSITORY / "mcplock").rglob("*.py"))
-    assert set(re.findall(r'(?:"event": |events\.log\([\w.]+, |_EVENT = )"(\w+)"', source)) <= set(EVENTS)
+    assert set(re.findall(r'(?:"event": |log_event\([\w.]+, |_EVENT = )"(\w+)"', source)) <= set(EVENTS)
 
 
 @pytest.mark.parametrize(("text", "size"), [("1KB", 1024), ("50 mb", 50 << 20), ("2GiB", 2 << 30), ("9M", 9 << 20)])

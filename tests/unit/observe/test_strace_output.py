@@ -1,9 +1,8 @@
 """From strace's lines to what a server touched."""
 
 from mcplock.observe.findings import findings
-from mcplock.observe.launchers import Launchers
-from mcplock.observe.observation import Claims, Observation, Places, Touch
-from mcplock.observe.strace_output import Trace
+from mcplock.observe.observation import Claims, Launchers, Observation, Places, Touch
+from mcplock.observe.strace import Trace
 
 
 def hexed(text):

@@ -4,8 +4,16 @@ import pytest
 from support.signatures import APPROVAL, Key
 
 from mcplock.core.errors import AirlockError
-from mcplock.signing.signer_lines import without_name
-from mcplock.signing.signers import RECEIPT, approvers, narrowed, parse_file, parse_signers, read_signers, signer_of
+from mcplock.signing.signers import (
+    RECEIPT,
+    approvers,
+    narrowed,
+    parse_file,
+    parse_signers,
+    read_signers,
+    signer_of,
+    without_name,
+)
 from mcplock.signing.sshsig import Signature
 
 A, B, C = Key(), Key(), Key("passkey")
