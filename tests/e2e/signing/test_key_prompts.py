@@ -27,6 +27,14 @@ else:
     if pin == "1234" or not flags & 4:
         sys.stdout.buffer.write(key.sign(sha256(b"ssh:").digest() + bytes([flags, 0, 0, 0, 0]) + sha256(data).digest()))
 """
+# It ignores SSH_ASKPASS_REQUIRE, and has the command's terminal as its /dev/tty, as it would under a shell.
+OLDER = """
+import os, sys
+os.environ.pop("SSH_ASKPASS_REQUIRE", None)
+os.setsid()
+os.open(f"/proc/{os.getppid()}/fd/0", os.O_RDWR)
+os.execv(REAL, [REAL, *sys.argv[1:]])
+"""
 
 
 def removal(world, who):
@@ -47,8 +55,9 @@ def test_a_passphrase_is_asked_for_at_the_terminal_of_a_desktop(world, carol):
     assert not list(world.state.glob("state/sign-*"))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the terminal through /proc")
 def test_a_key_that_asks_is_not_called_unattended_by_an_openssh_before_8_4(world, carol):
-    script = f'#!/bin/sh\nunset SSH_ASKPASS_REQUIRE\nexec {shutil.which("ssh-keygen")} "$@"\n'
+    script = f"#!{sys.executable}\nREAL = {shutil.which('ssh-keygen')!r}{OLDER}"
     (older := world.write(world.folder / "older/ssh-keygen", script)).chmod(0o755)
     env = {"PATH": f"{older.parent}{os.pathsep}{os.environ['PATH']}", "DISPLAY": "", "WAYLAND_DISPLAY": ""}
     run = world.at_terminal(*removal(world, carol), answers=[("Enter passphrase", "open sesame")], env=env)
