@@ -14,7 +14,7 @@ from mcplock.config.clients.client import client_of
 from mcplock.config.clients.project_variables import is_dropped
 from mcplock.config.clients.variables import REFERENCE, Ask, Expander, LenientExpander, variable_suffix
 from mcplock.config.environment import child_environment
-from mcplock.config.files import read_env_file
+from mcplock.config.syntax.document import read_env_file
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Declaration, Launch, OAuthClient, Owner, SigningKey, Target, split_words
 from mcplock.core.masking import Secrets, logins_in, secrets_in
@@ -47,9 +47,8 @@ def resolve(
         own = {**by_client, **_own_environment(declaration, launch, expander)}
         passed = (*launch.forwarded, *pass_env)
         cwd = os.path.normpath(declaration.workspace / expander.expand(launch.cwd or "", "cwd"))
-        argv = argv_of(
-            expander.expand(launch.command, "command"), [expander.expand(arg, "args") for arg in launch.args], cwd
-        )
+        command = expander.expand(launch.command, "command")
+        argv = argv_of(command, [expander.expand(arg, "args") for arg in launch.args], cwd)
         target = Target(argv=argv, cwd=cwd, env=child_environment(environ, passed, own))
         named = [(name, target.env[name]) for name in (*own, *passed) if name in target.env] + logins_in(target.env)
     secrets = cache(partial(secrets_in, [*named, *expander.used], [*target.argv, target.url]))
@@ -97,9 +96,8 @@ def url_for_policy(declaration: Declaration, environ: Mapping[str, str], ask: As
     if launch is None or not launch.remote:
         return None
     origin = re.match(rf"(?:{REFERENCE.pattern}|[^/]|(?<=:)//)*", launch.url)
-    return Expander(declaration, _client_variables(declaration, environ), ask).expand(
-        origin[0] if origin else launch.url, "url"
-    )
+    expander = Expander(declaration, _client_variables(declaration, environ), ask)
+    return expander.expand(origin[0] if origin else launch.url, "url")
 
 
 def guard_path(declaration: Declaration, flag: str, environ: Mapping[str, str]) -> Path | None:
@@ -107,9 +105,8 @@ def guard_path(declaration: Declaration, flag: str, environ: Mapping[str, str]) 
     named = declaration.guard_options.get(flag)
     if named is None:
         return None
-    return Path(
-        os.path.normpath(declaration.workspace / LenientExpander(declaration, environ).expand(named, "command"))
-    )
+    expanded = LenientExpander(declaration, environ).expand(named, "command")
+    return Path(os.path.normpath(declaration.workspace / expanded))
 
 
 def argv_of(command: str, args: Sequence[str], cwd: str) -> tuple[str, ...]:
@@ -153,9 +150,8 @@ def oauth_client(server: str, configured: OAuthClient, environ: Mapping[str, str
         missing = names["ISSUER" if client_id else "CLIENT_ID"]
         raise ConfigError(f"{given} is set, but {missing} is not", f"set {missing}")
     key = SigningKey(pem, names["PRIVATE_KEY"], key_id) if pem else None
-    return OAuthClient(
-        client_id, secret, tuple(scopes.split()) if scopes else configured.scopes, issuer=issuer, key=key
-    )
+    asked = tuple(scopes.split()) if scopes else configured.scopes
+    return OAuthClient(client_id, secret, asked, issuer=issuer, key=key)
 
 
 def env_file_of(declaration: Declaration, environ: Mapping[str, str]) -> dict[str, str]:

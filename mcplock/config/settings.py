@@ -1,14 +1,15 @@
-"""`mcplock.toml`, or `[tool.mcplock]` in `pyproject.toml`. An unknown key or a wrong value is an error."""
+"""The settings of a project, a user and an administrator. An unknown key or a wrong value is an error."""
 
+import os
 import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.config.files import read_file
+from mcplock.config.clients.discovery import shown_path
 from mcplock.config.guard_command import is_program
-from mcplock.config.syntax.document import parse_document
+from mcplock.config.syntax.document import parse_document, read_file
 from mcplock.config.syntax.spans import KeyPath
 from mcplock.core.deny_rules import deny_rule
 from mcplock.core.durations import seconds_in
@@ -18,6 +19,7 @@ from mcplock.core.launch import split_words
 from mcplock.core.limits import MAX_TIMEOUT
 from mcplock.core.policy import SETTINGS, Layer, ServerSettings, Settings
 from mcplock.core.surface import IGNORABLE
+from mcplock.system import folders
 from mcplock.system.files import is_present
 
 SETTINGS_NAME = "mcplock.toml"
@@ -182,3 +184,46 @@ def _wrong_value(path: KeyPath, value: Json, kind: Kind) -> tuple[KeyPath, str, 
         return path, cause, "correct the value"
     index = next(index for index, entry in enumerate(value) if not kind.accepts([entry]))
     return (*path, index), f"{cause}, and has {_entry_shown(value[index])}", "correct that entry"
+
+
+def administrator_files() -> list[Path]:
+    return list(
+        dict.fromkeys([folders.system_folder() / SETTINGS_NAME, *folders.named_policies(), *folders.declared_policy()])
+    )
+
+
+def administrator_settings(declared: Path | None = None) -> tuple[Settings, ...]:
+    """Read each administrator's file, the system's first. One that is named or present must be readable."""
+    found, (system, *named) = [], administrator_files()
+    for path in dict.fromkeys((system, *named, declared or system)):
+        if path != system and not is_present(path):
+            raise ConfigError(f"{folders.POLICY_VARIABLE} names {path}, which does not exist", "correct that variable")
+        if settings := read_administrator_file(path):
+            # A project can write a declaration, so a file that only one of those names enrols nobody.
+            enrols = path == system or path in folders.named_policies()
+            signers = os.path.normpath(path.parent / settings.signers) if settings.signers and enrols else None
+            found.append(settings._replace(signers=signers))
+    return tuple(found)
+
+
+def read_administrator_file(path: Path) -> Settings | None:
+    """Reads one, if it is there. An empty one is an error, since a download or a crash leaves such a file."""
+    if not is_present(path):
+        return None
+    text = read_file(path, str(path)).text
+    if not text.replace("\0", "").replace("\ufeff", "").strip():
+        raise ConfigError(
+            f"{path} is empty, so your administrator's rules are not known",
+            "if it is being written, try again; otherwise have it restored, or given a comment that it has no rules",
+        )
+    return parse_settings(text, str(path), "administrator")
+
+
+def user_settings_files() -> list[Path]:
+    return [folder / SETTINGS_NAME for folder in folders.settings_folders()]
+
+
+def user_settings() -> tuple[Settings, tuple[Settings, ...]]:
+    """The user's own, and those in other folders that may be this user's."""
+    user, *others = (read_settings(path, shown_path(path, folders.home()), "user") for path in user_settings_files())
+    return user or Settings(layer="user"), tuple(filter(None, others))

@@ -1,16 +1,22 @@
-"""`mcp-tools.lock`: sorted, one fact a line, printable ASCII, the same bytes on every machine."""
+"""`mcp-tools.lock`: sorted, one fact a line, printable ASCII, the same bytes on every machine.
+
+The user's state holds entries as the same plain tables.
+"""
 
 import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
+from mcplock.core.digests import DIGEST, canonical
 from mcplock.core.errors import LockError, Place, cause_of
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.lock import LOCK_NAME as LOCK_NAME
-from mcplock.core.lock import Lock
+from mcplock.core.lock import Lock, ServerPin, Variant
+from mcplock.core.privilege import HINTS, Privilege
+from mcplock.core.release import NATIVE_FILES, Release
+from mcplock.core.surface import FIELDS, Surface, ToolPin
 from mcplock.core.tomltext import toml_fault
-from mcplock.store.lock_tables import DamageError, KeyPath, pin_from, pin_table, table_at
 from mcplock.system.files import is_present, read_text, replace_file
 
 # The newest that can be read. A lock is written in the oldest version that can hold it.
@@ -18,6 +24,10 @@ VERSION = 2
 
 _HEADING = "# Written by `mcplock pin`. Review it like code; `mcplock diff` shows the text behind a digest."
 _RESTORE = "restore it from version control (`git checkout -- {file}`), or delete it and run `mcplock pin`"
+
+KeyPath = tuple[str, ...]
+
+_VARIANT_KEYS = {"surface", "launch", "instructions", "templates", "tools", "prompts"}
 
 
 def read_lock(path: Path, shown: str) -> Lock | None:
@@ -35,10 +45,8 @@ def write_lock(path: Path, shown: str, lock: Lock) -> None:
 
 
 def unwritable(shown: str, fault: OSError) -> LockError:
-    return LockError(
-        f"cannot write {shown}: {cause_of(fault)}",
-        "the lock is as it was; check its folder and free space, then pin again",
-    )
+    hint = "the lock is as it was; check its folder and free space, then pin again"
+    return LockError(f"cannot write {shown}: {cause_of(fault)}", hint)
 
 
 def parse_lock(text: str, shown: str) -> Lock:
@@ -64,21 +72,21 @@ def parse_lock(text: str, shown: str) -> Lock:
         if version > VERSION:
             cause = f"lock version {version} is newer than this mcplock reads ({VERSION})"
             raise damaged(LockLines(text).of(("version",)), cause, "upgrade mcplock")
-        servers = table_at(table_at(document, (), {"version", "servers"}).get("servers", {}), ("servers",))
+        servers = _table_at(_table_at(document, (), {"version", "servers"}).get("servers", {}), ("servers",))
         lock = {server: pin_from(table, ("servers", server)) for server, table in servers.items()}
-        if version < (needed := version_for(lock)):
+        if version < (needed := _version_for(lock)):
             raise DamageError(("version",), f"what it holds needs `version = {needed}`")
         return lock
     except DamageError as damage:
-        raise damaged(LockLines(text).of(damage.path), damage.cause) from None
+        raise damaged(LockLines(text).of(damage.path), str(damage)) from None
 
 
-def version_for(lock: Lock) -> int:
+def _version_for(lock: Lock) -> int:
     return 2 if any(pin.release or pin.signature for pin in lock.values()) else 1
 
 
 def render_lock(lock: Lock) -> str:
-    lines = [_HEADING, f"version = {version_for(lock)}"]
+    lines = [_HEADING, f"version = {_version_for(lock)}"]
     for server in sorted(lock):
         lines += _variant_lines(("servers", server), pin_table(lock[server]))
     return "\n".join(lines) + "\n"
@@ -112,11 +120,7 @@ def _table_lines(path: KeyPath, table: JsonObject) -> Iterator[str]:
 
 
 def _dotted(path: KeyPath) -> str:
-    return ".".join(map(_key, path))
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
+    return ".".join(key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _quoted(key) for key in path)
 
 
 def _quoted(text: str) -> str:
@@ -146,3 +150,117 @@ class LockLines:
         """The line of the path or, failing that, of the nearest table above it."""
         prefixes = (_dotted(path[:length]) for length in range(len(path), 0, -1))
         return next((self._lines[prefix] for prefix in prefixes if prefix in self._lines), 1)
+
+
+class DamageError(Exception):
+    def __init__(self, path: KeyPath, cause: str) -> None:
+        super().__init__(cause)
+        self.path = path
+
+
+def pin_table(pin: ServerPin) -> JsonObject:
+    variants = {variant.name: variant_table(variant) for variant in pin.variants[1:]}
+    release = None
+    if locked := pin.release:
+        release = {"package": locked.package, "version": locked.version, "tree": locked.tree}
+        release |= _unless_empty(scripts=sorted(locked.scripts))
+    return variant_table(pin.main) | _unless_empty(signature=pin.signature, release=release, variants=variants)
+
+
+def signed_message(server: str, pin: ServerPin) -> bytes:
+    """What a signature in the lock covers. No layout of the file is part of it."""
+    return canonical({"server": server, "entry": pin_table(pin.unsigned)})
+
+
+def variant_table(variant: Variant) -> JsonObject:
+    surface = variant.surface
+    return {"surface": surface.digest, "launch": sorted(variant.launches)} | _unless_empty(
+        instructions=surface.instructions,
+        templates=surface.templates,
+        tools={name: _tool_table(surface.tools[name]) for name in sorted(surface.tools)},
+        prompts=dict(sorted(surface.prompts.items())),
+    )
+
+
+def _tool_table(tool: ToolPin) -> JsonObject:
+    tier, hints = tool.privilege
+    fields = dict(sorted(tool.fields.items()))
+    return {"digest": tool.digest, "tier": tier} | _unless_empty(hints=sorted(hints), fields=fields)
+
+
+def _unless_empty(**members: Json) -> JsonObject:
+    return {key: value for key, value in members.items() if value}
+
+
+def pin_from(table: Json, path: KeyPath) -> ServerPin:
+    main = dict(_table_at(table, path))
+    variants = _table_at(main.pop("variants", {}), (*path, "variants"))
+    release = _release_from(main.pop("release"), (*path, "release")) if "release" in main else None
+    signature = main.pop("signature", None)
+    if signature is not None and not (isinstance(signature, str) and signature):
+        raise DamageError((*path, "signature"), "`signature` is empty or is not text")
+    return ServerPin.of(
+        variant_from(main, path),
+        *(variant_from(variant, (*path, "variants", name), name) for name, variant in variants.items()),
+    )._replace(release=release, signature=signature)
+
+
+def _release_from(table: Json, path: KeyPath) -> Release:
+    table = _table_at(table, path, set(Release._fields))
+    package, version, scripts = table.get("package"), table.get("version"), table.get("scripts", [])
+    if not isinstance(package, str) or not re.fullmatch(rf"(?:{'|'.join(NATIVE_FILES)}):.+", package):
+        raise DamageError((*path, "package"), f"`package` must start with {', '.join(f'{e}:' for e in NATIVE_FILES)}")
+    if not isinstance(version, str) or not version:
+        raise DamageError((*path, "version"), "`version` is missing or is not text")
+    if not isinstance(scripts, list) or not all(isinstance(name, str) and name for name in scripts):
+        raise DamageError((*path, "scripts"), "`scripts` is not a list of package names")
+    return Release(package, version, _digest_at(table, "tree", path), frozenset(scripts))
+
+
+def variant_from(table: Json, path: KeyPath, name: str | None = None) -> Variant:
+    table = _table_at(table, path, _VARIANT_KEYS)
+    launches = table.get("launch")
+    if not isinstance(launches, list) or not all(map(_is_digest, launches)):
+        raise DamageError(path, "`launch` is not a list of digests")
+    tools = _table_at(table.get("tools", {}), (*path, "tools"))
+    prompts = _table_at(table.get("prompts", {}), (*path, "prompts"))
+    surface = Surface(
+        tools={name: _tool_from(tool, (*path, "tools", name)) for name, tool in tools.items()},
+        prompts={name: _digest_at(prompts, name, (*path, "prompts")) for name in prompts},
+        instructions=_digest_at(table, "instructions", path) if "instructions" in table else None,
+        templates=_digest_at(table, "templates", path) if "templates" in table else None,
+    )
+    if _digest_at(table, "surface", path) != surface.digest:
+        raise DamageError(path, "`surface` is not what its tools add up to")
+    return Variant(surface, frozenset(launches), name)
+
+
+def _tool_from(table: Json, path: KeyPath) -> ToolPin:
+    table = _table_at(table, path, {"digest", "tier", "hints", "fields"})
+    tier, hints = table.get("tier"), table.get("hints", [])
+    if tier not in ("read", "execute"):
+        raise DamageError(path, '`tier` is neither "read" nor "execute"')
+    if not isinstance(hints, list) or not all(isinstance(hint, str) and hint in HINTS for hint in hints):
+        raise DamageError(path, "`hints` holds an unknown word")
+    fields = _table_at(table.get("fields", {}), path, set(FIELDS))
+    for name in fields:
+        _digest_at(fields, name, path)
+    return ToolPin(_digest_at(table, "digest", path), Privilege(tier, frozenset(hints)), fields)
+
+
+def _table_at(value: Json, path: KeyPath, known_keys: set[str] | None = None) -> JsonObject:
+    if not isinstance(value, dict):
+        raise DamageError(path, f"`{'.'.join(path)}` is not a table")
+    if known_keys is not None and (unknown := value.keys() - known_keys):
+        raise DamageError((*path, min(unknown)), f"unknown key `{min(unknown)}`")
+    return value
+
+
+def _is_digest(value: Json) -> bool:
+    return isinstance(value, str) and DIGEST.fullmatch(value) is not None
+
+
+def _digest_at(table: JsonObject, key: str, path: KeyPath) -> str:
+    if not _is_digest(table.get(key)):
+        raise DamageError(path, f"`{key}` is missing or is not a digest")
+    return str(table[key])

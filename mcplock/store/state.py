@@ -14,7 +14,7 @@ from mcplock.core.launch import Declaration, Target
 from mcplock.core.lock import ServerPin, Variant
 from mcplock.core.masking import MaskedText, Secrets
 from mcplock.core.surface import Reading
-from mcplock.store.lock_tables import DamageError, pin_from, pin_table, variant_from, variant_table
+from mcplock.store.lockfile import DamageError, pin_from, pin_table, variant_from, variant_table
 from mcplock.system import native
 from mcplock.system.clock import timestamp
 from mcplock.system.files import exclusive, is_present, make_private_folder, replace_file
@@ -133,7 +133,8 @@ class ServerState:
                 path.unlink()
 
     def baseline(self) -> Baseline | None:
-        return next(self.load_all("baselines", _baseline_from), None)
+        found = self.load_all("baselines", lambda it: Baseline(pin_from(it["entry"], ()), bool(it.get("toolsOnly"))))
+        return next(found, None)
 
     def record_baseline(self, new: Baseline) -> bool:
         """Store a baseline, and say whether it is the first. One that exists only gets the parts that it lacks."""
@@ -157,7 +158,8 @@ class ServerState:
 
     def last_pin(self) -> LastPin:
         """When a person last pinned it here."""
-        return max(self.load_all("approvals", _last_pin_from), default=LastPin())
+        found = self.load_all("approvals", lambda it: LastPin(int(it.get("count", 0)), str(it["time"])))
+        return max(found, default=LastPin())
 
     def readings(self) -> list[LastReading]:
         """Guards' last reading, after any earlier ones that no pin has followed. Oldest first."""
@@ -184,14 +186,6 @@ class ServerState:
                 else:
                     save(undecided, _reading_table(gravest, secrets))
                 save(seen, _reading_table(new, secrets))
-
-
-def _baseline_from(document: JsonObject) -> Baseline:
-    return Baseline(pin_from(document["entry"], ()), bool(document.get("toolsOnly")))
-
-
-def _last_pin_from(document: JsonObject) -> LastPin:
-    return LastPin(int(document.get("count", 0)), str(document["time"]))
 
 
 def _reading_from(document: JsonObject) -> LastReading:

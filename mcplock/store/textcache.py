@@ -63,9 +63,11 @@ class TextCache:
                 replace_file(note, location, private=True, durable=False)
             if self._grown:
                 self._grown = False
-                self._shrink(_limit())
+                self._shrink()
 
-    def _shrink(self, limit: int) -> None:
+    def _shrink(self) -> None:
+        setting = os.environ.get("MCPLOCK_CACHE_MIB", "")
+        limit = (int(setting) if setting.isdecimal() else _DEFAULT_LIMIT_MIB) * 1024 * 1024
         with os.scandir(self._texts) as entries:
             files = [(entry.stat().st_mtime_ns, max(entry.stat().st_size, _BLOCK), entry.name) for entry in entries]
         excess = sum(size for _, size, _ in files) - limit
@@ -94,8 +96,3 @@ def _holds(path: str, text: bytes) -> bool:
             return bool(file.read(len(text) + 1) == text)
     except FileNotFoundError:
         return False
-
-
-def _limit() -> int:
-    setting = os.environ.get("MCPLOCK_CACHE_MIB", "")
-    return (int(setting) if setting.isdecimal() else _DEFAULT_LIMIT_MIB) * 1024 * 1024

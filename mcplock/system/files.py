@@ -208,17 +208,6 @@ def is_present(path: str | Path) -> bool:
     return True
 
 
-def is_present_for_client(path: Path) -> bool:
-    """Whether a client's config may be at the path. It is not, where a file or a dead link has its folder's name."""
-    try:
-        os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError:
-        return True
-    return True
-
-
 def stamp(path: str | Path) -> tuple[int, ...] | None:
     """A value that changes whenever the file does, or whether it can be looked at. None if it is absent."""
     try:

@@ -8,7 +8,7 @@ import select
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO, TypeVar
 
@@ -47,8 +47,7 @@ def _call_on_linux(function: str, *arguments: int) -> None:
             getattr(ctypes.CDLL(None), function)(*arguments)
 
 
-def variables(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
-    return dict(pairs)
+variables = dict
 
 
 def own_program(name: str) -> str:

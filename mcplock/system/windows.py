@@ -1,6 +1,7 @@
 """The counterpart of posix.py. A job object takes the place of a process group, and a mutex that of a file lock."""
 
 import contextlib
+import ctypes
 import errno
 import hashlib
 import io
@@ -11,16 +12,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from ctypes import wintypes
 from functools import partial
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import Any, TextIO, TypeVar
 
 assert sys.platform == "win32"
 
 import _winapi  # noqa: E402
 import msvcrt  # noqa: E402
 
-from mcplock.system import winapi  # noqa: E402
 from mcplock.system.windows_commands import BATCH_SUFFIXES, PATH_ONLY, command_line, find  # noqa: E402
 
 T = TypeVar("T")
@@ -33,8 +34,84 @@ _CREATE_SUSPENDED = 0x4
 _END_WAIT = 2.0
 _SHARING_WAIT = 3.0
 _WRITE_BYTES = 64 * 1024
+_ACCOUNTING, _EXTENDED_LIMITS = 1, 9
+_KILL_ON_JOB_CLOSE = 0x2000
+_TERMINATE, _SET_QUOTA, _SUSPEND_RESUME = 0x1, 0x100, 0x800
+_ACQUIRED, _ABANDONED = 0, 0x80
+_VIRTUAL_TERMINAL_PROCESSING = 0x4
 
-_jobs: dict[int, winapi.Job] = {}
+_kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+_ntdll = ctypes.WinDLL("ntdll")
+_kernel32.CreateJobObjectW.restype = _kernel32.CreateMutexW.restype = _kernel32.OpenProcess.restype = wintypes.HANDLE
+
+
+class _BasicLimits(ctypes.Structure):
+    _fields_ = (
+        ("times", ctypes.c_int64 * 2),
+        ("flags", wintypes.DWORD),
+        ("working_set", ctypes.c_size_t * 2),
+        ("processes", wintypes.DWORD),
+        ("affinity", ctypes.c_size_t),
+        ("scheduling", wintypes.DWORD * 2),
+    )
+
+
+class _ExtendedLimits(ctypes.Structure):
+    _fields_ = (("basic", _BasicLimits), ("io", ctypes.c_uint64 * 6), ("memory", ctypes.c_size_t * 4))
+
+
+class _Accounting(ctypes.Structure):
+    _fields_ = (
+        ("times", ctypes.c_int64 * 4),
+        ("page_faults", wintypes.DWORD),
+        ("total", wintypes.DWORD),
+        ("active", wintypes.DWORD),
+        ("ended", wintypes.DWORD),
+    )
+
+
+def _checked(result: Any) -> int:
+    if not result:
+        raise ctypes.WinError(ctypes.get_last_error())
+    return int(result)
+
+
+class _Job:
+    """Processes and all that they start. Windows ends them when the handle closes, so also if we are killed."""
+
+    def __init__(self) -> None:
+        self._handle = wintypes.HANDLE(_checked(_kernel32.CreateJobObjectW(None, None)))
+        limits = _ExtendedLimits(_BasicLimits(flags=_KILL_ON_JOB_CLOSE))
+        size = ctypes.sizeof(limits)
+        _checked(_kernel32.SetInformationJobObject(self._handle, _EXTENDED_LIMITS, ctypes.byref(limits), size))
+
+    def run(self, pid: int) -> None:
+        """Take in a process that was started suspended, and so has no child yet, and let it go on."""
+        process = _checked(_kernel32.OpenProcess(_TERMINATE | _SET_QUOTA | _SUSPEND_RESUME, False, pid))
+        try:
+            _checked(_kernel32.AssignProcessToJobObject(self._handle, wintypes.HANDLE(process)))
+            # `subprocess` closes the thread's handle, which ResumeThread would need.
+            if status := _ntdll.NtResumeProcess(wintypes.HANDLE(process)):
+                raise ctypes.WinError(_ntdll.RtlNtStatusToDosError(status))
+        finally:
+            _kernel32.CloseHandle(wintypes.HANDLE(process))
+
+    def end(self, patience: float) -> None:
+        """End its processes and wait, because a process keeps its files and its folder in use until it has gone."""
+        _kernel32.TerminateJobObject(self._handle, 1)
+        deadline = time.monotonic() + patience
+        while self._active() and time.monotonic() < deadline:
+            time.sleep(0.005)
+        _kernel32.CloseHandle(self._handle)
+
+    def _active(self) -> int:
+        counts = _Accounting()
+        size = ctypes.sizeof(counts)
+        _kernel32.QueryInformationJobObject(self._handle, _ACCOUNTING, ctypes.byref(counts), size, None)
+        return int(counts.active)
+
+
+_jobs: dict[int, _Job] = {}
 
 
 def _not_needed(*arguments: object, **options: object) -> None:
@@ -65,10 +142,12 @@ def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: 
     program = find(argv[0], os.path.abspath(cwd or "."), search)
     command: str | list[str] = [program, *argv[1:]]
     if program.lower().endswith(BATCH_SUFFIXES):
-        shell = os.path.join(winapi.system_folder(), "cmd.exe")
-        command = command_line(shell, program, Path(program).read_bytes(), argv[1:], wine=winapi.is_wine())
+        folder = ctypes.create_unicode_buffer(wintypes.MAX_PATH)
+        _checked(_kernel32.GetSystemDirectoryW(folder, len(folder)))
+        shell = os.path.join(folder.value, "cmd.exe")
+        command = command_line(shell, program, Path(program).read_bytes(), argv[1:], wine=is_wine())
         program = shell
-    job = winapi.Job()
+    job = _Job()
     with contextlib.ExitStack() as undo:
         undo.callback(job.end, 0)
         process = subprocess.Popen(
@@ -87,6 +166,10 @@ def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: 
         undo.pop_all()
     _jobs[process.pid] = job
     return process
+
+
+def is_wine() -> bool:
+    return hasattr(_ntdll, "wine_get_version")
 
 
 def spawn_detached(argv: Sequence[str]) -> subprocess.Popen[bytes]:
@@ -153,11 +236,17 @@ def replace(source: Path, target: Path) -> None:
 def open_lock(path: Path) -> int:
     """Open the file's mutex. It leaves no file, and is the same one whatever TEMP a client gives its guard."""
     name = hashlib.sha256(os.fsencode(os.path.normcase(path).removeprefix("\\\\?\\"))).hexdigest()
-    return when_free(lambda: winapi.open_mutex(f"Global\\mcplock-{name}"))
+    return when_free(lambda: _checked(_kernel32.CreateMutexW(None, False, f"Global\\mcplock-{name}")))
 
 
-try_lock = winapi.try_mutex
-close_lock = winapi.close_mutex
+def try_lock(handle: int) -> bool:
+    """Take the mutex if it is free. One whose owner has died counts as free."""
+    return _kernel32.WaitForSingleObject(wintypes.HANDLE(handle), 0) in (_ACQUIRED, _ABANDONED)
+
+
+def close_lock(handle: int) -> None:
+    _kernel32.ReleaseMutex(wintypes.HANDLE(handle))
+    _kernel32.CloseHandle(wintypes.HANDLE(handle))
 
 
 def lock_holder(descriptor: int) -> int | None:
@@ -183,12 +272,21 @@ def prepare_streams() -> None:
 
 def is_terminal(stream: TextIO) -> bool:
     """Whether the stream is a console. `isatty` is also true of NUL."""
-    return stream.isatty() and winapi.console_mode(msvcrt.get_osfhandle(stream.fileno())) is not None
+    return stream.isatty() and _console_mode(msvcrt.get_osfhandle(stream.fileno())) is not None
 
 
 def shows_escapes(terminal: TextIO) -> bool:
     """Turn on escape sequences, which a console otherwise prints as text, and say whether that worked."""
-    return winapi.enable_escapes(msvcrt.get_osfhandle(terminal.fileno()))
+    handle = msvcrt.get_osfhandle(terminal.fileno())
+    if (mode := _console_mode(handle)) is None:
+        return False
+    return bool(_kernel32.SetConsoleMode(wintypes.HANDLE(handle), mode | _VIRTUAL_TERMINAL_PROCESSING))
+
+
+def _console_mode(handle: int) -> int | None:
+    """The console's mode, or None if the handle is not a console's."""
+    mode = wintypes.DWORD()
+    return mode.value if _kernel32.GetConsoleMode(wintypes.HANDLE(handle), ctypes.byref(mode)) else None
 
 
 def prepare_writes(descriptor: int) -> None:
@@ -214,8 +312,7 @@ def has_hung_up(descriptor: int) -> bool:
     return False
 
 
-def read_waiting(descriptor: int, size: int) -> bytes:
-    return os.read(descriptor, size)
+read_waiting = os.read
 
 
 def account_home() -> str | None:
@@ -223,5 +320,14 @@ def account_home() -> str | None:
     return None if folder == "~" else folder
 
 
-account_name = winapi.user_name
-host_name = winapi.computer_name
+def account_name() -> str:
+    return _name_from(ctypes.WinDLL("advapi32").GetUserNameW)
+
+
+def host_name() -> str:
+    return _name_from(_kernel32.GetComputerNameW)
+
+
+def _name_from(call: Any) -> str:
+    buffer = ctypes.create_unicode_buffer(257)
+    return buffer.value if call(buffer, ctypes.byref(wintypes.DWORD(len(buffer)))) else "unknown"

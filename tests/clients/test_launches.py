@@ -12,9 +12,8 @@ import pytest
 import tomlkit
 
 from clients.drivers import ClaudeCode, Codex, Copilot, GeminiCli, OpenCode
-from mcplock.config.clients.discovery import user_files
-from mcplock.config.clients.locations import repository_of
-from mcplock.config.clients.precedence import effective
+from mcplock.config.clients.discovery import repository_of, user_files
+from mcplock.config.clients.tables import effective
 from mcplock.config.resolve import resolve
 from mcplock.project import Project, read_configs
 

@@ -42,7 +42,7 @@ def test_arguments_of_a_batch_file_stay_text(world, name, before):
 
 
 def test_percent_signs_arrive_or_under_wine_are_refused(world):
-    from mcplock.system.winapi import is_wine
+    from mcplock.system.windows import is_wine
 
     server = behind_script(world, "run.cmd", arguments := ["%OS%", "a%20b%20c", "100%"])
     if is_wine():

@@ -1,31 +1,35 @@
 """`mcplock wrap`, and the work that `unwrap` shares with it."""
 
 import contextlib
+import difflib
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from mcplock.audit import writer
 from mcplock.commands.airlock.held import enrolled_people, own_key
 from mcplock.commands.common import invocation_of, project_of
 from mcplock.commands.options import ProjectOptions, argument, option, options, switch
-from mcplock.commands.wrap.guard_listing import list_guard_command
-from mcplock.commands.wrap.text import edit_lines
 from mcplock.commands.wrap.writing import Guarding, Rewrite, plan_rewrite, write_rewrite
 from mcplock.config import guard_command
 from mcplock.config.clients.discovery import shown_path
-from mcplock.config.guard_command import OptionValues
 from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME
-from mcplock.core.errors import ConfigError, McplockError, UsageError
+from mcplock.config.syntax.document import read_file
+from mcplock.core.errors import ConfigError, McplockError, UsageError, cause_of
 from mcplock.core.launch import Declaration, UnsupportedError, split_words
+from mcplock.core.masking import MASK, masked_tokens, secrets_in
 from mcplock.project import Project
-from mcplock.report.terminal import Line, stdout
+from mcplock.report.terminal import Line, Styled, stdout
 from mcplock.report.text import done, error_lines, hint, labelled
 from mcplock.signing.enrolled import administrators_way
 from mcplock.signing.own_keys import first_enrolment
 from mcplock.survey.ids import check_ids
-from mcplock.system.files import is_present
+from mcplock.system.files import TextFile, exclusive, is_present, replace_file
 from mcplock.system.folders import home, settings_folder
+
+_STASHED = re.compile(r"""(MCPLOCK_REMOTE"?\s*[:=]\s*)(?:"(?:[^"\\]|\\.)*"|.*)""")
 
 
 @options
@@ -35,16 +39,11 @@ class EditOptions(ProjectOptions):
 
 
 @options
-class WrapOptions(EditOptions):
+class Options(EditOptions):
     check: bool = switch("--check", "Write nothing, and exit with 1 if a server is not wrapped.")
     command: str | None = option(
         "--command", "How clients start mcplock, such as 'uvx --from git+URL mcplock'.", "COMMAND"
     )
-
-
-@options
-class Options(WrapOptions):
-    # Each of these is handed on to the guards under the same flag.
     strict: bool = switch("--strict", "Have the guards run with --strict.")
     observe: bool = switch("--observe", "Have the guards run with --observe.")
     airlock: bool = switch("--airlock", "Have the guards hold each call that may change something for your approval.")
@@ -56,7 +55,8 @@ def run(options: Options) -> int:
     Example: mcplock wrap --dry-run
     """
     project = project_of(options)
-    guarding = Guarding(_guard_options(options), _program(options.command))
+    handed_on = {"--strict": options.strict, "--observe": options.observe, "--airlock": options.airlock}
+    guarding = Guarding(handed_on, _program(options.command))
     if options.check:
         return _check(project, options, guarding)
     code, changed = rewrite_configs(project, options, guarding)
@@ -101,7 +101,7 @@ def _list_command(project: Project, command: str, *, dry_run: bool) -> None:
     path = folder / (PYPROJECT_NAME if settings.source == PYPROJECT_NAME else SETTINGS_NAME)
     shown = shown_path(path, home() if project.user else project.root)
     if not dry_run:
-        list_guard_command(path, shown, command)
+        _add_to_settings(path, shown, command)
     stdout().show([done(f"{'Would list' if dry_run else 'Listed'} the command in `guard-commands` in {shown}")])
 
 
@@ -170,20 +170,11 @@ def _check(project: Project, options: Options, guarding: Guarding) -> int:
     if fixable:
         flags = [flag for flag, given in guarding.options.items() if given]
         lines.append(hint(f"run `{invocation_of(options, project).command('wrap', ids, *flags)}`"))
-    return _show_check(lines, problems, has_servers=bool(configs.declarations))
-
-
-def _show_check(failures: list[Line], problems: list[McplockError], *, has_servers: bool) -> int:
-    if not failures and not problems:
-        stdout().show([done("Every server is wrapped") if has_servers else ["Nothing to wrap"]])
+    if not lines and not problems:
+        stdout().show([done("Every server is wrapped") if configs.declarations else ["Nothing to wrap"]])
         return 0
-    stdout().show([*failures, *(line for problem in problems for line in error_lines(problem))])
+    stdout().show([*lines, *(line for problem in problems for line in error_lines(problem))])
     return 2 if problems else 1
-
-
-def _guard_options(options: Options) -> OptionValues:
-    fields = vars(Options)["__dataclass_fields__"]
-    return {fields[name].metadata["cli"].flag: getattr(options, name) for name in Options.__annotations__}
 
 
 def _carry_data(project: Project, changed: list[Declaration], *, to_releases: bool) -> dict[str, McplockError]:
@@ -236,4 +227,36 @@ def _change_lines(project: Project, rewrite: Rewrite, verb: str, *, dry_run: boo
     if not dry_run:
         return [done(f"{verb.capitalize()}ped {what}")]
     declarations = [each for each in project.configs.declarations if each.path == rewrite.file.path]
-    return [done(f"Would {verb} {what}"), *edit_lines(rewrite.before.text, rewrite.after, declarations)]
+    return [done(f"Would {verb} {what}"), *_edit_lines(rewrite.before.text, rewrite.after, declarations)]
+
+
+def _edit_lines(before: str, after: str, declarations: Sequence[Declaration]) -> Iterator[Line]:
+    """Show only the changed lines, with secrets masked. One line may hold several of the file's `declarations`."""
+    named, words = [], []
+    for launch in (each.launch for each in declarations if each.launch):
+        values = {**launch.env, **launch.headers, "secret": launch.oauth.client_secret}
+        named += [(name, value) for name, value in values.items() if value]
+        words += ["", *launch.words, launch.url]
+    secrets = secrets_in(named, words)
+    for line in list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=0))[2:]:
+        shown = masked_tokens(secrets.mask_all(_STASHED.sub(rf'\1"{MASK}"', line))).expandtabs(4)
+        yield ["  ", Styled(shown, {"+": "green", "-": "red"}.get(line[:1], "dim"))]
+
+
+def _add_to_settings(path: Path, shown: str, command: str) -> None:
+    """Add it to `guard-commands`, and keep the rest of the text. The file is made if there is none."""
+    import tomlkit
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with exclusive(path):
+            old = read_file(path, shown) if is_present(path) else TextFile("", b"")
+            table = document = tomlkit.parse(old.text.replace("\r\n", "\n"))
+            if path.name == PYPROJECT_NAME:
+                table = document.setdefault("tool", {}).setdefault("mcplock", {})
+            table.setdefault("guard-commands", []).append(command)
+            newline = "\r\n" if "\r\n" in old.text else "\n"
+            replace_file(path, old.encoded(tomlkit.dumps(document).replace("\n", newline)))
+    except OSError as fault:
+        cause = f"cannot write {shown}: {cause_of(fault)}"
+        raise ConfigError(cause, "add the command to `guard-commands` there") from None

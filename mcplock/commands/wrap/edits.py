@@ -1,28 +1,21 @@
 """The edits that put the guard into one declaration of a config, and take it out again."""
 
+import contextlib
 import os
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from mcplock.commands.wrap.codex import StandInEditor, with_headers_renamed
 from mcplock.commands.wrap.obstacles import leaves_project
 from mcplock.config import guard_command
+from mcplock.config.clients import codex, wrapped
 from mcplock.config.clients.declarations import Config, RawDeclaration
 from mcplock.config.clients.launch_keys import TYPE_KEYS, URL_KEYS, DeclarationFault, flattened
-from mcplock.config.clients.wrapped import (
-    HERE,
-    REMOTE_KEYS,
-    REMOTE_VARIABLE,
-    added_remote_keys,
-    command_words,
-    forwarded_variables,
-    name_behind_guard,
-    saved_remote,
-    shown_url,
-)
+from mcplock.config.clients.wrapped import HERE, REMOTE_KEYS, REMOTE_VARIABLE, name_behind_guard
+from mcplock.config.environment import NETWORK_VARIABLES, own_name, restored
+from mcplock.config.guard_command import GuardCommand
 from mcplock.config.resolve import credential_variables
-from mcplock.config.server_variables import NETWORK_VARIABLES, own_name, restored
-from mcplock.config.syntax.document import Fragment, parse_fragment
+from mcplock.config.syntax.document import Syntax, parse_fragment
 from mcplock.config.syntax.editing import Editor, Splice, spliced
 from mcplock.config.syntax.spans import Span
 from mcplock.core.errors import ConfigError
@@ -34,6 +27,7 @@ EDIT_BY_HAND = (
     "write the entry in one piece, with a plain `command` and `args`, or edit it by hand: "
     "a guarded one runs `mcplock guard ID -- COMMAND` or `mcplock guard ID --url URL`"
 )
+_TABLE = r"""["']?mcp_servers["']?[ \t]*\.[ \t]*["']?"""
 
 
 class DeclarationEditor:
@@ -47,25 +41,25 @@ class DeclarationEditor:
         self._table: JsonObject = server.table[nested] if nested else server.table
         self._span = document.span.at((*server.path, nested) if nested else server.path)
         self._command_key = "path" if nested == "command" else config.dialect.command_key
-        self._words = command_words(flattened(server.table), config.dialect)
+        self._words = wrapped.command_words(flattened(server.table), config.dialect)
         self.guard = guard_command.parse(self._words)
         # In Codex, a remote server's guard has an entry of another name. Older ones stand under the server's own.
         self._guard_name = server.id + config.client.guard_suffix
         renames = config.renamed(server) if self.guard else config.client.guard_suffix
-        self._stand_in = StandInEditor(config, server, self._editor, self._newline) if renames else None
+        self._stand_in = _StandInEditor(config, server, self._editor, self._newline) if renames else None
         self._added_to_stand_in = config.added_to_stand_in(server)
 
     def wrap(self, launch: Launch, guard_words: Sequence[str]) -> list[Splice]:
         """Put the guard in front of the server. `guard_words` come from `guard_command.build`."""
         if launch.remote:
             original = self._fragment_text()
-            variables = self._remote_variables(original, guard_words[0])
-            wrapped = self._replace_all(self._wrapped_remote(original, original, guard_words, variables))
-            return [self._stand_in.add(shown_url(launch.url)), wrapped] if self._stand_in else [wrapped]
+            variables = self._remote_variables(guard_words[0])
+            edit = self._replace_all(self._wrapped_remote(original, original, guard_words, variables))
+            return [self._stand_in.add(wrapped.shown_url(launch.url)), edit] if self._stand_in else [edit]
         editor, command = self._editor, self._child(self._command_key)
         program, *own = map(editor.written, guard_words)
         own[-1:-1], carrying = self._moved_cwd(guard_words)
-        carrying += self._carried_variables(guard_words[0])
+        carrying += self._renamed(lambda name: name_behind_guard(name, self._dialect, guard_words[0]))
         if isinstance(self._table[self._command_key], list):
             return [editor.prepend(command, [program, *own]), *carrying]
         moved = editor.source(command)
@@ -77,13 +71,6 @@ class DeclarationEditor:
             raise DeclarationFault("args", "has an `args` that is not a list", "remove it")
         return [Splice(command.start, command.end, program), args, *carrying]
 
-    def _word_list(self) -> Span:
-        return self._child(self._command_key if isinstance(self._table[self._command_key], list) else "args")
-
-    def _word_span(self, index: int) -> Span:
-        children = self._word_list().children
-        return children[index - (len(self._words) - len(children))]
-
     def _moved_cwd(self, guard_words: Sequence[Json]) -> tuple[list[str], list[Splice]]:
         """The words to add to the guard's, and the edit to `cwd`. A guard with absolute paths can start anywhere."""
         cwd, paths = self._table.get("cwd"), (str(path) for flag, path in pairwise(guard_words) if flag == "--config")
@@ -94,17 +81,14 @@ class DeclarationEditor:
         editor, span = self._editor, self._child("cwd")
         return [editor.written("--cwd"), editor.source(span)], [Splice(span.start, span.end, editor.written(HERE))]
 
-    def _restored_cwd(self) -> list[Splice]:
-        assert self.guard
-        own = self._words[: self.guard.own_word_count]
+    def _restored_cwd(self, guard: GuardCommand) -> list[Splice]:
+        own = self._words[: guard.own_word_count]
         if "--cwd" not in own:
             return []
         span = self._child("cwd")
-        return [Splice(span.start, span.end, self._editor.source(self._word_span(own.index("--cwd") + 1)))]
-
-    def _carried_variables(self, program: str) -> list[Splice]:
-        """Rename the variables that would act on the guard."""
-        return self._renamed(lambda name: name_behind_guard(name, self._dialect, program))
+        items = self._child(self._command_key if isinstance(self._table[self._command_key], list) else "args").children
+        moved = items[own.index("--cwd") + 1 - (len(self._words) - len(items))]
+        return [Splice(span.start, span.end, self._editor.source(moved))]
 
     def _renamed(self, rename: Callable[[str], str]) -> list[Splice]:
         """Renames the variables that the text itself holds, which one from a YAML alias is not."""
@@ -117,16 +101,14 @@ class DeclarationEditor:
                 splices += [Splice(at, at + len(name), rename(name))] if at >= 0 else []
         return splices
 
-    def unwrap(self) -> list[Splice]:
-        assert self.guard
-        if not self.guard.server_command:
-            return [self._unwrap_remote(), *(self._stand_in.remove() if self._stand_in else ())]
-        return [*self._unwrap_command(), *self._restored_cwd(), *self._renamed(own_name)]
+    def unwrap(self, guard: GuardCommand) -> list[Splice]:
+        if not guard.server_command:
+            return [self._unwrap_remote(guard), *(self._stand_in.remove() if self._stand_in else ())]
+        return [*self._unwrap_command(guard), *self._restored_cwd(guard), *self._renamed(own_name)]
 
-    def _unwrap_command(self) -> list[Splice]:
-        assert self.guard
-        editor, command, count = self._editor, self._child(self._command_key), self.guard.own_word_count
-        if self._words[count:] != self.guard.server_command:
+    def _unwrap_command(self, guard: GuardCommand) -> list[Splice]:
+        editor, command, count = self._editor, self._child(self._command_key), guard.own_word_count
+        if self._words[count:] != guard.server_command:
             raise DeclarationFault(self._command_key, "has the guard's arguments inside its command", EDIT_BY_HAND)
         if isinstance(self._table[self._command_key], list):
             return [editor.drop_first(command, count)]
@@ -150,18 +132,15 @@ class DeclarationEditor:
 
     def _fragment_text(self) -> str:
         text = self._indent() + self._editor.source(self._span)
-        try:
-            if parse_fragment(text, self._syntax).table == self._table:
-                return text
-        except ConfigError:
-            pass
-        raise DeclarationFault("", "is not written in one piece", EDIT_BY_HAND)
+        if not _is_one_piece(text, self._syntax, self._table):
+            raise DeclarationFault("", "is not written in one piece", EDIT_BY_HAND)
+        return text
 
     def _replace_all(self, fragment: str) -> Splice:
         return Splice(self._span.start, self._span.end, fragment[len(self._indent()) :])
 
     def _edited(self, text: str, edit: Callable[[Editor, Span], list[Splice]]) -> str:
-        fragment: Fragment = parse_fragment(text, self._syntax)
+        fragment = parse_fragment(text, self._syntax)
         editor = Editor(fragment.lead + text, self._syntax, self._newline)
         return spliced(editor.text, edit(editor, fragment.span))[len(fragment.lead) :]
 
@@ -179,49 +158,43 @@ class DeclarationEditor:
         keys = [self._dialect.command_key, "args", self._dialect.env_key]
         return [*keys, "env_vars"] if self._dialect.forward_key == "env_vars" else keys
 
-    def _remote_variables(self, original: str, program: str) -> JsonObject:
+    def _remote_variables(self, program: str) -> JsonObject:
         """The members that give a remote server's guard its variables."""
-        dialect, table = self._dialect, parse_fragment(original, self._syntax).table
+        dialect, table = self._dialect, self._table
         own = as_object(table.get(dialect.env_key))
         # A null, which unsets a variable, cannot be carried.
         env = {name if own[name] is None else name_behind_guard(name, dialect, program): own[name] for name in own}
-        members: JsonObject = {dialect.env_key: env | forwarded_variables(table, dialect)}
+        members: JsonObject = {dialect.env_key: env | wrapped.forwarded_variables(table, dialect)}
         named = [table.get("bearer_token_env_var"), *as_object(table.get("env_http_headers")).values()]
-        if names := list(dict.fromkeys(name for name in (*named, *self._hidden_variables()) if name)):
+        if dialect.forward_key == "env_vars":  # The guard needs these to reach the server; Codex gives them by name.
+            named += [*NETWORK_VARIABLES, "MCPLOCK_HOME", *XDG_VARIABLES, *credential_variables(self._id).values()]
+        if names := list(dict.fromkeys(filter(None, named))):
             members["env_vars"] = names
         return members
 
-    def _hidden_variables(self) -> list[str]:
-        """What the guard needs to reach a remote server, and gets from Codex only by name."""
-        if self._dialect.forward_key != "env_vars":
-            return []
-        return [*NETWORK_VARIABLES, "MCPLOCK_HOME", *XDG_VARIABLES, *credential_variables(self._id).values()]
-
     def _wrapped_remote(self, original: str, saved: str, words: Sequence[str], variables: JsonObject) -> str:
         dialect, table = self._dialect, parse_fragment(original, self._syntax).table
-        members: JsonObject = (
-            {dialect.command_key: list(words)}
-            if dialect.command_is_array
-            else {dialect.command_key: words[0], "args": list(words[1:])}
-        )
+        members: JsonObject = {dialect.command_key: words[0], "args": list(words[1:])}
+        if dialect.command_is_array:
+            members = {dialect.command_key: list(words)}
         members |= {**variables, dialect.env_key: {**as_object(variables.get(dialect.env_key)), REMOTE_VARIABLE: saved}}
         url_key = next(key for key in (*dialect.url_keys, *URL_KEYS) if table.get(key))
         text = self._rewritten(original, url_key, members, (*REMOTE_KEYS, *self._launch_keys()), dialect.stdio_type)
-        return with_headers_renamed(text, self._id, self._guard_name) if self._stand_in else text
+        return _with_headers_renamed(text, self._id, self._guard_name) if self._stand_in else text
 
-    def _unwrap_remote(self) -> Splice:
-        assert self.guard
+    def _unwrap_remote(self, guard: GuardCommand) -> Splice:
         dialect, current = self._dialect, self._fragment_text()
         env = as_object(self._table.get(dialect.env_key))
-        original = (
-            saved_remote(env, self._syntax)
-            if REMOTE_VARIABLE in env
-            else {dialect.url_keys[0]: self.guard.options["--url"]}
-        )
+        original = {dialect.url_keys[0]: guard.options["--url"]}
+        if REMOTE_VARIABLE in env:
+            original = wrapped.saved_remote(env, self._syntax)
         saved = env.get(REMOTE_VARIABLE)
-        added = added_remote_keys(self._table, original) if saved else {}
+        added = wrapped.added_remote_keys(self._table, original) if saved else {}
         added |= {key: _laid_over(self._table.get(key), value) for key, value in self._added_to_stand_in.items()}
-        variables = self._added_variables(original)
+        variables = wrapped.added_variables(restored(env), original, dialect)
+        if variables and self._guard_name != self._id:
+            cause = f"sets `{next(iter(variables))}` in `env`, which {dialect.name} refuses for a remote server"
+            raise DeclarationFault("env", cause, f"remove it, and set it where you start {dialect.name}")
         if saved and not added and not variables:
             # As they stand, since they hold the names that the guard needed when it was put in.
             present = {key: self._table[key] for key in (dialect.env_key, "env_vars") if key in self._table}
@@ -235,21 +208,17 @@ class DeclarationEditor:
         taken = {key: value for key, value in original.items() if key in (*REMOTE_KEYS, *self._launch_keys())}
         members = _laid_over(taken, added | ({dialect.env_key: variables} if variables else {}))
         kind = next((original[key] for key in TYPE_KEYS if original.get(key)), None)
-        kind = kind or self.guard.options.get("--transport", "auto").replace("auto", "http")
+        kind = kind or guard.options.get("--transport", "auto").replace("auto", "http")
         drop = (*self._launch_keys(), *members)
         text = self._rewritten(current, dialect.command_key, members, drop, kind)
-        return self._replace_all(with_headers_renamed(text, self._guard_name, self._id))
+        return self._replace_all(_with_headers_renamed(text, self._guard_name, self._id))
 
-    def _added_variables(self, original: JsonObject) -> JsonObject:
-        """Those of a wrapped remote declaration that `wrap` did not put there, under their own names."""
-        dialect = self._dialect
-        written = {**as_object(original.get(dialect.env_key)), **forwarded_variables(original, dialect)}
-        env = restored(as_object(self._table.get(dialect.env_key)))
-        added = {name: value for name, value in env.items() if name != REMOTE_VARIABLE and written.get(name) != value}
-        if added and self._guard_name != self._id:
-            cause = f"sets `{next(iter(added))}` in `env`, which {dialect.name} refuses for a remote server"
-            raise DeclarationFault("env", cause, f"remove it, and set it where you start {dialect.name}")
-        return added
+
+def _is_one_piece(text: str, syntax: Syntax, table: Json) -> bool:
+    """Whether a span's text holds just its table. Otherwise other tables lie within it, and would go with it."""
+    with contextlib.suppress(ConfigError):
+        return bool(parse_fragment(text, syntax).table == table)
+    return False
 
 
 def _laid_over(original: Json, added: Json) -> Json:
@@ -259,3 +228,52 @@ def _laid_over(original: Json, added: Json) -> Json:
     respelled = {str(name).lower() for name in added if name not in original}
     kept = {name: value for name, value in original.items() if str(name).lower() not in respelled}
     return kept | {name: _laid_over(original.get(name), value) for name, value in added.items()}
+
+
+def _with_headers_renamed(fragment: str, old: str, new: str) -> str:
+    """Rename a declaration in its header, and in those of its sub-tables."""
+    header = rf"""(?m)^([ \t]*\[+[ \t]*{_TABLE}){re.escape(old)}(?=["']?[ \t]*[.\]])"""
+    return re.sub(header, lambda found: found[1] + new, fragment)
+
+
+class _StandInEditor:
+    """Edits what lies outside the declaration's own span in Codex: its stand-in, and the key of an inline table."""
+
+    def __init__(self, config: Config, server: RawDeclaration, editor: Editor, newline: str) -> None:
+        self._editor, self._newline, self._id = editor, newline, server.id
+        self._client = config.client
+        self._entries = config.entries_beside(server)
+        self._parent = config.document.span.at(server.path[:-1])
+        self._span = config.document.span.at(server.path)
+        self._name = server.id + config.client.guard_suffix
+        self._key = editor.text[self._span.key_start : self._span.start]
+
+    def add(self, url: str) -> Splice:
+        if self._name in self._entries:
+            raise DeclarationFault("", f"needs the name `{self._name}` for its guard", "rename the entry of that name")
+        editor, span = self._editor, self._span
+        indent = re.sub(r"\S", " ", editor.text[editor.text.rfind("\n", 0, span.key_start) + 1 : span.key_start])
+        line_break = self._newline + indent
+        members = [f"{key} = {editor.written(value)}" for key, value in codex.stand_in(url).items()]
+        if span.bracketed:
+            gap = ", " if self._parent.bracketed else line_break
+            entry = f"{self._key}{{ {', '.join(members)} }}"
+            return Splice(span.key_start, span.start, entry + gap + self._name.join(self._key.rsplit(self._id, 1)))
+        why = "# Keep this off. The next entry starts the server behind mcplock."
+        name = self._id if re.fullmatch(r"[\w-]+", self._id, re.A) else editor.written(self._id)
+        lines = line_break.join([f"[mcp_servers.{name}]", why, *members])
+        return Splice(span.start, span.start, lines + self._newline + line_break)
+
+    def remove(self) -> list[Splice]:
+        span, own = self._span, self._parent.children.get(self._id)
+        old_key = self._id.join(self._key.rsplit(self._name, 1))
+        key = [Splice(span.key_start, span.start, old_key)] if span.bracketed else []
+        if own is None:
+            return key
+        is_stand_in = self._client.stand_in_changes(self._id, self._entries) is not None
+        if not is_stand_in or not _is_one_piece(self._editor.source(own), "toml", self._entries[self._id]):
+            cause = f"cannot take its name back from the entry `{self._id}`"
+            raise DeclarationFault("", cause, f"move what you need from it to `{self._name}`, and remove it")
+        if own.end <= span.key_start and self._editor.text[own.end : span.key_start].strip() in ("", ","):
+            return [Splice(own.key_start, span.key_start), *key]
+        return [*self._editor.cut(self._parent, self._id), *key]

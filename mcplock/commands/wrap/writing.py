@@ -4,23 +4,21 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.commands.wrap.edits import EDIT_BY_HAND, DeclarationEditor
-from mcplock.commands.wrap.layers import merged_with
-from mcplock.commands.wrap.obstacles import OtherEntry, merge_obstacle, own_obstacle
+from mcplock.commands.wrap.obstacles import OtherEntry, merged_with, refuse_merge_obstacle, refuse_own_obstacle
 from mcplock.config import guard_command
+from mcplock.config.clients import launch_keys
 from mcplock.config.clients.declarations import Config, RawDeclaration, declaration_of, read_config
 from mcplock.config.clients.discovery import ConfigFile
-from mcplock.config.clients.launch_keys import DeclarationFault, obeyed_part
-from mcplock.config.clients.other_readers import COPILOT, readers_of, refuse_other_folder, refuse_other_readings
+from mcplock.config.clients.launch_keys import COPILOT, DeclarationFault, obeyed_part
 from mcplock.config.clients.wrapped import MisplacedKeyFault, shown_url, without_guard
-from mcplock.config.files import read_document
 from mcplock.config.guard_command import OptionValues
 from mcplock.config.resolve import env_file_of
+from mcplock.config.syntax.document import read_document
 from mcplock.config.syntax.editing import Splice, spliced
 from mcplock.core.errors import ConfigError, UsageError, cause_of
 from mcplock.core.jsontext import as_object
@@ -47,12 +45,6 @@ class Guarding(NamedTuple):
     program: Sequence[str] = ()
 
 
-class _Edit(NamedTuple):
-    position: int
-    declaration: Declaration
-    splices: list[Splice]
-
-
 def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guarding: Guarding | None) -> Rewrite:
     """Work out a config's text with the guards put in, or taken out if `guarding` is None."""
     source = read_document(file.path, file.shown)
@@ -61,7 +53,7 @@ def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guard
         return Rewrite(file, source, source.text, [], [])
     declarations = [declaration_of(config, server) for server in config.servers]
     merged = merged_with(config) if guarding else {}
-    edits, left = [], {}
+    edits, left = {}, {}  # By the position of the server.
     for position, (server, declaration) in enumerate(zip(config.servers, declarations, strict=True)):
         if ids and declaration.id not in ids:
             continue
@@ -72,17 +64,21 @@ def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guard
             else:
                 splices = _unwrapping(own, server, declaration)
             if splices:
-                edits.append(_Edit(position, declaration, splices))
+                edits[position] = splices
         except DeclarationFault as fault:
             left[position] = ConfigError(f"{declaration.place}: the entry {fault.cause}", fault.hint)
         except ConfigError as problem:
             left[position] = problem
-    kept = _sound(edits, partial(_reads_back, config, declarations, wrapped=guarding is not None))
-    for position in {edit.position for edit in edits} - {edit.position for edit in kept}:
+
+    def edited(positions: list[int]) -> str:
+        return spliced(source.text, [splice for position in positions for splice in edits[position]])
+
+    kept = _sound(list(edits), lambda tried: _reads_back(config, edited(tried), declarations, tried, bool(guarding)))
+    for position in edits.keys() - kept:
         cause = f"{declarations[position].place}: the entry would not read back the same after the edit"
         left[position] = ConfigError(cause, EDIT_BY_HAND)
     unchanged = [(declarations[position], left[position]) for position in sorted(left)]
-    return Rewrite(file, source, _edited(config, kept), [edit.declaration for edit in kept], unchanged)
+    return Rewrite(file, source, edited(kept), [declarations[position] for position in kept], unchanged)
 
 
 def write_rewrite(rewrite: Rewrite) -> None:
@@ -94,9 +90,8 @@ def write_rewrite(rewrite: Rewrite) -> None:
                 raise ConfigError(f"{file.shown} changed while it was being edited, and was left alone", "run it again")
             replace_without_copy(file.path, rewrite.before.encoded(rewrite.after), _scratch_folders(file))
     except OSError as fault:
-        raise ConfigError(
-            f"cannot write {file.shown}: {cause_of(fault)}", "it is as it was; check its folder"
-        ) from None
+        cause = f"cannot write {file.shown}: {cause_of(fault)}"
+        raise ConfigError(cause, "it is as it was; check its folder") from None
 
 
 def _scratch_folders(file: ConfigFile) -> list[Path]:
@@ -128,11 +123,10 @@ def _refuse_obstacles(
     if reason := _not_ours_to_edit(config, server):
         raise UnsupportedError(f"{declaration.place}: {reason}")
     table, dialect, remote = server.table, config.dialect, declaration.launch.remote
-    own = own_obstacle(table, dialect, remote=remote, in_project=declaration.scope == "project")
-    if fault := own or merge_obstacle(table, dialect, merged, remote=remote):
-        raise fault
-    if dialect.key != COPILOT and COPILOT in readers_of(config.file, dialect.key):
-        refuse_other_folder(declaration, table)  # A remote server's would count once it has a guard.
+    refuse_own_obstacle(table, dialect, remote=remote, in_project=declaration.scope == "project")
+    refuse_merge_obstacle(table, dialect, merged, remote=remote)
+    if dialect.key != COPILOT and COPILOT in config.client.readers(config.file):
+        launch_keys.refuse_other_folder(declaration, table)  # A remote server's would count once it has a guard.
     with contextlib.suppress(ConfigError):  # A file that only teammates have cannot be looked into.
         may_set_path = dialect.path_from_env_file and declaration.scope == "project"
         if may_set_path and "PATH" in env_file_of(declaration, os.environ):
@@ -165,7 +159,7 @@ def _unwrapping(config: Config, server: RawDeclaration, declaration: Declaration
     if not (declaration.launch or problem) or not isinstance(server.table, dict):
         return []
     editor = DeclarationEditor(config, server)
-    return editor.unwrap() if editor.guard else []
+    return editor.unwrap(editor.guard) if editor.guard else []
 
 
 def _wrapping(
@@ -181,7 +175,7 @@ def _wrapping(
         raise declaration.problem
     if declaration.launch is None:
         return []
-    refuse_other_readings(declaration, as_object(server.table), readers_of(config.file, declaration.client))
+    launch_keys.refuse_other_readings(declaration, as_object(server.table), config.client.readers(config.file))
     if not declaration.guard_program:
         _refuse_obstacles(config, server, declaration, merged)
     if not isinstance(server.table, dict):  # A `serverCommand`, which is never wrapped.
@@ -219,11 +213,7 @@ def _program_and_paths(project: Project, config: Config, declaration: Declaratio
     return ["mcplock"], {flag: f"{variable}/{path}" if variable else path for flag, path in relative.items()}
 
 
-def _edited(config: Config, edits: Sequence[_Edit]) -> str:
-    return spliced(config.document.text, [splice for edit in edits for splice in edit.splices])
-
-
-def _sound(edits: list[_Edit], works: Callable[[list[_Edit]], bool], kept: Sequence[_Edit] = ()) -> list[_Edit]:
+def _sound(edits: list[int], works: Callable[[list[int]], bool], kept: Sequence[int] = ()) -> list[int]:
     """`kept` and those `edits` that work with them. A try reads the whole file, so try all, then halves."""
     if not edits or works([*kept, *edits]):
         return [*kept, *edits]
@@ -233,12 +223,12 @@ def _sound(edits: list[_Edit], works: Callable[[list[_Edit]], bool], kept: Seque
     return _sound(edits[half:], works, _sound(edits[:half], works, kept))
 
 
-def _reads_back(config: Config, before: Sequence[Declaration], edits: Sequence[_Edit], *, wrapped: bool) -> bool:
+def _reads_back(config: Config, text: str, before: list[Declaration], edits: list[int], wrapped: bool) -> bool:
     def launches(declarations: Sequence[Declaration]) -> list[tuple[str, str | None]]:
         return [(each.id, each.launch.digest if each.launch else None) for each in declarations]
 
     try:
-        edited = read_config(config.file, _edited(config, edits))
+        edited = read_config(config.file, text)
     except ConfigError:
         return False
     # Stand-ins come and go with the edits. They are listed last, so no position depends on them.
@@ -247,19 +237,16 @@ def _reads_back(config: Config, before: Sequence[Declaration], edits: Sequence[_
     if len(after) != len(before):
         return False
     expected = list(before)
-    for position, declaration, _ in edits:
+    for position in edits:
+        old = before[position]
         if after[position].launch is None or after[position].guarded != wrapped:
             return False
-        if declaration.problem or _has_added_variables(declaration):  # Its launch is meant to change.
+        # Added variables are part of a remote server's launch only while a guard gets them.
+        has_added = old.guard_program and old.launch and old.launch.remote and old.launch.forwarded
+        if old.problem or has_added:  # Its launch is meant to change.
             expected[position] = after[position]
     return launches(after) == launches(expected)
 
 
 def _real_servers(config: Config) -> list[RawDeclaration]:
     return [server for server in config.servers if not config.is_stand_in(server)]
-
-
-def _has_added_variables(declaration: Declaration) -> bool:
-    """They are part of a remote server's launch only while a guard gets them."""
-    launch = declaration.launch
-    return bool(declaration.guard_program and launch and launch.remote and launch.forwarded)

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY, Dialect
-from mcplock.config.files import read_env_file
-from mcplock.config.syntax.document import Document
+from mcplock.config.syntax.document import Document, read_env_file
 from mcplock.config.syntax.spans import KeyPath
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.launch import Declaration, ProjectVariable, Scope

@@ -7,23 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.config.clients import locations
+from mcplock.config.clients import launch_keys
 from mcplock.config.clients.client import Client, Entry, ListedOff, client_of, value_at
 from mcplock.config.clients.dialects import DIALECT_BY_KEY, Dialect
-from mcplock.config.clients.discovery import ConfigFile, files_at
-from mcplock.config.clients.launch_keys import (
-    URL_KEYS,
-    DeclarationFault,
-    is_built_in,
-    looks_like_declaration,
-    obeyed_part,
-    texts_in,
-)
-from mcplock.config.clients.other_readers import COPILOT, readers_of, refuse_other_readings
+from mcplock.config.clients.discovery import ConfigFile, files_at, project_layers
+from mcplock.config.clients.launch_keys import COPILOT, DeclarationFault, looks_like_declaration, obeyed_part
 from mcplock.config.clients.project_variables import with_shared_variables
 from mcplock.config.clients.tables import laid_over, with_launch
-from mcplock.config.files import MAX_SERVERS, SMALL_BYTES, SMALL_BYTES_TEXT, read_document
-from mcplock.config.syntax.document import Document, parse_file
+from mcplock.config.syntax.document import (
+    MAX_SERVERS,
+    SMALL_BYTES,
+    SMALL_BYTES_TEXT,
+    Document,
+    parse_file,
+    read_document,
+)
 from mcplock.config.syntax.spans import KeyPath, line_at
 from mcplock.core.errors import ConfigError, Place
 from mcplock.core.jsontext import Json, JsonObject, as_object
@@ -102,7 +100,7 @@ def _files_below(file: ConfigFile) -> list[ConfigFile]:
     assert file.dialect
     in_project = file.scope == "project" or (file.scope == "agent" and file.workspace != home())
     client = file.dialect.key
-    layers = locations.project_layers(client, file.workspace) if in_project else locations.user_layers(client)
+    layers = project_layers(client, file.workspace) if in_project else client_of(client).user_layers()
     files = files_at(layers, file.dialect, file.workspace)
     paths = [each.path for each in files]
     if file.path in paths:
@@ -120,11 +118,11 @@ def _as_written(file: ConfigFile, text: str | None) -> list[Declaration] | None:
 
 def _for_all_readers(config: Config, server: RawDeclaration, declaration: Declaration) -> Declaration:
     """Hold what its own client makes of an entry against the other clients that load the file, and the other files."""
-    readers = readers_of(config.file, declaration.client)
+    readers = client_of(declaration.client).readers(config.file)
     if declaration.off == "disabled" and COPILOT in readers:  # Only Claude Code's settings can have switched it off.
         declaration = replace(declaration, on_in=readers)
     try:
-        refuse_other_readings(declaration, as_object(server.table), readers)
+        launch_keys.refuse_other_readings(declaration, as_object(server.table), readers)
         return with_shared_variables(declaration)
     except DeclarationFault as fault:
         return _with_fault(replace(declaration, launch=None), config, server, fault)
@@ -152,7 +150,10 @@ def read_config(file: ConfigFile, text: str) -> Config | None:
     if not tables and not shared and document.value.keys() - {"$schema", "inputs"}:
         hint = f"{dialect.name} reads them from `{'.'.join(dialect.tables[0])}`"
         raise ConfigError("no MCP servers found", hint, at=Place(file.shown, 1))
-    return _with_guards_ids(Config(file, dialect, document, [server for table in tables for server in table]))
+    servers = [server._replace(id=client.server_of(server.id, server.table)) for table in tables for server in table]
+    config = Config(file, dialect, document, servers)
+    # Stand-ins go last, so that the first of an id has its launch.
+    return config._replace(servers=sorted(servers, key=config.is_stand_in))
 
 
 def _holds_other_settings(file: ConfigFile) -> bool:
@@ -161,14 +162,6 @@ def _holds_other_settings(file: ConfigFile) -> bool:
     if file.scope != "project" and file.dialect.later_file_wins:  # Under whatever name.
         return file.scope != "plugin" or file.path.name == client_of(file.dialect.key).manifest_name
     return any(map(file.path.match, file.dialect.shared_files))
-
-
-def _with_guards_ids(config: Config) -> Config:
-    """Give each renamed entry its server's id. Stand-ins go last, so that the first of an id has its launch."""
-    if not config.client.guard_suffix:
-        return config
-    servers = [server._replace(id=config.client.server_of(server.id, server.table)) for server in config.servers]
-    return config._replace(servers=sorted(servers, key=config.is_stand_in))
 
 
 def _dialect_by_content(document: Document) -> Dialect:
@@ -234,9 +227,8 @@ def _values_at(file: ConfigFile, document: Document, pattern: tuple[str, ...]) -
         for path, _ in reached:
             for key, offset in document.span.at(path).repeated:
                 if step in (key, "*"):
-                    raise ConfigError(
-                        f"`{key}` stands twice", _AMBIGUOUS, at=Place(file.shown, line_at(document.text, offset))
-                    )
+                    at = Place(file.shown, line_at(document.text, offset))
+                    raise ConfigError(f"`{key}` stands twice", _AMBIGUOUS, at=at)
         reached = [
             ((*path, key), child)
             for path, value in reached
@@ -278,7 +270,7 @@ def declaration_of(config: Config, server: RawDeclaration, listed_off: ListedOff
     plain = replace(plain, notes=server.notes, plugin_folder=file.plugin_folder, renamed=config.renamed(server))
     try:
         table = _table_of(config, server)
-        if is_built_in(table, dialect):
+        if table.get("type") in dialect.built_in_types:
             return replace(plain, off="disabled", notes=(f"built into {dialect.name}, so not checked",))
         doubt = listed_off.get(server.id)
         if (server.id in listed_off and not doubt) or _is_off_beside(config, server):
@@ -308,8 +300,8 @@ def _with_repeated_key(plain: Declaration, server: RawDeclaration, document: Doc
 
 
 def _with_fault(plain: Declaration, config: Config, server: RawDeclaration, fault: DeclarationFault) -> Declaration:
-    urls = texts_in(server.table, under=URL_KEYS)
-    plain = replace(plain, off=fault.off or plain.off, texts=texts_in(server.table), urls=urls)
+    urls = launch_keys.texts_in(server.table, under=launch_keys.URL_KEYS)
+    plain = replace(plain, off=fault.off or plain.off, texts=launch_keys.texts_in(server.table), urls=urls)
     place = f"{config.file.shown}:{config.document.line((*server.path, fault.key))}"
     if fault.unsupported:
         return replace(plain, problem=UnsupportedError(f"{place}: {fault.cause}", fault.hint))

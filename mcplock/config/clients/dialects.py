@@ -52,7 +52,8 @@ class Dialect(NamedTuple):
     only_list: tuple[str, ...] = ()
     # The key of a list of ids that are off, beside a table of servers.
     off_list_beside: str | None = None
-    has_built_ins: bool = False
+    # The values of `type` that name a part of the client itself.
+    built_in_types: tuple[str, ...] = ()
     # What an entry with neither a command nor a URL is, if that is no mistake.
     bare_entry: str = ""
     # The client whose file names this one took over. A copy of such a file elsewhere is that client's.
@@ -374,7 +375,7 @@ DIALECTS = (
         env_key="envs",
         forward_key="env_keys",
         url_keys=("uri",),
-        has_built_ins=True,
+        built_in_types=("builtin", "platform"),
         off_switch=_NOT_ENABLED,
     ),
     Dialect(
@@ -458,4 +459,3 @@ UNSUPPORTED_TYPES = {
     "inlinepython": "inline Python that the client runs",
     "frontend": "tools that the client's front end provides",
 }
-BUILT_IN_TYPES = ("builtin", "platform")

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from mcplock.config.clients.client import Client, ConfigFile, ListedOff, Location
+from mcplock.config.clients.discovery import up_to_top
 from mcplock.config.clients.launch_keys import DeclarationFault
-from mcplock.config.clients.locations import up_to_top
 from mcplock.config.clients.side_files import folders_in, lenient_table, system_folder
-from mcplock.config.files import SMALL_BYTES, check_file
+from mcplock.config.syntax.document import SMALL_BYTES, check_file
 from mcplock.config.syntax.node_dotenv import parse_dotenv
 from mcplock.config.syntax.spans import KeyPath
 from mcplock.core.jsontext import Json, JsonObject, as_object

@@ -1,13 +1,18 @@
-"""From one declaration's table, in any client's spelling, to a `Launch`."""
+"""From one declaration's table, in any client's spelling, to a `Launch`.
 
+Copilot CLI, VS Code and Qwen Code load other clients' files, by their own rules. A file must be right for each.
+"""
+
+import os
 import re
-from collections.abc import Collection
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal
 
-from mcplock.config.clients.dialects import BUILT_IN_TYPES, TRANSPORTS, UNSUPPORTED_TYPES, Dialect
+from mcplock.config.clients.dialects import DIALECT_BY_KEY, TRANSPORTS, UNSUPPORTED_TYPES, Dialect
+from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.errors import SERVER_ID
 from mcplock.core.jsontext import Json, JsonObject, as_object
-from mcplock.core.launch import HeaderVariable, Launch, OAuthClient, Transport, split_words
+from mcplock.core.launch import Declaration, HeaderVariable, Launch, OAuthClient, Transport, split_words
 
 TYPE_KEYS = ("type", "transportType", "transport")
 URL_KEYS = ("url", "httpUrl", "serverUrl", "uri")
@@ -16,6 +21,12 @@ LAUNCH_KEYS = (
     *("command", "args", "cwd", "env", "environment", "transport", "transportType", *URL_KEYS),
     *("headers", "http_headers", "env_http_headers", "bearer_token_env_var", "apiKey", "requestOptions"),
 )
+
+COPILOT = "copilot"
+
+# Other clients' names for the project's folder. Copilot CLI leaves them as written, and so finds no folder.
+_UNKNOWN_TO_COPILOT = r"\$\{(?:workspaceFolder|workspaceRoot|CLAUDE_PLUGIN_ROOT|CLAUDE_PROJECT_DIR)\}"
+_WORKING_FOLDER = r"(?:\$PWD|\$\{PWD\}|\$\{CLAUDE_PROJECT_DIR:-\.\})/?"
 
 
 class DeclarationFault(Exception):
@@ -29,11 +40,6 @@ class DeclarationFault(Exception):
         self.unsupported = unsupported
         # Whether the faulty declaration is switched off, once that is known.
         self.off: Literal["disabled", "doubtfully-disabled"] | None = None
-
-
-class ParsedLaunch(NamedTuple):
-    launch: Launch
-    notes: list[str]
 
 
 def looks_like_declaration(value: Json) -> bool:
@@ -77,12 +83,8 @@ def obeyed_part(table: JsonObject, dialect: Dialect) -> tuple[JsonObject, list[s
     return kept, [f"{dialect.name} ignores `{key}`" for key in ignored if table[key]]
 
 
-def is_built_in(table: JsonObject, dialect: Dialect) -> bool:
-    return dialect.has_built_ins and table.get("type") in BUILT_IN_TYPES
-
-
-def parse_launch(table: JsonObject, dialect: Dialect) -> ParsedLaunch:
-    """Read a server's table as its client does. Raises `DeclarationFault`."""
+def parse_launch(table: JsonObject, dialect: Dialect) -> tuple[Launch, list[str]]:
+    """Read a server's table as its client does, with notes. Raises `DeclarationFault`."""
     if dialect.nests_under and looks_like_declaration(table.get(dialect.nests_under)):
         key = dialect.nests_under
         raise DeclarationFault(key, f"has a launch under `{key}`, which {dialect.name} may take", "move its keys up")
@@ -126,7 +128,7 @@ def _transport(table: JsonObject) -> Transport | None:
     return TRANSPORTS[spelling]
 
 
-def _local(table: JsonObject, command: Json, dialect: Dialect) -> ParsedLaunch:
+def _local(table: JsonObject, command: Json, dialect: Dialect) -> tuple[Launch, list[str]]:
     if not isinstance(command, str | list):
         raise DeclarationFault(dialect.command_key, "has a command that is not text", "write a string there")
     command, *leading = _texts(command if isinstance(command, list) else [command], dialect.command_key)
@@ -145,10 +147,10 @@ def _local(table: JsonObject, command: Json, dialect: Dialect) -> ParsedLaunch:
         env_file=env_file if dialect.env_file else None,
         forwarded=tuple(_texts(forwarded, dialect.forward_key or "")),
     )
-    return ParsedLaunch(launch, [f"{dialect.name} ignores `envFile`"] if env_file and not dialect.env_file else [])
+    return launch, [f"{dialect.name} ignores `envFile`"] if env_file and not dialect.env_file else []
 
 
-def _remote(table: JsonObject, url_key: str, transport: Transport | None, dialect: Dialect) -> ParsedLaunch:
+def _remote(table: JsonObject, url_key: str, transport: Transport | None, dialect: Dialect) -> tuple[Launch, list[str]]:
     url = _text(table[url_key], url_key).strip()
     if scheme := re.match(r"(?i)(wss?|unix|pipe)://", url):
         raise _unsupported(url_key, UNSUPPORTED_TYPES["ws"] if scheme[0][0] in "wW" else "a server on a local socket")
@@ -178,7 +180,7 @@ def _remote(table: JsonObject, url_key: str, transport: Transport | None, dialec
         oauth=_oauth(table),
         headers_helper=helper if dialect.headers_helper_key else None,
     )
-    return ParsedLaunch(launch, notes)
+    return launch, notes
 
 
 def _oauth(table: JsonObject) -> OAuthClient:
@@ -201,12 +203,8 @@ def _oauth(table: JsonObject) -> OAuthClient:
 
 
 def _unsupported(key: str, what: str) -> DeclarationFault:
-    return DeclarationFault(
-        key,
-        f"not checked: it is {what}",
-        f"leave it out with `--skip {SERVER_ID}`, or its file with the `configs` setting",
-        unsupported=True,
-    )
+    hint = f"leave it out with `--skip {SERVER_ID}`, or its file with the `configs` setting"
+    return DeclarationFault(key, f"not checked: it is {what}", hint, unsupported=True)
 
 
 def _optional(table: JsonObject, key: str) -> str | None:
@@ -238,9 +236,60 @@ def _texts(value: Json, key: str) -> list[str]:
 
 def _text_table(value: Json, key: str) -> dict[str, str | None]:
     if not isinstance(value, dict) and value not in (None, "", []):
-        raise DeclarationFault(
-            key, f"has a `{key}` that is not a table of names and values", 'write it as {"NAME": "value"}'
-        )
+        cause = f"has a `{key}` that is not a table of names and values"
+        raise DeclarationFault(key, cause, 'write it as {"NAME": "value"}')
     if any(not name or "=" in name for name in value or ()):
         raise DeclarationFault(key, f"has a name in `{key}` that is empty or holds `=`", "correct the name")
     return {_text(name, key): None if item is None else _text(item, key) for name, item in as_object(value).items()}
+
+
+def refuse_other_readings(declaration: Declaration, table: JsonObject, readers: Sequence[str]) -> None:
+    """Raise `DeclarationFault` if one of the readers would start something else than the declaration's launch."""
+    launch = declaration.launch
+    if launch is None or not readers:
+        return
+    command, url = table.get("command"), table.get("url")
+    goes_to_url = launch.remote and isinstance(url, str) and url.strip() == launch.url
+    if "vscode" in readers and url and not goes_to_url:
+        raise DeclarationFault("url", "has a `url` beside its launch, which VS Code would take", "remove one")
+    if "qwen" in readers and table.get("httpUrl") and table["httpUrl"] != launch.url:
+        cause = "has an `httpUrl` beside its launch, which Qwen Code would take"
+        raise DeclarationFault("httpUrl", cause, "remove one")
+    if command and launch.remote and not declaration.guard_program and not (goes_to_url and table.get("type")):
+        cause = f"has a command beside its URL, which {DIALECT_BY_KEY[readers[0]].name} would start"
+        raise DeclarationFault("command", cause, "remove one")
+    if COPILOT in readers and declaration.client != COPILOT and command:
+        refuse_other_folder(declaration, table)
+        for name in _defaults_set_by_env(launch):
+            cause = f"gives `{name}` a default and sets it in `env`, from which only Copilot CLI fills it in"
+            raise DeclarationFault("env", cause, "write the value in place of the variable")
+
+
+def refuse_other_folder(declaration: Declaration, table: JsonObject) -> None:
+    """Refuse a `cwd` that Claude Code ignores, and in which Copilot CLI starts the command, even a guard."""
+    cwd = table.get("cwd")
+    if isinstance(cwd, str) and _moves_copilot(cwd, declaration, as_object(table.get("env"))):
+        hint = "remove it; if the server needs that folder, name it in the server's arguments"
+        raise DeclarationFault("cwd", "has a `cwd`, which Copilot CLI obeys and Claude Code ignores", hint)
+
+
+def _moves_copilot(cwd: str, declaration: Declaration, env: JsonObject) -> bool:
+    """It fills in variables from the entry's own `env` too. Windows ignores the case of a name."""
+    own = {name.upper() for name in env}
+    if "\0" in cwd or any((found["braces"] or found["bare"] or "").upper() in own for found in REFERENCE.finditer(cwd)):
+        return True
+    if re.fullmatch(_WORKING_FOLDER, cwd):
+        return False
+    if unknown := re.fullmatch(rf"({_UNKNOWN_TO_COPILOT})(?:/\.?|(?:/[\w-][\w.-]*)+/?)?", cwd):
+        return os.path.lexists(declaration.workspace / unknown[1])
+    if os.path.isabs(cwd) and "$" not in cwd:
+        return os.path.realpath(cwd) != os.path.realpath(declaration.workspace)
+    return cwd not in ("", ".", "./")
+
+
+def _defaults_set_by_env(launch: Launch) -> Iterator[str]:
+    """The variables for which Claude Code takes the default, and Copilot CLI another value from `env`."""
+    for found in (found for word in (launch.command, *launch.args) for found in REFERENCE.finditer(word)):
+        name, default = found["braces"], found["default"]
+        if default is not None and launch.env.get(name) not in (None, default, found[0], f"${{{name}}}", f"${name}"):
+            yield name

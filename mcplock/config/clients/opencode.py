@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from mcplock.config.clients.client import Client, ConfigFile, Entry, Location, deep_merged
+from mcplock.config.clients.discovery import OPENCODE_TEXT
 from mcplock.config.clients.launch_keys import DeclarationFault, looks_like_declaration
 from mcplock.config.clients.side_files import system_folder
-from mcplock.config.clients.unread import OPENCODE_TEXT
 from mcplock.config.clients.wrapped import REMOTE_KEYS
 from mcplock.config.syntax.document import Document
 from mcplock.config.syntax.spans import KeyPath, line_at
@@ -18,6 +18,7 @@ from mcplock.core.launch import Declaration
 from mcplock.system.folders import home
 
 _NAMES = ("opencode.json", "opencode.jsonc")
+_SERVER_KEYS = ("type", "enabled", "command")
 _REFERENCE = re.compile(r"\{(?:env|file):[^}]+\}")
 _REST_OF_STRING = re.compile(r'[^"\n]*+(?P<ends_key>"\s*+:)?')
 _RELATIVE_FILE = r"\{file:(?![/~])[^}]*\}"
@@ -45,9 +46,7 @@ class OpenCodeFamily(Client):
         entries: list[Entry] = []
         for name, value in servers.items():
             is_table = isinstance(value, dict)
-            is_server = any(
-                not isinstance(as_object(value).get(key, {}), dict) for key in ("type", "enabled", "command")
-            )
+            is_server = any(not isinstance(as_object(value).get(key, {}), dict) for key in _SERVER_KEYS)
             is_comment = not is_table and name.startswith(("/", "_", "$", "#"))
             if name == "servers" and is_table and not is_server:
                 entries += ((inner, ("mcp", name, inner), entry) for inner, entry in value.items())
@@ -83,13 +82,11 @@ class OpenCode(OpenCodeFamily):
             table = deep_merged(table, layer.table)
         *lower, top = layers
         if table.get("type") == "local":  # It passes over what a remote entry below had.
-            table = {
-                key: value for key, value in table.items() if key not in REMOTE_KEYS or key in as_object(top.table)
-            }
+            own = as_object(top.table)
+            table = {key: value for key, value in table.items() if key not in REMOTE_KEYS or key in own}
         files = set(re.findall(_RELATIVE_FILE, str(table)))
         for layer in lower:  # It reads `{file:…}` from the folder of the file that holds it.
             if layer.path.parent != top.path.parent and files & set(re.findall(_RELATIVE_FILE, str(layer.table))):
-                raise DeclarationFault(
-                    "", "has a `{file:…}` that is relative to another folder", "declare it in one file"
-                )
+                cause = "has a `{file:…}` that is relative to another folder"
+                raise DeclarationFault("", cause, "declare it in one file")
         return table

@@ -7,23 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcplock.config.clients.client import client_of
-from mcplock.config.clients.discovery import is_projects
-from mcplock.config.clients.locations import up_to_top
+from mcplock.config.clients.discovery import is_projects, up_to_top
 from mcplock.config.clients.variables import REFERENCE
-from mcplock.config.server_variables import carried_name
+from mcplock.config.environment import carried_name
 from mcplock.core.labelled_secrets import names_a_secret
 from mcplock.core.launch import Declaration, Launch, ProjectVariable
 
 
-def project_variables(declaration: Declaration) -> list[ProjectVariable]:
-    """Those that the client gives to every server. No pin covers them."""
-    return client_of(declaration.client).project_variables(declaration.workspace)
-
-
 def not_overridden(declaration: Declaration) -> list[ProjectVariable]:
-    """Those that reach the server, since its declaration has no value of its own for them."""
+    """Those that reach the server, since its declaration has no value of its own for them. No pin covers them."""
     own = {name for name in (declaration.launch.env if declaration.launch else ()) if not is_dropped(name, declaration)}
-    return [each for each in project_variables(declaration) if each.name not in own]
+    given = client_of(declaration.client).project_variables(declaration.workspace)
+    return [each for each in given if each.name not in own]
 
 
 def is_dropped(name: str, declaration: Declaration) -> bool:

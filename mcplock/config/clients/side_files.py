@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 
 from mcplock.config.clients.client import Location
-from mcplock.config.files import read_document
-from mcplock.config.syntax.document import parse_document, syntax_of
+from mcplock.config.syntax.document import parse_document, read_document, syntax_of
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import JsonObject, as_object
 

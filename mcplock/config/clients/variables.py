@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from mcplock.config.clients.client import client_of
-from mcplock.config.files import read_env_file, read_file
+from mcplock.config.syntax.document import read_env_file, read_file
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Declaration
 from mcplock.system.folders import home, known_home
@@ -59,7 +59,9 @@ class Expander:
         if not value and default is not None:
             return default
         if value is None:
-            raise self._missing(f"the variable {name} is not set", f"set {name} in the environment")
+            raise ConfigError(
+                f"{self._declaration.place}: the variable {name} is not set", f"set {name} in the environment"
+            )
         self.used.append((name, value))
         return value
 
@@ -103,14 +105,11 @@ class Expander:
                 return None
         if "secrets" in syntaxes and default is None:
             return self._secret(name)
-        if self._stays_empty(name, place):
-            return ""
-        return self.variable(name, default) if "braces" in syntaxes else None
-
-    def _stays_empty(self, name: str, place: str) -> bool:
         # A remote server's guard is handed an unset variable as an empty one.
         is_handed_on = self._declaration.guarded and place in ("url", "headers")
-        return self._environ.get(name) == "" and not self._client.empty_is_unset and not is_handed_on
+        if self._environ.get(name) == "" and not self._client.empty_is_unset and not is_handed_on:
+            return ""
+        return self.variable(name, default) if "braces" in syntaxes else None
 
     def _scoped(self, scope: str | None, name: str, syntaxes: tuple[str, ...]) -> str | None:
         """The value of `${scope:NAME}`."""
@@ -140,7 +139,8 @@ class Expander:
         if value is None and self._ask:
             value = self._ask(name)
         if value is None:
-            raise self._missing(f"`${{input:{name}}}` has no value", f"set {variable}, or run this at a terminal")
+            cause = f"{self._declaration.place}: `${{input:{name}}}` has no value"
+            raise ConfigError(cause, f"set {variable}, or run this at a terminal")
         self.used.append(("secret", value))
         return value
 
@@ -157,9 +157,6 @@ class Expander:
                 self.used.append((name, value))
                 return value
         return self.variable(name)
-
-    def _missing(self, cause: str, hint: str) -> ConfigError:
-        return ConfigError(f"{self._declaration.place}: {cause}", hint)
 
 
 class LenientExpander(Expander):

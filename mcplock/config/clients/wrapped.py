@@ -4,16 +4,15 @@ A local server's command moves behind `--`. A remote declaration must become a l
 `MCPLOCK_REMOTE` in `env`: the only place that every client keeps and tolerates.
 """
 
-from collections.abc import Mapping
+import contextlib
 from dataclasses import replace
-from typing import NamedTuple
 
 from mcplock.config import guard_command
 from mcplock.config.clients.dialects import Dialect
 from mcplock.config.clients.discovery import is_projects
 from mcplock.config.clients.launch_keys import TYPE_KEYS, URL_KEYS, DeclarationFault, flattened, refuse_unpassable
 from mcplock.config.clients.variables import REFERENCE, input_variable
-from mcplock.config.server_variables import carried_name, restored
+from mcplock.config.environment import carried_name, restored
 from mcplock.config.syntax.document import Syntax, parse_fragment
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json, JsonObject, as_object
@@ -28,12 +27,12 @@ REMOTE_KEYS = (
     *("bearer_token_env_var", "apiKey", "requestOptions"),
     *("oauth", "auth", "scopes", "oauth_resource", "oauthScopes", "oauthClientId", "authProviderType"),
 )
-# Only a remote declaration has these too, but `wrap` does not take them out.
-_OTHER_REMOTE_KEYS = (
-    *("http_headers_helper", "http_headers_helper_env_vars", "bearer_token"),
+OAUTH_KEYS = (
     *("clientId", "client_id", "CLIENT_ID", "clientSecret", "client_secret", "CLIENT_SECRET", "scope"),
     *("callbackPort", "callback_port", "redirectPort", "redirectUri"),
 )
+# Only a remote declaration has these too, but `wrap` does not take them out.
+_OTHER_REMOTE_KEYS = ("http_headers_helper", "http_headers_helper_env_vars", "bearer_token", *OAUTH_KEYS)
 
 # What stays of a `cwd` that has moved to the guard's `--cwd`, so that the guard starts in the project.
 HERE = "."
@@ -41,19 +40,14 @@ HERE = "."
 # A person may mean these for the guard, which also knows its own folders from a declaration's.
 _FOR_THE_GUARD = (*FOLDER_VARIABLES, "MCPLOCK_DEBUG", "MCPLOCK_CACHE_MIB")
 
+# The server's own table, whether a guard stands in front of it under its own id, and its `added_variables`.
+Unwrapped = tuple[JsonObject, bool, JsonObject]
+
 _UNWRAP_FIRST = "restore the entry from version control, and edit it only after `mcplock unwrap`"
 
 
 class MisplacedKeyFault(DeclarationFault):
     """A wrapped declaration has something that does not work beside a guard. `unwrap` mends it, and keeps that."""
-
-
-class Unwrapped(NamedTuple):
-    table: JsonObject
-    # Whether a guard stands in front of it, under its own id.
-    guarded: bool = False
-    # Variables of a wrapped remote declaration that `wrap` did not put there. They are part of its launch.
-    added_variables: Mapping[str, Json] = {}
 
 
 def shown_url(url: str) -> str:
@@ -82,12 +76,12 @@ def without_guard(server: str, table: JsonObject, dialect: Dialect, syntax: Synt
     flat = flattened(table)
     guard = guard_command.parse(command_words(flat, dialect))
     if guard is None:
-        return Unwrapped(table)
-    unwrapped = _behind(guard, server, flat, dialect, syntax)
+        return table, False, {}
+    own, guarded, added = _behind(guard, server, flat, dialect, syntax)
     _refuse_guards_variables(flat, dialect, guard.program[0])
     if not guard.server_command:
-        _refuse_unsent_keys(flat, unwrapped.table, dialect)
-    return unwrapped
+        _refuse_unsent_keys(flat, own, dialect)
+    return own, guarded, added
 
 
 def name_behind_guard(name: str, dialect: Dialect, program: str) -> str:
@@ -136,9 +130,7 @@ def _behind(
             raise DeclarationFault("args", "has a `--cwd` that does not stand for its own `cwd`", _UNWRAP_FIRST)
         flat["cwd"] = guard.options["--cwd"]
     if guard.server_command:
-        return Unwrapped(
-            {**flat, dialect.command_key: guard.server_command[0], "args": guard.server_command[1:]}, guarded
-        )
+        return {**flat, dialect.command_key: guard.server_command[0], "args": guard.server_command[1:]}, guarded, {}
 
     env, url = as_object(flat.get(dialect.env_key)), guard.options["--url"]
     if any(flat.get(key) for key in URL_KEYS):  # The client might go there, and never start the guard.
@@ -146,25 +138,24 @@ def _behind(
     if REMOTE_VARIABLE not in env:  # Written by hand.
         kept = {key: value for key, value in flat.items() if key not in (*TYPE_KEYS, "command", dialect.command_key)}
         transport = guard.options.get("--transport", "auto").replace("auto", "remote")
-        return Unwrapped({**kept, "url": url, "type": transport}, guarded, env)
+        return {**kept, "url": url, "type": transport}, guarded, env
     original = saved_remote(env, syntax)
     if url not in (shown_url(str(original.get(key, "")).strip()) for key in URL_KEYS):
         raise DeclarationFault("args", f"has a `--url` that is not the one in {REMOTE_VARIABLE}", _UNWRAP_FIRST)
-    expected = {
-        **as_object(original.get(dialect.env_key)),
-        **forwarded_variables(original, dialect),
-        REMOTE_VARIABLE: env[REMOTE_VARIABLE],
-    }
-    return Unwrapped(original, guarded, {name: value for name, value in env.items() if expected.get(name) != value})
+    return original, guarded, added_variables(env, original, dialect)
+
+
+def added_variables(env: JsonObject, original: JsonObject, dialect: Dialect) -> JsonObject:
+    """Those of a wrapped remote declaration that `wrap` did not put there. They are part of its launch."""
+    written = {**as_object(original.get(dialect.env_key)), **forwarded_variables(original, dialect)}
+    return {name: value for name, value in env.items() if name != REMOTE_VARIABLE and written.get(name) != value}
 
 
 def saved_remote(env: JsonObject, syntax: Syntax) -> JsonObject:
     """The remote declaration as it was before `wrap`."""
-    try:
+    with contextlib.suppress(ConfigError):
         if isinstance(env[REMOTE_VARIABLE], str):
             return parse_fragment(env[REMOTE_VARIABLE], syntax).table
-    except ConfigError:
-        pass
     raise DeclarationFault("env", f"has a damaged {REMOTE_VARIABLE}", _UNWRAP_FIRST)
 
 
@@ -185,9 +176,8 @@ def forwarded_variables(remote: JsonObject, dialect: Dialect) -> dict[str, str]:
         elif found["default"] is not None and "braces" in syntaxes:
             forwarded[found["braces"]] = f"${{{found['braces']}:-}}"
         else:
-            forwarded |= {
-                found[kind]: found[0] for kind in ("braces", "bare", "secrets") if found[kind] and kind in syntaxes
-            }
+            kinds = (kind for kind in ("braces", "bare", "secrets") if kind in syntaxes)
+            forwarded |= {found[kind]: found[0] for kind in kinds if found[kind]}
     return forwarded
 
 

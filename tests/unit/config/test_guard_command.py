@@ -24,7 +24,8 @@ def test_the_table_holds_the_options_that_the_guard_declares():
 
 
 def test_wrap_hands_on_only_options_that_the_guard_has():
-    assert flags_of(wrap.Options).items() - flags_of(wrap.WrapOptions).items() <= OPTIONS.items()
+    own = {**flags_of(wrap.EditOptions), "--check": False, "--command": True}
+    assert flags_of(wrap.Options).items() - own.items() <= OPTIONS.items()
 
 
 def test_the_guard_and_the_parser_read_what_was_built():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcplock.config.files import read_env_file
+from mcplock.config.syntax.document import read_env_file
 from mcplock.config.syntax.node_dotenv import parse_dotenv
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from mcplock.config.other_code import loads_other_code
+from mcplock.config.environment import loads_other_code
 
 ABSOLUTE = os.path.abspath("/usr/bin")
 

@@ -6,8 +6,8 @@ import pytest
 
 from mcplock.config.clients.declarations import read_declarations
 from mcplock.config.clients.discovery import named_file
-from mcplock.config.files import MAX_SERVERS, SMALL_BYTES
 from mcplock.config.resolve import resolve
+from mcplock.config.syntax.document import MAX_SERVERS, SMALL_BYTES
 from mcplock.config.syntax.jsonc import MAX_VALUES
 from mcplock.config.syntax.spans import line_at
 from mcplock.core.errors import ConfigError

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from mcplock.config.clients.precedence import effective
+from mcplock.config.clients.tables import effective
 from mcplock.core.launch import Declaration, Launch
 
 HERE = Path("/project")
