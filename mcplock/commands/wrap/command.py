@@ -254,7 +254,10 @@ def _add_to_settings(path: Path, shown: str, command: str) -> None:
             table = document = tomlkit.parse(old.text.replace("\r\n", "\n"))
             if path.name == PYPROJECT_NAME:
                 table = document.setdefault("tool", {}).setdefault("mcplock", {})
-            table.setdefault("guard-commands", []).append(command)
+            if "guard-commands" in table:  # tomlkit's `setdefault` gives a copy where the table is in pieces.
+                table["guard-commands"].append(command)
+            else:
+                table["guard-commands"] = [command]
             newline = "\r\n" if "\r\n" in old.text else "\n"
             replace_file(path, old.encoded(tomlkit.dumps(document).replace("\n", newline)))
     except OSError as fault:
