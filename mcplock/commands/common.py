@@ -19,7 +19,7 @@ from mcplock.report.progress import LiveProgress, progress_of
 from mcplock.report.terminal import Line, Styled, stderr
 from mcplock.report.text import diagnostic_lines
 from mcplock.report.wording import Invocation
-from mcplock.survey.options import DEFAULT_JOBS, Consent, SurveyOptions
+from mcplock.survey.options import DEFAULT_JOBS, Consent, Purpose, SurveyOptions
 from mcplock.system import native
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def project_of(options: ProjectOptions, *, strict: bool = False) -> Project:
     return Project.find(options.config or (), options.lock, user=options.user, strict=strict)
 
 
-def survey_options(options: ReadOptions) -> SurveyOptions:
+def survey_options(options: ReadOptions, purpose: Purpose) -> SurveyOptions:
     if options.jobs is not None and options.jobs < 1:
         raise UsageError("--jobs must be at least 1", "use --jobs 1 to read one server at a time")
     client = (options.as_client or "mcplock").lower()
@@ -58,13 +58,17 @@ def survey_options(options: ReadOptions) -> SurveyOptions:
         raise UsageError(f"--as does not know the client `{client}`", f"the clients are {', '.join(IDENTITIES)}")
     if options.protocol not in (None, *VERSIONS):
         raise UsageError(f"--protocol does not know `{options.protocol}`", f"the revisions are {', '.join(VERSIONS)}")
+    yes = isinstance(options, YesOptions) and options.yes
+    unconfined = isinstance(options, ConsentOptions) and options.unconfined
     return SurveyOptions(
+        purpose,
         ids=options.ids or (),
         skip=options.skip or (),
         client=ClientOptions(identity, options.protocol),
         timeout=timeout_of(options),
         jobs=options.jobs or DEFAULT_JOBS,
         ask=ask_input if at_terminal() else None,
+        consent=Consent(unconfined, yes, _ask if at_terminal() else None),
         progress=LiveProgress("Reading") if stderr().interactive else None,
         releases=ReleaseOptions(progress=progress_of),
     )
@@ -108,11 +112,6 @@ def ask_input(name: str) -> str | None:
         return getpass.getpass(f"Value for ${{input:{visible(name)}}} (hidden): ")
     except EOFError:
         return None
-
-
-def consent_of(given: YesOptions) -> Consent:
-    unconfined = isinstance(given, ConsentOptions) and given.unconfined
-    return Consent(unconfined, given.yes, _ask if at_terminal() else None)
 
 
 def _ask(question: "Question", rows: Sequence[tuple[Result, str]]) -> bool:

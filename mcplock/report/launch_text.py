@@ -16,10 +16,6 @@ def shown_launch(words: Sequence[str]) -> str:
     return " ".join(shlex.quote(word) if not word or " " in word else word for word in words)
 
 
-def shown_cwd(launch: Launch) -> str | None:
-    return masked_words(["", launch.cwd])[1] if launch.cwd else None
-
-
 def variable_names(launch: Launch) -> list[str]:
     from_file = [f"all of {launch.env_file}"] if launch.env_file else []
     return [*sorted({*launch.env, *launch.forwarded, *launch.headers, *launch.header_variables}), *from_file]
@@ -29,7 +25,7 @@ def launch_facts(launch: Launch, secrets: Secrets) -> list[tuple[str, str]]:
     """Describe a launch, as labels with their texts."""
     facts = [
         ("url" if launch.remote else "runs", shown_launch(launch_words(launch, secrets))),
-        ("in", shown_cwd(launch) or ""),
+        ("in", masked_words(["", launch.cwd])[1] if launch.cwd else ""),
         ("sends" if launch.remote else "env", ", ".join(variable_names(launch))),
         ("helper", shown_launch(masked_words(split_words(launch.headers_helper or "")))),
     ]

@@ -13,7 +13,7 @@ from mcplock.core.launch import Target
 from mcplock.core.result import Planned, Result, Trial, may_start_for
 from mcplock.project import Project
 from mcplock.store import state
-from mcplock.survey.options import Consent, SurveyOptions
+from mcplock.survey.options import Consent, Purpose, SurveyOptions
 
 
 def startable(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Planned]:
@@ -46,19 +46,17 @@ def _with_consent(project: Project, plans: Sequence[Planned], options: SurveyOpt
 
 def _terms(project: Project, item: Planned, secrets_sent: str | None, options: SurveyOptions) -> Terms:
     result, target = item
-    if target is None:
-        return Terms()
-    if options.consent.unconfined and result.expectation.release_fit != "other":
+    if target is None or (options.consent.unconfined and result.expectation.release_fit != "other"):
         return Terms()
     terms = terms_for(
         result,
-        strict=options.enforces and result.expectation.strict,  # `observe --strict` is about findings.
+        strict=options.purpose is Purpose.VERIFY and result.expectation.strict,  # `observe --strict` is about findings.
         strict_by_settings=project.policy._replace(strict=False).for_server(result.server).posture == "strict",
         secrets_sent=secrets_sent,
     )
     if options.consent.rehearses and target.argv and result.expectation.release_fit != "other":
         return Terms(is_trial=terms.is_trial or terms.withheld is not None)
-    if target.argv and result.is_approved and options.consent.asks_about_listed:
+    if target.argv and result.is_approved and options.purpose is Purpose.TRUST:
         terms = terms._replace(question="command")
     if terms.question == "command" and state.was_started(target, result.declarations[0]):
         terms = terms._replace(question=None)

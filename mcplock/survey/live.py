@@ -1,22 +1,24 @@
-"""A report from the servers as they are now."""
+"""A report from the servers as they are now, with what the configs around them add to it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from mcplock.admission.decision import expectation_for
 from mcplock.admission.gaps import of_stray_settings
-from mcplock.core.errors import UsageError
-from mcplock.core.result import Report, Result
-from mcplock.core.verdict import judge
+from mcplock.config.clients.discovery import shown_path
+from mcplock.core.errors import ConfigError, McplockError, UsageError
+from mcplock.core.launch import Declaration
+from mcplock.core.result import Report, Result, Shadow
+from mcplock.core.verdict import Expectation, judge
 from mcplock.project import Project
-from mcplock.survey.below import breaches_below, denied_in_unchecked
 from mcplock.survey.consent import startable
 from mcplock.survey.ids import check_ids, orphans_of
-from mcplock.survey.options import SurveyOptions
+from mcplock.survey.options import Purpose, SurveyOptions
 from mcplock.survey.planning import plan
 from mcplock.survey.reading import SETTLE_HINT, read_planned, withdrew
-from mcplock.survey.shadowing import with_shadows
 from mcplock.system.threads import in_background
+
+_OFFLINE = SurveyOptions(offline=True)
 
 
 def survey_with_unchecked(project: Project, options: SurveyOptions) -> Report:
@@ -25,10 +27,10 @@ def survey_with_unchecked(project: Project, options: SurveyOptions) -> Report:
     unchecked = in_background(lambda: project.unchecked_configs) if project.other_files else list
     report = survey(project, options)
     report = replace(report, unchecked=tuple(unchecked()), excluded=project.policy.project.exclude)
-    if not options.enforces or options.ids or project.named_configs:
+    if options.purpose is not Purpose.VERIFY or options.ids or project.named_configs:
         return report
-    breaches = breaches_below(project) if project.policy.limiting_admins else ()
-    denied = denied_in_unchecked(project) if project.policy.denies and not project.chooses_configs else ()
+    breaches = _breaches_below(project) if project.policy.limiting_admins else ()
+    denied = _denied_in_unchecked(project) if project.policy.denies and not project.chooses_configs else ()
     return replace(report, problems=(*report.problems, *breaches, *denied))
 
 
@@ -46,7 +48,7 @@ def survey(project: Project, options: SurveyOptions) -> Report:
         if not options.ids or server in options.ids:
             expectation = expectation_for(project, server)
             results.append(Result(server, expectation, judge(expectation, "unconfigured")))
-    if not (options.for_review or configs.problems):
+    if not (options.purpose.is_review or configs.problems):
         results += _of_stray_settings(project, results, options)
     results.sort(key=lambda result: result.server)
     warnings = (
@@ -56,7 +58,7 @@ def survey(project: Project, options: SurveyOptions) -> Report:
         *project.unread_sources,
     )
     report = Report(tuple(results), tuple(configs.problems), warnings)
-    return report if options.for_review else with_shadows(project, report)
+    return report if options.purpose.is_review else _with_shadows(project, report)
 
 
 def _of_stray_settings(project: Project, results: Sequence[Result], options: SurveyOptions) -> list[Result]:
@@ -92,3 +94,68 @@ def _stray_settings(project: Project, results: Sequence[Result]) -> list[str]:
     settings = project.policy.project
     stray = project.in_no_config(settings.servers.keys() - {row.server for row in results if row.expectation.gaps})
     return [f"{settings.source} has settings for `{server}`, which no config names" for server in stray]
+
+
+def _breaches_below(project: Project) -> Iterator[McplockError]:
+    """Yields what breaks an administrator's rules in the projects below, since anyone can put a lock into a folder."""
+    sources = {each.source for each in project.policy.admins}
+    for below in project.below():
+        folder, config = (shown_path(path, project.root) for path in (below.root, *below.named_configs))
+        for result, _ in plan(below, below.configs.declarations, _OFFLINE):
+            denial, unmet = result.expectation.denial, result.expectation.unmet
+            breaches = [f"is denied: {denial.message}"] if denial and denial.source in sources else []
+            breaches += [each.message for each in unmet if each.source in sources]
+            if breaches and not result.verdict.allows:
+                yield ConfigError(f"{config}: {result.server} {breaches[0]}", f"run `mcplock verify` in {folder}")
+
+
+def _denied_in_unchecked(project: Project) -> Iterator[McplockError]:
+    """Yields the denied servers in unchecked files, for whoever looks for a banned package."""
+    for config in project.unchecked_configs:
+        named = replace(project, named_configs=(config.path,))
+        for result, _ in plan(named, named.configs.declarations, _OFFLINE):
+            if (denial := result.expectation.denial) and denial.kind == "deny":
+                whose = "both the project's and the administrator's " if project.policy.limiting_admins else ""
+                hint = f"remove it; if no client loads the file, name it in {whose}`exclude`"
+                yield ConfigError(f"{config.shown}: {result.server} is denied: {denial.message}", hint)
+
+
+def _with_shadows(project: Project, report: Report) -> Report:
+    """Adds to each result the declarations that a client here takes in place of its own."""
+    if project.user:
+        return report
+    taken = {
+        (each.declaration.path, each.declaration.line, each.declaration.name): each.shadowed_by or each.declaration
+        for each in project.effective
+    }
+    # A launch that has a result of its own is judged there.
+    covered = {(each.path, each.id, result.launch_digest) for result in report.results for each in result.declarations}
+
+    def marked(result: Result) -> Result:
+        shadows = []
+        for own in result.declarations:
+            rival = taken.get((own.path, own.line, own.name), own)
+            if rival.place != own.place or _digest(rival) != _digest(own):
+                is_covered = (rival.path, rival.id, _digest(rival)) in covered
+                shadows.append(Shadow(own, rival, not is_covered and _starts_another(own, rival, result)))
+        verdict = result.verdict
+        if verdict.outcome == "pass" and any(shadow.unchecked for shadow in shadows):
+            shadowed = judge(Expectation(strict=result.expectation.strict), "shadowed")
+            verdict = verdict._replace(outcome=shadowed.outcome, reason=shadowed.reason)
+        return result._replace(verdict=verdict, shadows=tuple(shadows))
+
+    unread = (f"{problem.message}; it may shadow a server of this project" for problem in project.rivals.problems)
+    return replace(report, results=tuple(map(marked, report.results)), warnings=(*report.warnings, *unread))
+
+
+def _starts_another(own: Declaration, rival: Declaration, result: Result) -> bool:
+    """Whether the client would start something else than what the result speaks for."""
+    pin = result.expectation.pin
+    # An override is there to adjust the user's own server, unless the lock vouches for that id.
+    if own.overrides and (pin is None or _digest(rival) in pin.launches):
+        return False
+    return rival.off != "disabled" and (own.off is not None or _digest(rival) != _digest(own))
+
+
+def _digest(declaration: Declaration) -> str | None:
+    return declaration.launch.digest if declaration.launch else None

@@ -1,8 +1,8 @@
 """What a command asks of a survey."""
 
-import contextlib
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +11,7 @@ from mcplock.connect.reader import ClientOptions
 from mcplock.connect.start import Step
 from mcplock.core.launch import Target
 from mcplock.core.result import Result
+from mcplock.project import Project
 from mcplock.releases.options import ReleaseOptions
 from mcplock.system.threads import Progress
 
@@ -18,6 +19,30 @@ if TYPE_CHECKING:
     from mcplock.admission.unapproved import Question
 
 DEFAULT_JOBS = 16
+
+
+class Purpose(Enum):
+    """Why a survey is made."""
+
+    # Only to learn what admission says.
+    ADMIT = auto()
+    # Starts nothing that cannot pass, whatever it offers. A review must start it.
+    VERIFY = auto()
+    # Also asks before a command that the lock lists, and that has not been started on this machine.
+    TRUST = auto()
+    DIFF = auto()
+    PIN = auto()
+    # To see what a launch does or offers, with no approval to follow: `observe` and `diff --run-base`.
+    OBSERVE = auto()
+
+    @property
+    def follows_renames(self) -> bool:
+        return self in (Purpose.TRUST, Purpose.DIFF, Purpose.PIN)
+
+    @property
+    def is_review(self) -> bool:
+        """Whether to leave out what is about the clients, and not about what is to be approved."""
+        return self in (Purpose.DIFF, Purpose.PIN, Purpose.OBSERVE)
 
 
 class Consent(NamedTuple):
@@ -30,38 +55,29 @@ class Consent(NamedTuple):
     ask: Callable[["Question", Sequence[tuple[Result, str]]], bool] | None = None
     # `pin --dry-run`: a local server is started as `pin` would, but approves nothing and so gets no secret.
     rehearses: bool = False
-    # Also ask before a command that the lock lists, and that has not been started on this machine.
-    asks_about_listed: bool = False
 
     @property
     def is_possible(self) -> bool:
         return self.unconfined or self.rehearses or self.yes or self.ask is not None
 
 
-def _no_steps(target: Target, workspace: Path) -> contextlib.AbstractContextManager[Sequence[Step]]:
-    return contextlib.nullcontext(())
-
-
-@dataclass(frozen=True)
-class SurveyOptions:
+class SurveyOptions(NamedTuple):
+    purpose: Purpose = Purpose.ADMIT
     ids: Sequence[str] = ()
     skip: Collection[str] = ()
     offline: bool = False
-    client: ClientOptions = field(default_factory=ClientOptions)
+    client: ClientOptions = ClientOptions()
     timeout: float | None = None
     jobs: int = DEFAULT_JOBS
     keep_texts: bool = False
-    follow_renames: bool = False
     ask: Ask | None = None
-    consent: Consent = field(default_factory=Consent)
+    consent: Consent = Consent()
     # A token. Nothing unapproved is installed or started unless it is what the token's review showed.
     expect: str | None = None
     progress: Progress | None = None
     # Further steps for the start of a target in a workspace. The context is left once that server has ended.
-    steps: Callable[[Target, Path], contextlib.AbstractContextManager[Sequence[Step]]] = _no_steps
+    steps: Callable[[Target, Path], AbstractContextManager[Sequence[Step]]] = lambda *_: nullcontext(())
     stay: float = 0
-    # Leave out what is about the clients, and not about what is to be approved.
-    for_review: bool = False
-    # Start nothing that cannot pass, whatever it offers. A review must start it.
-    enforces: bool = False
-    releases: ReleaseOptions = field(default_factory=ReleaseOptions)
+    releases: ReleaseOptions = ReleaseOptions()
+    # Has the lock, if that is not the project's own.
+    lock_of: Project | None = None

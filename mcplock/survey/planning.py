@@ -18,39 +18,29 @@ from mcplock.core.result import Planned, Result
 from mcplock.core.verdict import Expectation, Unread, judge
 from mcplock.project import Project
 from mcplock.survey.ids import old_name_of, with_old_release
-from mcplock.survey.options import SurveyOptions
+from mcplock.survey.options import Purpose, SurveyOptions
 
 _UNDATED = "its registry gives no dates for some of its packages, so young releases of those were not passed over"
 
 
-def plan(
-    project: Project, declarations: Sequence[Declaration], options: SurveyOptions, lock_of: Project | None = None
-) -> list[Planned]:
-    """Plans each distinct launch of each id, with a finished expectation. No server's code is run.
-
-    `lock_of` has the lock, if that is not the project's own.
-    """
+def plan(project: Project, declarations: Sequence[Declaration], options: SurveyOptions) -> list[Planned]:
+    """Plans each distinct launch of each id, with a finished expectation. No server's code is run."""
     chosen = [each for each in declarations if not options.ids or each.id in options.ids]
     active = {each.id for each in chosen if not each.off}
     marked = (mark_overrides(project, each, chosen) for each in chosen)
-    drafts = _merged(
-        [
-            _drafted(project, each, options, lock_of)
-            for each in marked
-            if each.off != "disabled" or each.id not in active or each.loosens
-        ]
-    )
-    if options.follow_renames:
+    wanted = (each for each in marked if each.off != "disabled" or each.id not in active or each.loosens)
+    drafts = _merged([_drafted(project, each, options) for each in wanted])
+    if options.purpose.follows_renames:
         drafts = [with_old_release(project, item) for item in drafts]
     resolved: dict[str, ReleaseUse | McplockError] = {}
     if _may_resolve(project, drafts, options):
         from mcplock.survey.releases import resolved_releases
 
-        resolved = resolved_releases(project, drafts, options, lock_of or project)
-    return [_finished(project, item, resolved.get(item.result.server), options, lock_of) for item in drafts]
+        resolved = resolved_releases(project, drafts, options)
+    return [_finished(project, item, resolved.get(item.result.server), options) for item in drafts]
 
 
-def _drafted(project: Project, declaration: Declaration, options: SurveyOptions, lock_of: Project | None) -> Planned:
+def _drafted(project: Project, declaration: Declaration, options: SurveyOptions) -> Planned:
     """Work out what one entry starts, unless that is denied whatever its release."""
     launch, is_skipped = declaration.launch, declaration.id in options.skip
     result = Result(
@@ -60,9 +50,9 @@ def _drafted(project: Project, declaration: Declaration, options: SurveyOptions,
         launch.digest if launch else None,
         declarations=(declaration,),
         notes=tuple(f"{declaration.place}: {note}" for note in _notes(project, declaration)),
-        renamed_from=old_name_of(project, declaration) if options.follow_renames else None,
+        renamed_from=old_name_of(project, declaration) if options.purpose.follows_renames else None,
     )
-    candidate = _candidate(result, options, lock_of)._replace(release_pending=True)
+    candidate = _candidate(result, options)._replace(release_pending=True)
     try:
         try:
             expectation = expectation_for(project, declaration.id, candidate._replace(is_skipped=False))
@@ -147,11 +137,7 @@ def _may_resolve(project: Project, drafts: Sequence[Planned], options: SurveyOpt
 
 
 def _finished(
-    project: Project,
-    draft: Planned,
-    resolved: ReleaseUse | McplockError | None,
-    options: SurveyOptions,
-    lock_of: Project | None,
+    project: Project, draft: Planned, resolved: ReleaseUse | McplockError | None, options: SurveyOptions
 ) -> Planned:
     """Ask admission again, now that the release is settled."""
     result, target = draft
@@ -161,11 +147,9 @@ def _finished(
         resolved = None
     if isinstance(resolved, McplockError):
         return Planned(result.failing(resolved))
-    candidate = _candidate(result, options, lock_of)._replace(resolved=resolved)
+    candidate = _candidate(result, options)._replace(resolved=resolved, target=None if result.lacks_values else target)
     try:
-        expectation = expectation_for(
-            project, result.server, candidate._replace(target=None if result.lacks_values else target)
-        )
+        expectation = expectation_for(project, result.server, candidate)
     except McplockError as error:
         return Planned(result.failing(error))
     use = resolved or (expectation.tree and ReleaseUse(expectation.tree, expectation.tree))
@@ -174,9 +158,9 @@ def _finished(
     result = _judged_unread(result._replace(release_use=use), expectation, options)
     if result.tree_to_start and result.tree_to_start.undated:
         result = result.noting(_UNDATED)
-    if options.enforces:
+    if options.purpose is Purpose.VERIFY:
         result = _noting_older_digest(result)
-    if expectation.denial or (options.enforces and result.is_forbidden):
+    if expectation.denial or (options.purpose is Purpose.VERIFY and result.is_forbidden):
         return Planned(result)
     return Planned(result, target)
 
@@ -191,9 +175,10 @@ def _noting_older_digest(result: Result) -> Result:
     return result.noting(f"its launch digest is of an older kind, which covers no variable's value; run `{again}`")
 
 
-def _candidate(result: Result, options: SurveyOptions, lock_of: Project | None) -> Candidate:
+def _candidate(result: Result, options: SurveyOptions) -> Candidate:
+    skipped = result.server in options.skip
     return Candidate.declared(*result.declarations)._replace(
-        ask=options.ask, is_skipped=result.server in options.skip, pinned_as=result.renamed_from, lock_of=lock_of
+        ask=options.ask, is_skipped=skipped, pinned_as=result.renamed_from, lock_of=options.lock_of
     )
 
 
@@ -202,6 +187,6 @@ def _judged_unread(result: Result, expectation: Expectation, options: SurveyOpti
     found: Unread = declaration.off or "not-read"
     if declaration.loosens:
         found = "not-read" if declaration.id in options.skip else "unchecked-override"
-    if options.for_review:
+    if options.purpose.is_review:
         expectation = expectation.for_review()
     return result._replace(expectation=expectation, verdict=judge(expectation, found, result.launch_digest))

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from mcplock.admission.release_fit import tree_in
@@ -12,14 +12,13 @@ from mcplock.admission.requirements import lacking_release
 from mcplock.admission.unapproved import fetches, steers_package_manager
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.errors import SERVER_ID, LockError, McplockError, UsageError
-from mcplock.core.launch import Declaration
 from mcplock.core.release import BuildNeededError, NotLockableError, ReleaseError, ReleaseUse
 from mcplock.core.result import Planned, Result
 from mcplock.project import Project
 from mcplock.releases.locked import admitting_manager
 from mcplock.releases.managers import shared_manager
 from mcplock.releases.options import ReleaseOptions
-from mcplock.survey.options import Consent, SurveyOptions
+from mcplock.survey.options import Consent, Purpose, SurveyOptions
 from mcplock.system.threads import outcomes_of
 
 # Also npm's short forms, such as `gitlab:owner/repo` and `owner/repo#ref`.
@@ -27,15 +26,15 @@ _REPOSITORY = r"git[+:@]|\.git\b|(?:github|gitlab|bitbucket|gist):|^[^/:]+/[^/]+
 
 
 def resolved_releases(
-    project: Project, plans: Sequence[Planned], survey: SurveyOptions, lock_of: Project
+    project: Project, plans: Sequence[Planned], survey: SurveyOptions
 ) -> dict[str, ReleaseUse | McplockError]:
     """Resolves the releases, by server. One that is left out keeps what the lock has. Nothing is installed."""
     by_server: dict[str, list[Planned]] = {}
     for item in plans:
         # Under a required signature, a package manager is not run for whoever wrote the config.
-        if item.result.is_in_use and not (survey.enforces and item.result.is_forbidden):
+        if item.result.is_in_use and not (survey.purpose is Purpose.VERIFY and item.result.is_forbidden):
             by_server.setdefault(item.result.server, []).append(item)
-    options = survey.releases._replace(is_for_one=len(by_server) == 1)
+    options, lock_of = survey.releases._replace(is_for_one=len(by_server) == 1), survey.lock_of or project
     uses: dict[str, ReleaseUse | McplockError] = {}
     to_resolve: dict[str, tuple[Sequence[Planned], ReleaseUse]] = {}
     new = _new_launches(by_server, survey)
@@ -52,8 +51,8 @@ def resolved_releases(
                     to_resolve[server] = (items, use)
         except McplockError as fault:
             uses[server] = fault
-    uses |= _resolve_all(partial(_resolve, project, options), to_resolve, options, survey.jobs)
-    if not options.approves:
+    uses |= _resolve_all(project, to_resolve, options, survey.jobs)
+    if survey.purpose is not Purpose.PIN:
         uses |= {server: _for_review(fault) for server, fault in uses.items() if isinstance(fault, BuildNeededError)}
     return _with_consent(uses, options)
 
@@ -75,7 +74,7 @@ def _new_launches(by_server: Mapping[str, Sequence[Planned]], survey: SurveyOpti
         for server, items in by_server.items()
     }
     packages = {server for server, commands in unlisted.items() if any(map(fetches, commands))}
-    if packages and options.resolves and not options.approves:
+    if packages and options.resolves and survey.purpose is not Purpose.PIN:
         # The review ends with `pin --release`, which locks a single file too, so the review must show that.
         return {server for server, commands in unlisted.items() if commands}
     return packages
@@ -122,7 +121,8 @@ def _check_resolving(project: Project, items: Sequence[Planned], consent: Consen
         return
     result = items[0].result
     risks = [steers_package_manager(row, target, project.root, os.environ) for row, target in items if target]
-    words = (word for row, _ in items if not row.is_listed for each in row.declarations for word in _words(each))
+    launches = (each.launch for row, _ in items if not row.is_listed for each in row.declarations)
+    words = (word for launch in launches if launch for word in launch.words)
     if any(re.search(_REPOSITORY, word) and REFERENCE.search(word) for word in words):
         risks.append("send a variable's value to a repository that it names")
     # The lock's consent to a build was for an earlier version's code.
@@ -133,10 +133,6 @@ def _check_resolving(project: Project, items: Sequence[Planned], consent: Consen
     if risk and not (consent.ask and consent.ask("resolve", [(result, risk)])):
         hint = f"to allow that, review it with `mcplock diff {SERVER_ID}{' --upgrade' * options.upgrade} --yes`"
         raise ReleaseError(f"resolving it would {risk}, and nobody has approved that", hint)
-
-
-def _words(declaration: Declaration) -> tuple[str, ...]:
-    return declaration.launch.words if declaration.launch else ()
 
 
 def _needs_resolving(project: Project, items: Sequence[Planned], use: ReleaseUse, options: ReleaseOptions) -> bool:
@@ -152,17 +148,12 @@ def _needs_resolving(project: Project, items: Sequence[Planned], use: ReleaseUse
 
 
 def _resolve_all(
-    resolve: Callable[[Sequence[Planned], ReleaseUse, frozenset[str]], ReleaseUse],
-    wanted: Mapping[str, tuple[Sequence[Planned], ReleaseUse]],
-    options: ReleaseOptions,
-    jobs: int,
+    project: Project, wanted: Mapping[str, tuple[Sequence[Planned], ReleaseUse]], options: ReleaseOptions, jobs: int
 ) -> dict[str, ReleaseUse | McplockError]:
     outcomes: dict[str, ReleaseUse | McplockError] = {}
     scripts = {server: options.scripts | _allowed_before(items[0].result) for server, (items, _) in wanted.items()}
     while wanted:
-        work = {
-            server: (server, partial(resolve, items, use, scripts[server])) for server, (items, use) in wanted.items()
-        }
+        work = {name: (name, partial(_resolve, project, options, *wanted[name], scripts[name])) for name in wanted}
         outcomes |= outcomes_of(work, jobs, options.progress("Resolving"))
         allowed = {
             server: options.ask_scripts(server, fault.packages - scripts[server])
@@ -179,20 +170,15 @@ def _allowed_before(result: Result) -> frozenset[str]:
 
 
 def _resolve(
-    project: Project,
-    options: ReleaseOptions,
-    items: Sequence[Planned],
-    use: ReleaseUse,
-    scripts: frozenset[str],
+    project: Project, options: ReleaseOptions, items: Sequence[Planned], use: ReleaseUse, scripts: frozenset[str]
 ) -> ReleaseUse:
     """Resolves one server. So far, `use.chosen` is the locked tree, perhaps from under another id."""
     from mcplock.releases.resolving import SeveralReleasesError, newest, resolution_for, resolved
 
     result, targets = items[0].result, [target for _, target in items if target]
+    local = [target for target in targets if target.argv]
     try:
-        managers = [
-            shared_manager(target, project.root) for target in [each for each in targets if each.argv] or targets
-        ]
+        managers = [shared_manager(target, project.root) for target in local or targets]
         if result.release and not managers[0].package.startswith(f"{result.release.ecosystem}:"):
             scripts -= result.release.scripts - options.scripts  # There the name is somebody else's.
         foreseen = scripts if options.is_for_one else scripts & _allowed_before(result)

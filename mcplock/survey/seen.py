@@ -1,23 +1,30 @@
-"""A report from what guards last saw."""
+"""Reports from stored readings: what guards last saw, and what a trial listed."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from mcplock.admission.decision import expectation_for
 from mcplock.admission.recording import reading_to_review
 from mcplock.admission.unapproved import could_be_locked, fetches
-from mcplock.core.errors import SERVER_ID, McplockError, UsageError
+from mcplock.core.errors import SERVER_ID, McplockError, StoreError, UsageError
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.lock import Variant
 from mcplock.core.result import Report, Result
+from mcplock.core.surface import Reading, Surface
 from mcplock.core.verdict import judge
 from mcplock.project import Project
+from mcplock.store import state
+from mcplock.store.lock_tables import variant_from, variant_table
 from mcplock.store.state import LastReading
-from mcplock.survey.options import SurveyOptions
+from mcplock.survey.options import Purpose, SurveyOptions
 from mcplock.survey.planning import plan
 from mcplock.survey.reading import judged
 
 _STALE = "a guard last read it under a launch that its config no longer has"
 _NO_RELEASE = "its package is new to the lock, and what a guard saw shows no release to lock"
 _RECONNECT = f"reconnect it in your client; to review it as it is now, run `mcplock diff {SERVER_ID}`"
+_TRIALS = "trials"
 
 
 def survey_seen(project: Project, options: SurveyOptions) -> Report:
@@ -30,7 +37,7 @@ def survey_seen(project: Project, options: SurveyOptions) -> Report:
             raise UsageError(f"no guard has read `{server}` with this lock", "leave out --seen to read it now")
         if seen is None:
             continue
-        if options.releases.approves and options.releases.for_new_launches and any(map(needs_release, rows)):
+        if options.purpose is Purpose.PIN and options.releases.for_new_launches and any(map(needs_release, rows)):
             results.append(rows[0].failing(McplockError(_NO_RELEASE, f"review it with `mcplock diff {SERVER_ID}`")))
         elif result := _as_seen(rows, seen):
             results.append(result)
@@ -46,7 +53,7 @@ def survey_seen(project: Project, options: SurveyOptions) -> Report:
 def as_admitted(project: Project, server: str, options: SurveyOptions) -> list[Result]:
     """Gives a result for each launch of a server, unread. An id that no config names has one, with no launch."""
     releases = options.releases._replace(resolves=False)
-    offline = replace(options, ids=[server], skip=(), offline=True, releases=releases)
+    offline = options._replace(ids=[server], skip=(), offline=True, releases=releases)
     if plans := plan(project, project.configs.declarations, offline):
         return [result for result, _ in plans]
     expectation = expectation_for(project, server)
@@ -86,3 +93,32 @@ def _as_seen(rows: Sequence[Result], seen: LastReading) -> Result | None:
     # What a guard saw shows neither a launch nor a release, so none is carried along for `pin` to approve.
     result = row._replace(launch_digest=launch_digest or seen.launch_digest, declarations=(), notes=())
     return judged(result, seen.reading._replace(notes=(f"as a guard saw it at {seen.time}",)))
+
+
+def keep_trials(project: Project, report: Report) -> None:
+    """Saves what each trial listed, for `pin --expect` to show how the real listing differs. It can do without."""
+    for server, rows in report.by_server().items():
+        if forms := [variant_table(row.as_variant()) for row in rows if row.trial and row.reading]:
+            with contextlib.suppress(StoreError):
+                state.save(state.ServerState(project.lock_path, server).file(_TRIALS), {"forms": forms})
+
+
+def as_tried(project: Project, report: Report) -> Report:
+    """The report, with what the last trial of each unapproved launch listed in place of what it lists now."""
+
+    def tried(result: Result) -> Result:
+        surface = _last_trial(project, result) if result.reading and not result.is_approved else None
+        return result._replace(reading=Reading(surface, {})) if surface else result
+
+    return replace(report, results=tuple(map(tried, report.results)))
+
+
+def _last_trial(project: Project, result: Result) -> Surface | None:
+    def decode(document: JsonObject) -> list[Variant]:
+        return [variant_from(form, ()) for form in document["forms"]]
+
+    with contextlib.suppress(StoreError):
+        for variant in state.load(state.ServerState(project.lock_path, result.server).file(_TRIALS), decode) or ():
+            if result.launch_digest in variant.launches:
+                return variant.surface
+    return None

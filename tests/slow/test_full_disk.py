@@ -14,7 +14,7 @@ from support.station import Station
 from support.world import eventually, is_running, read_only, tool
 from test_faults import no_room
 
-WHY_NOT = "from mcplock.commands.doctor.health import state_fault; print(getattr(state_fault(), 'message', 'usable'))"
+WHY_NOT = "from mcplock.commands.doctor.starting import state_fault; print(getattr(state_fault(), 'message', 'usable'))"
 
 
 class SmallDisk:

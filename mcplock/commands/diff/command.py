@@ -3,16 +3,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from mcplock.commands.common import (
-    ConsentOptions,
-    consent_of,
-    invocation_of,
-    project_of,
-    show_diagnostics,
-    survey_options,
-)
+from mcplock.commands.common import ConsentOptions, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.diff.edits import Item, Review
-from mcplock.commands.diff.reviews import DiffOptions, pin_commands_of_seen, reviews_of
+from mcplock.commands.diff.reviews import pin_commands_of_seen, reviews_of
 from mcplock.commands.diff.text import diff_lines
 from mcplock.commands.options import option, options, switch
 from mcplock.commands.pin_hints import pin_command_lines, pin_hint_lines
@@ -26,7 +19,7 @@ from mcplock.report.json_report import json_report
 from mcplock.report.terminal import Line, plain, stdout
 from mcplock.report.text import hint
 from mcplock.report.wording import ways_to_read
-from mcplock.survey.options import SurveyOptions
+from mcplock.survey.options import Purpose, SurveyOptions
 
 _MARKDOWN_WIDTH = 100
 
@@ -49,12 +42,10 @@ def run(options: Options) -> int:
     Example: mcplock diff --base main --run-base
     """
     _check_usage(options)
-    project, survey = project_of(options), survey_options(options)
-    releases, consent = releases_of(options, survey.releases), consent_of(options)
-    survey = replace(survey, offline=options.offline, keep_texts=True, follow_renames=True, releases=releases)
-    survey = replace(survey, consent=consent, for_review=True)
+    project, survey = project_of(options), survey_options(options, Purpose.DIFF)
+    survey = survey._replace(offline=options.offline, keep_texts=True, releases=releases_of(options, survey.releases))
     report, reviews = reviews_of(
-        project, survey, DiffOptions(options.base, options.run_base, options.seen, options.audit_log)
+        project, survey, options.base, options.audit_log, run_base=options.run_base, seen=options.seen
     )
     show_diagnostics(report)
 
@@ -65,7 +56,7 @@ def run(options: Options) -> int:
         more = [_review_keys(review, stat=options.stat) for review in reviews]
         stdout().write(json_report(shown, code, more, token=report.token))
     elif options.format == "markdown":
-        stdout().write(_fenced("mcplock diff", _lines(project, survey, report, reviews, options)))
+        stdout().write(_markdown(_lines(project, survey, report, reviews, options)))
     else:
         stdout().show(_lines(project, survey, report, reviews, options))
     return code
@@ -102,11 +93,11 @@ def _lines(
     return lines + approve
 
 
-def _fenced(title: str, lines: Iterable[Line]) -> str:
+def _markdown(lines: Iterable[Line]) -> str:
     """Put the lines in a code block, behind a fence longer than any that a server could write in them."""
     body = "".join(plain(line) + "\n" for line in lines)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
-    return f"### {title}\n\n{fence}text\n{body}{fence}\n"
+    return f"### mcplock diff\n\n{fence}text\n{body}{fence}\n"
 
 
 def _review_keys(review: Review, *, stat: bool) -> JsonObject:
@@ -116,10 +107,9 @@ def _review_keys(review: Review, *, stat: bool) -> JsonObject:
             for change, edits in items
         ]
 
-    since = listed(review.since_first_use)
     return {
         "changed": listed(review.items),
         "scope": review.scope or None,
-        "sinceFirstUse": since,
+        "sinceFirstUse": listed(review.since_first_use),
         "releaseChange": review.release and review.release.as_json(),
     }

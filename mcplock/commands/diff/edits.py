@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from enum import Enum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from mcplock.commands.diff.worddiff import Run, word_diff
 from mcplock.core.changes import Change
 from mcplock.core.digests import canonical
 from mcplock.core.escaping import has_hidden
@@ -18,6 +19,11 @@ from mcplock.core.release_changes import ReleaseChange, release_change
 from mcplock.core.result import Result
 from mcplock.core.surface import FIELDS, Surface
 
+# Words first; then sentences, where words would cost too much.
+_UNITS = (re.compile(r"\s*+\S++|\s++"), re.compile(r"[^.\n]*+[.\n]|[^.\n]++"))
+_MOST_CHARACTERS = 400_000
+_MOST_STEPS = 20_000_000
+_BLOCK = 4096
 Texts = Callable[[str], bytes | None]
 # In a schema, keys are keywords, or names that the author chose, or part of a value such as a default.
 Context = Literal["schema", "names", "data"]
@@ -30,6 +36,66 @@ _NAME_TABLES = ("properties", "patternProperties", "$defs", "definitions", "depe
 _DATA_KEYWORDS = ("default", "const", "enum", "examples")
 _STANDARD_SCHEMA = r"https?://json-schema\.org/(draft-\d\d|draft/\d{4}-\d\d)/schema#?"
 PUSHED_OUT_OF_SIGHT = re.compile(r"[^\S\r\n]{20,}|(?:[^\S\n]{0,19}\n){4,}")
+
+
+class Run(NamedTuple):
+    kind: Literal["same", "old", "new"]
+    text: str
+
+
+def word_diff(old: str, new: str) -> list[Run]:
+    """Split any two texts into runs, at a bounded cost. Those of a side and the `same` ones add up to its text."""
+    head = _shared_words(old, new)
+    tail = _shared_words(old[head:][::-1], new[head:][::-1])
+    middle = _middle(old[head : len(old) - tail], new[head : len(new) - tail])
+    runs = [Run("same", old[:head]), *middle, Run("same", old[len(old) - tail :])]
+    merged: list[Run] = []
+    for run in runs:
+        if merged and merged[-1].kind == run.kind:
+            merged[-1] = Run(run.kind, merged[-1].text + run.text)
+        elif run.text:
+            merged.append(run)
+    return merged
+
+
+def _shared_words(one: str, other: str) -> int:
+    """The length of the common start, cut back to the edge of a word."""
+    length, most = 0, min(len(one), len(other))
+    while length + _BLOCK <= most and one[length : length + _BLOCK] == other[length : length + _BLOCK]:
+        length += _BLOCK
+    while length < most and one[length] == other[length]:
+        length += 1
+    if one[length : length + 1].strip() or other[length : length + 1].strip():
+        floor = max(0, length - 80)
+        while length > floor and not one[length - 1].isspace():
+            length -= 1
+    return length
+
+
+def _middle(old: str, new: str) -> list[Run]:
+    for unit in _UNITS if len(old) + len(new) <= _MOST_CHARACTERS else ():
+        before, after = unit.findall(old), unit.findall(new)
+        counts = Counter(after)
+        if sum(counts[word] for word in before) * min(len(before), len(after)) <= _MOST_STEPS:
+            return _aligned(before, after)
+    return [Run("old", old), Run("new", new)]
+
+
+def _aligned(before: list[str], after: list[str]) -> list[Run]:
+    runs: list[Run] = []
+    old_at = new_at = 0
+    blocks = SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
+    for old_start, new_start, size in blocks:
+        same = "".join(before[old_start : old_start + size])
+        if 0 < len(same) < 6 and old_start and new_start and old_start + size < len(before):
+            continue  # A lone short word between two changes reads better as part of one.
+        old, new = "".join(before[old_at:old_start]), "".join(after[new_at:new_start])
+        if old[:1] == new[:1] == " ":
+            runs.append(Run("same", " "))
+            old, new = old[1:], new[1:]
+        runs += [Run("old", old), Run("new", new), Run("same", same)]
+        old_at, new_at = old_start + size, new_start + size
+    return runs
 
 
 class Missing(Enum):

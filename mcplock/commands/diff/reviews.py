@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from mcplock.admission.recording import record
 from mcplock.commands.diff.edits import NOTHING, Review, Texts, review
@@ -25,31 +24,25 @@ from mcplock.store.lockfile import parse_lock
 from mcplock.store.textcache import TextCache
 from mcplock.survey.consent import startable
 from mcplock.survey.live import survey
-from mcplock.survey.options import SurveyOptions
+from mcplock.survey.options import Purpose, SurveyOptions
 from mcplock.survey.planning import plan
 from mcplock.survey.reading import read_planned
-from mcplock.survey.seen import as_admitted, needs_release, survey_seen
-from mcplock.survey.trials import as_tried, keep_trials
+from mcplock.survey.seen import as_admitted, as_tried, keep_trials, needs_release, survey_seen
 from mcplock.system.files import decode_text
 
 _NO_RELEASE_SEEN = Withheld("its package is new to the lock, and what a guard saw shows no release to lock", "--yes")
 
 
-class DiffOptions(NamedTuple):
-    base: str | None
-    run_base: bool
-    seen: bool
-    audit_log: Path | None
-
-
-def reviews_of(project: Project, options: SurveyOptions, asked: DiffOptions) -> tuple[Report, list[Review]]:
+def reviews_of(
+    project: Project, options: SurveyOptions, base: str | None, log: Path | None, *, run_base: bool, seen: bool
+) -> tuple[Report, list[Review]]:
     """Read the servers, and compare them with the lock, or the base's lock with the working one."""
     revision, old = None, None
-    if asked.base or asked.run_base:
-        revision = Revision.find(asked.base or "HEAD", project.lock_path.parent)
-        old = _lock_at(revision, project) if asked.base else None
+    if base or run_base:
+        revision = Revision.find(base or "HEAD", project.lock_path.parent)
+        old = _lock_at(revision, project) if base else None
     new = project.lock or {}
-    report = record(project, _read(project, options, old or {}, seen=asked.seen), "diff", asked.audit_log)
+    report = record(project, _read(project, options, old or {}, seen=seen), "diff", log)
     keep_trials(project, report)
     moves = _moved_releases(revision, project, old, new, options.ids) if revision and old is not None else {}
 
@@ -59,11 +52,11 @@ def reviews_of(project: Project, options: SurveyOptions, asked: DiffOptions) -> 
         if old is None:
             return live
         # Where a server no longer matches the working lock, the lock's diff alone would mislead.
-        between = _between_locks(old, new, report, options.ids, asked.base or "", texts, moves)
+        between = _between_locks(old, new, report, options.ids, base or "", texts, moves)
         return [*between, *(each for each in live if each.result.verdict.outcome != "pass")]
 
     found = reviews()
-    if not (revision and asked.run_base and any(each.wanted for each in found)):
+    if not (revision and run_base and any(each.wanted for each in found)):
         return report, found
     earlier = _read_as_at(revision, project, options, found)
     found = reviews(*earlier)
@@ -76,7 +69,7 @@ def _read(project: Project, options: SurveyOptions, old: Lock, *, seen: bool) ->
     present = [server for server in options.ids if server not in gone or server in project.configs.ids]
     if options.ids and not present:
         return Report()
-    return (survey_seen if seen else survey)(project, replace(options, ids=present))
+    return (survey_seen if seen else survey)(project, options._replace(ids=present))
 
 
 def pin_commands_of_seen(
@@ -89,8 +82,11 @@ def pin_commands_of_seen(
     rows = {row.server: row for row in to_approve(seen)}
     fresh = Report()
     if not options.offline and (ids := [server for server in rows if server in project.configs.ids]):
-        fresh = survey(project, replace(options, ids=ids, skip=()))
-    failing = _no_longer_as_pinned(fresh)
+        fresh = survey(project, options._replace(ids=ids, skip=()))
+    failing = []
+    for launches in fresh.fully_read().values():
+        if any(row.verdict.reason != "matched" or row.renamed_from for row in launches):
+            failing += launches
     more = list(_beyond_seen(failing, rows))
     covered = [row for row in seen.results if _can_be_pinned(row, fresh.by_server().get(row.server, []))]
     unread = [row for row in fresh.results if row.withheld]
@@ -99,14 +95,6 @@ def pin_commands_of_seen(
         unread = [row._replace(withheld=_NO_RELEASE_SEEN) for row in admitted if needs_release(row)]
         covered = [row for row in covered if row.server not in ids_of(unread)]
     return pin_commands(replace(seen, results=tuple(covered)), Report(tuple(failing))), [*more, *map(Review, unread)]
-
-
-def _no_longer_as_pinned(fresh: Report) -> list[Result]:
-    failing = []
-    for rows in fresh.fully_read().values():
-        if any(row.verdict.reason != "matched" or row.renamed_from for row in rows):
-            failing += rows
-    return failing
 
 
 def _beyond_seen(fresh: Sequence[Result], seen: Mapping[str, Result]) -> Iterator[Review]:
@@ -250,9 +238,7 @@ def _joiners(old: ServerPin | None, variant: Variant | None, earlier: Variant | 
     """Judge the launches that moved to this variant: they now offer something else, although no variant changed."""
     if old and variant and earlier:
         verdicts = (judge(Expectation(pin=old), variant.surface, launch) for launch in sorted(variant.launches))
-        left = {
-            each.variant.name: each for each in verdicts if each.variant and each.variant.surface != earlier.surface
-        }
+        left = {was.name: each for each in verdicts if (was := each.variant) and was.surface != earlier.surface}
         yield from (each for each in left.values() if each.changes)
 
 
@@ -292,13 +278,13 @@ def _read_as_at(
 
         base = Project(there(project.root), there(project.lock_path), tuple(map(there, project.named_configs)))
         releases = ReleaseOptions(progress=options.releases.progress)
-        options = replace(options, ids=(), follow_renames=False, releases=releases)
+        options = options._replace(purpose=Purpose.OBSERVE, ids=(), releases=releases, lock_of=base)
         off = project.configs.ids - {each.id for each in project.configs.declarations if not each.off}
         exported = [each for each in base.configs.declarations if each.id not in off]
         in_place = [replace(each, workspace=here(each.workspace), path=here(each.path)) for each in exported]
         for attempt in (exported, in_place):
             texts = _texts_of(*results)
             lacking = [each for each in attempt if any(texts(digest) is None for digest in wanted.get(each.id, ()))]
-            plans = startable(project, plan(project, lacking, options, lock_of=base), options)
+            plans = startable(project, plan(project, lacking, options), options)
             results += read_planned(project, plans, options)
     return results

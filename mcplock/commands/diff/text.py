@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from mcplock.commands.diff.edits import Edit, Item, Missing, Review
-from mcplock.commands.diff.worddiff import Run
+from mcplock.commands.diff.edits import Edit, Item, Missing, Review, Run
 from mcplock.commands.prose import Layout, revealed, short, whole_lines
 from mcplock.commands.release_text import release_lines
 from mcplock.core.changes import Change
@@ -42,15 +41,11 @@ def diff_lines(
 
 def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool = False) -> Iterator[Line]:
     result, changes = review.result, [item.change for item in review.items]
-    if result.reading is None:
+    if result.reading is None or not (changes or review.scope or review.release):
         yield from finding_lines(result, report)
+        yield from _launch_lines(result, layout)
         if review.release:
             yield from release_lines(review.release, layout.width, stat=stat)
-        return
-    if not changes and not review.scope and not review.release:
-        if result.verdict.outcome != "pass":
-            yield from finding_lines(result, report)
-            yield from _launch_lines(result, layout)
         return
     yield _title(review, report)
     if result.verdict.new_launch:

@@ -1,9 +1,27 @@
-from mcplock.commands.doctor.gathering import diagnose
-from mcplock.commands.doctor.text import doctor_json, doctor_lines
+"""`doctor`: a line for each server under its client, then each problem with its command."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from mcplock.commands.airlock.text import held_json, held_summaries, request_json, request_summary
+from mcplock.commands.doctor.diagnosis import Facts, Problem
+from mcplock.commands.doctor.gathering import Diagnosis, Row, diagnose
+from mcplock.commands.doctor.rules_in_force import Rule
 from mcplock.commands.options import FormatOptions
-from mcplock.report.terminal import stdout
+from mcplock.commands.release_text import tree_json, tree_summary
+from mcplock.config.clients.dialects import DIALECT_BY_KEY
+from mcplock.core.durations import as_written
+from mcplock.core.escaping import json_text
+from mcplock.core.jsontext import JsonObject
+from mcplock.report import wording
+from mcplock.report.json_report import VERSION
+from mcplock.report.terminal import Line, Styled, stdout
+from mcplock.report.text import column_width, done, hint, labelled
+from mcplock.report.wording import count
 
 Options = FormatOptions
+_WIDEST_COLUMN = 40
 
 
 def run(options: Options) -> int:
@@ -14,7 +32,187 @@ def run(options: Options) -> int:
     diagnosis = diagnose()
     code = 1 if diagnosis.problems or any(row.problems for row in diagnosis.rows) else 0
     if options.format == "json":
-        stdout().write(doctor_json(diagnosis, code))
+        stdout().write(_json(diagnosis, code))
     else:
-        stdout().show(doctor_lines(diagnosis))
+        stdout().show(_lines(diagnosis))
     return code
+
+
+def _lines(diagnosis: Diagnosis) -> Iterator[Line]:
+    yield from _client_lines(diagnosis.rows)
+    if diagnosis.settings:
+        yield [Styled("Settings", "bold")]
+        for layer, shown, rules in diagnosis.settings:
+            yield [f"  {layer}  ", Styled(shown, "dim")]
+            yield from (line for rule in rules for line in _rule_lines(rule))
+        yield []
+    if diagnosis.requests:
+        yield [Styled("Open requests", "bold")]
+        yield from (["  ", request_summary(each)] for each in diagnosis.requests)
+        yield ["  ", *hint("to see one, run `mcplock airlock show ID`")]
+        yield []
+    for warning in diagnosis.warnings:
+        yield labelled("warning", "yellow", warning)
+    problems = _distinct_problems(diagnosis)
+    for problem in problems:
+        yield labelled("problem", "red", problem.message)
+        yield ["  ", *labelled("run", "cyan", problem.command)]
+        if problem.hint:
+            yield ["  ", *hint(problem.hint)]
+    yield _summary(diagnosis.rows, len(problems))
+
+
+def _client_lines(rows: Sequence[Row]) -> Iterator[Line]:
+    by_client: dict[str, list[Row]] = {}
+    for row in rows:
+        by_client.setdefault(row.facts.declaration.client, []).append(row)
+    id_width = column_width((row.facts.declaration.id for row in rows), _WIDEST_COLUMN)
+    place_width = column_width((row.facts.declaration.place for row in rows), _WIDEST_COLUMN)
+    for client, own in by_client.items():
+        yield [Styled(DIALECT_BY_KEY[client].name, "bold")]
+        for facts, problems in own:
+            style = "green" if facts.starts else "dim"
+            states = Styled(", ".join(_states(facts)), "red" if problems else style)
+            name, place = facts.declaration.id.ljust(id_width), facts.declaration.place.ljust(place_width)
+            yield ["  ", name, "  ", Styled(place, "dim"), "  ", states]
+            yield from _release_lines(facts, has_problem=bool(problems))
+            yield from _airlock_lines(facts)
+        yield []
+
+
+def _distinct_problems(diagnosis: Diagnosis) -> list[Problem]:
+    """List each problem once: one server in several clients' configs usually has the same in each."""
+    about_servers = [
+        problem._replace(message=f"{facts.declaration.id} {problem.message}")
+        for facts, problems in diagnosis.rows
+        for problem in problems
+    ]
+    return list(dict.fromkeys([*about_servers, *diagnosis.problems]))
+
+
+def _summary(rows: Sequence[Row], problems: int) -> Line:
+    started = [row.facts.result for row in rows if row.facts.starts]
+    clients = {row.facts.declaration.client for row in rows}
+    size = f"{count(len(started), 'server')} in {count(len(clients), 'client')}"
+    if problems:
+        return [f"Checked {size}: {count(problems, 'problem')}{wording.floating(started)}"]
+    if started:
+        return done(f"Protected: {size}, each pinned and guarded{wording.floating(started)}")
+    return ["No client would start an MCP server here"]
+
+
+def _json(diagnosis: Diagnosis, exit_code: int) -> str:
+    problems = [
+        *(_problem(problem, row.facts) for row in diagnosis.rows for problem in row.problems),
+        *map(_problem, diagnosis.problems),
+    ]
+    document = {
+        "version": VERSION,
+        "exitCode": exit_code,
+        "mcplock": diagnosis.program,
+        "servers": [_server(row) for row in diagnosis.rows],
+        "unchecked": [
+            {"file": each.shown, "client": each.client, "servers": each.servers} for each in diagnosis.unchecked
+        ],
+        "settings": [
+            {"layer": layer, "file": shown, "rules": list(map(_rule_json, rules))}
+            for layer, shown, rules in diagnosis.settings
+        ],
+        "frozen": diagnosis.frozen,
+        "requests": list(map(request_json, diagnosis.requests)),
+        "warnings": diagnosis.warnings,
+        "problems": problems,
+    }
+    return json_text(document, indent=2) + "\n"
+
+
+def _rule_lines(rule: Rule) -> Iterator[Line]:
+    server = rule.server if re.fullmatch(r"[\w-]+", rule.server or "") else json.dumps(rule.server)
+    key = rule.key if rule.server is None else f"servers.{server}.{rule.key}"
+    value = json.dumps(as_written(int(rule.value)) if rule.key == "min-age" else rule.value, ensure_ascii=False)
+    yield [f"    {key} = {value}"]
+    if rule.overruled_by:
+        yield ["      ", Styled(f"overruled by {rule.overruled_by}: {rule.effect}", "yellow")]
+
+
+def _rule_json(rule: Rule) -> JsonObject:
+    overruled = rule.overruled_by and {"by": rule.overruled_by, "effect": rule.effect}
+    return {"key": rule.key, "value": rule.value, "server": rule.server, "overruled": overruled}
+
+
+def _release_lines(facts: Facts, *, has_problem: bool) -> Iterator[Line]:
+    ready = facts.readiness
+    if facts.starts and facts.release:
+        summary = tree_summary(ready.tree) if ready and not facts.bypassed else facts.release.label
+        yield ["    ", Styled("release ", "dim"), summary]
+    if ready and ready.install == "installing":
+        yield ["    ", *labelled("note", "yellow", "it is being installed now; connect to it once that has ended")]
+    elif ready and ready.install == "absent" and not has_problem:
+        note = f"it is not installed yet, so its first start is slow; run `{facts.command('install')}`"
+        yield ["    ", *labelled("note", "yellow", note)]
+
+
+def _release_json(facts: Facts) -> JsonObject | None:
+    if facts.release is None:
+        return None
+    ready = None if facts.bypassed else facts.readiness
+    install = ready.install if ready else "unknown"
+    return tree_json(facts.release, ready.tree if ready else None) | {"enforced": facts.enforced, "install": install}
+
+
+def _airlock_lines(facts: Facts) -> Iterator[Line]:
+    if facts.starts and facts.declaration.guarded:
+        for summary in held_summaries(facts.held):
+            yield ["    ", Styled("holds ", "dim"), summary]
+    for idle in facts.held.idle_settings if facts.starts else ():
+        if not idle.weakens:  # The others are problems.
+            yield ["    ", *labelled("note", "yellow", idle.message)]
+
+
+def _states(facts: Facts) -> list[str]:
+    result = facts.result
+    if facts.shadowed_by:
+        return [f"shadowed by {facts.shadowed_by.place}"]
+    if not facts.starts:
+        return ["disabled"]
+    if result.error:
+        return ["cannot be checked"]
+    states = []
+    if result.expectation.denial:
+        states.append("revoked" if result.expectation.revoked else "denied")
+    elif facts.blocking_guard:
+        states.append("blocked now")
+    if result.expectation.pin:
+        states.append("pinned" if facts.pinned else "new launch")
+    else:
+        states.append("not pinned")
+    states += [reason for reason in ("unsigned", "unlocked") if reason in facts.unmet]
+    return [*states, "guarded" if facts.declaration.guarded else "not guarded"]
+
+
+def _server(row: Row) -> JsonObject:
+    facts = row.facts
+    declaration, expectation = facts.declaration, facts.result.expectation
+    return {
+        "server": declaration.id,
+        "client": declaration.client,
+        "scope": declaration.scope,
+        "source": declaration.place,
+        "starts": facts.starts,
+        "pinned": facts.pinned,
+        "guarded": declaration.guarded and facts.shadowed_by is None,
+        "shadowed": facts.shadowed_by is not None,
+        "shadowedBy": facts.shadowed_by and facts.shadowed_by.place,
+        "revoked": expectation.revoked,
+        "denied": expectation.denial is not None,
+        "blocked": facts.blocking_guard is not None,
+        "unmet": list(facts.unmet),
+        "release": _release_json(facts),
+        "airlock": held_json(facts.held),
+        "problems": [problem.kind for problem in row.problems],
+    }
+
+
+def _problem(problem: Problem, facts: Facts | None = None) -> JsonObject:
+    about = facts.declaration if facts else None
+    return {**problem._asdict(), "server": about and about.id, "client": about and about.client}

@@ -1,26 +1,38 @@
 """Gathers what each client would start here, at project and user level together. It starts nothing."""
 
+import contextlib
+import os
 import shutil
-from collections.abc import Iterator, Sequence
+import stat
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.airlock.freeze import is_frozen
 from mcplock.commands.airlock.held import enrolled_people, open_requests, own_key
-from mcplock.commands.doctor.configs import gather_configs
 from mcplock.commands.doctor.diagnosis import Facts, Problem, problems_of, unreadable
-from mcplock.commands.doctor.facts import Inspector
-from mcplock.commands.doctor.health import state_fault
-from mcplock.commands.doctor.settings_in_force import SettingsFile, settings_in_force
+from mcplock.commands.doctor.facts import Inspector, gather_configs
+from mcplock.commands.doctor.rules_in_force import Rule, rests_on_signers, rules_of
+from mcplock.commands.doctor.starting import state_fault
+from mcplock.config.layers import administrator_settings, user_settings
 from mcplock.core.errors import McplockError
+from mcplock.core.policy import Layer, Settings
 from mcplock.core.result import Report, Result, UncheckedConfig
 from mcplock.project import Project
 from mcplock.report import wording
 from mcplock.report.reasons import REASONS
-from mcplock.signing.enrolled import administrators_way, enrolled_signers
+from mcplock.signing.enrolled import administrators_way, enrolled_signers, signers_file
 from mcplock.signing.own_keys import first_enrolment
 
 if TYPE_CHECKING:
     from mcplock.airlock.queue import OpenRequest
+
+
+class SettingsFile(NamedTuple):
+    layer: Layer
+    shown: str
+    rules: list[Rule]
 
 
 class Row(NamedTuple):
@@ -37,10 +49,10 @@ class Diagnosis(NamedTuple):
     warnings: list[str]
     # Where `mcplock` is on this PATH.
     program: str | None
-    frozen: bool = False
+    frozen: bool
     # Of all this user's guards. One that waits is no problem.
-    requests: Sequence["OpenRequest"] = ()
-    settings: Sequence[SettingsFile] = ()
+    requests: Sequence["OpenRequest"]
+    settings: Sequence[SettingsFile]
 
 
 def diagnose() -> Diagnosis:
@@ -50,12 +62,18 @@ def diagnose() -> Diagnosis:
     rows = [Row(facts, problems_of(facts)) for facts in map(inspector.facts_of, configs.taken())]
     frozen = is_frozen()
     requests, queue_faults = open_requests()
-    settings = settings_in_force(dict.fromkeys(inspector.projects), configs.folder)
+    admins, others, faults = _read_settings(dict.fromkeys(inspector.projects), configs.folder)
+    files = {
+        (each.layer, each.source): SettingsFile(each.layer, each.source, rules)
+        for each in (*admins, *others)
+        if (rules := rules_of(each, admins))
+    }
+    needs_signers = any(each.signers or "signature" in each.require for each in (*admins, *others))
     met = [
         *configs.problems,
         *unreadable(queue_faults, "mcplock airlock list"),
-        *unreadable(settings.faults, "mcplock verify --offline"),
-        *_signer_problems(rows, frozen=frozen, needs_signers=settings.needs_signers),
+        *unreadable(faults, "mcplock verify --offline"),
+        *_signer_problems(rows, frozen=frozen, needs_signers=needs_signers),
     ]
     if any(row.facts.starts and row.facts.declaration.guarded for row in rows) and (fault := state_fault()):
         met.append(Problem("unusable-state", fault.message, "mcplock doctor", fault.hint))
@@ -64,8 +82,8 @@ def diagnose() -> Diagnosis:
         by_message.setdefault(problem.message, problem)
     missed = [_as_verify_says(result, project) for result, project in configs.verified if _is_missed(result, rows)]
     problems = [*by_message.values(), *missed, *map(_of_unchecked, configs.unchecked)]
-    warnings, program = [*configs.warnings, *settings.warnings], shutil.which("mcplock")
-    return Diagnosis(rows, configs.unchecked, problems, warnings, program, frozen, requests, settings.files)
+    warnings, program = [*configs.warnings, *dict.fromkeys(_hollow_rules(admins))], shutil.which("mcplock")
+    return Diagnosis(rows, configs.unchecked, problems, warnings, program, frozen, requests, list(files.values()))
 
 
 def _is_missed(result: Result, rows: Sequence[Row]) -> bool:
@@ -120,3 +138,64 @@ def _too_few_signers(rows: Sequence[Row], enrolled: int, needs: int, key: str) -
     if way := administrators_way():
         command, hint = "mcplock signers list", way
     yield Problem("too-few-signers", message, command, hint)
+
+
+def _read_settings(
+    projects: Iterable[Project], folder: Path
+) -> tuple[list[Settings], list[Settings], list[McplockError]]:
+    """Read the administrators' settings and the others, shown from `folder`. A fault in one layer hides no other."""
+    admins: list[Settings] = []
+    others: list[Settings] = []
+    faults = []
+    try:
+        admins += administrator_settings()
+    except McplockError as fault:
+        faults.append(fault)
+    try:
+        user, further = user_settings()
+        others += [user, *further]
+    except McplockError as fault:
+        faults.append(fault)
+    for project in projects:
+        with contextlib.suppress(McplockError):  # It is reported with the project's configs or servers.
+            settings, place = project.own_settings
+            others.append(settings._replace(source=Path(os.path.relpath(place / settings.source, folder)).as_posix()))
+            admins += [each for each in project.policy.admins if each not in admins]
+    return admins, others, faults
+
+
+def _hollow_rules(admins: Sequence[Settings]) -> Iterator[str]:
+    for each in admins:
+        if not any(other.signers for other in admins) and (rules := " and ".join(rests_on_signers(each))):
+            yield (
+                f"{each.source} {rules}, but no administrator's file sets `signers`, "
+                f"so any program of yours can enrol a key in {signers_file()}"
+            )
+        for path in (Path(name) for name in (each.source, each.signers) if name):
+            if weak := _weak_point(path):
+                through = "" if weak == path else f", through {weak}"
+                yield f"any program of yours can change {path}{through}; only an administrator should be able to"
+
+
+def _weak_point(path: Path) -> Path | None:
+    """Find the file, or a folder above it, that this user can change. None for root, who can change anything."""
+    if sys.platform == "win32":
+        import ctypes
+
+        # `os.access` knows nothing of access control lists, and a folder cannot be tried without writing to it.
+        with contextlib.suppress(OSError):
+            if not ctypes.windll.shell32.IsUserAnAdmin():
+                os.close(os.open(path, os.O_WRONLY))
+                return path
+        return None
+    user = os.geteuid()
+    for each in (Path(os.path.realpath(path)), path) if user else ():
+        for place, inside in zip((each, *each.parents), (None, each, *each.parents), strict=False):
+            with contextlib.suppress(OSError):
+                found = place.stat()
+                # In a sticky folder, such as /tmp, only its owner can replace an entry.
+                is_kept = inside and found.st_mode & stat.S_ISVTX and inside.lstat().st_uid != user
+                is_ours = found.st_uid == user and not os.statvfs(place).f_flag & os.ST_RDONLY
+                if is_ours or (os.access(place, os.W_OK) and not is_kept):
+                    return place
+    return None

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from mcplock.commands.observe.watching import ObserveReport
 from mcplock.commands.prose import Layout
-from mcplock.core.result import Result
+from mcplock.core.result import Report, Result
 from mcplock.observe.findings import findings, folded, unseen, ways_out
 from mcplock.observe.observation import KINDS, Observation, Touch
 from mcplock.report import wording
 from mcplock.report.terminal import Line, Styled, wrapped
 from mcplock.report.text import done, finding_lines, labelled, problem_lines
 from mcplock.report.wording import count
+
+# One for each result of a report; None where nothing was watched.
+Observations = Sequence[Observation | None]
 
 MISSES = {
     "strace": "strace sees each program, address and opened file, however brief. It misses host names, work done"
@@ -24,9 +26,10 @@ _MOST_ROWS = 6
 _LABEL_WIDTH = 11
 
 
-def observe_lines(observed: ObserveReport, layout: Layout, *, strict: bool, why_sampled: str = "") -> Iterator[Line]:
-    report = observed.report
-    for result, observation in observed.rows():
+def observe_lines(
+    report: Report, observations: Observations, layout: Layout, *, strict: bool, why_sampled: str
+) -> Iterator[Line]:
+    for result, observation in zip(report.results, observations, strict=True):
         if observation:
             yield from _server_lines(wording.subject(result, report), observation, layout)
         if result.verdict.reason in ("denied", "unreadable"):
@@ -36,11 +39,11 @@ def observe_lines(observed: ObserveReport, layout: Layout, *, strict: bool, why_
         if observation:
             yield []
     yield from problem_lines(report)
-    made = [observation for observation in observed.observations if observation]
+    made = [observation for observation in observations if observation]
     if not made:
         yield ["Nothing was observed" if report.results or report.problems else "No MCP servers are configured here"]
         return
-    yield _summary(made, of_all=len(made) == len(observed.observations), strict=strict)
+    yield _summary(made, of_all=len(made) == len(observations), strict=strict)
     for backend in sorted({observation.backend for observation in made}):
         why = f" ({why_sampled})" if why_sampled else ""
         yield from wrapped([MISSES[backend] + why], layout.width, labelled("note", "cyan", ""))

@@ -1,3 +1,4 @@
+import contextlib
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -6,21 +7,26 @@ from mcplock.admission.recording import record, with_log_fault, write_events
 from mcplock.audit import writer
 from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.options import FormatOptions, option, options, switch
-from mcplock.commands.pin.text import mismatch_lines, pin_lines
-from mcplock.commands.pin.writing import configured_launches, pin
+from mcplock.commands.pin.text import pin_lines
 from mcplock.commands.release_options import ResolveOptions, ask_scripts, release_flags, releases_of
 from mcplock.core.digests import DIGEST, PREFIX, bare
-from mcplock.core.errors import UsageError
-from mcplock.core.pinning import PinOptions, PinResult, refusal
+from mcplock.core.errors import LockError, StoreError, UsageError, cause_of
+from mcplock.core.lock import Lock
+from mcplock.core.pinning import PinOptions, PinResult, apply_pins, refusal
 from mcplock.core.result import Report
 from mcplock.project import Project
+from mcplock.releases import failed_starts, lock_files
 from mcplock.report.json_report import json_report, unchecked_keys
 from mcplock.report.terminal import Line, stderr, stdout
-from mcplock.report.text import change_lines, hint, labelled, unchecked_lines
+from mcplock.report.text import change_lines, finding_lines, hint, labelled, problem_lines, unchecked_lines
 from mcplock.report.wording import Invocation, headline, subject
+from mcplock.store import guards
+from mcplock.store.lockfile import unwritable, write_lock
+from mcplock.store.state import ServerState
 from mcplock.survey.live import survey_with_unchecked
-from mcplock.survey.options import Consent, SurveyOptions
+from mcplock.survey.options import Consent, Purpose, SurveyOptions
 from mcplock.survey.seen import survey_seen
+from mcplock.system.files import exclusive, make_private_folder
 
 
 @options
@@ -70,8 +76,8 @@ def run(options: Options) -> int:
 
 
 def _survey_options(project: Project, options: Options) -> SurveyOptions:
-    survey = survey_options(options)
-    releases = releases_of(options, survey.releases)._replace(approves=True, for_new_launches=project.has_releases)
+    survey = survey_options(options, Purpose.PIN)
+    releases = releases_of(options, survey.releases)._replace(for_new_launches=project.has_releases)
     if options.no_release:
         releases = releases._replace(lock=False)
         if not options.dry_run:
@@ -81,9 +87,7 @@ def _survey_options(project: Project, options: Options) -> SurveyOptions:
     elif at_terminal() and not options.dry_run and options.expect is None:
         releases = releases._replace(ask_scripts=ask_scripts)
     consent = Consent(unconfined=not options.dry_run, rehearses=options.dry_run)
-    return replace(
-        survey, follow_renames=True, releases=releases, for_review=True, consent=consent, expect=options.expect
-    )
+    return survey._replace(releases=releases, consent=consent, expect=options.expect)
 
 
 def _pin_and_record(project: Project, report: Report, options: Options, *, as_expected: bool) -> PinResult:
@@ -93,18 +97,18 @@ def _pin_and_record(project: Project, report: Report, options: Options, *, as_ex
         may_widen=_may_widen(report, options, ask=as_expected),
         variant=options.variant,
         drop_unconfigured=all_configs and not options.ids,
-        launches=configured_launches(project),
+        launches=_configured_launches(project),
         all_configs=all_configs,
         signing=options.sign,
     )
     signed = None
     if options.key and as_expected and not options.dry_run:  # Before the lock is held: a person may take long.
-        from mcplock.commands.signing import signed_pins
+        from mcplock.commands.pin.signatures import signed_pins
 
-        signed = signed_pins(options.key, pin(project, report, pin_options, dry_run=True))
+        signed = signed_pins(options.key, _pin(project, report, pin_options, dry_run=True))
         pin_options = pin_options._replace(signed=signed.entries)
     if as_expected:
-        outcome = pin(project, report, pin_options, dry_run=options.dry_run)
+        outcome = _pin(project, report, pin_options, dry_run=options.dry_run)
     else:
         outcome = refusal(report, pin_options)
     command = "pin --dry-run" if options.dry_run else "pin"
@@ -124,7 +128,12 @@ def _mismatch_lines(project: Project, report: Report, options: Options, invocati
 
     reviews = since_trial(project, report, options.expect or "")
     lines = [line for each in reviews for line in review_lines(each, report, Layout(stdout().width, False))]
-    lines += mismatch_lines(report, invocation.lock_name)
+    for row in report.results:
+        if row.verdict.outcome in ("error", "block"):
+            lines += finding_lines(row, report)
+    what = "what was read" if report.fully_read() else "what would be started"
+    failure = f"{what} is not what the token approves, so {invocation.lock_name} was not changed"
+    lines += [*problem_lines(report), labelled("failed", "red", failure)]
     if reviews:
         return [*lines, *pin_hint_lines(report, invocation, named=bool(options.ids))]
     return [*lines, hint(f"review again with `{invocation.command('diff', options.ids or ())}`")]
@@ -161,3 +170,62 @@ def _may_widen(report: Report, options: Options, *, ask: bool) -> set[str]:
         if widened and confirm(f"Pin {server} with this widening?"):
             allowed.add(server)
     return allowed
+
+
+def _configured_launches(project: Project) -> dict[str, frozenset[str]]:
+    launches: dict[str, frozenset[str]] = {}
+    for declaration in project.configs.declarations:
+        if declaration.launch:
+            launches[declaration.id] = launches.get(declaration.id, frozenset()) | {declaration.launch.digest}
+    return launches
+
+
+def _pin(project: Project, report: Report, options: PinOptions, *, dry_run: bool) -> PinResult:
+    """Apply the readings to the lock and write it, as nothing else does. A dry run only gives the result."""
+    if dry_run or not report.results:
+        return apply_pins(project.read_lock() or {}, report, options)
+    try:
+        if project.user:
+            make_private_folder(project.lock_path.parent)
+        # Read again under the cross-process lock, so that pins of other servers made meanwhile are kept.
+        with exclusive(project.lock_path):
+            old = project.read_lock() or {}
+            pinned = _write(project, old, apply_pins(old, report, options))
+    except OSError as fault:
+        raise unwritable(project.lock_name, fault) from None
+    for server, action in pinned.actions.items():
+        if action not in ("kept", "dropped"):
+            with contextlib.suppress(StoreError):  # Where state cannot be written, no guard is waiting for it.
+                state = ServerState(project.lock_path, server)
+                failed_starts.forget(state)
+                guards.forget_failure(state)
+                state.record_pin()
+    return pinned
+
+
+def _write(project: Project, old: Lock, pinned: PinResult) -> PinResult:
+    """Write the lock and its native files. Once the pins stand they must be logged, so a later fault is reported."""
+
+    def write() -> None:
+        if pinned.lock != old:
+            write_lock(project.lock_path, project.lock_name, pinned.lock)
+
+    files = {}
+    for row in pinned.report.results:
+        if row.release_use and (tree := row.release_use.chosen):
+            files[tree.release.tree] = tree.files
+        elif row.release and row.renamed_from and row.reading:
+            files[row.release.tree] = lock_files.read_files(
+                project.lock_path, project.lock_name, row.renamed_from, row.release
+            )
+    try:
+        lock_files.write_with_lock(project.lock_path, old, pinned.lock, files, write)
+    except lock_files.UnfinishedError as unfinished:
+        folder = lock_files.folder_of(project.lock_path).name
+        state = "is as it was" if pinned.lock == old else "was written"
+        problem = LockError(
+            f"{project.lock_name} {state}, but {folder} could not be updated: {cause_of(unfinished.fault)}",
+            f"check the permissions and the free space of {folder}, then pin again before you commit",
+        )
+        return pinned._replace(report=replace(pinned.report, problems=(*pinned.report.problems, problem)))
+    return pinned

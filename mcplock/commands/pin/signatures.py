@@ -1,28 +1,24 @@
 """Signs the entries that `pin` is about to write."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from mcplock.commands.common import at_terminal, confirm
+from mcplock.commands.signing import warn_if_unattended
 from mcplock.core.errors import UsageError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import Lock, ServerPin
 from mcplock.core.pinning import PinResult, not_read
-from mcplock.report.wording import command_line
+from mcplock.core.result import Result
+from mcplock.report.terminal import stderr
+from mcplock.report.text import labelled
+from mcplock.report.wording import command_line, count
 from mcplock.signing.enrolled import enrolled_signers
+from mcplock.signing.keygen import sign_all
 from mcplock.signing.signed_pins import NotSignedError, as_written, signature_of, signer_of_pin
-from mcplock.signing.signers import Signer
-from mcplock.signing.sshsig import Signature
+from mcplock.signing.signers import LOCK, Signer
 from mcplock.store.lock_tables import signed_message
-
-
-class Unconfirmed(NamedTuple):
-    """What a signature would vouch for, although neither this run nor an earlier signature does."""
-
-    server: str
-    variants: list[str]
-    launches: int
-    # The parts that no review has shown.
-    ignored: list[str]
 
 
 class Signed(NamedTuple):
@@ -39,42 +35,49 @@ class Signed(NamedTuple):
         ]
 
 
-def to_sign(planned: PinResult) -> tuple[Lock, list[Unconfirmed]]:
-    """Choose the entries that no enrolled signer has signed, and find what in them this run has not confirmed."""
+def signed_pins(key: Path, planned: PinResult) -> Signed:
+    """Sign the entries that no enrolled signer has signed, after a warning of what this run has not confirmed."""
     signers, rows = enrolled_signers(), planned.report.fully_read()
     entries = {
         server: planned.lock[server]
         for server in rows
         if planned.actions[server] != "kept" and _signer(server, planned.lock[server], signers) is None
     }
-    unconfirmed = []
-    for server, pin in entries.items():
-        first = rows[server][0]
-        old = first.expectation.entry
-        vouched = first.expectation.pin if old and _signer(server, old, signers) else None
-        # What a guard saw comes from a file of the user's, and shows neither a launch nor a release.
-        if not first.declarations and not (vouched and pin.launches <= vouched.launches):
-            hint = f"first sign it as it is read now: run `{command_line('diff', [server])}`"
-            raise UsageError(f"--seen can only add to a signed entry of {server}, and cannot add a launch", hint)
-        # Under a required signature, a project's `ignore` hides nothing from the review.
-        ignored = [] if first.expectation.needs_signature else sorted(first.expectation.ignore)
-        variants, launches = ([], 0) if vouched else not_read(pin, rows[server])
-        if variants or launches or ignored:
-            unconfirmed.append(Unconfirmed(server, variants, launches, ignored))
-    return entries, unconfirmed
-
-
-def sign(entries: Lock, sign_all: Callable[[Sequence[bytes]], list[Signature]]) -> Signed:
     if not entries:
         return Signed({})
-    signatures = sign_all([signed_message(server, pin) for server, pin in entries.items()])
-    signed = {
-        server: pin if _key_of(server, pin) == signature.key else pin._replace(signature=as_written(signature))
-        for (server, pin), signature in zip(entries.items(), signatures, strict=True)
+    warnings = [text for server, pin in entries.items() if (text := _unconfirmed(server, pin, rows[server], signers))]
+    stderr().show(labelled("warning", "yellow", text) for text in warnings)
+    if warnings and at_terminal() and not confirm("Sign that too?"):
+        raise UsageError("nothing was signed or pinned", "`mcplock diff --base REF` shows what the lock has gained")
+    made = sign_all(key.expanduser(), [signed_message(server, pin) for server, pin in entries.items()], LOCK)
+    warn_if_unattended(key, made[0])
+    new = {
+        server: pin._replace(signature=as_written(each.signature))
+        for (server, pin), each in zip(entries.items(), made, strict=True)
+        if _key_of(server, pin) != each.signature.key
     }
-    signer = _signer(*next(iter(signed.items())), enrolled_signers())
-    new = {server: pin for server, pin in signed.items() if pin != entries[server]}
-    return Signed(new, Signer("", signatures[0].key).fingerprint, signer)
+    signer = _signer(*next(iter({**entries, **new}.items())), enrolled_signers())
+    if signer is None:
+        text = "that key is not enrolled to sign pins here, so its signature counts only where it is"
+        stderr().show([labelled("warning", "yellow", text)])
+    return Signed(new, Signer("", made[0].signature.key).fingerprint, signer)
+
+
+def _unconfirmed(server: str, pin: ServerPin, rows: list[Result], signers: Sequence[Signer]) -> str:
+    """Say what a signature would vouch for, although neither this run nor an earlier signature does."""
+    expectation = rows[0].expectation
+    vouched = expectation.pin if expectation.entry and _signer(server, expectation.entry, signers) else None
+    # What a guard saw comes from a file of the user's, and shows neither a launch nor a release.
+    if not rows[0].declarations and not (vouched and pin.launches <= vouched.launches):
+        hint = f"first sign it as it is read now: run `{command_line('diff', [server])}`"
+        raise UsageError(f"--seen can only add to a signed entry of {server}, and cannot add a launch", hint)
+    variants, launches = ([], 0) if vouched else not_read(pin, rows)
+    parts = [f"variant {name}" for name in variants]
+    if launches:
+        parts.append(count(launches, "further launch digest"))
+    if not expectation.needs_signature:  # Under a required one, a project's `ignore` hides nothing from the review.
+        parts += [f"the ignored {part}" for part in sorted(expectation.ignore)]
+    return f"the signature on {server} also approves what this run did not read: {', '.join(parts)}" if parts else ""
 
 
 def _signer(server: str, pin: ServerPin, signers: Sequence[Signer]) -> str | None:

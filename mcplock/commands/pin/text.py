@@ -8,7 +8,7 @@ from mcplock.core.lock import ServerPin
 from mcplock.core.pinning import PinResult
 from mcplock.core.release import Tree
 from mcplock.core.release_changes import release_change
-from mcplock.core.result import Report, Result
+from mcplock.core.result import Result
 from mcplock.report import wording
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines
@@ -33,7 +33,8 @@ def pin_lines(
         ids, review = ", ".join(unsigned), invocation.command("diff", unsigned)
         yield hint(f"{ids} cannot start until a signer runs `{review}`, and the command that it ends with")
     yield from map(hint, wording.ways_to_read(report.results, invocation, "diff", *again))
-    if refused := [server for server, rows in by_server.items() if any(map(_is_refused, rows))]:
+    blocked = (row for rows in by_server.values() for row in rows if row.verdict.outcome == "block")
+    if refused := wording.ids_of(row for row in blocked if row.verdict.reason == "widened"):
         review = invocation.command("diff", refused, *again)
         accept = invocation.command("pin", refused, *again, "--allow-widening")
         yield hint(f"review with `{review}`; to accept, run `{accept}`")
@@ -70,15 +71,6 @@ def _release_hints(
         yield f"run `{invocation.command('wrap')}`, so that your clients start the locked code and not the launcher"
 
 
-def mismatch_lines(report: Report, lock_name: str) -> Iterator[Line]:
-    for row in report.results:
-        if row.verdict.outcome in ("error", "block"):
-            yield from finding_lines(row, report)
-    yield from problem_lines(report)
-    what = "what was read" if report.fully_read() else "what would be started"
-    yield labelled("failed", "red", f"{what} is not what the token approves, so {lock_name} was not changed")
-
-
 def _still_needs_signature(result: Result, pin: ServerPin) -> bool:
     return result.expectation.is_unsigned or (result.expectation.needs_signature and pin.signature is None)
 
@@ -109,18 +101,18 @@ def _signed_release(pin: ServerPin) -> list[str]:
     return [pin.release.label, *scripts]
 
 
-def _is_refused(result: Result) -> bool:
-    return result.verdict.outcome == "block" and result.verdict.reason == "widened"
-
-
 def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterator[Line]:
-    action = outcome.actions[server]
+    action, locked = outcome.actions[server], _with_release(rows)
+    use = locked.release_use
     if action == "dropped":
         yield done(f"Dropped {server}, which no config names", "red")
     elif action in ("added", "updated"):
         old, new = rows[0].expectation.pin, outcome.lock[server]
         yield _pinned_line(server, action, rows[0], new)
-        yield from _release_lines(_with_release(rows))
+        if use and use.dropped and (was := locked.expectation.pin) and was.release:
+            yield from release_lines(release_change(Tree(was.release), None), 0, stat=True)
+        elif use and use.moved:
+            yield from release_lines(release_change(use.locked, use.chosen), 0, stat=True)
         yield from change_lines(list(dict.fromkeys(change for row in rows for change in row.verdict.changes)))
         if any(row.verdict.new_launch for row in rows):
             yield ["  its launch is new: the command, arguments, URL or variables changed"]
@@ -128,7 +120,7 @@ def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterat
             yield ["  it has lost its signature"]
         for variant in outcome.dropped_variants.get(server, ()):
             yield [f"  dropped variant {variant}, which was not read again"]
-    if (use := _with_release(rows).release_use) and use.why_none:
+    if use and use.why_none:
         yield labelled("note", "cyan", f"{server} has no release to lock: {rows[0].secrets.mask(use.why_none)}")
     for row in rows:
         if row.verdict.outcome != "pass":
@@ -138,11 +130,3 @@ def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterat
 def _with_release(rows: Sequence[Result]) -> Result:
     """Pick a launch that has the release. One that is switched off has none."""
     return next((row for row in rows if row.release_use), rows[0])
-
-
-def _release_lines(result: Result) -> Iterator[Line]:
-    use, pin = result.release_use, result.expectation.pin
-    if use and use.dropped and pin and pin.release:
-        yield from release_lines(release_change(Tree(pin.release), None), 0, stat=True)
-    elif use and use.moved:
-        yield from release_lines(release_change(use.locked, use.chosen), 0, stat=True)

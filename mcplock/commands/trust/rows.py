@@ -5,14 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcplock.admission.recording import reading_to_review
 from mcplock.admission.targets import target_to_inspect
 from mcplock.airlock.held_tools import HeldTools, held_tools
 from mcplock.airlock.rules import rules_for
 from mcplock.commands.airlock.text import held_json, request_json
+from mcplock.commands.observe.text import egress_cell, egress_summary
 from mcplock.commands.release_text import tree_json
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.deny_rules import UrlRule
-from mcplock.core.errors import McplockError
+from mcplock.core.errors import McplockError, StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Declaration, Launch, Target, split_words
 from mcplock.core.launchers import NotUnderstood, PackageLaunch, floating_package, parse_all
@@ -20,9 +22,11 @@ from mcplock.core.masking import masked_package, masked_words
 from mcplock.core.policy import Policy
 from mcplock.core.release import NotLockableError, Release, Tree
 from mcplock.core.result import Report, Result
+from mcplock.observe import store
+from mcplock.project import Project
 from mcplock.releases.managers import manager_for
 from mcplock.report.launch_text import launch_words, variable_names
-from mcplock.report.wording import launch_of
+from mcplock.report.wording import count, launch_of
 
 if TYPE_CHECKING:
     from mcplock.airlock.queue import OpenRequest
@@ -113,7 +117,8 @@ class TrustRow(NamedTuple):
         for place in self.unheld:
             yield f"nothing is held for {place}, which has no guard with the airlock on"
         for other, names in self.shared_tools.items():
-            yield f"shares tool names with {other}: {_some(names)}"
+            more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+            yield f"shares tool names with {other}: {', '.join(names[:_MOST_NAMES])}{more}"
 
     def is_guarded(self, declaration: Declaration) -> bool:
         """Whether a guard stands in what the client really takes."""
@@ -157,12 +162,34 @@ def _rival_place(own: Declaration, taken: Declaration) -> str | None:
     return taken.inherits_from if taken.place == own.place else taken.place
 
 
-def trust_rows(report: Report, policy: Policy) -> list[TrustRow]:
+def trust_rows(report: Report, project: Project, requests: Sequence["OpenRequest"]) -> list[TrustRow]:
     owners: dict[str, set[str]] = {}
     for result in report.results:
         for name in result.surface.tools if result.surface else ():
             owners.setdefault(name, set()).add(result.server)
-    return [_with_airlock(_row(result, policy, owners), policy) for result in report.results]
+    return [_with_observation(project, _row(result, project, owners, requests)) for result in report.results]
+
+
+def _row(
+    result: Result, project: Project, owners: Mapping[str, set[str]], requests: Sequence["OpenRequest"]
+) -> TrustRow:
+    launch, mask, policy = launch_of(result), result.secrets.mask, project.policy
+    words = launch.words if launch and not launch.remote else ()
+    package = floating_package(words)
+    package = package and mask(masked_package(package))
+    unknown = next((found for found in parse_all(words) if isinstance(found, NotUnderstood)), None)
+    if unknown and unknown.flag:
+        unknown = unknown._replace(flag=mask(masked_words(["", unknown.flag])[1]))
+    shared = _shared_tools(result, owners)
+    row = TrustRow(result, _permission(result, policy), _egress(result, policy), package, shared, unknown)
+    own = [each for each in requests if each.request.subject.server == result.server]
+    row = _with_airlock(row, policy)
+    row = row._replace(guard_saw=_guard_saw(project, result), signature=_signature(result), requests=own)
+    if row.enforced:
+        return row._replace(floating=None)
+    if row.locked or result.release_use or result.expectation.denial:
+        return row
+    return row._replace(unlocked=_what_can_move(words))
 
 
 def _with_airlock(row: TrustRow, policy: Policy) -> TrustRow:
@@ -173,23 +200,6 @@ def _with_airlock(row: TrustRow, policy: Policy) -> TrustRow:
     holding = declarations if by_settings.on else flagged
     unheld = [each.place for each in declarations if held.on and not (each in holding and row.is_guarded(each))]
     return row._replace(held=held, unheld=unheld)
-
-
-def _row(result: Result, policy: Policy, owners: Mapping[str, set[str]]) -> TrustRow:
-    launch, mask = launch_of(result), result.secrets.mask
-    words = launch.words if launch and not launch.remote else ()
-    package = floating_package(words)
-    package = package and mask(masked_package(package))
-    unknown = next((found for found in parse_all(words) if isinstance(found, NotUnderstood)), None)
-    if unknown and unknown.flag:
-        unknown = unknown._replace(flag=mask(masked_words(["", unknown.flag])[1]))
-    shared = _shared_tools(result, owners)
-    row = TrustRow(result, _permission(result, policy), _egress(result, policy), package, shared, unknown)
-    if row.enforced:
-        return row._replace(floating=None)
-    if row.locked or result.release_use or result.expectation.denial:
-        return row
-    return row._replace(unlocked=_what_can_move(words))
 
 
 def _permission(result: Result, policy: Policy) -> str:
@@ -251,6 +261,44 @@ def _what_can_move(words: Sequence[str]) -> str | None:
     return None if (launch.package.version or "").startswith("sha256:") else "its image's tag can be moved"
 
 
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
+def _signature(result: Result) -> PinSignature | None:
+    if (pin := result.expectation.entry) is None or pin.signature is None:
+        return None
+    if result.renamed_from:
+        return PinSignature(fault=f"its entry in the lock has another id, {result.renamed_from}")
+    from mcplock.signing.enrolled import enrolled_signers
+    from mcplock.signing.signed_pins import NotSignedError, signature_of, signer_of_pin
+    from mcplock.signing.signers import Signer
+
+    key = None
+    try:
+        key = Signer("", signature_of(result.server, pin).key).fingerprint
+        return PinSignature(signer_of_pin(result.server, pin, enrolled_signers()).name, key)
+    except NotSignedError as fault:
+        return PinSignature(key=key, fault=f"it {fault.lack}")
+    except McplockError as fault:
+        return PinSignature(key=key, fault=fault.message)
+
+
+def _with_observation(project: Project, row: TrustRow) -> TrustRow:
+    if not row.launch or row.launch.remote:
+        return row
+    try:
+        observation = store.latest(project.lock_path, row.result.server, row.launch.digests)
+    except StoreError as error:
+        return row._replace(observed=error.message)
+    if observation is None:
+        return row
+    return row._replace(egress=egress_cell(observation), observed=egress_summary(observation))
+
+
+def _guard_saw(project: Project, result: Result) -> str | None:
+    try:
+        seen = reading_to_review(project, result.server, result.expectation)
+    except StoreError as error:
+        return error.message
+    if not seen:
+        return None
+    surface = seen.reading.surface
+    what = f"last saw {count(len(surface.tools), 'tool')} ({surface.digest[:19]}) at {seen.time}: {seen.outcome}"
+    return what if seen.outcome == "pass" else f"{what}; see `mcplock diff --seen`"

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from mcplock.admission.recording import record
-from mcplock.commands.common import YesOptions, consent_of, invocation_of, project_of, show_diagnostics, survey_options
+from mcplock.commands.common import YesOptions, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.options import ReadOptions, option, options, switch
 from mcplock.core.errors import McplockError, UsageError, cause_of
 from mcplock.core.result import Report
@@ -16,6 +16,7 @@ from mcplock.report.text import done, finding_lines, hint, problem_lines, unchec
 from mcplock.report.wording import Invocation
 from mcplock.store.lockfile import LOCK_NAME
 from mcplock.survey.live import survey_with_unchecked
+from mcplock.survey.options import Purpose
 from mcplock.system.files import is_present, write_output
 
 
@@ -55,7 +56,7 @@ def run(options: Options) -> int:
 
 
 def _verify(project: Project, options: Options) -> Report:
-    survey = replace(survey_options(options), offline=options.offline, consent=consent_of(options), enforces=True)
+    survey = survey_options(options, Purpose.VERIFY)._replace(offline=options.offline)
     report = record(project, survey_with_unchecked(project, survey), "verify", options.audit_log)
     # Whoever names the configs or the servers has chosen what is checked.
     chosen = options.ids or options.config or project.chooses_configs

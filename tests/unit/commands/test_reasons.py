@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from mcplock.commands.verify.annotations import RULES
+from mcplock.commands.verify.formats import RULES
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Expectation, Reason, Verdict
 from mcplock.report.reasons import REASONS

@@ -13,7 +13,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.strategies import keys, listings, text, values
 
-from mcplock.commands.diff.worddiff import word_diff
+from mcplock.commands.diff.edits import word_diff
 from mcplock.commands.wrap.writing import Guarding, plan_rewrite, write_rewrite
 from mcplock.config.clients.discovery import named_file
 from mcplock.core.digests import canonical, digest
