@@ -1,4 +1,4 @@
-"""What the commands share: from options to a project and a survey, and asking a person."""
+"""What the commands share: from options to a project and a survey, asking a person, and showing progress."""
 
 import functools
 import sys
@@ -15,14 +15,16 @@ from mcplock.core.protocol import VERSIONS
 from mcplock.core.result import Report, Result
 from mcplock.project import Project
 from mcplock.releases.options import ReleaseOptions
-from mcplock.report.progress import LiveProgress, progress_of
 from mcplock.report.terminal import Line, Styled, stderr
 from mcplock.report.text import diagnostic_lines
 from mcplock.report.wording import Invocation
 from mcplock.survey.options import DEFAULT_JOBS, Consent, Purpose, SurveyOptions
 from mcplock.system import native
+from mcplock.system.threads import Progress
 
 if TYPE_CHECKING:
+    from rich.status import Status
+
     from mcplock.admission.unapproved import Question
 
 # What is said before a list of servers that nobody has approved, and what is asked after it.
@@ -121,7 +123,7 @@ def _ask(question: "Question", rows: Sequence[tuple[Result, str]]) -> bool:
 
 
 def _described(result: Result, detail: str) -> list[Line]:
-    from mcplock.report.launch_text import launch_words, shown_launch
+    from mcplock.commands.release_text import launch_words, shown_launch
 
     declaration = result.declarations[0]
     assert declaration.launch
@@ -134,3 +136,40 @@ def _described(result: Result, detail: str) -> list[Line]:
     if result.release_use and (tree := result.release_use.chosen) and not tree.release.partial:
         lines.append([f"    as {tree.release.label}"])
     return lines
+
+
+class LiveProgress:
+    """A live line on a terminal. Rich is loaded only if there is something to wait for."""
+
+    def __init__(self, verb: str) -> None:
+        self._verb = verb
+        self._status: Status | None = None
+
+    def __call__(self, running: Sequence[str], done: int, total: int) -> None:
+        if not running:
+            if self._status:
+                self._status.stop()
+                self._status = None
+            return
+        from rich.console import Console
+        from rich.text import Text
+
+        names = visible(", ".join(running))
+        text = Text(f"{self._verb} {names} ({done} of {total} done)", no_wrap=True, overflow="ellipsis")
+        if self._status is None:
+            self._status = Console(stderr=True).status(text, spinner_style="cyan")
+            self._status.start()
+        self._status.update(text)
+
+
+def progress_of(verb: str) -> Progress:
+    """Show the progress of work that may take minutes. A log gets one line for each server."""
+    if stderr().interactive:
+        return LiveProgress(verb)
+    said: set[str] = set()
+
+    def say(running: Sequence[str], done: int, total: int) -> None:
+        stderr().show([f"{verb} {name}"] for name in dict.fromkeys(running) if name not in said)
+        said.update(running)
+
+    return say

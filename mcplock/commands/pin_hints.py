@@ -58,15 +58,12 @@ def _needs_release_flag(report: Report, invocation: Invocation) -> bool:
 def _by_release(command: PinCommand, invocation: Invocation) -> Iterator[PinCommand]:
     """Split off the servers whose code `--release` would lock although the review has not shown it."""
     readable = command.report.fully_read()
-    floating = [row for rows in readable.values() if any(map(_floats, rows)) for row in rows]
+    unlocked = (row for rows in readable.values() for row in rows if row.declarations and row.release_use is None)
+    floating = {row.server for row in unlocked if could_be_locked(row.declarations[0])}
     if not (floating and _needs_release_flag(command.report, invocation)):
         yield command
         return
-    changed = {row.server for row in floating if _has_news(row)}
-    for servers in (changed, readable.keys() - {row.server for row in floating}):
+    changed = {server for server in floating if any(map(_has_news, readable[server]))}
+    for servers in (changed, readable.keys() - floating):
         if rows := tuple(row for row in command.report.results if row.server in servers):
             yield command._replace(report=Report(rows), widens=any_widened(rows))
-
-
-def _floats(result: Result) -> bool:
-    return bool(result.declarations) and result.release_use is None and could_be_locked(result.declarations[0])

@@ -1,36 +1,43 @@
-"""Getting a person's signature, and saying how to give one."""
+"""Getting a person's signature, on a change or on the entries that `pin` writes, and saying how to give one."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mcplock.airlock.control import Sign
 from mcplock.commands.airlock.held import own_key
+from mcplock.commands.common import at_terminal, confirm
 from mcplock.core.errors import UsageError
+from mcplock.core.jsontext import JsonObject
+from mcplock.core.lock import Lock, ServerPin
+from mcplock.core.pinning import PinResult, not_read
+from mcplock.core.result import Result
 from mcplock.report.terminal import stderr
 from mcplock.report.text import hint, labelled
-from mcplock.report.wording import count
-from mcplock.signing.keygen import Signed, sign_with
+from mcplock.report.wording import command_line, count
+from mcplock.signing.enrolled import enrolled_signers
+from mcplock.signing.keygen import Signed, sign_all, sign_with
 from mcplock.signing.own_keys import path_word
-from mcplock.signing.signers import SignersFile
+from mcplock.signing.signed_pins import NotSignedError, as_written, signature_of, signer_of_pin
+from mcplock.signing.signers import LOCK, Signer, SignersFile
 from mcplock.signing.sshsig import Signature
+from mcplock.store.lock_tables import signed_message
 
 _MOST_WARNINGS = 20
 
 
 def signature_by(key: Path, message: bytes, namespace: str) -> Signature:
     signed = sign_with(key.expanduser(), message, namespace)
-    warn_if_unattended(key, signed)
+    _warn_if_unattended(key, signed)
     return signed.signature
 
 
-def warn_if_unattended(key: Path, signed: Signed) -> None:
+def _warn_if_unattended(key: Path, signed: Signed) -> None:
     if signed.unattended:
         private = path_word(str(key).removesuffix(".pub"))
-        stderr().show(
-            [
-                labelled("warning", "yellow", "the key signed without asking here, so an agent could use it too"),
-                hint(f"give it a passphrase (`ssh-keygen -p -f {private}`); in ssh-agent, load it with `ssh-add -c`"),
-            ]
-        )
+        advice = f"give it a passphrase (`ssh-keygen -p -f {private}`); in ssh-agent, load it with `ssh-add -c`"
+        warning = labelled("warning", "yellow", "the key signed without asking here, so an agent could use it too")
+        stderr().show([warning, hint(advice)])
 
 
 def warn_of_lines_passed_over(file: SignersFile, shown: str) -> None:
@@ -49,3 +56,77 @@ def present_signer(key: Path | None, change: str) -> Sign:
         return signature_by(key, message, namespace)
 
     return sign
+
+
+class SignedPins(NamedTuple):
+    entries: Lock
+    fingerprint: str = ""
+    # None if the key may not sign pins on this machine.
+    signer: str | None = None
+
+    def events(self, written: Lock) -> list[JsonObject]:
+        return [
+            {"event": "pin_signed", "server": server, "signer": self.signer, "key": self.fingerprint}
+            for server, pin in self.entries.items()
+            if written.get(server) == pin
+        ]
+
+
+def signed_pins(key: Path, planned: PinResult) -> SignedPins:
+    """Sign the entries that no enrolled signer has signed, after a warning of what this run has not confirmed."""
+    signers, rows = enrolled_signers(), planned.report.fully_read()
+    entries = {
+        server: planned.lock[server]
+        for server in rows
+        if planned.actions[server] != "kept" and _signer(server, planned.lock[server], signers) is None
+    }
+    if not entries:
+        return SignedPins({})
+    warnings = [text for server, pin in entries.items() if (text := _unconfirmed(server, pin, rows[server], signers))]
+    stderr().show(labelled("warning", "yellow", text) for text in warnings)
+    if warnings and at_terminal() and not confirm("Sign that too?"):
+        raise UsageError("nothing was signed or pinned", "`mcplock diff --base REF` shows what the lock has gained")
+    made = sign_all(key.expanduser(), [signed_message(server, pin) for server, pin in entries.items()], LOCK)
+    _warn_if_unattended(key, made[0])
+    new = {
+        server: pin._replace(signature=as_written(each.signature))
+        for (server, pin), each in zip(entries.items(), made, strict=True)
+        if _key_of(server, pin) != each.signature.key
+    }
+    signer = _signer(*next(iter({**entries, **new}.items())), enrolled_signers())
+    if signer is None:
+        text = "that key is not enrolled to sign pins here, so its signature counts only where it is"
+        stderr().show([labelled("warning", "yellow", text)])
+    return SignedPins(new, Signer("", made[0].signature.key).fingerprint, signer)
+
+
+def _unconfirmed(server: str, pin: ServerPin, rows: list[Result], signers: Sequence[Signer]) -> str:
+    """Say what a signature would vouch for, although neither this run nor an earlier signature does."""
+    expectation = rows[0].expectation
+    vouched = expectation.pin if expectation.entry and _signer(server, expectation.entry, signers) else None
+    # What a guard saw comes from a file of the user's, and shows neither a launch nor a release.
+    if not rows[0].declarations and not (vouched and pin.launches <= vouched.launches):
+        hint = f"first sign it as it is read now: run `{command_line('diff', [server])}`"
+        raise UsageError(f"--seen can only add to a signed entry of {server}, and cannot add a launch", hint)
+    variants, launches = ([], 0) if vouched else not_read(pin, rows)
+    parts = [f"variant {name}" for name in variants]
+    if launches:
+        parts.append(count(launches, "further launch digest"))
+    if not expectation.needs_signature:  # Under a required one, a project's `ignore` hides nothing from the review.
+        parts += [f"the ignored {part}" for part in sorted(expectation.ignore)]
+    return f"the signature on {server} also approves what this run did not read: {', '.join(parts)}" if parts else ""
+
+
+def _signer(server: str, pin: ServerPin, signers: Sequence[Signer]) -> str | None:
+    try:
+        return signer_of_pin(server, pin, signers).name
+    except NotSignedError:
+        return None
+
+
+def _key_of(server: str, pin: ServerPin) -> bytes | None:
+    """Find the key that signed an entry. Some never give the same signature twice, which must not make a diff."""
+    try:
+        return signature_of(server, pin).key
+    except NotSignedError:
+        return None

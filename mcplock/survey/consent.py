@@ -13,7 +13,7 @@ from mcplock.core.launch import Target
 from mcplock.core.result import Planned, Result, Trial, may_start_for
 from mcplock.project import Project
 from mcplock.store import state
-from mcplock.survey.options import Consent, Purpose, SurveyOptions
+from mcplock.survey.options import Purpose, SurveyOptions
 
 
 def startable(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Planned]:
@@ -37,7 +37,8 @@ def _with_consent(project: Project, plans: Sequence[Planned], options: SurveyOpt
     for item, each, detail in zip(plans, terms, details, strict=True):
         if each.question:
             asked.setdefault(each.question, []).append((item.result, detail or ""))
-    answers = {question: _answer(consent, question, rows) for question, rows in asked.items()}
+    # None where nobody can be asked.
+    answers = {what: consent.yes or (consent.ask and consent.ask(what, rows)) for what, rows in asked.items()}
     return [
         _on_terms(project, item, each, answers[each.question] if each.question else True, options)
         for item, each in zip(plans, terms, strict=True)
@@ -70,13 +71,6 @@ def _detail(project: Project, item: Planned) -> str | None:
         return None
     names = variables_sent(result.declarations[0], target, without_hook_environment(os.environ))
     return f"{', '.join(names)} to {host_of(target.url)}" if names else None
-
-
-def _answer(consent: Consent, question: Question, rows: Sequence[tuple[Result, str]]) -> bool | None:
-    """Puts the question, unless `--yes` has answered it. None if nobody can be asked."""
-    if consent.yes:
-        return True
-    return consent.ask(question, rows) if consent.ask else None
 
 
 def _on_terms(project: Project, item: Planned, terms: Terms, answer: bool | None, options: SurveyOptions) -> Planned:

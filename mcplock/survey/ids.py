@@ -26,12 +26,6 @@ def unnamed_entries(project: Project) -> Lock:
     return {server: lock[server] for server in project.in_no_config(lock)}
 
 
-def orphans_of(project: Project) -> Lock:
-    """Entries that no config names. While a config does not parse, that cannot be known."""
-    unnamed = unnamed_entries(project)
-    return {} if unnamed and (project.configs.problems or project.usual_configs.problems) else unnamed
-
-
 def old_name_of(project: Project, declaration: Declaration) -> str | None:
     """The id under which the lock has this launch. Renaming a server must not be a way round the widening rules."""
     if declaration.launch is None or declaration.id in (project.lock or ()):

@@ -12,7 +12,7 @@ from mcplock.core.result import Report, Result, Shadow
 from mcplock.core.verdict import Expectation, judge
 from mcplock.project import Project
 from mcplock.survey.consent import startable
-from mcplock.survey.ids import check_ids, orphans_of
+from mcplock.survey.ids import check_ids, unnamed_entries
 from mcplock.survey.options import Purpose, SurveyOptions
 from mcplock.survey.planning import plan
 from mcplock.survey.reading import SETTLE_HINT, read_planned, withdrew
@@ -39,7 +39,9 @@ def survey(project: Project, options: SurveyOptions) -> Report:
     if lock is None and not configs.files and not options.ids and project.policy.strict_by_default:
         hint = "run it in the project's folder, or name a config with --config"
         return Report(problems=(UsageError("no MCP config and no lock were found, so nothing was checked", hint),))
-    orphans = orphans_of(project)
+    orphans = unnamed_entries(project)
+    if orphans and (configs.problems or project.usual_configs.problems):
+        orphans = {}  # The config that does not parse may name them.
     check_ids(project, options.ids, orphans)
     check_ids(project, options.skip, lock or ())
     plans = startable(project, plan(project, configs.declarations, options), options)
@@ -53,7 +55,7 @@ def survey(project: Project, options: SurveyOptions) -> Report:
     results.sort(key=lambda result: result.server)
     warnings = (
         *_stray_settings(project, results),
-        *_unsettled(results),
+        *dict.fromkeys(_unsettled(results)),
         *_not_upgraded(results, options),
         *project.unread_sources,
     )
@@ -71,14 +73,12 @@ def _of_stray_settings(project: Project, results: Sequence[Result], options: Sur
     ]
 
 
-def _unsettled(results: Sequence[Result]) -> list[str]:
-    warnings = []
+def _unsettled(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         if result.reading and result.reading.stayed_empty:
-            warnings.append(f"{result.server} lists no tools; if it adds them late, {SETTLE_HINT}")
+            yield f"{result.server} lists no tools; if it adds them late, {SETTLE_HINT}"
         if result.reading and result.reading.withdrawn:
-            warnings.append(f"{result.server} {withdrew(result.reading.withdrawn)}; if it starts so, {SETTLE_HINT}")
-    return list(dict.fromkeys(warnings))
+            yield f"{result.server} {withdrew(result.reading.withdrawn)}; if it starts so, {SETTLE_HINT}"
 
 
 def _not_upgraded(results: Sequence[Result], options: SurveyOptions) -> list[str]:

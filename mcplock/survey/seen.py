@@ -11,7 +11,7 @@ from mcplock.core.errors import SERVER_ID, McplockError, StoreError, UsageError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import Variant
 from mcplock.core.result import Report, Result
-from mcplock.core.surface import Reading, Surface
+from mcplock.core.surface import Reading
 from mcplock.core.verdict import judge
 from mcplock.project import Project
 from mcplock.store import state
@@ -106,19 +106,15 @@ def keep_trials(project: Project, report: Report) -> None:
 def as_tried(project: Project, report: Report) -> Report:
     """The report, with what the last trial of each unapproved launch listed in place of what it lists now."""
 
-    def tried(result: Result) -> Result:
-        surface = _last_trial(project, result) if result.reading and not result.is_approved else None
-        return result._replace(reading=Reading(surface, {})) if surface else result
-
-    return replace(report, results=tuple(map(tried, report.results)))
-
-
-def _last_trial(project: Project, result: Result) -> Surface | None:
     def decode(document: JsonObject) -> list[Variant]:
         return [variant_from(form, ()) for form in document["forms"]]
 
-    with contextlib.suppress(StoreError):
-        for variant in state.load(state.ServerState(project.lock_path, result.server).file(_TRIALS), decode) or ():
-            if result.launch_digest in variant.launches:
-                return variant.surface
-    return None
+    def tried(result: Result) -> Result:
+        if result.reading and not result.is_approved:
+            with contextlib.suppress(StoreError):
+                for form in state.load(state.ServerState(project.lock_path, result.server).file(_TRIALS), decode) or ():
+                    if result.launch_digest in form.launches:
+                        return result._replace(reading=Reading(form.surface, {}))
+        return result
+
+    return replace(report, results=tuple(map(tried, report.results)))

@@ -1,27 +1,36 @@
+"""`diff`: widenings first, then added tools in full, then the rest, with repetition folded."""
+
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from mcplock.commands.common import ConsentOptions, invocation_of, project_of, show_diagnostics, survey_options
-from mcplock.commands.diff.edits import Item, Review
+from mcplock.commands.diff.edits import Edit, Item, Missing, Review, Run
 from mcplock.commands.diff.reviews import pin_commands_of_seen, reviews_of
-from mcplock.commands.diff.text import diff_lines
 from mcplock.commands.options import option, options, switch
 from mcplock.commands.pin_hints import pin_command_lines, pin_hint_lines
-from mcplock.commands.prose import Layout
+from mcplock.commands.prose import Layout, revealed, short, whole_lines
 from mcplock.commands.release_options import ResolveOptions, release_flags, releases_of
+from mcplock.commands.release_text import launch_facts, release_lines
+from mcplock.core.changes import Change
 from mcplock.core.errors import UsageError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.result import Report
+from mcplock.core.masking import MASK
+from mcplock.core.result import Report, Result
 from mcplock.project import Project
+from mcplock.report import wording
 from mcplock.report.json_report import json_report
-from mcplock.report.terminal import Line, plain, stdout
-from mcplock.report.text import hint
-from mcplock.report.wording import ways_to_read
+from mcplock.report.terminal import Line, Styled, plain, stdout, wrapped
+from mcplock.report.text import MARKS, change_lines, finding_lines, hint, labelled, mark, problem_lines, why_lines
+from mcplock.report.wording import count, ways_to_read
 from mcplock.survey.options import Purpose, SurveyOptions
 
 _MARKDOWN_WIDTH = 100
+_INDENT = " " * 6
+_FOLD_FROM = 3
+_CONTEXT = 48
+_DIFF_MARKS = {"[-": "\\x5b-", "-]": "-\\x5d", "{+": "\\x7b+", "+}": "+\\x7d"}
 
 
 @options
@@ -41,7 +50,11 @@ def run(options: Options) -> int:
 
     Example: mcplock diff --base main --run-base
     """
-    _check_usage(options)
+    if options.offline and (options.run_base or not (options.base or options.seen)):
+        message = "--offline goes with --base or --seen, and not with --run-base"
+        raise UsageError(message, "write `mcplock diff --base REF --offline`")
+    if (flags := release_flags(options)) and (options.seen or options.offline):
+        raise UsageError(f"{flags[0]} reads the server now", "leave out --seen and --offline")
     project, survey = project_of(options), survey_options(options, Purpose.DIFF)
     survey = survey._replace(offline=options.offline, keep_texts=True, releases=releases_of(options, survey.releases))
     report, reviews = reviews_of(
@@ -62,18 +75,10 @@ def run(options: Options) -> int:
     return code
 
 
-def _check_usage(options: Options) -> None:
-    if options.offline and (options.run_base or not (options.base or options.seen)):
-        message = "--offline goes with --base or --seen, and not with --run-base"
-        raise UsageError(message, "write `mcplock diff --base REF --offline`")
-    if (flags := release_flags(options)) and (options.seen or options.offline):
-        raise UsageError(f"{flags[0]} reads the server now", "leave out --seen and --offline")
-
-
 def _lines(
     project: Project, survey: SurveyOptions, report: Report, reviews: list[Review], options: Options
 ) -> list[Line]:
-    """Show the reviews, and end with the commands that approve them."""
+    """Show the reviews that differ, those that widen first, and end with the commands that approve them."""
     layout = Layout(stdout().width if options.format == "text" else _MARKDOWN_WIDTH, options.all)
     nothing = "No changes" if reviews else "No MCP servers are configured here"
     if options.base:
@@ -85,7 +90,19 @@ def _lines(
         reviews, approve = [*reviews, *more], pin_command_lines(commands, invocation)
     else:
         approve = pin_hint_lines(report, invocation, named=bool(options.ids))
-    lines = list(diff_lines(reviews, report, layout, stat=options.stat, nothing=nothing))
+    differing = [review for review in reviews if review.result.verdict.outcome != "pass"]
+    differing.sort(key=lambda review: not any(item.change.widened for item in review.items + review.since_first_use))
+    lines: list[Line] = []
+    for review in differing:
+        if lines:
+            lines.append([])
+        lines += review_lines(review, report, layout, stat=options.stat)
+    lines += problem_lines(report)
+    remarks = wording.left_out(report)
+    if not differing and not report.problems:
+        remarks.insert(0, nothing)
+    if remarks:
+        lines.append(["; ".join(remarks)])
     if any(review.wanted for review in reviews) and not (options.run_base or options.stat):
         lines.append(hint("`--base REF --run-base` gets the old text by starting the server as REF configured it"))
     again = ["--seen"] if options.seen else []
@@ -113,3 +130,174 @@ def _review_keys(review: Review, *, stat: bool) -> JsonObject:
         "sinceFirstUse": listed(review.since_first_use),
         "releaseChange": review.release and review.release.as_json(),
     }
+
+
+def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool = False) -> Iterator[Line]:
+    result, changes = review.result, [item.change for item in review.items]
+    if result.reading is None or not (changes or review.scope or review.release):
+        yield from finding_lines(result, report)
+        yield from _launch_lines(result, layout)
+        if review.release:
+            yield from release_lines(review.release, layout.width, stat=stat)
+        return
+    yield _title(review, report)
+    if result.verdict.new_launch:
+        yield ["  its launch changed: the command, arguments, URL or variables"]
+    yield from _launch_lines(result, layout)
+    if review.release:
+        yield from release_lines(review.release, layout.width, stat=stat)
+    if review.since_first_use:
+        counts = wording.change_counts(item.change for item in review.since_first_use)
+        yield ["  ", Styled("since its first use here:", "bold"), f" {counts}"]
+        yield from _body_lines(Review(result, review.since_first_use), layout, stat=stat)
+        yield ["  ", Styled("all that it offers:", "bold")]
+    yield from _body_lines(review, layout, stat=stat)
+
+
+def _launch_lines(result: Result, layout: Layout) -> Iterator[Line]:
+    """Show the launch to a signer: a signature approves it too, and the lock has only its digest."""
+    expectation, launch = result.expectation, wording.launch_of(result)
+    is_unsigned = expectation.is_unsigned or (expectation.needs_signature and result.verdict.new_launch)
+    if launch and result.reading and is_unsigned:
+        places = ", ".join(each.place for each in result.declarations)
+        facts = launch_facts(launch, result.secrets)
+        for label, text in (("config", places), *facts):
+            yield from wrapped([text], layout.width, ["  ", Styled(f"{label}: ", "bold")])
+        if any(MASK in text for _, text in facts):
+            yield ["  ", *labelled("note", "yellow", f"{MASK} may hide code as well as a secret; see the config")]
+
+
+def _body_lines(review: Review, layout: Layout, *, stat: bool) -> Iterator[Line]:
+    if stat:
+        yield from change_lines([item.change for item in review.items])
+        return
+    widened = [item for item in review.items if item.change.widened]
+    added = [item for item in review.items if item.change.change == "added"]
+    rest = [item for item in review.items if not item.change.widened and item.change.change != "added"]
+    yield from _widened_lines(widened, layout)
+    for change, edits in added:
+        yield _item_heading([change], layout)[0]
+        for edit in edits:
+            yield from whole_lines(edit.path, edit.new, layout, _INDENT, "green")
+    yield from _other_lines(rest, layout)
+    if not layout.everything:
+        yield from _mechanical_lines(review.items, layout)
+    if review.lacks("new"):
+        yield ["  ", *labelled("note", "cyan", "the new text is not at hand; it is known once the server is read")]
+    elif review.lacks("old"):
+        yield ["  ", *labelled("note", "cyan", "the old text is not at hand, so the new text is shown whole")]
+
+
+def _title(review: Review, report: Report) -> Line:
+    changes = [item.change for item in review.items]
+    widened = sum(change.widened for change in changes)
+    return [
+        Styled(wording.subject(review.result, report), "bold"),
+        f" ({review.scope})" if review.scope else "",
+        f": {wording.change_counts(changes) or 'no change to what it offers'}",
+        Styled(f", {widened} widened" if widened else "", "bold red"),
+    ]
+
+
+def _shown(edits: Sequence[Edit], layout: Layout) -> list[Edit]:
+    return [edit for edit in edits if layout.everything or not edit.mechanical]
+
+
+def _widened_lines(items: Sequence[Item], layout: Layout) -> Iterator[Line]:
+    alike: dict[object, list[Item]] = {}
+    for item in items:
+        signatures = (edit.signature for edit in _shown(item.edits, layout))
+        key = (wording.widening_detail(item.change), item.change.fields, *signatures)
+        alike.setdefault(item.change.name if layout.everything else key, []).append(item)
+    for group in alike.values():
+        yield from _item_heading([item.change for item in group], layout)
+        yield [_INDENT, Styled("widened:", "bold red"), " ", wording.widening_detail(group[0].change)]
+        for edit in _shown(group[0].edits, layout):
+            yield from _edit_lines(edit, layout)
+    yield from why_lines([item.change for item in items])
+
+
+def _other_lines(items: Sequence[Item], layout: Layout) -> Iterator[Line]:
+    """An edit made to several tools is shown once. Edits that the same tools share are shown together."""
+    made_to: dict[object, list[Change]] = {}
+    for change, edits in items:
+        for edit in _shown(edits, layout):
+            made_to.setdefault(edit.signature, []).append(change)
+    repeated: dict[tuple[Change, ...], dict[object, Edit]] = {}
+    for change, edits in items:
+        own = []
+        for edit in _shown(edits, layout):
+            changes = made_to[edit.signature]
+            if layout.everything or len(changes) < _FOLD_FROM:
+                own.append(edit)
+            elif changes[0] is change:
+                repeated.setdefault(tuple(changes), {})[edit.signature] = edit
+        if own or not edits:
+            yield from _item_heading([change], layout)
+        for edit in own:
+            yield from _edit_lines(edit, layout)
+    for group, shared in repeated.items():
+        yield from _item_heading(group, layout)
+        for edit in shared.values():
+            yield from _edit_lines(edit, layout)
+
+
+def _mechanical_lines(items: Sequence[Item], layout: Layout) -> Iterator[Line]:
+    places: dict[str, list[str]] = {}
+    for change, edits in items:
+        for edit in edits:
+            if edit.mechanical:
+                places.setdefault(edit.mechanical, []).append(wording.change_name(change))
+    for label, names in places.items():
+        what = f"mechanical: {label} in {count(len(names), 'place')} (--all lists them)"
+        yield ["  ", MARKS["modified"], " ", Styled(what, "dim")]
+        yield from wrapped([Styled(", ".join(dict.fromkeys(names)), "dim")], layout.width, [_INDENT])
+
+
+def _item_heading(changes: Sequence[Change], layout: Layout) -> list[Line]:
+    first = changes[0]
+    if len(changes) == 1:
+        detail = Styled(wording.change_detail(first), "yellow" if first.arrives_unprompted else "dim")
+        return [["  ", mark(first), " ", Styled(wording.change_name(first), "bold"), "  ", detail]]
+    names = Styled(", ".join(map(wording.change_name, changes)), "bold")
+    line: Line = [f"the same edit to {count(len(changes), first.kind)}: ", names]
+    return list(wrapped(line, layout.width, ["  ", mark(first), " "]))
+
+
+def _edit_lines(edit: Edit, layout: Layout) -> Iterator[Line]:
+    label: list[str | Styled] = [Styled(f"{edit.path}:", "cyan"), " "]
+    if edit.mechanical:
+        label.append(Styled(f"(mechanical: {edit.mechanical}) ", "dim"))
+    if edit.meaning:
+        value = edit.old if edit.new is Missing.ABSENT else edit.new
+        line = [*label, Styled(edit.meaning, "bold")]
+        if not (edit.path.endswith("required") and isinstance(value, str)):
+            line.append(f" {short(value, layout)}")
+    elif edit.runs is not None:
+        line = [*label, *_word_diff_line(edit.runs, layout)]
+    elif edit.old is Missing.UNKNOWN and not isinstance(edit.new, Missing):
+        yield from whole_lines(edit.path, edit.new, layout, _INDENT)
+        return
+    else:
+        line = [*label, Styled(short(edit.old, layout), "red"), " -> ", Styled(short(edit.new, layout), "green")]
+    yield from wrapped(line, layout.width, [_INDENT], [_INDENT, "  "])
+
+
+def _word_diff_line(runs: list[Run], layout: Layout) -> Line:
+    """Show a word diff that reads without colour. Marks in a server's text are escaped, so it fakes no deletion."""
+    line: list[str | Styled] = []
+    for index, (kind, text) in enumerate(runs):
+        if kind == "same" and not layout.everything:
+            text = _centred(text, before_change=index < len(runs) - 1, after_change=index > 0)
+        shown = re.sub(r"\[-|-\]|\{\+|\+\}", lambda found: _DIFF_MARKS[found[0]], revealed(text, layout))
+        marked = {"old": Styled(f"[-{shown}-]", "red"), "new": Styled(f"{{+{shown}+}}", "bold green")}
+        line.append(marked.get(kind, shown))
+    return line
+
+
+def _centred(text: str, *, before_change: bool, after_change: bool) -> str:
+    if len(text) <= _CONTEXT * (before_change + after_change) + 20:
+        return text
+    start = text[:_CONTEXT].rpartition(" ")[0] + " " if after_change else ""
+    end = " " + text[-_CONTEXT:].partition(" ")[2] if before_change else ""
+    return f"{start}...{end}"

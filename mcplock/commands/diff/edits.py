@@ -205,12 +205,11 @@ def _digests(surface: Surface, change: Change) -> dict[str, str]:
 
 
 def _edits(path: tuple[str | int, ...], old: Json, new: Json, context: Context) -> Iterator[Edit]:
-    if path == ("annotations",) and old is Missing.ABSENT and as_object(new):
+    is_table = path == ("annotations",) or (context == "names" and path[-1] == "properties")
+    if is_table and old is Missing.ABSENT and as_object(new):
         old = {}
     elif path == ("annotations",) and new is Missing.ABSENT and as_object(old):
         new = {}
-    elif context == "names" and old is Missing.ABSENT and as_object(new) and path[-1] == "properties":
-        old = {}
     if isinstance(old, dict) and isinstance(new, dict):
         yield from _member_edits(path, old, new, context)
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):

@@ -83,10 +83,7 @@ def pin_commands_of_seen(
     fresh = Report()
     if not options.offline and (ids := [server for server in rows if server in project.configs.ids]):
         fresh = survey(project, options._replace(ids=ids, skip=()))
-    failing = []
-    for launches in fresh.fully_read().values():
-        if any(row.verdict.reason != "matched" or row.renamed_from for row in launches):
-            failing += launches
+    failing = _no_longer_as_pinned(fresh)
     more = list(_beyond_seen(failing, rows))
     covered = [row for row in seen.results if _can_be_pinned(row, fresh.by_server().get(row.server, []))]
     unread = [row for row in fresh.results if row.withheld]
@@ -95,6 +92,14 @@ def pin_commands_of_seen(
         unread = [row._replace(withheld=_NO_RELEASE_SEEN) for row in admitted if needs_release(row)]
         covered = [row for row in covered if row.server not in ids_of(unread)]
     return pin_commands(replace(seen, results=tuple(covered)), Report(tuple(failing))), [*more, *map(Review, unread)]
+
+
+def _no_longer_as_pinned(fresh: Report) -> list[Result]:
+    failing = []
+    for rows in fresh.fully_read().values():
+        if any(row.verdict.reason != "matched" or row.renamed_from for row in rows):
+            failing += rows
+    return failing
 
 
 def _beyond_seen(fresh: Sequence[Result], seen: Mapping[str, Result]) -> Iterator[Review]:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mcplock.commands.airlock.text import held_json, held_summaries, request_json, request_summary
-from mcplock.commands.doctor.diagnosis import Facts, Problem
-from mcplock.commands.doctor.gathering import Diagnosis, Row, diagnose
+from mcplock.commands.doctor.diagnosis import Facts
+from mcplock.commands.doctor.gathering import Diagnosis, diagnose
 from mcplock.commands.doctor.rules_in_force import Rule
 from mcplock.commands.options import FormatOptions
 from mcplock.commands.release_text import tree_json, tree_summary
@@ -53,7 +53,10 @@ def _lines(diagnosis: Diagnosis) -> Iterator[Line]:
         yield []
     for warning in diagnosis.warnings:
         yield labelled("warning", "yellow", warning)
-    problems = _distinct_problems(diagnosis)
+    about = ((row.declaration.id, each) for row in diagnosis.rows for each in row.problems)
+    of_servers = (each._replace(message=f"{server} {each.message}") for server, each in about)
+    # One server in several clients' configs usually has the same problem in each.
+    problems = dict.fromkeys([*of_servers, *diagnosis.problems])
     for problem in problems:
         yield labelled("problem", "red", problem.message)
         yield ["  ", *labelled("run", "cyan", problem.command)]
@@ -62,37 +65,27 @@ def _lines(diagnosis: Diagnosis) -> Iterator[Line]:
     yield _summary(diagnosis.rows, len(problems))
 
 
-def _client_lines(rows: Sequence[Row]) -> Iterator[Line]:
-    by_client: dict[str, list[Row]] = {}
+def _client_lines(rows: Sequence[Facts]) -> Iterator[Line]:
+    by_client: dict[str, list[Facts]] = {}
     for row in rows:
-        by_client.setdefault(row.facts.declaration.client, []).append(row)
-    id_width = column_width((row.facts.declaration.id for row in rows), _WIDEST_COLUMN)
-    place_width = column_width((row.facts.declaration.place for row in rows), _WIDEST_COLUMN)
+        by_client.setdefault(row.declaration.client, []).append(row)
+    id_width = column_width((row.declaration.id for row in rows), _WIDEST_COLUMN)
+    place_width = column_width((row.declaration.place for row in rows), _WIDEST_COLUMN)
     for client, own in by_client.items():
         yield [Styled(DIALECT_BY_KEY[client].name, "bold")]
-        for facts, problems in own:
+        for facts in own:
             style = "green" if facts.starts else "dim"
-            states = Styled(", ".join(_states(facts)), "red" if problems else style)
+            states = Styled(", ".join(_states(facts)), "red" if facts.problems else style)
             name, place = facts.declaration.id.ljust(id_width), facts.declaration.place.ljust(place_width)
             yield ["  ", name, "  ", Styled(place, "dim"), "  ", states]
-            yield from _release_lines(facts, has_problem=bool(problems))
+            yield from _release_lines(facts)
             yield from _airlock_lines(facts)
         yield []
 
 
-def _distinct_problems(diagnosis: Diagnosis) -> list[Problem]:
-    """List each problem once: one server in several clients' configs usually has the same in each."""
-    about_servers = [
-        problem._replace(message=f"{facts.declaration.id} {problem.message}")
-        for facts, problems in diagnosis.rows
-        for problem in problems
-    ]
-    return list(dict.fromkeys([*about_servers, *diagnosis.problems]))
-
-
-def _summary(rows: Sequence[Row], problems: int) -> Line:
-    started = [row.facts.result for row in rows if row.facts.starts]
-    clients = {row.facts.declaration.client for row in rows}
+def _summary(rows: Sequence[Facts], problems: int) -> Line:
+    started = [row.result for row in rows if row.starts]
+    clients = {row.declaration.client for row in rows}
     size = f"{count(len(started), 'server')} in {count(len(clients), 'client')}"
     if problems:
         return [f"Checked {size}: {count(problems, 'problem')}{wording.floating(started)}"]
@@ -102,10 +95,8 @@ def _summary(rows: Sequence[Row], problems: int) -> Line:
 
 
 def _json(diagnosis: Diagnosis, exit_code: int) -> str:
-    problems = [
-        *(_problem(problem, row.facts) for row in diagnosis.rows for problem in row.problems),
-        *map(_problem, diagnosis.problems),
-    ]
+    about = [(each, row.declaration.id, row.declaration.client) for row in diagnosis.rows for each in row.problems]
+    problems = [*about, *((each, None, None) for each in diagnosis.problems)]
     document = {
         "version": VERSION,
         "exitCode": exit_code,
@@ -121,7 +112,7 @@ def _json(diagnosis: Diagnosis, exit_code: int) -> str:
         "frozen": diagnosis.frozen,
         "requests": list(map(request_json, diagnosis.requests)),
         "warnings": diagnosis.warnings,
-        "problems": problems,
+        "problems": [{**each._asdict(), "server": server, "client": client} for each, server, client in problems],
     }
     return json_text(document, indent=2) + "\n"
 
@@ -140,14 +131,14 @@ def _rule_json(rule: Rule) -> JsonObject:
     return {"key": rule.key, "value": rule.value, "server": rule.server, "overruled": overruled}
 
 
-def _release_lines(facts: Facts, *, has_problem: bool) -> Iterator[Line]:
+def _release_lines(facts: Facts) -> Iterator[Line]:
     ready = facts.readiness
     if facts.starts and facts.release:
         summary = tree_summary(ready.tree) if ready and not facts.bypassed else facts.release.label
         yield ["    ", Styled("release ", "dim"), summary]
     if ready and ready.install == "installing":
         yield ["    ", *labelled("note", "yellow", "it is being installed now; connect to it once that has ended")]
-    elif ready and ready.install == "absent" and not has_problem:
+    elif ready and ready.install == "absent" and not facts.problems:
         note = f"it is not installed yet, so its first start is slow; run `{facts.command('install')}`"
         yield ["    ", *labelled("note", "yellow", note)]
 
@@ -190,8 +181,7 @@ def _states(facts: Facts) -> list[str]:
     return [*states, "guarded" if facts.declaration.guarded else "not guarded"]
 
 
-def _server(row: Row) -> JsonObject:
-    facts = row.facts
+def _server(facts: Facts) -> JsonObject:
     declaration, expectation = facts.declaration, facts.result.expectation
     return {
         "server": declaration.id,
@@ -209,10 +199,5 @@ def _server(row: Row) -> JsonObject:
         "unmet": list(facts.unmet),
         "release": _release_json(facts),
         "airlock": held_json(facts.held),
-        "problems": [problem.kind for problem in row.problems],
+        "problems": [problem.kind for problem in facts.problems],
     }
-
-
-def _problem(problem: Problem, facts: Facts | None = None) -> JsonObject:
-    about = facts.declaration if facts else None
-    return {**problem._asdict(), "server": about and about.id, "client": about and about.client}

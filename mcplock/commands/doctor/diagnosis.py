@@ -98,6 +98,8 @@ class Facts(NamedTuple):
     failed_guard: GuardReport | None = None
     # A guard is running it under a launch that no config has any more.
     has_stale_guard: bool = False
+    # What `problems_of` makes of the above.
+    problems: Sequence[Problem] = ()
 
     @property
     def unmet(self) -> dict[str, Unmet]:
@@ -179,13 +181,12 @@ def _of_denied(facts: Facts, denial: Denial) -> Iterator[Problem]:
         undo = undo_command(denial.revoked_ids, facts.key_flags)
         message = f"is revoked{denial.under_other_ids}{still_runs}"
         yield Problem("revoked", message, undo, "lift it only if the cause is gone")
-    elif denial.covered or facts.result.expectation.tree:
-        command = facts.command("pin", "--upgrade" if facts.release else "--release")
-        hint = "if every release is denied, remove it from the config, or have the policy changed"
-        yield Problem("denied", f"is denied: {denial.message}{still_runs}", command, hint)
     else:
-        hint = "remove it from the config, or have the policy changed"
-        yield Problem("denied", f"is denied: {denial.message}{still_runs}", facts.command("verify", "--offline"), hint)
+        command, hint = facts.command("verify", "--offline"), "remove it from the config, or have the policy changed"
+        if denial.covered or facts.result.expectation.tree:
+            command = facts.command("pin", "--upgrade" if facts.release else "--release")
+            hint = f"if every release is denied, {hint}"
+        yield Problem("denied", f"is denied: {denial.message}{still_runs}", command, hint)
     yield from _of_wrapping(facts)
 
 

@@ -46,8 +46,9 @@ _CLIENT_BY_NAME = {identity.name: key for key, identity in IDENTITIES.items()}
 class Configs:
     # The project's top, or else the working folder.
     folder: Path
+    # With each that a guard is held to, once the facts are gathered.
     projects: list[Project] = field(default_factory=list)
-    # By file, line and id, since in the home folder a file can be both the project's and the user's.
+    # Each entry as written, and its project. By file, line and id: at home, a file is the project's and the user's.
     owners: dict[tuple[Path, int, str], tuple[Declaration, Project]] = field(default_factory=dict)
     # Declared in a variable. They get no row, but can shadow others.
     from_variable: list[Declaration] = field(default_factory=list)
@@ -63,17 +64,6 @@ class Configs:
         declarations = [*_with_users_switches(loaded, self.folder), *self.from_variable]
         found = effective(declarations, self.folder, repository_of(self.folder))
         return [each for each in found if each.declaration.source != OPENCODE_TEXT]
-
-    def owner_of(self, each: Declaration) -> tuple[Declaration, Project]:
-        """Find the entry as its file has it, and the project of that file."""
-        return self.owners[each.path, each.line, each.id]
-
-    def adjusted_by(self, override: Declaration) -> tuple[Declaration, Project]:
-        """Find the entry that declares an override's launch, and its project."""
-        for written, owner in self.owners.values():
-            if (written.place, written.id) == (override.inherits_from, override.id):
-                return written, owner
-        return self.owner_of(override)
 
 
 def gather_configs() -> Configs:
@@ -136,20 +126,20 @@ class Inspector:
         self._configs = configs
         self._lock_of, self._obstacles_in = cache(_read_lock), cache(_wrap_obstacles)
         self._held_to = cache(_with_guards_options)
-        # With each that a guard is held to.
-        self.projects = list(configs.projects)
 
     def facts_of(self, found: Effective) -> Facts:
         each = found.declaration
-        written, owner = self._configs.owner_of(each)
+        owners = self._configs.owners
+        written, owner = owners[each.path, each.line, each.id]
         if written.overrides:  # It is pinned and wrapped where its launch is declared.
-            written, owner = self._configs.adjusted_by(each)
+            bases = (pair for pair in owners.values() if (pair[0].place, pair[0].id) == (each.inherits_from, each.id))
+            written, owner = next(bases, (written, owner))
             with contextlib.suppress(McplockError):  # Its row reports settings that cannot be read.
                 if not is_unlisted(owner.policy, written):
                     found = found._replace(declaration=replace(each, unlisted_guard=()))
         lock_path = lock_of_guard(each) if each.guarded else owner.lock_path
         project = self._held_to(owner, lock_path, "--strict" in each.guard_options, _declared_policy(each))
-        self.projects.append(project)
+        self._configs.projects.append(project)
         lock = self._lock_of(project.lock_path, project.lock_name)
         bypassed = _bypassed(each.id, self._lock_of(owner.lock_path, owner.lock_name), lock)
         facts = self._judged(found, project, lock)._replace(bypassed=bypassed)

@@ -35,13 +35,8 @@ class SettingsFile(NamedTuple):
     rules: list[Rule]
 
 
-class Row(NamedTuple):
-    facts: Facts
-    problems: list[Problem]
-
-
 class Diagnosis(NamedTuple):
-    rows: list[Row]
+    rows: list[Facts]
     unchecked: list[UncheckedConfig]
     # Those that no row speaks of.
     problems: list[Problem]
@@ -58,11 +53,11 @@ class Diagnosis(NamedTuple):
 def diagnose() -> Diagnosis:
     """Examine each declaration, then the machine. What cannot be read is a problem, and stops nothing else."""
     configs = gather_configs()
-    inspector = Inspector(configs)
-    rows = [Row(facts, problems_of(facts)) for facts in map(inspector.facts_of, configs.taken())]
+    found = map(Inspector(configs).facts_of, configs.taken())
+    rows = [facts._replace(problems=problems_of(facts)) for facts in found]
     frozen = is_frozen()
     requests, queue_faults = open_requests()
-    admins, others, faults = _read_settings(dict.fromkeys(inspector.projects), configs.folder)
+    admins, others, faults = _read_settings(dict.fromkeys(configs.projects), configs.folder)
     files = {
         (each.layer, each.source): SettingsFile(each.layer, each.source, rules)
         for each in (*admins, *others)
@@ -75,7 +70,7 @@ def diagnose() -> Diagnosis:
         *unreadable(faults, "mcplock verify --offline"),
         *_signer_problems(rows, frozen=frozen, needs_signers=needs_signers),
     ]
-    if any(row.facts.starts and row.facts.declaration.guarded for row in rows) and (fault := state_fault()):
+    if any(row.starts and row.declaration.guarded for row in rows) and (fault := state_fault()):
         met.append(Problem("unusable-state", fault.message, "mcplock doctor", fault.hint))
     by_message: dict[str, Problem] = {}
     for problem in met:  # Several steps may have met one fault.
@@ -86,14 +81,14 @@ def diagnose() -> Diagnosis:
     return Diagnosis(rows, configs.unchecked, problems, warnings, program, frozen, requests, list(files.values()))
 
 
-def _is_missed(result: Result, rows: Sequence[Row]) -> bool:
+def _is_missed(result: Result, rows: Sequence[Facts]) -> bool:
     """Whether `verify` has something against an entry that no client starts, such as one that loosens another."""
     if result.verdict.outcome == "pass":
         return False
     rank = REASONS[result.verdict.reason].in_doctor
     if rank == "always" or not result.declarations:
         return True
-    return rank == "if-alone" and not any(row.problems for row in rows if row.facts.declaration.id == result.server)
+    return rank == "if-alone" and not any(row.problems for row in rows if row.declaration.id == result.server)
 
 
 def _as_verify_says(result: Result, project: Project) -> Problem:
@@ -108,8 +103,8 @@ def _of_unchecked(config: UncheckedConfig) -> Problem:
     return Problem("unchecked", wording.unchecked_headline(config), command, wording.UNCHECKED_REMEDY)
 
 
-def _signer_problems(rows: Sequence[Row], *, frozen: bool, needs_signers: bool) -> Iterator[Problem]:
-    needs = max((number for row in rows if row.facts.starts for number in row.facts.held.needs.values()), default=0)
+def _signer_problems(rows: Sequence[Facts], *, frozen: bool, needs_signers: bool) -> Iterator[Problem]:
+    needs = max((number for row in rows if row.starts for number in row.held.needs.values()), default=0)
     enrolled: int | None = None
     try:
         enrolled = enrolled_people() if needs or frozen or needs_signers else None
@@ -123,7 +118,7 @@ def _signer_problems(rows: Sequence[Row], *, frozen: bool, needs_signers: bool) 
         yield from _too_few_signers(rows, enrolled, needs, key)
 
 
-def _too_few_signers(rows: Sequence[Row], enrolled: int, needs: int, key: str) -> Iterator[Problem]:
+def _too_few_signers(rows: Sequence[Facts], enrolled: int, needs: int, key: str) -> Iterator[Problem]:
     hint: str | None
     if needs and not enrolled:
         message = "held calls are refused, since nobody is enrolled to approve them"
@@ -131,7 +126,7 @@ def _too_few_signers(rows: Sequence[Row], enrolled: int, needs: int, key: str) -
     elif enrolled < needs:
         message = "calls under `dual-control` are refused, since only one person is enrolled"
         command, hint = f"mcplock signers add NAME KEY.pub{key}", "with another person's key"
-    elif any("unsigned" in row.facts.unmet for row in rows) and not enrolled_signers():
+    elif any("unsigned" in row.unmet for row in rows) and not enrolled_signers():
         message, command, hint = "no signature on a pin counts, since nobody is enrolled", first_enrolment(), None
     else:
         return

@@ -1,5 +1,8 @@
+"""`pin`: writes readings into the lock, and says what went in and what did not."""
+
 import contextlib
 import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,19 +10,22 @@ from mcplock.admission.recording import record, with_log_fault, write_events
 from mcplock.audit import writer
 from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.options import FormatOptions, option, options, switch
-from mcplock.commands.pin.text import pin_lines
-from mcplock.commands.release_options import ResolveOptions, ask_scripts, release_flags, releases_of
+from mcplock.commands.release_options import ResolveOptions, ask_scripts, release_flags, releases_of, script_flags
+from mcplock.commands.release_text import release_lines
 from mcplock.core.digests import DIGEST, PREFIX, bare
 from mcplock.core.errors import LockError, StoreError, UsageError, cause_of
-from mcplock.core.lock import Lock
+from mcplock.core.lock import Lock, ServerPin
 from mcplock.core.pinning import PinOptions, PinResult, apply_pins, refusal
-from mcplock.core.result import Report
+from mcplock.core.release import Tree
+from mcplock.core.release_changes import release_change
+from mcplock.core.result import Report, Result
 from mcplock.project import Project
 from mcplock.releases import failed_starts, lock_files
+from mcplock.report import wording
 from mcplock.report.json_report import json_report, unchecked_keys
-from mcplock.report.terminal import Line, stderr, stdout
-from mcplock.report.text import change_lines, finding_lines, hint, labelled, problem_lines, unchecked_lines
-from mcplock.report.wording import Invocation, headline, subject
+from mcplock.report.terminal import Line, Styled, stderr, stdout
+from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines, unchecked_lines
+from mcplock.report.wording import Invocation, count
 from mcplock.store import guards
 from mcplock.store.lockfile import unwritable, write_lock
 from mcplock.store.state import ServerState
@@ -27,6 +33,8 @@ from mcplock.survey.live import survey_with_unchecked
 from mcplock.survey.options import Consent, Purpose, SurveyOptions
 from mcplock.survey.seen import survey_seen
 from mcplock.system.files import exclusive, make_private_folder
+
+_IN_THE_LOCK = ("added", "updated", "unchanged")
 
 
 @options
@@ -68,7 +76,7 @@ def run(options: Options) -> int:
         actions = [{"action": outcome.actions[row.server], "signed": row.server in signed} for row in report.results]
         stdout().write(json_report(report, code, actions, dryRun=options.dry_run, asExpected=as_expected, **unchecked))
     elif as_expected:
-        stdout().show(pin_lines(outcome, invocation, again, dry_run=options.dry_run, signing=options.sign))
+        stdout().show(_lines(outcome, invocation, again, options))
     else:
         invocation = invocation._replace(flags=[*invocation.flags, *again])
         stdout().show(_mismatch_lines(project, report, options, invocation))
@@ -92,18 +100,22 @@ def _survey_options(project: Project, options: Options) -> SurveyOptions:
 
 def _pin_and_record(project: Project, report: Report, options: Options, *, as_expected: bool) -> PinResult:
     """Sign and write the pins, unless they are not what the token approves, and log what came of it."""
+    launches: dict[str, frozenset[str]] = {}
+    for each in project.configs.declarations:
+        if each.launch:
+            launches[each.id] = launches.get(each.id, frozenset()) | {each.launch.digest}
     all_configs = not (options.config or options.seen or report.problems)
     pin_options = PinOptions(
         may_widen=_may_widen(report, options, ask=as_expected),
         variant=options.variant,
         drop_unconfigured=all_configs and not options.ids,
-        launches=_configured_launches(project),
+        launches=launches,
         all_configs=all_configs,
         signing=options.sign,
     )
     signed = None
     if options.key and as_expected and not options.dry_run:  # Before the lock is held: a person may take long.
-        from mcplock.commands.pin.signatures import signed_pins
+        from mcplock.commands.signing import signed_pins
 
         signed = signed_pins(options.key, _pin(project, report, pin_options, dry_run=True))
         pin_options = pin_options._replace(signed=signed.entries)
@@ -121,8 +133,8 @@ def _pin_and_record(project: Project, report: Report, options: Options, *, as_ex
 
 def _mismatch_lines(project: Project, report: Report, options: Options, invocation: Invocation) -> list[Line]:
     """Say that the token does not fit. Where the review was of a trial, show the difference for approval."""
+    from mcplock.commands.diff.command import review_lines
     from mcplock.commands.diff.reviews import since_trial
-    from mcplock.commands.diff.text import review_lines
     from mcplock.commands.pin_hints import pin_hint_lines
     from mcplock.commands.prose import Layout
 
@@ -166,18 +178,12 @@ def _may_widen(report: Report, options: Options, *, ask: bool) -> set[str]:
     for server, rows in readable.items():
         widened = [row for row in rows if row.verdict.reason == "widened"]
         for row in widened:
-            stderr().show([[f"{subject(row, report)} {headline(row)}"], *change_lines(row.verdict.changes)])
+            stderr().show(
+                [[f"{wording.subject(row, report)} {wording.headline(row)}"], *change_lines(row.verdict.changes)]
+            )
         if widened and confirm(f"Pin {server} with this widening?"):
             allowed.add(server)
     return allowed
-
-
-def _configured_launches(project: Project) -> dict[str, frozenset[str]]:
-    launches: dict[str, frozenset[str]] = {}
-    for declaration in project.configs.declarations:
-        if declaration.launch:
-            launches[declaration.id] = launches.get(declaration.id, frozenset()) | {declaration.launch.digest}
-    return launches
 
 
 def _pin(project: Project, report: Report, options: PinOptions, *, dry_run: bool) -> PinResult:
@@ -229,3 +235,112 @@ def _write(project: Project, old: Lock, pinned: PinResult) -> PinResult:
         )
         return pinned._replace(report=replace(pinned.report, problems=(*pinned.report.problems, problem)))
     return pinned
+
+
+def _lines(outcome: PinResult, invocation: Invocation, again: Sequence[str], options: Options) -> Iterator[Line]:
+    """Say what was pinned, and what is left to do. `again` are the flags that read the servers as this run did."""
+    report, by_server = outcome.report, outcome.report.by_server()
+    pinned = {server: by_server[server] for server, action in outcome.actions.items() if action in _IN_THE_LOCK}
+    for server, rows in by_server.items():
+        yield from _server_lines(server, rows, outcome)
+    yield from problem_lines(report)
+    yield from _summary_lines(outcome, pinned, invocation.lock_name, dry_run=options.dry_run)
+    yield from map(hint, _release_hints(pinned, invocation, again, dry_run=options.dry_run))
+    unsigned = [server for server, rows in pinned.items() if _still_needs_signature(rows[0], outcome.lock[server])]
+    if unsigned and not options.sign:
+        ids, review = ", ".join(unsigned), invocation.command("diff", unsigned)
+        yield hint(f"{ids} cannot start until a signer runs `{review}`, and the command that it ends with")
+    yield from map(hint, wording.ways_to_read(report.results, invocation, "diff", *again))
+    blocked = (row for rows in by_server.values() for row in rows if row.verdict.outcome == "block")
+    if refused := wording.ids_of(row for row in blocked if row.verdict.reason == "widened"):
+        review = invocation.command("diff", refused, *again)
+        accept = invocation.command("pin", refused, *again, "--allow-widening")
+        yield hint(f"review with `{review}`; to accept, run `{accept}`")
+
+
+def _summary_lines(outcome: PinResult, pinned: Collection[str], lock_name: str, *, dry_run: bool) -> Iterator[Line]:
+    tools = sum(len(outcome.lock[server].main.surface.tools) for server in pinned)
+    size = f"{count(len(pinned), 'server')} ({count(tools, 'tool')})"
+    left_out = "".join(f"; {part}" for part in wording.left_out(outcome.report))
+    if {"added", "updated", "dropped"} & set(outcome.actions.values()):
+        yield done(f"{'Would pin' if dry_run else 'Pinned'} {size} in {lock_name}{left_out}")
+    elif outcome.report.exit_code or (outcome.actions and not pinned):
+        yield [f"{lock_name} was not changed{left_out}"]
+    elif pinned:
+        yield [f"{lock_name} is up to date: {size}{left_out}"]
+    else:
+        yield ["No MCP servers are configured here; nothing to pin"]
+        yield hint("name a config with --config, or use --user for your own clients' configs")
+
+
+def _release_hints(
+    pinned: dict[str, list[Result]], invocation: Invocation, again: Sequence[str], *, dry_run: bool
+) -> Iterator[str]:
+    needs_guard = False
+    for server, rows in pinned.items():
+        use = _with_release(rows).release_use
+        if not (use and use.moved and use.chosen):
+            continue
+        needs_guard |= any(row.unwrapped for row in rows)
+        if flags := script_flags(sorted(use.chosen.scripts_off)):
+            allow = invocation.command("pin", [server], *(again if dry_run else ()), *flags)
+            yield f"{server} may fail without its install scripts; to run them, use `{allow}`"
+    if needs_guard and not dry_run:
+        yield f"run `{invocation.command('wrap')}`, so that your clients start the locked code and not the launcher"
+
+
+def _still_needs_signature(result: Result, pin: ServerPin) -> bool:
+    return result.expectation.is_unsigned or (result.expectation.needs_signature and pin.signature is None)
+
+
+def _pinned_line(server: str, action: str, result: Result, new: ServerPin) -> Line:
+    old, verb = result.expectation.pin, action.capitalize()
+    facts = [
+        (f"variant {variant.name}: " if variant.name else "") + count(len(variant.surface.tools), "tool")
+        for variant in new.variants
+    ]
+    if result.renamed_from:
+        facts.append(f"renamed from {result.renamed_from}")
+    if old and old.unsigned == new.unsigned and not result.renamed_from:
+        if not new.signature:
+            facts.append("its launch digest now covers the values that are no secret")
+        else:
+            verb = "Signed"
+            if new.release:  # The signature vouches for it. Nothing has changed, so no other line names it.
+                facts.append(new.release.label)
+            if new.release and new.release.scripts:
+                facts.append(f"scripts of {', '.join(sorted(new.release.scripts))}")
+    elif new.signature:
+        facts.append("signed")
+    return [*done(f"{verb} {server}"), " ", Styled(f"({'; '.join(facts)})", "dim")]
+
+
+def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterator[Line]:
+    action, locked = outcome.actions[server], _with_release(rows)
+    use = locked.release_use
+    if action == "dropped":
+        yield done(f"Dropped {server}, which no config names", "red")
+    elif action in ("added", "updated"):
+        old, new = rows[0].expectation.pin, outcome.lock[server]
+        yield _pinned_line(server, action, rows[0], new)
+        if use and use.dropped and (was := locked.expectation.pin) and was.release:
+            yield from release_lines(release_change(Tree(was.release), None), 0, stat=True)
+        elif use and use.moved:
+            yield from release_lines(release_change(use.locked, use.chosen), 0, stat=True)
+        yield from change_lines(list(dict.fromkeys(change for row in rows for change in row.verdict.changes)))
+        if any(row.verdict.new_launch for row in rows):
+            yield ["  its launch is new: the command, arguments, URL or variables changed"]
+        if old and old.signature and not new.signature:
+            yield ["  it has lost its signature"]
+        for variant in outcome.dropped_variants.get(server, ()):
+            yield [f"  dropped variant {variant}, which was not read again"]
+    if use and use.why_none:
+        yield labelled("note", "cyan", f"{server} has no release to lock: {rows[0].secrets.mask(use.why_none)}")
+    for row in rows:
+        if row.verdict.outcome != "pass":
+            yield from finding_lines(row, outcome.report)
+
+
+def _with_release(rows: Sequence[Result]) -> Result:
+    """Pick a launch that has the release. One that is switched off has none."""
+    return next((row for row in rows if row.release_use), rows[0])

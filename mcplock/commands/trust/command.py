@@ -12,7 +12,7 @@ from mcplock.commands.common import ConsentOptions, invocation_of, project_of, s
 from mcplock.commands.options import FormatOptions, ReadOptions, options, switch
 from mcplock.commands.pin_hints import pin_hint_lines
 from mcplock.commands.prose import Layout, whole_lines
-from mcplock.commands.release_text import dependency_counts, scripts_summary, tree_summary
+from mcplock.commands.release_text import dependency_counts, launch_facts, scripts_summary, tree_summary
 from mcplock.commands.trust.rows import TrustRow, trust_rows
 from mcplock.core.digests import bare
 from mcplock.core.escaping import visible
@@ -22,7 +22,6 @@ from mcplock.core.result import Report, Result
 from mcplock.core.surface import FIELDS, Surface
 from mcplock.report import wording
 from mcplock.report.json_report import json_report, unchecked_keys
-from mcplock.report.launch_text import launch_facts
 from mcplock.report.reasons import REASONS
 from mcplock.report.terminal import Line, Styled, stderr, stdout, wrapped
 from mcplock.report.text import COLOURS, change_lines, column_width, hint, problem_lines, unchecked_lines
@@ -113,16 +112,15 @@ def _table_lines(rows: Sequence[TrustRow], width: int) -> Iterator[Line]:
 
 
 def _cells(row: TrustRow) -> tuple[str, ...]:
-    result, tiers = row.result, row.tiers
-    verdict = result.verdict
+    result, verdict, surface = row.result, row.result.verdict, row.result.surface
     state = REASONS[verdict.reason].cell or verdict.pin_state or ("disabled" if result.set_aside else "not read")
     return (
         result.server,
         row.transport or "-",
         row.permission,
         row.egress,
-        f"{tiers['read']}/{tiers['execute']}" if result.surface else "-",
-        bare(result.surface.digest)[:12] if result.surface else "-",
+        f"{surface.tiers['read']}/{surface.tiers['execute']}" if surface else "-",
+        bare(surface.digest)[:12] if surface else "-",
         state,
     )
 
@@ -190,9 +188,8 @@ def _advice(result: Result) -> Iterator[str]:
     if remedies := wording.remedies(result):
         yield from remedies
     elif gaps := result.expectation.gaps:
-        yield REASONS["unenforced"].step.format(
-            wrap="mcplock wrap", effect=wording.WRAPPING_EFFECTS[gaps[0].protection]
-        )
+        effect = wording.WRAPPING_EFFECTS[gaps[0].protection]
+        yield REASONS["unenforced"].step.format(wrap="mcplock wrap", effect=effect)
     elif any(each.reason == "unwrapped" for each in result.unmet):
         yield "`mcplock doctor` gives the command that guards it"
     if result.error and (advice := result.error.hint_for(result.server)):
@@ -259,5 +256,4 @@ def _model_text(result: Result) -> Iterator[tuple[str, dict[str, object]]]:
 
 
 def _by_tier(surface: Surface) -> str:
-    tiers = surface.tiers
-    return f"{tiers['read']} read, {tiers['execute']} execute"
+    return f"{surface.tiers['read']} read, {surface.tiers['execute']} execute"

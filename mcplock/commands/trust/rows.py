@@ -1,6 +1,5 @@
 """What an approver should know about a server, beside its verdict."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,8 +9,8 @@ from mcplock.admission.targets import target_to_inspect
 from mcplock.airlock.held_tools import HeldTools, held_tools
 from mcplock.airlock.rules import rules_for
 from mcplock.commands.airlock.text import held_json, request_json
-from mcplock.commands.observe.text import egress_cell, egress_summary
-from mcplock.commands.release_text import tree_json
+from mcplock.commands.observe.command import egress_cell, egress_summary
+from mcplock.commands.release_text import launch_words, tree_json, variable_names
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.deny_rules import UrlRule
 from mcplock.core.errors import McplockError, StoreError
@@ -22,10 +21,10 @@ from mcplock.core.masking import masked_package, masked_words
 from mcplock.core.policy import Policy
 from mcplock.core.release import NotLockableError, Release, Tree
 from mcplock.core.result import Report, Result
+from mcplock.core.surface import Surface
 from mcplock.observe import store
 from mcplock.project import Project
 from mcplock.releases.managers import manager_for
-from mcplock.report.launch_text import launch_words, variable_names
 from mcplock.report.wording import count, launch_of
 
 if TYPE_CHECKING:
@@ -91,11 +90,6 @@ class TrustRow(NamedTuple):
     def transport(self) -> str | None:
         return self.launch.transport.replace("auto", "http") if self.launch else None
 
-    @property
-    def tiers(self) -> Counter[str]:
-        surface = self.result.surface
-        return surface.tiers if surface else Counter()
-
     def remarks(self) -> Iterator[str]:
         mask = self.result.secrets.mask
         advice = "; lock it with `mcplock pin --release`" if self.unlocked else ""
@@ -126,7 +120,7 @@ class TrustRow(NamedTuple):
         return next(taken, declaration).guarded
 
     def as_json(self) -> JsonObject:
-        tools = self.result.surface.tools if self.result.surface else {}
+        surface = self.result.surface or Surface({})
         return {
             "transport": self.transport,
             "target": self.launch and launch_words(self.launch, self.result.secrets),
@@ -134,10 +128,10 @@ class TrustRow(NamedTuple):
             "policy": self.permission,
             "egress": self.egress,
             "signature": self.signature and self.signature._asdict(),
-            "tiers": {tier: self.tiers[tier] for tier in ("read", "execute")},
+            "tiers": {tier: surface.tiers[tier] for tier in ("read", "execute")},
             "tools": [
                 {"name": name, "tier": pin.privilege.tier, "hints": sorted(pin.privilege.hints), "digest": pin.digest}
-                for name, pin in sorted(tools.items())
+                for name, pin in sorted(surface.tools.items())
             ],
             # Never null for a launch that was not understood, since null says that nothing floats.
             "floating": self.floating or (self.not_understood and "(unknown)"),

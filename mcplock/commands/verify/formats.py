@@ -30,7 +30,6 @@ Level = Literal["warning", "error"]
 RULES: dict[str, Rule] = {reason: row.rule for reason, row in REASONS.items() if row.rule}
 RULES["unchecked"] = UNCHECKED_FILE
 _SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
-_UNREADABLE = "mcplock/unreadable"
 # A comment holds 65,536 characters, and a job summary 1 MiB.
 _MARKDOWN_ROOM = 50_000
 # A field of a headline, but for those that hold only counts and words of our own.
@@ -168,7 +167,7 @@ def _property(text: str) -> str:
     return _data(text).replace(":", "%3A").replace(",", "%2C")
 
 
-def _sarif(annotations: Iterable[Annotation], report: Report) -> str:
+def _sarif(found: list[Annotation], report: Report) -> str:
     rules = [
         {
             "id": f"mcplock/{name}",
@@ -178,15 +177,14 @@ def _sarif(annotations: Iterable[Annotation], report: Report) -> str:
         }
         for name, rule in sorted(RULES.items(), key=lambda pair: pair[1].number)
     ]
-    results = list(map(_sarif_result, annotations))
     notes = [{"level": "note", "message": _sarif_message(text)} for text in wording.left_out(report)]
-    notes += [{"level": "error", "message": each["message"]} for each in results if each["ruleId"] == _UNREADABLE]
+    notes += [{"level": "error", "message": _sarif_message(one.message)} for one in found if one.rule == "unreadable"]
     # If nothing was judged, GitHub takes no alerts from the run, and closes none.
     ran, exit_code = bool(report.results or report.unchecked or not report.problems), report.exit_code
     run = {
         "tool": {"driver": {"name": "mcplock", "version": __version__, "rules": rules}},
         "invocations": [{"executionSuccessful": ran, "exitCode": exit_code, "toolExecutionNotifications": notes}],
-        "results": results,
+        "results": list(map(_sarif_result, found)),
     }
     return json_text({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
