@@ -1,4 +1,4 @@
-"""What the commands share: from options to a project and a survey, and asking a person."""
+"""What the commands share: from options to a project and a survey, asking a person, and showing progress."""
 
 import functools
 import sys
@@ -15,14 +15,16 @@ from mcplock.core.protocol import VERSIONS
 from mcplock.core.result import Report, Result
 from mcplock.project import Project
 from mcplock.releases.options import ReleaseOptions
-from mcplock.report.progress import LiveProgress, progress_of
 from mcplock.report.terminal import Line, Styled, stderr
 from mcplock.report.text import diagnostic_lines
 from mcplock.report.wording import Invocation
-from mcplock.survey.options import DEFAULT_JOBS, Consent, SurveyOptions
+from mcplock.survey.options import DEFAULT_JOBS, Consent, Purpose, SurveyOptions
 from mcplock.system import native
+from mcplock.system.threads import Progress
 
 if TYPE_CHECKING:
+    from rich.status import Status
+
     from mcplock.admission.unapproved import Question
 
 # What is said before a list of servers that nobody has approved, and what is asked after it.
@@ -48,7 +50,7 @@ def project_of(options: ProjectOptions, *, strict: bool = False) -> Project:
     return Project.find(options.config or (), options.lock, user=options.user, strict=strict)
 
 
-def survey_options(options: ReadOptions) -> SurveyOptions:
+def survey_options(options: ReadOptions, purpose: Purpose) -> SurveyOptions:
     if options.jobs is not None and options.jobs < 1:
         raise UsageError("--jobs must be at least 1", "use --jobs 1 to read one server at a time")
     client = (options.as_client or "mcplock").lower()
@@ -58,13 +60,17 @@ def survey_options(options: ReadOptions) -> SurveyOptions:
         raise UsageError(f"--as does not know the client `{client}`", f"the clients are {', '.join(IDENTITIES)}")
     if options.protocol not in (None, *VERSIONS):
         raise UsageError(f"--protocol does not know `{options.protocol}`", f"the revisions are {', '.join(VERSIONS)}")
+    yes = isinstance(options, YesOptions) and options.yes
+    unconfined = isinstance(options, ConsentOptions) and options.unconfined
     return SurveyOptions(
+        purpose,
         ids=options.ids or (),
         skip=options.skip or (),
         client=ClientOptions(identity, options.protocol),
         timeout=timeout_of(options),
         jobs=options.jobs or DEFAULT_JOBS,
         ask=ask_input if at_terminal() else None,
+        consent=Consent(unconfined, yes, _ask if at_terminal() else None),
         progress=LiveProgress("Reading") if stderr().interactive else None,
         releases=ReleaseOptions(progress=progress_of),
     )
@@ -110,11 +116,6 @@ def ask_input(name: str) -> str | None:
         return None
 
 
-def consent_of(given: YesOptions) -> Consent:
-    unconfined = isinstance(given, ConsentOptions) and given.unconfined
-    return Consent(unconfined, given.yes, _ask if at_terminal() else None)
-
-
 def _ask(question: "Question", rows: Sequence[tuple[Result, str]]) -> bool:
     opening, verb = _WORDING[question]
     stderr().show([[opening], *(line for result, detail in rows for line in _described(result, detail))])
@@ -122,7 +123,7 @@ def _ask(question: "Question", rows: Sequence[tuple[Result, str]]) -> bool:
 
 
 def _described(result: Result, detail: str) -> list[Line]:
-    from mcplock.report.launch_text import launch_words, shown_launch
+    from mcplock.commands.release_text import launch_words, shown_launch
 
     declaration = result.declarations[0]
     assert declaration.launch
@@ -135,3 +136,40 @@ def _described(result: Result, detail: str) -> list[Line]:
     if result.release_use and (tree := result.release_use.chosen) and not tree.release.partial:
         lines.append([f"    as {tree.release.label}"])
     return lines
+
+
+class LiveProgress:
+    """A live line on a terminal. Rich is loaded only if there is something to wait for."""
+
+    def __init__(self, verb: str) -> None:
+        self._verb = verb
+        self._status: Status | None = None
+
+    def __call__(self, running: Sequence[str], done: int, total: int) -> None:
+        if not running:
+            if self._status:
+                self._status.stop()
+                self._status = None
+            return
+        from rich.console import Console
+        from rich.text import Text
+
+        names = visible(", ".join(running))
+        text = Text(f"{self._verb} {names} ({done} of {total} done)", no_wrap=True, overflow="ellipsis")
+        if self._status is None:
+            self._status = Console(stderr=True).status(text, spinner_style="cyan")
+            self._status.start()
+        self._status.update(text)
+
+
+def progress_of(verb: str) -> Progress:
+    """Show the progress of work that may take minutes. A log gets one line for each server."""
+    if stderr().interactive:
+        return LiveProgress(verb)
+    said: set[str] = set()
+
+    def say(running: Sequence[str], done: int, total: int) -> None:
+        stderr().show([f"{verb} {name}"] for name in dict.fromkeys(running) if name not in said)
+        said.update(running)
+
+    return say
