@@ -3,10 +3,9 @@
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.config.clients import unread
 from mcplock.config.clients.declarations import read_declarations
@@ -22,7 +21,6 @@ from mcplock.config.clients.discovery import (
     user_files,
 )
 from mcplock.config.clients.locations import LOOK_ABOVE, repository_of, up_to_top, user_layers
-from mcplock.config.clients.precedence import Effective, effective
 from mcplock.config.clients.unread import OPENCODE_TEXT
 from mcplock.config.layers import administrator_files, administrator_settings, user_settings, user_settings_files
 from mcplock.config.resolve import guard_path
@@ -36,6 +34,9 @@ from mcplock.store.lockfile import LOCK_NAME, read_lock
 from mcplock.system.files import is_present
 from mcplock.system.folders import home, repository_top, settings_folder
 
+if TYPE_CHECKING:
+    from mcplock.config.clients.precedence import Effective
+
 
 class Configs(NamedTuple):
     files: list[ConfigFile]
@@ -47,8 +48,7 @@ class Configs(NamedTuple):
         return {declaration.id for declaration in self.declarations}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Project:
+class _Project(NamedTuple):
     root: Path
     lock_path: Path
     named_configs: tuple[Path, ...] = ()
@@ -56,6 +56,12 @@ class Project:
     strict: bool = False
     # What a declaration's MCPLOCK_POLICY would add for its guard.
     declared_policy: Path | None = None
+
+
+class Project(_Project):
+    """Keeps what it has read, so it equals only itself. A copy from `_replace` has read nothing yet."""
+
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
     @classmethod
     def find(
@@ -166,8 +172,10 @@ class Project:
         return configs
 
     @cached_property
-    def effective(self) -> list[Effective]:
+    def effective(self) -> list["Effective"]:
         """What this machine's clients make of this command's declarations, when they run at the root."""
+        from mcplock.config.clients.precedence import effective
+
         return effective([*self.configs.declarations, *self.rivals.declarations], self.root, repository_of(self.root))
 
     @property
@@ -212,7 +220,7 @@ class Project:
         def covers(name: str, place: str, ids: set[str]) -> bool:
             for top, project in sorted(below.items(), reverse=True):
                 if place.startswith(top) and project._accounts_for(name.removeprefix(top), ids):
-                    covered.append((replace(project, named_configs=(self.root / name,)), name.removeprefix(top)))
+                    covered.append((project._replace(named_configs=(self.root / name,)), name.removeprefix(top)))
                     return True
             return False
 

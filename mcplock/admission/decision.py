@@ -11,20 +11,25 @@ The rules, in the order in which they are applied:
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 
-from mcplock.admission import denials, gaps, requirements
+from mcplock.admission import denials, gaps
 from mcplock.admission.candidate import Candidate
-from mcplock.admission.other_ids import other_ids
-from mcplock.admission.revocations import read_revocations
-from mcplock.admission.revoked import Keys, declared_keys, keys_in_project, revocation_of
+from mcplock.admission.revocations import (
+    Keys,
+    Revocations,
+    declared_keys,
+    keys_in_project,
+    read_revocations,
+    revocation_of,
+    revoked_keys,
+)
 from mcplock.config.layers import administrator_settings
 from mcplock.config.other_code import may_load_code
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Launch
 from mcplock.core.lock import ServerPin
-from mcplock.core.policy import Policy
+from mcplock.core.policy import OtherIds, Policy, ServerSettings
 from mcplock.core.verdict import Expectation
 from mcplock.project import Project
 from mcplock.store.state import ServerState
@@ -50,7 +55,7 @@ def expectation_for(project: Project, server: str, candidate: Candidate = _ID_AL
         zones=local_zones(),
         needs_signature=policy.required_by("signature") is not None,
         # A signature is for one id, so a renamed server has none.
-        unmet=requirements.lacking_signature(project, server, None if candidate.pinned_as else entry),
+        unmet=gaps.lacking_signature(project, server, None if candidate.pinned_as else entry),
         denial=revocation_of(project, read_revocations(), server, keys) or denials.of_launch(policy, server, candidate),
         other_ids=other_ids(project, server, candidate.launch, keys),
     )
@@ -93,7 +98,7 @@ def _with_release(project: Project, server: str, candidate: Candidate, expectati
     is_locked = release is not None and expectation.release_fit == "fits"
     return expectation._replace(
         denial=denials.of_code(policy, candidate, started or candidate.running),
-        unmet=(*expectation.unmet, *requirements.lacking(project, candidate, is_locked=is_locked)),
+        unmet=(*expectation.unmet, *gaps.lacking(project, candidate, is_locked=is_locked)),
         gaps=gaps.of_server(project, server, candidate.declarations, expectation),
     )
 
@@ -105,7 +110,7 @@ def despite_fault(project: Project, server: str, candidate: Candidate, last: Exp
     """
     denial = None
     with contextlib.suppress(McplockError):
-        project = replace(project)  # A copy has read nothing yet.
+        project = project._replace()  # A copy has read nothing yet.
         denial = revocation_of(project, read_revocations(), server, _keys_of(project, server, candidate, last.entry))
     with contextlib.suppress(McplockError):
         policy = Policy(admins=administrator_settings())
@@ -121,3 +126,29 @@ def _keys_of(project: Project, server: str, candidate: Candidate, entry: ServerP
     if candidate.declarations:
         return cache(partial(declared_keys, candidate.declarations[0]))
     return cache(partial(keys_in_project, project, server, entry))
+
+
+def other_ids(project: Project, server: str, launch: Launch | None, keys: Callable[[], Keys]) -> OtherIds:
+    """Find the other ids whose rules hold for a server. A file with a table for the server itself gives none."""
+    with_rules = {
+        other
+        for settings in project.policy.layers
+        for other, own in settings.servers.items()
+        if server not in settings.servers and (own.airlock or _names_tools(own))
+    }
+    same = [other for other in sorted(with_rules) if _is_same_server(project, other, launch, keys)]
+    tables = project.policy.project.servers
+    naming_tools = [other for other, own in tables.items() if server not in tables and _names_tools(own)]
+    return OtherIds(tuple(same), tuple(project.in_no_config(naming_tools)))
+
+
+def _names_tools(own: ServerSettings) -> bool:
+    return bool(own.dual_control or own.airlock_always)
+
+
+def _is_same_server(project: Project, other: str, launch: Launch | None, keys: Callable[[], Keys]) -> bool:
+    """While the other id is in use, only an equal launch counts: one with other values may be another account."""
+    declared = (*project.configs.declarations, *project.usual_configs.declarations)
+    if in_use := [each.launch for each in declared if each.id == other and each.launch and not each.off]:
+        return launch is not None and any(each.digest == launch.digest for each in in_use)
+    return not keys().isdisjoint(revoked_keys(project, Revocations(), other))

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.admission.same_launch import key_of
 from mcplock.audit import log
 from mcplock.connect.http import tokens
-from mcplock.core.digests import bare
+from mcplock.core.digests import bare, key_of
 from mcplock.core.errors import StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Owner, Target

@@ -1,7 +1,6 @@
 """Settles what an entry means where that depends on more than its own file."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.config.clients.discovery import is_projects
@@ -26,17 +25,17 @@ def mark_overrides(project: Project, declaration: Declaration, others: Sequence[
         ]
 
     if any(not each.off for each in layers(others)):  # The server that it adjusts is checked too.
-        return replace(declaration, loosens=())
+        return declaration._replace(loosens=())
     below = [each.table for each in layers(project.rivals.declarations) if each.table and each.scope == "user"]
     widened = loosened_against(declaration.table or {}, below)
-    return replace(declaration, loosens=tuple(dict.fromkeys((*declaration.loosens, *widened))))
+    return declaration._replace(loosens=tuple(dict.fromkeys((*declaration.loosens, *widened))))
 
 
 def _on_in_other_clients(project: Project, declaration: Declaration) -> Declaration:
     """Check an approved launch like any other. One that a person has only ever switched off is not started."""
     pin = (project.lock or {}).get(declaration.id)
     if pin and declaration.launch and any(digest in pin.launches for digest in declaration.launch.digests):
-        return replace(declaration, off=None)
+        return declaration._replace(off=None)
     clients = ", ".join(DIALECT_BY_KEY[key].name for key in declaration.on_in)
     note = f"only Claude Code obeys `disabledMcpjsonServers`; others start it all the same ({clients})"
-    return replace(declaration, off="doubtfully-disabled", notes=(*declaration.notes, note))
+    return declaration._replace(off="doubtfully-disabled", notes=(*declaration.notes, note))

@@ -1,19 +1,16 @@
 """Records a judged reading, in the same way for commands, the guard and the library."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from mcplock.audit import writer
 from mcplock.core.errors import McplockError, StoreError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.pinning import repinned
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Expectation, judge
 from mcplock.project import Project
 from mcplock.store.state import Baseline, LastReading, ServerState
-from mcplock.store.textcache import TextCache
 from mcplock.system.clock import timestamp
 
 # Reviewing a server is not using it, so `diff`, `trust` and `observe` record no first use.
@@ -51,6 +48,8 @@ def record(project: Project, report: Report, command: str, log: Path | None, *, 
 
 
 def record_texts(project: Project, report: Report, command: str) -> Report:
+    from mcplock.store.textcache import TextCache  # A guard's client has its list by now.
+
     for result in report.results:
         if result.reading:
             cache = TextCache()
@@ -62,7 +61,7 @@ def record_texts(project: Project, report: Report, command: str) -> Report:
                 seen = LastReading(result.reading, result.launch_digest, result.verdict.outcome, timestamp())
                 state.record_reading(seen, result.secrets, partial(_gravity, result.expectation))
             except StoreError as fault:
-                report = replace(report, warnings=(*report.warnings, fault.message))
+                report = report._replace(warnings=(*report.warnings, fault.message))
     return report
 
 
@@ -75,6 +74,8 @@ def _with_baselines(project: Project, report: Report, *, tools_only: bool) -> Re
         # What a trial listed may not be what the server lists to its client.
         is_trial = any(row.trial for row in rows)
         if expectation.pin is None and not (expectation.denial or is_trial) and lacks_baseline:
+            from mcplock.core.pinning import repinned  # The guard of a pinned server does without.
+
             pin = repinned(None, [row.as_variant() for row in rows], expectation.ignore)
             try:
                 if ServerState(project.lock_path, server).record_baseline(Baseline(pin, tools_only)):
@@ -82,7 +83,7 @@ def _with_baselines(project: Project, report: Report, *, tools_only: bool) -> Re
             except StoreError as error:
                 warnings.append(f"no baseline was recorded for {server}: {error.message}")
     results = tuple(row._replace(baseline_recorded=row.server in recorded) for row in report.results)
-    return replace(report, results=results, warnings=(*report.warnings, *warnings))
+    return report._replace(results=results, warnings=(*report.warnings, *warnings))
 
 
 def write_events(events: Sequence[JsonObject], log: Path | None, project: Project | None = None) -> McplockError | None:
@@ -100,8 +101,8 @@ def with_log_fault(report: Report, fault: McplockError | None, log: Path | None)
     if fault is None:
         return report
     if log:
-        return replace(report, problems=(*report.problems, fault))
-    return replace(report, warnings=(*report.warnings, fault.message))
+        return report._replace(problems=(*report.problems, fault))
+    return report._replace(warnings=(*report.warnings, fault.message))
 
 
 def _events(result: Result, command: str) -> list[JsonObject]:

@@ -14,10 +14,10 @@ from urllib.parse import parse_qsl
 
 from mcplock.core.command_line import SHELLS, last_command, program_name, program_of
 from mcplock.core.deny_rules import normal_package
-from mcplock.core.digests import digest_bytes
-from mcplock.core.hosts import address_of
+from mcplock.core.digests import key_of
 from mcplock.core.launchers import PackageLaunch, parse
 from mcplock.core.packages import Package
+from mcplock.core.patterns import address_of
 
 _INTERPRETERS = (*SHELLS, "node", "python", "bun", "deno", "tsx", "ts-node", "ruby", "php", "perl", "java", "dotnet")
 # What these run depends on the folder, as with `npm start`.
@@ -49,10 +49,6 @@ class Disk(NamedTuple):
     # The path of a program on the server's PATH.
     which: Callable[[str], str | None]
     python_path: Sequence[str] = ()
-
-
-def key_of(*parts: object) -> str:
-    return digest_bytes(json.dumps(parts).encode())
 
 
 def url_key(url: str) -> str:

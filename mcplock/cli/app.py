@@ -1,6 +1,5 @@
 """The Typer application, built from each command's `Options` and `run`."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -8,8 +7,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from mcplock.cli.table import COMMANDS, GROUPS, PANELS, module_of
-from mcplock.commands.options import Declared
+from mcplock.cli.quick import COMMANDS, GROUPS, PANELS, module_of
+from mcplock.commands.options import Declared, declared_in, filled
 from mcplock.core.version import __version__
 
 
@@ -88,22 +87,22 @@ def _top_level(
 
 def _command(options: type, run: Callable[[Any], int]) -> Callable[..., None]:
     def command(**values: Any) -> None:
-        raise typer.Exit(run(options(**values)))
+        raise typer.Exit(run(filled(options, values)))
 
     # A command's own options come before those that it inherits.
-    fields = sorted(dataclasses.fields(options), key=lambda field: field.name not in inspect.get_annotations(options))
-    command.__signature__ = inspect.Signature([_parameter(field) for field in fields])  # type: ignore[attr-defined]
-    command.__annotations__ = {field.name: _parameter(field).annotation for field in fields}
+    declared = sorted(declared_in(options).items(), key=lambda each: each[0] not in inspect.get_annotations(options))
+    parameters = [_parameter(*each) for each in declared]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
     command.__doc__ = run.__doc__
     return command
 
 
-def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
-    declared: Declared = field.metadata["cli"]
-    choices = "|".join(get_args(field.type)) if get_origin(field.type) is Literal else None
+def _parameter(name: str, declared: Declared) -> inspect.Parameter:
+    choices = "|".join(get_args(declared.type)) if get_origin(declared.type) is Literal else None
     about: dict[str, Any] = {"help": declared.help, "metavar": declared.metavar or choices, "show_default": False}
     kind = typer.Option(declared.flag, **about) if declared.flag else typer.Argument(**about)
-    default = inspect.Parameter.empty if declared.required else field.default
+    default = inspect.Parameter.empty if declared.required else declared.default
     return inspect.Parameter(
-        field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[field.type, kind]
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[declared.type, kind]
     )

@@ -1,20 +1,47 @@
-"""Runs a well-formed command line without Typer, which takes longer to load than most commands take to run.
+"""Finds a command, and reads its well-formed command line without Typer, which is slower to load than most commands.
 
 Anything unusual (help, completion, any mistake) is left to Typer, so that its messages are the only ones.
 """
 
-import dataclasses
 import functools
+import importlib
 import os
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
-from mcplock.cli.table import COMMANDS, GROUPS, module_of
+from mcplock.commands.options import declared_in, filled
 
+# Every command, under its heading in `mcplock --help`.
+PANELS = {
+    "Pin and check": ("pin", "verify", "diff", "trust"),
+    "Lock the code": ("outdated", "install"),
+    "Guard live sessions": ("wrap", "unwrap", "guard", "revoke", "doctor"),
+    "Approve calls": ("station", "airlock", "signers", "receipts", "freeze"),
+    "Sign in to remote servers": ("login", "logout"),
+    "Look closer": ("observe", "demo", "audit"),
+}
+# A group's module has a table, `COMMANDS`. Any other command's has one `Options` and one `run`.
+GROUPS = ("airlock", "signers", "receipts", "audit")
+COMMANDS = tuple(name for names in PANELS.values() for name in names)
+# Where a command is not in `NAME/command.py`.
+_MODULES = {
+    "demo": "demo",
+    "guard": "guard",
+    "unwrap": "wrap.unwrap",
+    "logout": "login.logout",
+    **{name: f"releases.{name}" for name in ("outdated", "install")},
+    **{name: f"airlock.{name}" for name in ("station", "signers", "receipts", "freeze")},
+}
 # Typer refuses a path that exists and cannot be read. These two decide for themselves what such a file means.
 _TAKE_ANY_PATH = ("verify", "guard")
+
+
+def module_of(command: str) -> ModuleType:
+    """Loads the module that declares and runs a command."""
+    return importlib.import_module(f"mcplock.commands.{_MODULES.get(command, f'{command}.command')}")
 
 
 def quick_command(arguments: Sequence[str]) -> Callable[[], int] | None:
@@ -33,40 +60,39 @@ def quick_command(arguments: Sequence[str]) -> Callable[[], int] | None:
 
 def parse(options: type, arguments: Sequence[str]) -> Any:
     """Fills in a command's `Options`. Raises `LookupError`, `ValueError` or `StopIteration` at anything unusual."""
-    fields = dataclasses.fields(options)
-    by_flag = {field.metadata["cli"].flag: field for field in fields}
-    slots = [field for field in fields if field.metadata["cli"].flag is None]
+    declared = declared_in(options)
+    by_flag = {each.flag: name for name, each in declared.items()}
+    slots = [name for name, each in declared.items() if each.flag is None]
     values: dict[str, Any] = {}
     words, only_positionals = iter(arguments), False
     for word in words:
         flag, equals, value = word.partition("=")
         if only_positionals or not word.startswith("-"):
-            _store(values, slots[0], word)
-            if not isinstance(values[slots[0].name], list):
+            _store(values, slots[0], declared[slots[0]].type, word)
+            if not isinstance(values[slots[0]], list):
                 del slots[0]
         elif word == "--":
             only_positionals = True
-        elif by_flag[flag].type is bool:
-            values[by_flag[word].name] = True
+        elif declared[by_flag[flag]].type is bool:
+            values[by_flag[word]] = True
         else:
-            _store(values, by_flag[flag], value if equals else next(words))
-    if any(field.metadata["cli"].required and field.name not in values for field in fields):
+            _store(values, by_flag[flag], declared[by_flag[flag]].type, value if equals else next(words))
+    if any(each.required and name not in values for name, each in declared.items()):
         raise LookupError
-    return options(**values)
+    return filled(options, values)
 
 
-def _store(values: dict[str, Any], field: Any, word: str) -> None:
-    kind = field.type
+def _store(values: dict[str, Any], name: str, kind: Any, word: str) -> None:
     if typing.get_origin(kind) is Literal:
-        values[field.name] = {choice: choice for choice in typing.get_args(kind)}[word]
+        values[name] = {choice: choice for choice in typing.get_args(kind)}[word]
         return
     kind = next(iter(typing.get_args(kind)), kind)  # Without its `| None`.
     if typing.get_origin(kind) is list:
-        values.setdefault(field.name, []).append(typing.get_args(kind)[0](word))
+        values.setdefault(name, []).append(typing.get_args(kind)[0](word))
     elif kind in (int, float) and word.strip("0123456789."):
         raise ValueError  # Python and Typer differ on what else is a number.
     else:
-        values[field.name] = kind(word)
+        values[name] = kind(word)
 
 
 def _can_read_paths(parsed: object) -> bool:

@@ -4,14 +4,13 @@ from functools import partial
 from typing import Literal
 
 from mcplock.audit import origin
-from mcplock.commands.options import LoggedOptions, argument, option, options, switch, timeout_of
+from mcplock.commands.options import LoggedOptions, argument, option, switch, timeout_of
 from mcplock.core.errors import UsageError
-from mcplock.guard import environment, startup
+from mcplock.guard import startup
 from mcplock.guard.terms import Terms
 from mcplock.guard.upstream import Upstream
 
 
-@options
 class Options(LoggedOptions):
     server: str = argument("ID", "The server's id in the lock.", required=True)
     command: list[str] | None = argument("-- COMMAND", "The command that starts a local server.")
@@ -42,7 +41,7 @@ def run(options: Options) -> int:
     terms = Terms(setup)
     is_barred = terms.settings.expectation.bars_start(setup.launch_digest)
     started = None if is_barred or options.url or options.observe else Upstream(setup.target, terms)
-    from mcplock.guard.run import run_session  # The rest of the guard is loaded while the server boots.
+    from mcplock.guard.relay import run_session  # The rest of the guard is loaded while the server boots.
 
     return run_session(setup, terms, started, observe=options.observe)
 
@@ -53,7 +52,7 @@ def _setup_for(options: Options) -> startup.GuardSetup:
         startup.locate, configs, options.lock, server, command, url, user=options.user, strict=options.strict
     )
     project = locate()
-    variables = environment.separate(project, server, remote=bool(url))
+    variables = startup.separate_variables(project, server, remote=bool(url))
     if variables or options.user:  # What was found may have depended on the folders.
         project = locate()
     if url:
@@ -61,7 +60,7 @@ def _setup_for(options: Options) -> startup.GuardSetup:
     else:
         setup = startup.local(project, server, command, options.cwd)
     return setup._replace(
-        target=environment.for_server(setup.target, variables),
+        target=startup.with_variables(setup.target, variables),
         needs_lock=options.lock is not None,
         timeout=timeout_of(options),
         audit_log=options.audit_log,

@@ -1,8 +1,7 @@
-"""Options as plain dataclasses. `app` turns them into Typer's, and `quick` reads the same declarations."""
+"""Options as plain classes. `app` turns them into Typer's, and `quick` reads the same declarations."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_type_hints
 
 from mcplock.core.errors import UsageError
 from mcplock.core.limits import MAX_TIMEOUT
@@ -14,11 +13,14 @@ class Declared(NamedTuple):
     flag: str | None
     help: str
     metavar: str | None
-    required: bool = False
+    required: bool
+    default: object
+    # Its annotation, which `declared_in` adds.
+    type: Any = None
 
 
 def option(flag: str, help: str, metavar: str | None = None, default: object = None, *, required: bool = False) -> Any:
-    return field(default=default, metadata={"cli": Declared(flag, help, metavar, required)})
+    return Declared(flag, help, metavar, required, default)
 
 
 def switch(flag: str, help: str) -> Any:
@@ -26,42 +28,46 @@ def switch(flag: str, help: str) -> Any:
 
 
 def argument(metavar: str, help: str, *, required: bool = False) -> Any:
-    return field(default=None, metadata={"cli": Declared(None, help, metavar, required)})
+    return Declared(None, help, metavar, required, None)
 
 
-options = dataclass(eq=False, repr=False)
+def declared_in(options: type) -> dict[str, Declared]:
+    """Lists a class's options by name, those that it inherits first."""
+    return {name: getattr(options, name)._replace(type=kind) for name, kind in get_type_hints(options).items()}
 
 
-@options
+def filled(options: type, values: dict[str, Any]) -> Any:
+    """Makes a command's `Options` of the values that were given, and the defaults of the rest."""
+    parsed = options()
+    for name, declared in declared_in(options).items():
+        setattr(parsed, name, values.get(name, declared.default))
+    return parsed
+
+
 class ProjectOptions:
     config: list[Path] | None = option("--config", "Use this client config instead of those found. Repeatable.", "PATH")
     lock: Path | None = option("--lock", "Use this lock file.", "PATH")
     user: bool = switch("--user", "Work on your user-level client configs, with a lock of their own.")
 
 
-@options
 class AuditedOptions:
     audit_log: Path | None = option(
         "--audit-log", "Use this audit log instead of the one in your state folder.", "PATH"
     )
 
 
-@options
 class FormatOptions:
     format: Literal["text", "json"] = option("--format", "The report's format.", default="text")
 
 
-@options
 class KeyOptions(AuditedOptions):
     key: Path | None = option("--key", "The SSH key of a present signer.", "FILE")
 
 
-@options
 class LoggedOptions(AuditedOptions, ProjectOptions):
     timeout: float | None = option("--timeout", "Time allowed for each server (default 60).", "SECONDS")
 
 
-@options
 class ReadOptions(LoggedOptions):
     ids: list[str] | None = argument("ID", "Only these servers.")
     jobs: int | None = option("--jobs", "How many servers to read at once (default 16).", "N")

@@ -6,7 +6,6 @@ Invariant: a text is replaced only by the very text that is pinned, and a tool's
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from mcplock.core.changes import compare
 from mcplock.core.digests import digest, digest_bytes
@@ -21,7 +20,7 @@ PINNED_ZONE = "UTC"
 # A word in the text that was read, and the word that the pinned text may have in its place.
 Swap = tuple[str, str]
 
-_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"(:)?')
+_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"(:)?'
 _MOST_CHOICES = 12
 _CONTEXT = 6
 _SEARCH_BYTES = 64 * 1024 * 1024
@@ -94,7 +93,7 @@ class _Search:
         else:
             members = {member: parse(self.texts[fields[member]]) for member in IDENTITY_MEMBERS if member in fields}
             identity = digest({"name": name, **members})
-        return replace(found, digest=identity, fields=fields)
+        return found._replace(digest=identity, fields=fields)
 
     def _text(self, found: str, pinned: str | None) -> str:
         if pinned is None or found == pinned or found not in self.texts:
@@ -115,7 +114,7 @@ def _swapped(text: bytes, old: bytes, new: bytes) -> Iterator[bytes]:
     if old not in text:
         return
     word = re.compile(re.escape(old))
-    values = (string for string in _STRING.finditer(text) if not string[1])
+    values = (string for string in re.finditer(_STRING, text) if not string[1])
     starts = [found.start() for value in values for found in word.finditer(text, *value.span())]
     # Where there are too many to try each by itself, those that follow the same characters go together.
     labels = [start if len(starts) <= _MOST_CHOICES else text[max(start - _CONTEXT, 0) : start] for start in starts]

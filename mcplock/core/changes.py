@@ -1,8 +1,7 @@
 """How one surface differs from another."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.privilege import LOOSE_READ_ONLY, Privilege, Widening, widenings
@@ -12,8 +11,7 @@ Kind = Literal["tool", "prompt", "instructions", "templates"]
 How = Literal["added", "removed", "modified"]
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     """One tool, prompt, or a server's instructions or templates, that is not as it was."""
 
     kind: Kind

@@ -8,10 +8,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from mcplock.core.hosts import address_of, normal_host, normal_path
-from mcplock.core.packages import image_parts, normalised
-from mcplock.core.patterns import PatternIndex, fits
-from mcplock.core.versions import has_commit_of
+from mcplock.core.packages import has_commit_of, image_parts, normalised
+from mcplock.core.patterns import PatternIndex, address_of, fits, normal_host, normal_path
 
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 # Ecosystem: a name, in which `*` may be used, and perhaps one exact version.

@@ -26,6 +26,11 @@ def digest_bytes(data: bytes) -> str:
     return PREFIX + hashlib.sha256(data).hexdigest()
 
 
+def key_of(*parts: object) -> str:
+    """The digest under which the state folder knows a launch or an id."""
+    return digest_bytes(json.dumps(parts).encode())
+
+
 def bare(written: str) -> str:
     return written.removeprefix(PREFIX)
 

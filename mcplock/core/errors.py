@@ -1,5 +1,6 @@
 """The one family of errors. Each names its cause in our own words and, where there is one, the next step."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -97,3 +98,12 @@ def cause_of(error: OSError) -> str:
     """The operating system's reason, without its error number or path."""
     reason = error.strerror or type(error).__name__
     return reason[:1].lower() + reason[1:]
+
+
+def toml_fault(fault: Exception, text: str) -> tuple[int, str]:
+    """Says where and why TOML did not parse. tomllib keeps both in its message."""
+    if isinstance(fault, RecursionError):
+        return 1, "nested too deeply"
+    cause, _, place = str(fault).partition(" (at ")
+    line = re.match(r"line (\d+)", place)
+    return int(line[1]) if line else text.rstrip().count("\n") + 1, cause[:1].lower() + cause[1:100]

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+from collections.abc import Sequence
 
 from mcplock.core.jsontext import Json
 
@@ -38,6 +40,14 @@ def markdown_code(text: str) -> str:
     """Make a code span that the text cannot leave, even in a table. It holds no `<`, so no reader finds HTML."""
     shown = re.sub("[`|<]", lambda found: _escape(found[0]), visible(text))
     return f"`{shown}`" if shown.strip() else '`""`'
+
+
+def command_line(name: str, ids: Sequence[str], flags: Sequence[str] = (), key_flags: str = "") -> str:
+    """Write a command that can be pasted into a shell. `key_flags` is quoted already."""
+    start = ["mcplock", *name.split()]
+    if any(server.startswith("-") for server in ids):
+        return f"{shlex.join([*start, *flags])}{key_flags} -- {shlex.join(ids)}"
+    return shlex.join([*start, *ids, *flags]) + key_flags
 
 
 def _escape(character: str) -> str:

@@ -1,14 +1,23 @@
-"""JSON as it is on the wire: parsed so that nothing ambiguous gets through."""
+"""JSON as it is on the wire: sized before it is parsed, and parsed so that nothing ambiguous gets through."""
 
 import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from mcplock.core.errors import MalformedError
-from mcplock.core.jsonsize import envelope_of, has_more_values
 from mcplock.core.limits import MAX_DEPTH, MAX_VALUES
 
 Json = Any
 JsonObject = dict[str, Any]
+_PIECE = 64 * 1024
+_VALUE_COST = 100
+_SHORT = 4096
+_STRING = rb'"(?:[^"\\]|\\.)*+"'
+_PLAIN_MEMBER = rb"\s*+%s\s*+:\s*+(?:%s|[\w.+-]++)\s*+" % (_STRING, _STRING)
+_HEAD = rb"\s*+\{(?:%s,)*+\s*+%s\s*+:" % (_PLAIN_MEMBER, _STRING)
+_TAIL = rb"[\]}]\s*+((?:,%s)*+\})\s*+\Z" % _PLAIN_MEMBER
 
 
 class NotJsonError(MalformedError):
@@ -81,3 +90,77 @@ def encode(value: Json) -> bytes:
 def as_object(value: Json) -> JsonObject:
     """The value if it is an object, else an empty one, for looking into what may be anything."""
     return value if isinstance(value, dict) else {}
+
+
+class Number(str):
+    """A number's own characters. To `json`, 1.10 is 1.1, and long decimals are rounded."""
+
+    __slots__ = ()
+
+
+def parse_exact(data: bytes) -> Json:
+    """Parse JSON with each number as a `Number`. Raises `MalformedError`."""
+    number = lru_cache(1024)(Number)  # Else each `0,` of a long list would take 90 bytes.
+    try:
+        return json.loads(
+            data.decode(), parse_int=number, parse_float=number, parse_constant=number, object_pairs_hook=unique_members
+        )
+    except (ValueError, RecursionError):
+        raise MalformedError("is not JSON") from None
+
+
+def encode_exact(value: Json, *, sort: bool = False) -> bytes:
+    """Write JSON as one line of ASCII. Raises `MalformedError`."""
+
+    def written(value: Json) -> str:
+        if isinstance(value, dict):
+            keys = sorted(value) if sort else value
+            return "{" + ",".join([f"{json.dumps(key)}:{written(value[key])}" for key in keys]) + "}"
+        if isinstance(value, list):
+            return "[" + ",".join([written(item) for item in value]) + "]"
+        return value if isinstance(value, Number) else json.dumps(value)
+
+    try:
+        return written(value).encode()
+    except RecursionError:
+        raise MalformedError("is nested too deeply") from None
+
+
+def has_more_values(data: bytes, most: int) -> bool:
+    """Whether it has more than so many items and members. An empty array or object counts twice."""
+    return len(data) > most and _values_in(data) > most and _count_values(data) > most
+
+
+def parsed_size(data: bytes) -> int:
+    """About how many bytes of memory its values would take. `[{},{},…]` takes 24 times its length."""
+    return len(data) + _VALUE_COST * (_values_in(data) if len(data) < _SHORT else _count_values(data))
+
+
+def size_outside_strings(data: bytes) -> int:
+    """Count the bytes outside strings and white space. No way to write the same values and numbers is shorter."""
+    return sum(len(piece.translate(None, b" \t\r\n")) for piece in _outside_strings(data))
+
+
+def envelope_of(data: bytes) -> bytes:
+    """The message with `{}` for its parameters or result, to tell whose it is. Empty if it has no such form."""
+    head, tail = re.match(_HEAD, data[:_SHORT]), re.search(_TAIL, data[-_SHORT:])
+    return head[0] + b"{}" + tail[1] if head and tail else b""
+
+
+def _count_values(data: bytes) -> int:
+    return sum(map(_values_in, _outside_strings(data)))
+
+
+def _values_in(text: bytes) -> int:
+    return text.count(b",") + text.count(b"]") + text.count(b"}")
+
+
+def _outside_strings(data: bytes) -> Iterator[bytes]:
+    """The text in pieces, with at most a quote in place of each string."""
+    in_string, cut_escape = False, b""
+    for start in range(0, len(data), _PIECE):
+        piece = (cut_escape + data[start : start + _PIECE]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        cut_escape = b"\\" if piece.endswith(b"\\") else b""
+        parts = piece.split(b'"')
+        yield b'"'.join(parts[in_string::2])
+        in_string ^= len(parts) % 2 == 0

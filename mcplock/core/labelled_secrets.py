@@ -41,6 +41,9 @@ _PORT = r"[\d.:]*:[\d.:]*(?:/tcp|/udp)?|\d{1,5}"
 
 def names_a_secret(name: str) -> bool:
     """Whether a variable, header, flag or key of this name holds a secret itself."""
+    # No word for a secret is as short as `-y`, and the patterns are slow to compile.
+    if len(name.lstrip("-")) < 2:
+        return False
     parts = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     if not parts or re.fullmatch(_ABOUT_A_SECRET, parts[-1]) or re.fullmatch(_SWITCH_OPENING, parts[0]):
         return False
@@ -82,6 +85,8 @@ def in_words(words: Sequence[str], mask: str = MASK) -> list[str]:
 
 def in_text(text: str, mask: str = MASK) -> str:
     """A URL, a connection string or any other text, with `mask` in place of each secret."""
+    if ":" not in text and "=" not in text:  # Each pattern below needs one, and is slow to compile.
+        return text
     for login in (_URL_PASSWORD, _DSN_PASSWORD):
         text = re.sub(login, lambda found: found[0] if _is_code(found[2]) else found[1] + _whole(found[2], mask), text)
     parts, done = [], 0

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -55,23 +54,29 @@ class HeaderVariable(NamedTuple):
     required: bool = False
 
 
-@dataclass(frozen=True)
-class Launch:
+class _Launch(NamedTuple):
     transport: Transport = "stdio"
     command: str = ""
     args: tuple[str, ...] = ()
     cwd: str | None = None
-    env: Mapping[str, str | None] = field(default_factory=dict)
+    env: Mapping[str, str | None] = {}
     env_file: str | None = None
     forwarded: tuple[str, ...] = ()
     url: str = ""
-    headers: Mapping[str, str] = field(default_factory=dict)
-    header_variables: Mapping[str, HeaderVariable] = field(default_factory=dict)
-    oauth: OAuthClient = field(default_factory=OAuthClient)
+    headers: Mapping[str, str] = {}
+    header_variables: Mapping[str, HeaderVariable] = {}
+    oauth: OAuthClient = OAuthClient()
     # A shell command that the client runs to get more headers.
     headers_helper: str | None = None
     # The values that its client fills in from the checkout's other files.
-    shared_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    shared_variables: Mapping[str, str] = {}
+
+
+class Launch(_Launch):
+    """A subclass, since a named tuple itself has no room for cached properties."""
+
+    def __repr__(self) -> str:
+        return _repr_without(self, "shared_variables")
 
     @property
     def remote(self) -> bool:
@@ -125,17 +130,19 @@ def _pinned_values(values: Mapping[str, str | None]) -> dict[str, str | None]:
     }
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     transport: Transport = "stdio"
     argv: tuple[str, ...] = ()
     cwd: str | None = None
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    url: str = field(default="", repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    oauth: OAuthClient = field(default_factory=OAuthClient, repr=False)
+    env: Mapping[str, str] = {}
+    url: str = ""
+    headers: Mapping[str, str] = {}
+    oauth: OAuthClient = OAuthClient()
     # Whose login a remote server is given.
     owner: Owner | None = None
+
+    def __repr__(self) -> str:
+        return _repr_without(self, "env", "url", "headers", "oauth")
 
     @property
     def identity(self) -> Hashable:
@@ -147,8 +154,7 @@ class Target:
         return self.argv, self.cwd, env, remote
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(NamedTuple):
     """One server entry in one config file. It has a launch, or a problem that says why not."""
 
     id: str
@@ -168,14 +174,14 @@ class Declaration:
     guarded: bool = False
     # Of a wrapped declaration, as written: the program that the client starts, and the guard's flags with their values.
     guard_program: str | None = None
-    guard_options: Mapping[str, str] = field(default_factory=dict, hash=False)
+    guard_options: Mapping[str, str] = {}
     # The words that start its guard, if they could run any code, so that `guard-commands` must list them.
     unlisted_guard: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     scope: Scope = "project"
     plugin_folder: Path | None = None
     # As written, where the client merges the declarations of an id.
-    table: JsonObject | None = field(default=None, repr=False, compare=False)
+    table: JsonObject | None = None
     # It has no launch, and only adjusts a server that is declared elsewhere.
     overrides: bool = False
     # The keys with which such an entry in a project can give that server more than its own declaration does.
@@ -183,8 +189,21 @@ class Declaration:
     # The place of a declaration that gives a part of this one's launch.
     inherits_from: str | None = None
     # Of one that has a problem in place of a launch: all its text values, and those that stand where a URL belongs.
-    texts: tuple[str, ...] = field(default=(), repr=False)
-    urls: tuple[str, ...] = field(default=(), repr=False)
+    texts: tuple[str, ...] = ()
+    urls: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return _repr_without(self, "table", "texts", "urls")
+
+    def __eq__(self, other: object) -> bool:
+        """Leaves out `table`, whose meaning is in the other fields."""
+        return isinstance(other, Declaration) and self._replace(table=None)[:] == other._replace(table=None)[:]
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.path, self.line))
 
     @property
     def place(self) -> str:
@@ -194,6 +213,11 @@ class Declaration:
     def name(self) -> str:
         """What its client knows it by."""
         return self.renamed or self.id
+
+
+def _repr_without(record: NamedTuple, *secret: str) -> str:
+    shown = (f"{name}={value!r}" for name, value in record._asdict().items() if name not in secret)
+    return f"{type(record).__name__}({', '.join(shown)})"
 
 
 class UnsupportedError(ConfigError):

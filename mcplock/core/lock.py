@@ -1,7 +1,6 @@
 """What a lock holds: for each server, its pin, which is one or more variants and perhaps a release and a signature."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from mcplock.core.release import Release
@@ -43,7 +42,7 @@ class ServerPin(NamedTuple):
 
     def with_tools_of(self, other: "ServerPin") -> "ServerPin":
         tools = other.main.surface.tools
-        return ServerPin(tuple(each._replace(surface=replace(each.surface, tools=tools)) for each in self.variants))
+        return ServerPin(tuple(each._replace(surface=each.surface._replace(tools=tools)) for each in self.variants))
 
     def with_digests(self, renamed: Mapping[str, frozenset[str]]) -> "ServerPin":
         """The same pin, with each launch digest that is a key of `renamed` replaced by those that it stands for."""

@@ -16,7 +16,6 @@ from mcplock.core.digests import canonical, digest_bytes
 from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import Json
 from mcplock.core.labelled_secrets import MASK as MASK
-from mcplock.core.launchers import PackageLaunch, parse_all
 
 _MOST_GUESSES = 256
 _SCHEMES = ("Bearer", "Basic")
@@ -24,7 +23,7 @@ _USER_FLAGS = ("-u", "-U", "--user", "--username", "--login", "--proxy-user")
 # What follows `-p` is more often a port, a port mapping or a path.
 _NOT_A_PASSWORD = r"[\d.:]+(?:/tcp|/udp)?|[.~]{0,2}[/\\].*|-.*"
 
-_SECRET_NAME = re.compile(r"secret|token|passw|passphrase|pwd|credential|auth|bearer|cookie|key|pass\b|\bpat\b", re.I)
+_SECRET_NAME = r"(?i)secret|token|passw|passphrase|pwd|credential|auth|bearer|cookie|key|pass\b|\bpat\b"
 _VARIABLE = r"\$\{\{[^{}]*\}\}|\$?\{(?:env|file|input):[^{}]*\}|\$\{[\w/]+\}|\$[A-Z_][A-Z0-9_]*"
 _URL = r"(?s)([a-zA-Z][a-zA-Z0-9+.:-]{0,30}://)(?:([^?#]*)@)?([^/?#]*)([^?#]*)(.*)"
 _PLAIN_RUN = r"[A-Z]?[a-z]{1,20}|(?:[A-Z][a-z]{2,}){1,4}|[A-Z]{1,5}|v?\d{1,5}|python\d|[a-z]\d{1,2}[a-z]?|sha256"
@@ -114,7 +113,7 @@ def _in_json(secret: str) -> bytes:
 
 
 def is_secret_name(name: str) -> bool:
-    return _SECRET_NAME.search(name.replace("_", " ")) is not None
+    return re.search(_SECRET_NAME, name.replace("_", " ")) is not None
 
 
 def secrets_in(named: Iterable[tuple[str, str]], words: Sequence[str] = ()) -> Secrets:
@@ -210,6 +209,8 @@ def _is_package_name(text: str) -> bool:
 
 def _package_words(words: Sequence[str]) -> set[int]:
     """The indexes of the words that a launcher takes as a package, its version or its executable."""
+    from mcplock.core.launchers import PackageLaunch, parse_all  # A guard starts without these tables.
+
     found = set()
     for launch in parse_all(words):
         if not isinstance(launch, PackageLaunch) or launch.in_script:  # A script is masked as a line of its own.

@@ -1,7 +1,6 @@
 """What `pin` makes of a report: each server's new pin, the new lock, and what became of each server."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from mcplock.core.changes import compare
@@ -40,7 +39,7 @@ class PinResult(NamedTuple):
 
 def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
     """Pin each server that was fully read, unless it is blocked and `may_widen` does not name it."""
-    report = replace(report, results=tuple(_against(lock, result) for result in report.results))
+    report = report._replace(results=tuple(_against(lock, result) for result in report.results))
     new = dict(lock)
     actions: dict[str, Action] = dict.fromkeys(report.by_server(), "kept")
     dropped_variants = {}
@@ -58,7 +57,7 @@ def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
             new.pop(server, None)
             actions[server] = "dropped"
     results = tuple(_settled(row, actions[row.server]) for row in report.results)
-    return PinResult(new, replace(report, results=results), actions, dropped_variants)
+    return PinResult(new, report._replace(results=results), actions, dropped_variants)
 
 
 def _with_signature(
@@ -94,7 +93,7 @@ def refusal(report: Report, options: PinOptions) -> PinResult:
         return row if stands else row._replace(verdict=row.verdict._replace(outcome="fail"))
 
     results = tuple(map(refused, report.results))
-    return PinResult({}, replace(report, results=results), dict.fromkeys(report.by_server(), "kept"), {})
+    return PinResult({}, report._replace(results=results), dict.fromkeys(report.by_server(), "kept"), {})
 
 
 def _against(lock: Lock, result: Result) -> Result:

@@ -4,11 +4,13 @@ A setting is a row of `SETTINGS`, and a field of `Settings` or `ServerSettings` 
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from mcplock.core.deny_rules import DenyRule, UrlRule, index_of
-from mcplock.core.hosts import host_matches, host_of
 from mcplock.core.limits import DEFAULT_TIMEOUT
+from mcplock.core.patterns import host_matches, host_of
+
+if TYPE_CHECKING:
+    from mcplock.core.deny_rules import DenyRule
 
 Layer = Literal["project", "user", "administrator"]
 Requirement = Literal["guard", "release", "signature"]
@@ -194,7 +196,7 @@ class Settings(NamedTuple):
     notify: bool = SETTINGS["notify"].default
     exclude: tuple[str, ...] = ()
     guard_commands: tuple[str, ...] | None = None
-    deny: tuple[DenyRule, ...] = ()
+    deny: tuple["DenyRule", ...] = ()
     require: tuple[Requirement, ...] = ()
     # The absolute path of an `allowed_signers` file.
     signers: str | None = None
@@ -284,6 +286,8 @@ class Policy(NamedTuple):
 
     def url_denial(self, url: str) -> Denial | None:
         for settings in (each for each in self.layers if each.deny):
+            from mcplock.core.deny_rules import UrlRule, index_of
+
             for place in sorted(index_of(settings.deny).for_url(url)):
                 rule = settings.deny[place]
                 if isinstance(rule, UrlRule) and rule.covers(url):

@@ -1,13 +1,14 @@
 """The parts of MCP that the reader and the guard both speak."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from mcplock.core.digests import canonical
 from mcplock.core.errors import MalformedError, ServerError
-from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.jsontext import Json, JsonObject, as_object, batch_leniently
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT, MAX_ITEMS, MAX_PAGES
-from mcplock.core.lookalikes import Members
+from mcplock.core.lookalikes import Members, folded
 from mcplock.core.surface import add_named, name_of
 
 LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -256,3 +257,47 @@ class Pager:
 def check_listing_size(size: int) -> None:
     if size > MAX_BYTES:
         raise MalformedError(f"sent a listing over the limit of {MAX_BYTES_TEXT}")
+
+
+# The rest is about output that is not the reply we took, but that a more lenient client could take in its place.
+_LISTED = frozenset(map(folded, (*(kind.member for kind in LIST_KINDS), "nextCursor", "instructions", "capabilities")))
+_OPENING = rb'(?:^|\r)(?:\xef\xbb\xbf|[ \t\[])*+\{[ \t]*+"'
+_ENVELOPE_MEMBER = rb'(?i)[\s{,]*+"(jsonrpc|result)"\s*:'
+
+
+def could_answer(message: JsonObject, last_id: int) -> bool:
+    """Whether some client could take the message for the reply to one of our requests, numbered from 1.
+
+    On an HTTP response stream the Python SDK takes a reply of any id, so a listing counts whatever its id.
+    """
+    members = [(folded(name), value) for name, value in message.items()]
+    if any(name == "result" and not _LISTED.isdisjoint(map(folded, as_object(value))) for name, value in members):
+        return True
+    answers = "method" not in message and any(name in ("result", "error") for name, _ in members)
+    return answers and any(name == "id" and 1 <= as_number(value) <= last_id for name, value in members)
+
+
+def as_number(request_id: Json) -> float:
+    """Read an id as Python's `int` or JavaScript's `Number` would. Return 0 if neither would."""
+    if isinstance(request_id, int | float):
+        return request_id
+    try:
+        return float(request_id) if isinstance(request_id, str) else 0
+    except ValueError:
+        try:
+            return int(request_id, 0)
+        except ValueError:
+            return 0
+
+
+def resembles_reply(line: bytes) -> bool:
+    """Whether a line that we cannot parse looks like a reply. A log line that quotes one after other text does not."""
+    if any({"jsonrpc", "id"} <= set(map(folded, message)) for message in batch_leniently(line)):
+        return True
+    return b'"jsonrpc"' in line and b'"result"' in line and re.search(_OPENING, line) is not None
+
+
+def envelope_member(line: bytes) -> bytes | None:
+    """`jsonrpc` or `result`, if the line begins with it. Go's decoder reads a reply that spans lines."""
+    found = re.match(_ENVELOPE_MEMBER, line)
+    return found[1].lower() if found else None

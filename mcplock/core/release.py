@@ -6,7 +6,6 @@ from typing import NamedTuple
 from mcplock.core.digests import digest
 from mcplock.core.errors import SERVER_ID, ServerError
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.packages import normalised
 
 # The prefix of a release's `package`: the files that are committed for it.
 NATIVE_FILES: Mapping[str, tuple[str, ...]] = {
@@ -51,6 +50,8 @@ class Release(NamedTuple):
 
     def spelled(self, names: Iterable[str]) -> frozenset[str]:
         """Names of packages as its native files have them."""
+        from mcplock.core.packages import normalised  # The guard of a server with no release does without.
+
         return frozenset(map(normalised, names) if self.ecosystem == "pypi" else names)
 
     def as_json(self) -> JsonObject:

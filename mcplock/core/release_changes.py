@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from mcplock.core.jsontext import JsonObject
+from mcplock.core.packages import order
 from mcplock.core.release import LockedPackage, Release, Tree
-from mcplock.core.versions import order
 
 
 class PackageChange(NamedTuple):

@@ -1,7 +1,6 @@
 """What a run found: the one type that every renderer and the audit log read."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -202,10 +201,7 @@ class UncheckedConfig(NamedTuple):
     servers: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Report:
-    """`problems` are faults of the run, such as a config that does not parse; `warnings` change no exit code."""
-
+class _Report(NamedTuple):
     results: tuple[Result, ...] = ()
     problems: tuple[McplockError, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -213,6 +209,10 @@ class Report:
     unchecked_fail: bool = False
     # The patterns of the `exclude` setting.
     excluded: tuple[str, ...] = ()
+
+
+class Report(_Report):
+    """`problems` are faults of the run, such as a config that does not parse; `warnings` change no exit code."""
 
     @property
     def exit_code(self) -> int:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,21 +23,21 @@ _PROMPT = Members("name", "title", "description", "arguments", "icons", "_meta")
 _ANNOTATIONS = Members("title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 
 
-@dataclass(frozen=True, slots=True)
-class ToolPin:
+class ToolPin(NamedTuple):
     digest: str
     privilege: Privilege
     fields: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Surface:
-    """What a server offers. It holds names and digests, never text."""
-
+class _Surface(NamedTuple):
     tools: Mapping[str, ToolPin]
-    prompts: Mapping[str, str] = field(default_factory=dict)
+    prompts: Mapping[str, str] = {}
     instructions: str | None = None
     templates: str | None = None
+
+
+class Surface(_Surface):
+    """What a server offers. It holds names and digests, never text."""
 
     @cached_property
     def digest(self) -> str:

@@ -1,6 +1,5 @@
 """What the gate asks the relay to do."""
 
-import typing
 from typing import Literal, NamedTuple
 
 from mcplock.core.errors import McplockError
@@ -10,11 +9,11 @@ from mcplock.core.verdict import Expectation, Verdict
 from mcplock.guard.messages import Message
 
 
-class ToClient(typing.NamedTuple):
+class ToClient(NamedTuple):
     data: bytes
 
 
-class ToServer(typing.NamedTuple):
+class ToServer(NamedTuple):
     data: bytes
     message: JsonObject
     schema: Json = None

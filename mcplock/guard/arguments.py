@@ -5,8 +5,7 @@ from decimal import Decimal
 
 from mcplock.core.digests import canonical, digest_bytes, utf16_order
 from mcplock.core.errors import MalformedError
-from mcplock.core.exactjson import Number, parse_exact
-from mcplock.core.jsontext import Json, encode, parse
+from mcplock.core.jsontext import Json, Number, encode, parse, parse_exact
 from mcplock.core.protocol import params_of
 
 

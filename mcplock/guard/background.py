@@ -9,13 +9,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from mcplock.admission.candidate import Candidate
 from mcplock.admission.decision import expectation_for
-from mcplock.admission.revoked import running_keys, target_keys
+from mcplock.admission.revocations import running_keys, target_keys
 from mcplock.audit import log as audit
 from mcplock.audit import origin, writer
 from mcplock.connect.stdio.processes import end_everything, spared
@@ -127,7 +126,7 @@ class _Job:
 
     def _require_admission(self) -> None:
         look_as_guard(GuardView(*self._request["folders"]))
-        project, server, target = replace(self._project), self._server, self._target  # A copy has read nothing yet.
+        project, server, target = self._project._replace(), self._server, self._target  # A copy has read nothing yet.
         keys = partial(running_keys, project, server, target, target_keys(target))
         candidate = Candidate(target=target, keys=keys, resolved=ReleaseUse(self._tree, self._tree))
         if denial := expectation_for(project, server, candidate).denial:

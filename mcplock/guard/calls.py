@@ -1,9 +1,7 @@
 """What happens to a request of the client's: `decide` says, and `Queues` holds those that wait."""
 
-import typing
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -15,9 +13,9 @@ from mcplock.core.protocol import LIST_KINDS, PROMPTS, TOOLS, ListKind
 from mcplock.core.verdict import only_missing_tools
 from mcplock.guard import notices
 from mcplock.guard.actions import Actions, HeldTool, LogCall
-from mcplock.guard.alerts import Alerts
-from mcplock.guard.client import AirlockReport, Request
+from mcplock.guard.client import MIB, AirlockReport, Request, Room
 from mcplock.guard.messages import RequestId
+from mcplock.guard.notices import Alerts
 from mcplock.guard.replies import (
     AMBIGUOUS,
     FROZEN,
@@ -29,10 +27,8 @@ from mcplock.guard.replies import (
     not_run,
     over_limit,
 )
-from mcplock.guard.room import MIB, Room
 from mcplock.guard.session import Session
-from mcplock.guard.settings import GuardSettings
-from mcplock.guard.state import GateState, Handshake, States
+from mcplock.guard.state import GateState, GuardSettings, Handshake, States
 from mcplock.guard.surface import JudgedSurface
 
 LISTS = {kind.method: kind for kind in LIST_KINDS}
@@ -51,7 +47,7 @@ class WaitReason(Enum):
     DISK = auto()  # Nothing is acted on until its verdict, or the call itself, is in the log.
 
 
-class Forward(typing.NamedTuple):
+class Forward(NamedTuple):
     # The input schema of the tool that is called.
     schema: Json = None
     # What a person approved, to be sent in place of the client's own bytes.
@@ -74,24 +70,29 @@ class Wait(NamedTuple):
 Decision = Forward | Answer | Refuse | Wait
 
 
-@dataclass(eq=False, repr=False)
 class Context:
     """All that `decide` looks at. It changes none of it."""
 
-    settings: GuardSettings
-    states: States
-    surface: JudgedSurface
-    session: Session
-    alerts: Alerts
-    actions: Actions
-    refusals: Refusals
-    # Whether the last reading of a list still holds, with no other under way or waited for.
-    is_current: Callable[[ListKind], bool]
-    # Which tools the transport can carry in the 2026 era, if not all.
-    usable: Callable[[JsonObject], bool] | None
-    # The text behind a digest, if it is at hand.
-    text_of: Callable[[str], bytes | None]
-    held: Room = field(default_factory=lambda: Room(500, 32 * MIB, "calls that wait for a person"))
+    def __init__(
+        self,
+        settings: GuardSettings,
+        states: States,
+        surface: JudgedSurface,
+        session: Session,
+        alerts: Alerts,
+        actions: Actions,
+        refusals: Refusals,
+        # Whether the last reading of a list still holds, with no other under way or waited for.
+        is_current: Callable[[ListKind], bool],
+        # Which tools the transport can carry in the 2026 era, if not all.
+        usable: Callable[[JsonObject], bool] | None,
+        # The text behind a digest, if it is at hand.
+        text_of: Callable[[str], bytes | None],
+    ) -> None:
+        self.settings, self.states, self.surface, self.session = settings, states, surface, session
+        self.alerts, self.actions, self.refusals = alerts, actions, refusals
+        self.is_current, self.usable, self.text_of = is_current, usable, text_of
+        self.held = Room(500, 32 * MIB, "calls that wait for a person")
 
     @property
     def is_shut(self) -> bool:

@@ -1,16 +1,48 @@
-"""The client's open requests. A reply reaches the client only through here, and only once."""
+"""The client's open requests, and the limits on what is kept for it. A reply reaches it only through here, once."""
 
-from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from mcplock.core import protocol
+from mcplock.core.jsontext import parsed_size
 from mcplock.core.limits import MAX_BYTES
 from mcplock.guard.actions import HeldTool
 from mcplock.guard.messages import Message, RequestId, message_of
-from mcplock.guard.room import MIB, Room, cost_of
 
+MIB = 1024 * 1024
+
+# An ordinary request is smaller. Only their number limits those, so that a few large ones shut no others out.
+_SMALL = 8 * 1024
 _MOST_ERROR_BYTES = 8 * MIB
+
+
+def cost_of(message: bytes) -> int:
+    """The memory that a message takes, both as it came and parsed."""
+    return len(message) + parsed_size(message)
+
+
+class Room:
+    """Counts what is kept against a limit. One thing alone may be as large as any message."""
+
+    def __init__(self, most: int, most_bytes: int, what: str) -> None:
+        self.limit = f"{most:,} {what}, or {most_bytes // MIB} MiB of them"
+        self._most, self._most_bytes = most, most_bytes
+        self._costs: dict[Hashable, int] = {}
+        self._used = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._costs) >= self._most or self._used >= self._most_bytes
+
+    def admits(self, cost: int) -> bool:
+        return not self.is_full or (cost <= _SMALL and len(self._costs) < self._most)
+
+    def take(self, key: Hashable, cost: int) -> None:
+        self._used += cost - self._costs.get(key, 0)
+        self._costs[key] = cost
+
+    def release(self, key: Hashable) -> None:
+        self._used -= self._costs.pop(key, 0)
 
 
 class AirlockReport(NamedTuple):
@@ -65,12 +97,12 @@ class Request:
         return self.alias or self.id
 
 
-@dataclass(eq=False, repr=False)
 class Batch:
     """Requests whose replies go back together. `open` starts at one, so that none go back while it is unpacked."""
 
-    open: int = 1
-    replies: list[bytes] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.open = 1
+        self.replies: list[bytes] = []
 
 
 class OpenRequests:

@@ -1,15 +1,13 @@
 """The way to the client. A server's message is passed on, stripped of its text, deferred or withheld."""
 
 from mcplock.core import protocol
-from mcplock.core.jsonsize import parsed_size
-from mcplock.core.jsontext import encode
+from mcplock.core.jsontext import encode, parsed_size
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
 from mcplock.guard.calls import Context, Queues
 from mcplock.guard.client import OpenRequests, Request
 from mcplock.guard.holds import Holds
 from mcplock.guard.messages import Message, message_of, with_id
-from mcplock.guard.replies import Refuse, after_sending, over_limit
-from mcplock.guard.server_text import bare_message, bare_reply, has_short_id
+from mcplock.guard.replies import Refuse, after_sending, bare_message, bare_reply, has_short_id, over_limit
 from mcplock.guard.state import GateState, HandshakeEvent
 
 _MOST_DEFERRED = 1000

@@ -14,10 +14,8 @@ from typing import assert_never
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError, McplockError, ServerError, SessionExpiredError
 from mcplock.core.jsontext import Json, JsonObject, encode, parse_leniently
-from mcplock.core.protocol import TOOLS, ListKind
-from mcplock.core.rival_replies import as_number
+from mcplock.core.protocol import TOOLS, ListKind, as_number
 from mcplock.guard.actions import Action, Actions, Notify, StartServer, StopServer
-from mcplock.guard.alerts import Alerts
 from mcplock.guard.calls import (
     GATED,
     LISTS,
@@ -32,18 +30,15 @@ from mcplock.guard.calls import (
     greeting_answer,
     withdrawal,
 )
-from mcplock.guard.client import AirlockReport, Batch, OpenRequests, Request, UnaddressedErrors
+from mcplock.guard.client import AirlockReport, Batch, OpenRequests, Request, UnaddressedErrors, cost_of
 from mcplock.guard.delivery import Delivery
 from mcplock.guard.holds import Holds
 from mcplock.guard.messages import Message, as_id, message_in, message_of, unpack, with_id
-from mcplock.guard.notices import without_dialog_answer
+from mcplock.guard.notices import Alerts, without_dialog_answer
 from mcplock.guard.reader import Reader
-from mcplock.guard.replies import Refusals, Refuse, after_sending, invalid_reply, over_limit
-from mcplock.guard.room import cost_of
-from mcplock.guard.server_text import ACKNOWLEDGED
+from mcplock.guard.replies import ACKNOWLEDGED, Refusals, Refuse, after_sending, invalid_reply, over_limit
 from mcplock.guard.session import Session
-from mcplock.guard.settings import GuardSettings
-from mcplock.guard.state import GateEvent, GateState, Handshake, HandshakeEvent, States
+from mcplock.guard.state import GateEvent, GateState, GuardSettings, Handshake, HandshakeEvent, States
 from mcplock.guard.surface import JudgedSurface
 
 _LISTEN = "subscriptions/listen"

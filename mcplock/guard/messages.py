@@ -1,11 +1,9 @@
 """Which bytes are a message that every client and server would read the same way."""
 
-import typing
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mcplock.core.errors import MalformedError
-from mcplock.core.exactjson import encode_exact, parse_exact
-from mcplock.core.jsontext import Json, JsonObject, encode, parse
+from mcplock.core.jsontext import Json, JsonObject, encode, encode_exact, parse, parse_exact
 from mcplock.core.limits import MAX_BATCH
 from mcplock.core.lookalikes import has_lookalike
 
@@ -14,7 +12,7 @@ RequestId = str | int
 _ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 
 
-class Message(typing.NamedTuple):
+class Message(NamedTuple):
     kind: Literal["request", "notification", "reply", "invalid"]
     data: bytes
     body: JsonObject

@@ -1,19 +1,15 @@
-"""How a person finds out about a block or a change. No client shows a server's stderr, and each shows other things.
-
-tests/clients holds the table to the real programs. A client that is not in it gets only errors.
-"""
+"""How a person finds out about a block or a change. No client shows a server's stderr, and each shows other things."""
 
 import json
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
 
 from mcplock.core import protocol
-from mcplock.core.exactjson import encode_exact, parse_exact
-from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.jsontext import Json, JsonObject, as_object, encode_exact, parse_exact
 from mcplock.core.surface import Surface
 from mcplock.core.version import __version__
 from mcplock.guard.messages import Message, message_in, message_of
+from mcplock.guard.session import ClientTraits, Session
 
 STATUS_TOOL = "mcplock_blocked"
 USABLE_AGAIN = "mcplock: the server is usable again. If its tools are missing, start a new conversation."
@@ -21,29 +17,10 @@ USABLE_AGAIN = "mcplock: the server is usable again. If its tools are missing, s
 _TELL = "Tell the user this now, word for word:"
 _STAND_IN = "This tool's description is not at hand. A new conversation will have it."
 _DIALOG_KEY = "mcplock"
-
-
-class ClientTraits(NamedTuple):
-    # When a blocked list is answered with the status tool in place of an error.
-    status_tool: Literal["always", "after-first-list", "never"]
-    # It keeps its first list for the whole conversation.
-    lists_once: bool = False
-    shows_dialogs: bool = False
-    shows_logs: bool = False
-    hides_failed_calls: bool = False
-    # Seconds after which it gives up on a call, unless it is configured otherwise.
-    call_timeout: float = math.inf
-
-
-KNOWN_CLIENTS = {
-    # Shows a failed list in /mcp, and lists again when told to.
-    "claude-code": ClientTraits("never", shows_dialogs=True),
-    # These two end a server whose first list fails.
-    "codex-mcp-client": ClientTraits("always", lists_once=True, shows_dialogs=True, shows_logs=True, call_timeout=300),
-    "opencode": ClientTraits("always", call_timeout=60),
-    # Reports a first list that fails. After a later one it silently keeps the old tools.
-    "gemini-cli-mcp-client": ClientTraits("after-first-list", hides_failed_calls=True, call_timeout=600),
-}
+# Claude Code cancels a dialog unseen while it is still starting. One that is cancelled so fast is shown again.
+_DIALOG_GAP = 1.0
+_TOO_FAST_FOR_A_PERSON = 0.4
+_DIALOG_TRIES = 4
 
 
 def for_model(notice: str) -> str:
@@ -134,3 +111,69 @@ def without_dialog_answer(request: Message, state: str) -> Message:
     body = parse_exact(request.data)
     body["params"] = {key: value for key, value in body["params"].items() if key not in protocol.ROUND_TRIP_KEYS}
     return message_in(encode_exact(body))
+
+
+class Alerts:
+    """Which notices are still owed to the person. Each goes out once by each route, however long it holds."""
+
+    def __init__(self, session: Session, nonce: str) -> None:
+        self.notice: str | None = None
+        # Marks our own dialogs, and their answers.
+        self.token = f"mcplock-{nonce}"
+        self.blocked = self.owes_result = False
+        self._session = session
+        self._owes_log = False
+        self._dialogs_left = self._dialogs_sent = 0
+        self._dialog_at = self._ready_at = math.inf
+        self._dialog_is_open = False
+
+    def set(self, notice: str | None, *, blocked: bool) -> bool:
+        """Sets the notice that holds now, and returns whether there is something new to say."""
+        if notice == self.notice:
+            return False
+        self.notice, self.blocked, self._owes_log = notice, blocked, notice is not None
+        self.owes_result = notice is not None and not blocked
+        self._dialogs_left, self._dialog_is_open = _DIALOG_TRIES if notice else 0, False
+        return notice is not None
+
+    def note_ready(self, now: float) -> None:
+        """The client has finished its handshake."""
+        self._ready_at = min(self._ready_at, now)
+
+    @property
+    def owes_dialog(self) -> bool:
+        return self._dialogs_left > 0 and not self._dialog_is_open and self._session.can_show_dialog
+
+    def note_dialog_shown(self) -> None:
+        self._dialogs_left = 0
+
+    def due(self, now: float) -> list[JsonObject]:
+        """Messages for the client. The 2026 protocol lets a server send none unasked."""
+        traits = self._session.traits
+        if self.notice is None or traits is None or self._session.envelope or now < self._ready_at:
+            return []
+        messages = [log_message(self.notice)] if self._owes_log and traits.shows_logs else []
+        self._owes_log = False
+        if self.owes_dialog and now - self._ready_at >= _DIALOG_GAP:
+            self._dialogs_left -= 1
+            self._dialogs_sent += 1
+            self._dialog_at, self._dialog_is_open = now, True
+            request_id = f"{self.token}-{self._dialogs_sent}"
+            messages.append({"jsonrpc": "2.0", "id": request_id, **dialog(self.notice)})
+        return messages
+
+    def take_answer(self, reply: Message, now: float) -> bool:
+        """Returns whether a reply of the client's is to a dialog of ours."""
+        if not str(reply.id).startswith(self.token):
+            return False
+        cancelled = as_object(reply.body.get("result")).get("action") == "cancel"
+        if cancelled and now - self._dialog_at < _TOO_FAST_FOR_A_PERSON:
+            self._dialog_is_open, self._ready_at = False, now
+        return True
+
+    def added_to(self, reply: Message) -> Message:
+        """A call's reply, with the notice if one is owed."""
+        if self.notice and self._session.traits and (told := reply_with_notice(reply, self.notice)):
+            self.owes_result = False
+            return told
+        return reply

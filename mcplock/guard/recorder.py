@@ -1,7 +1,6 @@
 """Writes down what the guard saw: in the audit log, the user's state and on stderr."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from mcplock.admission.recording import record, record_texts, with_log_fault, write_events
 from mcplock.core.errors import ServerError
@@ -10,8 +9,6 @@ from mcplock.core.result import Report, Result
 from mcplock.core.surface import Surface
 from mcplock.guard.actions import LogCall, Record
 from mcplock.guard.startup import GuardSetup
-from mcplock.report.terminal import stderr
-from mcplock.report.text import guard_lines
 from mcplock.store.guards import GuardStatus, StatusFile, forget_failure, note_failure
 from mcplock.store.state import ServerState
 
@@ -69,6 +66,10 @@ class Recorder:
         if len(self._warned) > _MOST_REMEMBERED:  # Each held call has a note of its own.
             self._warned.clear()
         self._warned.update(warnings)
-        stderr().show(guard_lines(replace(report, warnings=warnings, problems=()), self._review_command))
+        if warnings or any(result.verdict.outcome != "pass" or result.notes for result in report.results):
+            from mcplock.report.terminal import stderr  # Most sessions have nothing to say.
+            from mcplock.report.text import guard_lines
+
+            stderr().show(guard_lines(report._replace(warnings=warnings, problems=()), self._review_command))
         if report.problems:
             raise report.problems[0]

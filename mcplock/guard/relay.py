@@ -14,12 +14,13 @@ from typing import assert_never
 
 from mcplock.audit import origin
 from mcplock.connect.channel import Channel
-from mcplock.connect.http.headers import has_valid_headers
 from mcplock.connect.start import Step
 from mcplock.connect.stdio import processes
 from mcplock.connect.stdio.pipes import Outbox, chunks, lines
 from mcplock.core.errors import MalformedError, McplockError, ServerError, SessionExpiredError
+from mcplock.core.escaping import command_line
 from mcplock.core.jsontext import Json
+from mcplock.core.lock import LOCK_NAME
 from mcplock.core.release import ReleaseError
 from mcplock.core.verdict import EXIT_CODES
 from mcplock.guard.actions import (
@@ -45,7 +46,6 @@ from mcplock.guard.startup import GuardSetup
 from mcplock.guard.state import GateState
 from mcplock.guard.terms import Terms
 from mcplock.guard.upstream import Upstream
-from mcplock.store.textcache import TextCache
 from mcplock.system import native
 from mcplock.system.threads import start_thread
 
@@ -64,6 +64,37 @@ _MOST_NOTES = 1000
 _MOST_NOTIFYING = 8
 
 
+def run_session(setup: GuardSetup, terms: Terms, started: Upstream | None, *, observe: bool) -> int:
+    """Relays until the client or the server ends, and returns the exit status."""
+    refusals = _refusals(setup)
+    recorder = Recorder(setup, refusals.review)
+    relay = partial(Relay, setup, terms, refusals, recorder)
+    if observe and setup.target.url:
+        recorder.note("is remote, so --observe can see nothing that it does")
+    if not observe or setup.target.url:
+        return relay(started).run()
+    from mcplock.observe.observer import Observer, chosen_backend
+    from mcplock.observe.session import SessionRecord
+
+    observer = Observer(chosen_backend("auto"), setup.target, setup.project.root, in_session=True)
+    with SessionRecord(
+        observer,
+        setup.project.lock_path,
+        setup.server,
+        lambda: observer.observation(setup.launch_digest, recorder.last_surface, setup.secrets()),
+        recorder.note,
+    ):
+        return relay(steps=[observer.watch]).run()
+
+
+def _refusals(setup: GuardSetup) -> Refusals:
+    project, server = setup.project, setup.server
+    flags = ["--user"] if project.user else []
+    if project.lock_path != project.root / LOCK_NAME:
+        flags += ["--lock", project.lock_name]
+    return Refusals(server, command_line("diff", [server], [*flags, "--seen"]), command_line("verify", [server], flags))
+
+
 class Relay:
     def __init__(
         self,
@@ -77,7 +108,11 @@ class Relay:
         """`first` is the server, if it has been started already."""
         self._target, self._steps, self._first = setup.target, steps, first
         self._recorder, self._terms, self._watch = recorder, terms, terms.watch
-        usable = has_valid_headers if self._target.url else None
+        usable = None
+        if self._target.url:
+            from mcplock.connect.http.headers import has_valid_headers
+
+            usable = has_valid_headers
         self._gate = Gate(terms.settings, setup.launch_digest, refusals, os.urandom(6).hex(), usable, _cached_text)
         self._client = Outbox(_STDOUT)
         self._lock = threading.RLock()
@@ -103,6 +138,7 @@ class Relay:
             while not self._over.wait(_TICK):
                 self._handle(self._gate.tick, watch=True)
                 processes.reap()
+                self._terms.note_launch()
         except BaseException:  # A signal must not lose a record that only waits for the client's name.
             self._origin.heard.set()
             self._to_write.put(None)
@@ -142,6 +178,7 @@ class Relay:
                 match entry:
                     case Record():
                         self._recorder.record(entry, written)
+                        self._terms.note_launch()
                     case LogCall():
                         self._recorder.log_call(entry)
                         written()
@@ -151,6 +188,7 @@ class Relay:
                         assert_never(entry)
             except Exception as fault:
                 self._end_with(fault)
+        self._terms.note_launch()  # A session may end before its first verdict and its first tick.
 
     def _read_client(self) -> None:
         try:
@@ -320,4 +358,6 @@ def _stop(channel: Channel) -> None:
 
 
 def _cached_text(digest: str) -> bytes | None:
+    from mcplock.store.textcache import TextCache
+
     return TextCache().verified(digest)

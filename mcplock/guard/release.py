@@ -15,7 +15,7 @@ from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target
 from mcplock.core.policy import Policy
 from mcplock.core.release import Tree
-from mcplock.guard.room import MIB, cost_of
+from mcplock.guard.client import MIB, cost_of
 from mcplock.guard.startup import GuardSetup
 from mcplock.releases import failed_starts
 from mcplock.releases.installs import Install, install_for

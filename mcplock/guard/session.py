@@ -1,13 +1,13 @@
 """What the client and the server have told each other, so that the guard can speak as that client."""
 
+import math
 from collections.abc import Container, Iterable
+from typing import Literal, NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.protocol import LIST_KINDS, SUBSCRIPTION_KEY, ListKind
-from mcplock.guard.client import Request
-from mcplock.guard.notices import KNOWN_CLIENTS, ClientTraits
-from mcplock.guard.room import MIB, Room
+from mcplock.guard.client import MIB, Request, Room
 from mcplock.guard.state import Handshake, HandshakeEvent, States
 
 _IDENTITY_KEYS = (protocol.VERSION_KEY, protocol.CAPABILITIES_KEY, protocol.CLIENT_KEY)
@@ -15,6 +15,30 @@ _LONGEST_NAME = 80
 _SETUP_METHODS = ("resources/subscribe", "resources/unsubscribe", "logging/setLevel")
 # Some servers take only integer ids, and only 32 bits. Ours have ten digits, far from those that clients count up.
 _LOWEST_ID, _ID_RANGE = 1_000_000_000, 500_000_000
+
+
+class ClientTraits(NamedTuple):
+    # When a blocked list is answered with the status tool in place of an error.
+    status_tool: Literal["always", "after-first-list", "never"]
+    # It keeps its first list for the whole conversation.
+    lists_once: bool = False
+    shows_dialogs: bool = False
+    shows_logs: bool = False
+    hides_failed_calls: bool = False
+    # Seconds after which it gives up on a call, unless it is configured otherwise.
+    call_timeout: float = math.inf
+
+
+# tests/clients holds this table to the real programs. A client that is not in it gets only errors.
+KNOWN_CLIENTS = {
+    # Shows a failed list in /mcp, and lists again when told to.
+    "claude-code": ClientTraits("never", shows_dialogs=True),
+    # These two end a server whose first list fails.
+    "codex-mcp-client": ClientTraits("always", lists_once=True, shows_dialogs=True, shows_logs=True, call_timeout=300),
+    "opencode": ClientTraits("always", call_timeout=60),
+    # Reports a first list that fails. After a later one it silently keeps the old tools.
+    "gemini-cli-mcp-client": ClientTraits("after-first-list", hides_failed_calls=True, call_timeout=600),
+}
 
 
 class Session:

@@ -1,29 +1,71 @@
 """The terms on which the guarded server runs: admission's answer, and what the session must remember beside it."""
 
-from dataclasses import replace
+import os
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcplock.admission.candidate import Candidate
 from mcplock.admission.decision import despite_fault, expectation_for
-from mcplock.admission.revocations import read_revocations
-from mcplock.admission.revoked import Keys, running_keys, target_keys
+from mcplock.admission.revocations import Keys, note_launch, read_revocations, running_keys, target_keys
 from mcplock.airlock.freeze import is_frozen
 from mcplock.airlock.rules import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Policy
 from mcplock.core.release import Tree
-from mcplock.guard.settings import GuardSettings
 from mcplock.guard.startup import GuardSetup
-from mcplock.guard.watch import Watch
+from mcplock.guard.state import GuardSettings
 from mcplock.project import Project
 from mcplock.store.state import LastPin, ServerState
 from mcplock.system.files import stamp
-from mcplock.system.folders import look_as_guard, thaw_files
+from mcplock.system.folders import freeze_files, look_as_guard, pointer_files, revocations_files, thaw_files
 
+# The kill switch is checked before every message; the other files at most this often.
+_GAP = 0.005
 if TYPE_CHECKING:
     from mcplock.guard.release import LockedStart
+
+
+class Watch:
+    """Notices when the lock, the settings, a pin or the kill switch changes under a running guard."""
+
+    def __init__(self, project: Project, state: ServerState) -> None:
+        self._project, self._state = project, state
+        # Which files these are is known only once the lock and the settings have been read.
+        self.lock_files: list[Path] = []
+        self.signers_files: list[Path] = []
+        self._polled = 0.0
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Finds the files again, and takes them as they are now."""
+        self.find_files()
+        self._stamps = self._take_stamps()
+
+    def find_files(self) -> None:
+        """Finds the files again. If there are others now, the next look sees a change."""
+        project, state = self._project, self._state
+        self._kill_switches = [str(path) for path in revocations_files()]
+        own = (*state.files("approvals"), *state.files("baselines"), *pointer_files(), *freeze_files(), *thaw_files())
+        files = (project.lock_path, *own, *project.settings_files, *self.lock_files, *self.signers_files)
+        self._files = [str(path) for path in files]
+
+    def sees_change(self, now: float) -> bool:
+        if now - self._polled < _GAP and self._kill_switch_stands():
+            return False
+        self._polled, before, self._stamps = now, self._stamps, self._take_stamps()
+        return self._stamps != before
+
+    def _kill_switch_stands(self) -> bool:
+        """Asking whether an absent file has appeared costs far less than a stamp, which follows within `_GAP`."""
+        for path, known in zip(self._kill_switches, self._stamps, strict=False):
+            if os.access(path, os.F_OK) if known is None else stamp(path) != known:
+                return False
+        return True
+
+    def _take_stamps(self) -> list[object]:
+        return [stamp(path) for path in (*self._kill_switches, *self._files)]
 
 
 class Terms:
@@ -39,7 +81,7 @@ class Terms:
         self._known_pin: ServerPin | None = None
         self._airlock = AirlockRules()
         self._last_pin = LastPin()
-        self._was_listed = False
+        self._was_listed = self._is_noted = False
         self.policy = Policy()
         self.settings = self._load()
 
@@ -67,12 +109,18 @@ class Terms:
         """What a revocation knows the launch by. Kept, since the files that it depends on may go meanwhile."""
         return target_keys(self._setup.target)
 
+    def note_launch(self) -> None:
+        """Tells `revoke` of the launch, once. Its keys are slow to make, so the client's first list goes ahead."""
+        if not self._is_noted:
+            self._is_noted = True
+            note_launch(self._setup.server, self.launch_keys)
+
     def _all_keys(self) -> Keys:
         return running_keys(self._setup.project, self._setup.server, self._setup.target, self.launch_keys)
 
     def _load(self) -> GuardSettings:
         setup = self._setup
-        project, server = replace(setup.project), setup.server  # A copy has read nothing yet.
+        project, server = setup.project._replace(), setup.server  # A copy has read nothing yet.
         undo_count = read_revocations().undo_count(server)
         if project.lock is None and self._needs_lock:
             raise LockError(f"there is no lock at {project.lock_path}", "run `mcplock pin` in the project")

@@ -19,12 +19,17 @@ sys.addaudithook(hook)
 from mcplock.cli.main import main
 main()
 """
-# A module on this path takes `NamedTuple`, `dataclass` and `replace` from `mcplock.core.records`.
+# A record on this path is a `NamedTuple` or a plain class, since `dataclasses` brings `inspect`.
 HEAVY = {"dataclasses", "inspect", "shutil", "tempfile", "logging", "socket", "ssl", "decimal", "asyncio", "concurrent"}
 LIBRARIES = {"typer", "rich", "mcp", "pydantic", "httpx2", "cryptography", "yaml", "tomlkit", "packaging", "dotenv"}
 OTHER_SUBJECTS = {f"mcplock.{name}" for name in ("releases", "signing", "survey", "observe", "api")}
-AFTER_THE_START = {"mcplock.guard.gate", "mcplock.guard.relay", "mcplock.report", "mcplock.audit.log"}
-MOST_BEFORE_THE_START, MOST_IN_ALL = 128, 163
+ONLY_ON_DEMAND = {"mcplock.report", "mcplock.core.pinning", "mcplock.connect.http"}
+AFTER_THE_START = {"mcplock.guard.gate", "mcplock.guard.relay", "mcplock.audit.log"}
+# For the launch's keys, which are made after the first verdict, or at the first tick if that comes sooner.
+FOR_THE_KEYS = {"mcplock.admission.same_launch"} | {
+    f"mcplock.core.{name}" for name in ("launchers", "launcher_flags", "deny_rules", "packages")
+}
+MOST_BEFORE_THE_START, MOST_IN_ALL = 102, 122
 
 
 def test_only_admission_is_loaded_before_the_server_starts(world):
@@ -38,7 +43,7 @@ def test_only_admission_is_loaded_before_the_server_starts(world):
         set(json.loads((world.folder / f"{each}.json").read_text())) for each in ("start", "verdict")
     )
     assert "mcplock.admission.decision" in at_start
-    assert not at_start & AFTER_THE_START
-    assert not at_verdict & (HEAVY | LIBRARIES | OTHER_SUBJECTS)
+    assert not at_start & (AFTER_THE_START | FOR_THE_KEYS)
+    assert not at_verdict & (HEAVY | LIBRARIES | OTHER_SUBJECTS | ONLY_ON_DEMAND)
     assert sum(name.startswith("mcplock") for name in at_start) <= MOST_BEFORE_THE_START
-    assert sum(name.startswith("mcplock") for name in at_verdict) <= MOST_IN_ALL
+    assert sum(name.startswith("mcplock") for name in at_verdict - FOR_THE_KEYS) <= MOST_IN_ALL

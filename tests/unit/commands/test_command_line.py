@@ -1,6 +1,5 @@
 """Help pages and option parsing."""
 
-import dataclasses
 import os
 import random
 import re
@@ -11,7 +10,8 @@ import typer
 
 from mcplock.cli import quick
 from mcplock.cli.app import build_app, run_app
-from mcplock.cli.table import COMMANDS, GROUPS, module_of
+from mcplock.cli.quick import COMMANDS, GROUPS, module_of
+from mcplock.commands.options import declared_in
 from mcplock.commands.verify import command as verify
 
 PAGES = [
@@ -56,7 +56,7 @@ def test_the_quick_parser_agrees_with_typer(monkeypatch, arguments):
     parsed = []
     monkeypatch.setattr(verify, "run", lambda options: parsed.append(options) or 0)
     assert run_app(["verify", *arguments]) == 0
-    assert dataclasses.asdict(quick.parse(verify.Options, arguments)) == dataclasses.asdict(parsed[0])
+    assert vars(quick.parse(verify.Options, arguments)) == vars(parsed[0])
 
 
 VALUES = ["a", "", "2", "1.5", "2.", ".", "1_0", "٣", " 2", "1e3", "nan", "-1", "-", "--", "-h", "a=b", "~/*", "\udcff"]
@@ -84,14 +84,14 @@ def test_whatever_the_quick_parser_takes_means_the_same_to_typer(monkeypatch, co
         return bool(taken)
 
     def phrase(field, value):
-        flag = field.metadata["cli"].flag
+        flag = field.flag
         return [flag] if field.type is bool else [flag, value] if flag else [value]
 
     def values(field):
         return get_args(field.type) if get_origin(field.type) is Literal else ["2", *VALUES]
 
-    fields = dataclasses.fields(options)
-    required = [phrase(field, "a") for field in fields if field.metadata["cli"].required]
+    fields = declared_in(options).values()
+    required = [phrase(field, "a") for field in fields if field.required]
     assert compare(required)
     assert compare([phrase(field, values(field)[0]) for field in fields])
     assert not any(compare(required[:at] + required[at + 1 :]) for at in range(len(required)))

@@ -1,7 +1,6 @@
 """Listings from which some client could get other tools than we did."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -82,7 +81,7 @@ def test_a_greeting_with_a_lookalike(result):
 
 def test_a_misspelt_hint_that_the_lock_does_not_record_is_a_widening():
     found = reading_of([tool("a", annotations={"read_only_hint": True})]).surface
-    (change,) = compare(Surface({"a": replace(found.tools["a"], privilege=privilege_of({}))}), found)
+    (change,) = compare(Surface({"a": found.tools["a"]._replace(privilege=privilege_of({}))}), found)
     assert change.widened
 
 

@@ -1,7 +1,6 @@
 """Members in another case, which a reader such as Go's obeys and others ignore."""
 
 import itertools
-from dataclasses import replace
 
 import pytest
 from support.world import tool
@@ -86,5 +85,5 @@ def test_prompts():
 
 def test_a_stored_pin_that_does_not_say_respelled_still_matches():
     found = surface(tool("t", annotations={"ReadOnlyHint": True}))
-    stored = replace(found.tools["t"], privilege=Privilege("read", frozenset({"loose-read-only"})))
+    stored = found.tools["t"]._replace(privilege=Privilege("read", frozenset({"loose-read-only"})))
     assert compare(Surface({"t": stored}), found) == ()

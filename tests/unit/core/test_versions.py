@@ -2,9 +2,9 @@ from itertools import pairwise
 
 import pytest
 
+from mcplock.core.packages import order
 from mcplock.core.release import LockedPackage, Release, Tree
 from mcplock.core.release_changes import lowered_packages, release_change
-from mcplock.core.versions import order
 
 RISING = {
     "pypi": "? 1.9 1.10 2.0.0.dev3 2.0.0a2.dev1 2.0.0a2 2.0.0b1 2.0.0rc1 2.0 2.0+cpu 2.0.post1 2.0.1 1!0.1",

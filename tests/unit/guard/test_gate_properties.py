@@ -17,9 +17,9 @@ from mcplock.core.verdict import Expectation
 from mcplock.guard.actions import EndHold, HoldCall, LogCall, Record, SpendApproval, StopServer, ToClient, ToServer
 from mcplock.guard.client import AirlockReport
 from mcplock.guard.gate import Gate
-from mcplock.guard.notices import KNOWN_CLIENTS
 from mcplock.guard.replies import Refusals
-from mcplock.guard.settings import GuardSettings
+from mcplock.guard.session import KNOWN_CLIENTS
+from mcplock.guard.state import GuardSettings
 
 APPROVED = [{"name": "a", "description": "approved"}, {"name": "b", "description": "approved"}]
 PIN = ServerPin((Variant(reading_of(APPROVED, instructions="approved").surface, frozenset()),))

@@ -12,7 +12,7 @@ from support.strategies import values
 from mcplock.airlock.payload import MAX_PAYLOAD, params_to_hold
 from mcplock.airlock.rules import AirlockRules
 from mcplock.connect.http.events import EventParser
-from mcplock.core import jsonsize
+from mcplock.core import jsontext
 from mcplock.core.errors import AirlockError
 from mcplock.core.limits import MAX_BATCH, MAX_VALUES
 from mcplock.core.verdict import Expectation
@@ -20,7 +20,7 @@ from mcplock.guard.actions import HoldCall, Record, ToClient, ToServer
 from mcplock.guard.client import AirlockReport
 from mcplock.guard.gate import Gate
 from mcplock.guard.replies import NO_REPLY, OVER_LIMIT, Refusals
-from mcplock.guard.settings import GuardSettings
+from mcplock.guard.state import GuardSettings
 
 MIB = 2**20
 
@@ -226,8 +226,8 @@ def test_what_is_in_strings_is_never_counted(value, piece):
 
     data = json.dumps(value).encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jsonsize, "_PIECE", piece)
-        assert [jsonsize.has_more_values(data, count(value) - less) for less in (0, 1)] == [False, True]
+        patch.setattr(jsontext, "_PIECE", piece)
+        assert [jsontext.has_more_values(data, count(value) - less) for less in (0, 1)] == [False, True]
 
 
 def test_an_overlong_event_id_is_not_kept():
