@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from mcplock.admission.recording import record
 from mcplock.config import guard_command
-from mcplock.config.server_variables import carried
+from mcplock.config.environment import carried
 from mcplock.core.allowances import in_session
 from mcplock.core.changes import Change
 from mcplock.core.errors import LockError, MalformedError, McplockError, UsageError

@@ -7,24 +7,35 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from mcplock.config.clients import unread
+from mcplock.config.clients.client import client_of
 from mcplock.config.clients.declarations import read_declarations
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.config.clients.discovery import (
+    LOOK_ABOVE,
+    OPENCODE_TEXT,
     ConfigFile,
     files_at,
     is_projects,
     matching,
     named_file,
     project_files,
+    repository_of,
     shown_path,
+    unread_places,
+    up_to_top,
     user_files,
 )
-from mcplock.config.clients.locations import LOOK_ABOVE, repository_of, up_to_top, user_layers
-from mcplock.config.clients.unread import OPENCODE_TEXT
-from mcplock.config.layers import administrator_files, administrator_settings, user_settings, user_settings_files
+from mcplock.config.clients.tables import Effective, effective
 from mcplock.config.resolve import guard_path
-from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME, project_settings
+from mcplock.config.settings import (
+    PYPROJECT_NAME,
+    SETTINGS_NAME,
+    administrator_files,
+    administrator_settings,
+    project_settings,
+    user_settings,
+    user_settings_files,
+)
 from mcplock.core.errors import ConfigError, McplockError, UsageError
 from mcplock.core.launch import Declaration
 from mcplock.core.lock import Lock
@@ -35,7 +46,7 @@ from mcplock.system.files import is_present
 from mcplock.system.folders import home, repository_top, settings_folder
 
 if TYPE_CHECKING:
-    from mcplock.config.clients.precedence import Effective
+    from mcplock.config.clients.tables import Effective
 
 
 class Configs(NamedTuple):
@@ -161,7 +172,7 @@ class Project(_Project):
         """The user's configs that could outrank or add to those of this command. There are none in CI."""
         own, known = self.configs.declarations, {file.path for file in self.configs.files}
         clients = [DIALECT_BY_KEY[key] for key in dict.fromkeys(each.client for each in own if each.scope == "project")]
-        files = [file for each in clients for file in files_at(user_layers(each.key), each, home())]
+        files = [file for each in clients for file in files_at(client_of(each.key).user_layers(), each, home())]
         configs = read_configs([file for file in files if file.path not in known])
         if "opencode" in (each.key for each in clients) and (text := os.environ.get(OPENCODE_TEXT)):
             file = ConfigFile(self.root / OPENCODE_TEXT, OPENCODE_TEXT, self.root, DIALECT_BY_KEY["opencode"])
@@ -174,7 +185,6 @@ class Project(_Project):
     @cached_property
     def effective(self) -> list["Effective"]:
         """What this machine's clients make of this command's declarations, when they run at the root."""
-        from mcplock.config.clients.precedence import effective
 
         return effective([*self.configs.declarations, *self.rivals.declarations], self.root, repository_of(self.root))
 
@@ -183,7 +193,7 @@ class Project(_Project):
         """A warning for each place with servers that no command reads here."""
         if self.named_configs or self.chooses_configs:
             return []
-        return list(unread.of_user() if self.user else unread.in_project(self.root))
+        return unread_places(None if self.user else self.root)
 
     @cached_property
     def other_files(self) -> list[str]:

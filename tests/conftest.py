@@ -38,7 +38,8 @@ def pytest_collection_modifyitems(items):
         if not is_unit and {"npm_registry", "python_index"} & set(item.fixturenames):
             item.add_marker("registry")
         on_http = hasattr(item, "callspec") and item.callspec.params.get("transport") == "http"
-        if is_unit or (item.path.name == "test_acceptance.py" and not on_http):
+        is_cheap = is_unit or (item.path.name == "test_acceptance.py" and not on_http)
+        if is_cheap and not item.get_closest_marker("costly"):
             item.add_marker("quick")
 
 

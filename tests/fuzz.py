@@ -41,8 +41,7 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.signing import sshsig
     from mcplock.signing.signed_pins import NotSignedError, as_written, signer_of_pin
     from mcplock.signing.signers import Signer, approvers, parse_signers, signer_line
-    from mcplock.store.lock_tables import signed_message
-    from mcplock.store.lockfile import parse_lock, render_lock
+    from mcplock.store.lockfile import parse_lock, render_lock, signed_message
 
 from support.python_index import as_pip_reads
 from support.signatures import APPROVAL, REQUEST, Key

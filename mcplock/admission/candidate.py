@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mcplock.config.clients.variables import Ask
-from mcplock.config.pre_commit import without_hook_environment
+from mcplock.config.environment import without_hook_environment
 from mcplock.config.resolve import Resolved, resolve, resolve_what_is_set
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, Launch, Target

@@ -24,8 +24,8 @@ from mcplock.admission.revocations import (
     revocation_of,
     revoked_keys,
 )
-from mcplock.config.layers import administrator_settings
-from mcplock.config.other_code import may_load_code
+from mcplock.config.environment import may_load_code
+from mcplock.config.settings import administrator_settings
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Launch
 from mcplock.core.lock import ServerPin
@@ -33,7 +33,7 @@ from mcplock.core.policy import OtherIds, Policy, ServerSettings
 from mcplock.core.verdict import Expectation
 from mcplock.project import Project
 from mcplock.store.state import ServerState
-from mcplock.system.zone import local_zones
+from mcplock.system.clock import local_zones
 
 _ID_ALONE = Candidate()
 

@@ -7,9 +7,10 @@ from typing import Literal
 
 from mcplock.admission.candidate import Candidate
 from mcplock.airlock.rules import rules_for
+from mcplock.config.clients.client import client_of
 from mcplock.config.clients.discovery import is_projects
-from mcplock.config.clients.project_variables import not_overridden, project_variables
-from mcplock.config.other_code import acts_on_guard, loads_other_code, takes_over_guard
+from mcplock.config.clients.project_variables import not_overridden
+from mcplock.config.environment import acts_on_guard, loads_other_code, takes_over_guard
 from mcplock.config.resolve import env_file_of
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Declaration, ProjectVariable, split_words
@@ -75,7 +76,7 @@ def lacking_guard(project: Project, declarations: Sequence[Declaration]) -> tupl
             return (Unmet("unwrapped", lack, settings.source),)
         if is_unlisted(project.policy, each):
             return (Unmet("unwrapped", "has a guard whose command `guard-commands` does not list", settings.source),)
-        for variable in project_variables(each):
+        for variable in client_of(each.client).project_variables(each.workspace):
             if acts_on_guard(variable.name, variable.value):
                 lack = f"has a guard on which {variable.place} acts"
                 return (Unmet("unwrapped", lack, settings.source, variable.remedy),)

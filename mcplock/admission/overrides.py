@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.config.clients.discovery import is_projects
-from mcplock.config.clients.overrides import loosened_against
+from mcplock.config.clients.tables import loosened_against
 from mcplock.core.launch import Declaration
 from mcplock.project import Project
 

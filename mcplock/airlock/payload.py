@@ -3,9 +3,7 @@
 from mcplock.core import protocol
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import AirlockError, MalformedError
-from mcplock.core.exactjson import Number, encode_exact, parse_exact
-from mcplock.core.jsonsize import size_outside_strings
-from mcplock.core.jsontext import Json, JsonObject, as_object
+from mcplock.core.jsontext import Json, JsonObject, Number, as_object, encode_exact, parse_exact, size_outside_strings
 from mcplock.core.limits import MAX_DEPTH
 from mcplock.core.lookalikes import folded
 

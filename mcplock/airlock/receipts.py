@@ -15,8 +15,7 @@ from mcplock.audit.log import Link
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import AirlockError, StoreError
 from mcplock.core.escaping import json_text
-from mcplock.core.exactjson import parse_exact
-from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.jsontext import Json, JsonObject, parse_exact
 from mcplock.signing import sshsig
 from mcplock.signing.signers import RECEIPT
 from mcplock.system.files import exclusive, make_private_folder, replace_file

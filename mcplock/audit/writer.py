@@ -7,8 +7,7 @@ from pathlib import Path
 from mcplock.audit import log
 from mcplock.audit.origin import origin_keys
 from mcplock.audit.warnings import warn_once
-from mcplock.config.layers import administrator_files, read_administrator_file, user_settings_files
-from mcplock.config.settings import read_settings
+from mcplock.config.settings import administrator_files, read_administrator_file, read_settings, user_settings_files
 from mcplock.core.errors import McplockError, StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.policy import Layer, Settings

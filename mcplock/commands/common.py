@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from mcplock.commands.options import ProjectOptions, ReadOptions, options, switch, timeout_of
+from mcplock.commands.options import ProjectOptions, ReadOptions, switch, timeout_of
 from mcplock.connect.identities import IDENTITIES
 from mcplock.connect.reader import ClientOptions
 from mcplock.core.errors import UsageError
@@ -36,12 +36,10 @@ _WORDING: dict["Question", tuple[str, str]] = {
 }
 
 
-@options
 class YesOptions:
     yes: bool = switch("--yes", "Read servers that the lock does not list without asking.")
 
 
-@options
 class ConsentOptions(YesOptions):
     unconfined: bool = switch("--unconfined", "Read servers that the lock does not list with your real secrets.")
 

@@ -1,7 +1,6 @@
 import tempfile
 from pathlib import Path
 
-from mcplock.commands.options import options
 from mcplock.report.terminal import stdout
 from mcplock.report.text import hint
 
@@ -13,7 +12,6 @@ _SCENES = (
 )
 
 
-@options
 class Options:
     pass
 

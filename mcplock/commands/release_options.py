@@ -4,13 +4,12 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 
 from mcplock.commands.common import confirm
-from mcplock.commands.options import ReadOptions, option, options, switch
+from mcplock.commands.options import ReadOptions, option, switch
 from mcplock.core.errors import UsageError
 from mcplock.releases.options import ReleaseOptions
 from mcplock.report.terminal import stderr
 
 
-@options
 class ResolveOptions(ReadOptions):
     release: bool = switch("--release", "Lock the code behind each launch too: the package and all its dependencies.")
     upgrade: bool = switch("--upgrade", "Take the newest release that the config admits.")

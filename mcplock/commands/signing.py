@@ -21,7 +21,7 @@ from mcplock.signing.own_keys import path_word
 from mcplock.signing.signed_pins import NotSignedError, as_written, signature_of, signer_of_pin
 from mcplock.signing.signers import LOCK, Signer, SignersFile
 from mcplock.signing.sshsig import Signature
-from mcplock.store.lock_tables import signed_message
+from mcplock.store.lockfile import signed_message
 
 _MOST_WARNINGS = 20
 

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from mcplock.config.clients.variables import LenientExpander
 from mcplock.config.environment import child_environment
@@ -36,7 +35,7 @@ def with_placeholders(declaration: Declaration, environ: Mapping[str, str], pass
 
     words = [_without_secrets(word, secrets) for word in labelled_secrets.in_words(target.argv, PLACEHOLDER)]
     env = {name: variable(name, value) for name, value in target.env.items()}
-    return replace(target, argv=tuple(_without_env_files(words)), env=env)
+    return target._replace(argv=tuple(_without_env_files(words)), env=env)
 
 
 def _stand_in(name: str, value: str) -> str:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -65,7 +64,7 @@ def resolve_what_is_set(
     assert declaration.launch
     with contextlib.suppress(ConfigError):
         return resolve(declaration, environ, pass_env, expander_type=expander_type)
-    declaration = replace(declaration, launch=replace(declaration.launch, env_file=None))
+    declaration = declaration._replace(launch=declaration.launch._replace(env_file=None))
     return resolve(declaration, environ, pass_env, expander_type=expander_type)
 
 

@@ -11,7 +11,6 @@ from mcplock.config.clients.discovery import shown_path
 from mcplock.config.guard_command import is_program
 from mcplock.config.syntax.document import parse_document, read_file
 from mcplock.config.syntax.spans import KeyPath
-from mcplock.core.deny_rules import deny_rule
 from mcplock.core.durations import seconds_in
 from mcplock.core.errors import ConfigError, Place
 from mcplock.core.jsontext import Json, JsonObject, as_object
@@ -29,6 +28,12 @@ _OLDEST = 50 * 365 * 86400
 _SMALLEST_LOG = 1024
 _SHOWN = 100
 _HOST_RULE = r"\*|(\*\.)?[\w.-]+|\[?[0-9a-fA-F:.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*\]?"
+
+
+def _deny_rule(text: str) -> object:
+    from mcplock.core.deny_rules import deny_rule  # Most settings have no `deny`.
+
+    return deny_rule(text)
 
 
 def _is_list(value: Json, pattern: str = ".*") -> bool:
@@ -104,8 +109,8 @@ KINDS = {
     ),
     "deny rules": Kind(
         "a list of rules such as `npm:NAME`, `npm:NAME@1.2.3`, `pypi:NAME`, `oci:NAME` or `url:https://HOST/*`",
-        lambda value: _is_list(value) and all(map(deny_rule, value)),
-        lambda value: tuple(map(deny_rule, value)),
+        lambda value: _is_list(value) and all(map(_deny_rule, value)),
+        lambda value: tuple(map(_deny_rule, value)),
     ),
 }
 _SERVER_TABLES = Kind(

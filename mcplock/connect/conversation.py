@@ -11,7 +11,7 @@ from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import MalformedError, NoAnswerError, ServerError
 from mcplock.core.jsontext import Json, JsonObject, NotJsonError, as_object, encode, parse
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT, MAX_STRAY_MESSAGES
-from mcplock.core.rival_replies import could_answer, envelope_member, resembles_reply
+from mcplock.core.protocol import could_answer, envelope_member, resembles_reply
 
 
 class Conversation:

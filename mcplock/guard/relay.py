@@ -73,11 +73,10 @@ def run_session(setup: GuardSetup, terms: Terms, started: Upstream | None, *, ob
         recorder.note("is remote, so --observe can see nothing that it does")
     if not observe or setup.target.url:
         return relay(started).run()
-    from mcplock.observe.observer import Observer, chosen_backend
-    from mcplock.observe.session import SessionRecord
+    from mcplock.observe.observer import Observer, chosen_backend, recording
 
     observer = Observer(chosen_backend("auto"), setup.target, setup.project.root, in_session=True)
-    with SessionRecord(
+    with recording(
         observer,
         setup.project.lock_path,
         setup.server,

@@ -13,11 +13,11 @@ from mcplock.admission.candidate import target_of
 from mcplock.config import guard_command
 from mcplock.config.clients.discovery import named_file, user_files
 from mcplock.config.clients.project_variables import is_dropped
+from mcplock.config.clients.tables import meant_in
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.config.clients.wrapped import shown_url
-from mcplock.config.environment import guarded_environment
+from mcplock.config.environment import NETWORK_VARIABLES, PREFIX, guarded_environment, own_name, restored
 from mcplock.config.resolve import argv_of, checked_url, env_file_of, oauth_client
-from mcplock.config.server_variables import NETWORK_VARIABLES, PREFIX, own_name, restored
 from mcplock.core.errors import ConfigError, LockError, McplockError, UsageError
 from mcplock.core.launch import Declaration, Launch, OAuthClient, Owner, Target, Transport, split_words
 from mcplock.core.lock import LOCK_NAME
@@ -163,7 +163,6 @@ def _without_own_programs(path: str) -> str:
 
 def remote(project: Project, server: str, url: str, transport: Transport) -> GuardSetup:
     """Sets up a remote server. Headers are sent only to the URL that their own entry names."""
-    from mcplock.config.clients.sections import meant_in
 
     folder = Path(os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd())
     declared = meant_in(folder, _declared(project, server))

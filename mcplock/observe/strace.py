@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mcplock.connect.stdio.pipes import chunks, lines
 from mcplock.core.errors import MalformedError
@@ -79,7 +79,7 @@ class Tracer:
         self._output, own_end = os.pipe()
         # strace opens the pipe by name, so the server inherits no end of it and nothing is left on disk.
         output = f"/proc/{os.getpid()}/fd/{own_end}"
-        traced = replace(target, argv=(*command, "-D", "-o", output, "--", *target.argv))
+        traced = target._replace(argv=(*command, "-D", "-o", output, "--", *target.argv))
         self.target = traced if _is_startable(target) else target
         self._own_ends = [own_end]  # A list, so that of two threads only one gets to close it.
         self._reader = start_thread(self._read)

@@ -1,7 +1,6 @@
 """Which manager a target needs, and which reader a release's files. Each is imported only when it is used."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from mcplock.core.command_line import unwrap
@@ -74,4 +73,4 @@ def without_prefix(target: Target) -> Target:
     wrapped = unwrap(target.argv)
     if wrapped is None or not wrapped.is_plain:
         return target
-    return replace(target, argv=tuple(wrapped.words), env={**target.env, **wrapped.variables})
+    return target._replace(argv=tuple(wrapped.words), env={**target.env, **wrapped.variables})

@@ -12,8 +12,6 @@ if TYPE_CHECKING:
 class ReleaseOptions(NamedTuple):
     # Start what `pin` would lock, and not only what is locked.
     resolves: bool = False
-    # The command is `pin` itself.
-    approves: bool = False
     # `--release` or `--no-release`.
     lock: bool | None = None
     upgrade: bool = False

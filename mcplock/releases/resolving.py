@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from mcplock.core.errors import SERVER_ID
+from mcplock.core.packages import commit_in
 from mcplock.core.policy import Policy
 from mcplock.core.release import OtherBytesError, ReleaseError, Tree
 from mcplock.core.release_changes import lowered_packages, replaced_packages
-from mcplock.core.versions import commit_in
 from mcplock.releases.manager import Manager, Resolution
 
 

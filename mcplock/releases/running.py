@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import IO, NamedTuple
 
@@ -67,7 +66,7 @@ def ask(argv: Sequence[str], target: Target) -> str:
 
     Unlike `run`, this adopts no orphans, so a guard's installer can still leave it. Raises `ServerError` as that does.
     """
-    with spared(partial(spawn, replace(target, argv=tuple(argv)), subprocess.DEVNULL)) as process, process:
+    with spared(partial(spawn, target._replace(argv=tuple(argv)), subprocess.DEVNULL)) as process, process:
         try:
             out, _ = process.communicate(timeout=_QUESTION_PATIENCE)
         except subprocess.TimeoutExpired:

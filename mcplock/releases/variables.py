@@ -7,7 +7,6 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from mcplock.config.resolve import env_file_of
@@ -153,7 +152,7 @@ def without_inherited(
             env[name] = value
         elif not any(_is_login(name, each) for each in _SEARCH_PATHS):
             env |= script_environment({name: value}, ecosystem)
-    return replace(target, env=env)
+    return target._replace(env=env)
 
 
 def _is_login(name: str, ecosystem: str) -> bool:

@@ -1,6 +1,5 @@
 """What each verdict says, in the words that every format shares. No server text but names."""
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.core import launchers
 from mcplock.core.changes import Change
+from mcplock.core.escaping import command_line as command_line
 from mcplock.core.launch import Launch
 from mcplock.core.result import Report, Result, Shadow, UncheckedConfig
 from mcplock.core.verdict import Gap, Outcome, Reason, Unmet
@@ -41,14 +41,6 @@ class Invocation(NamedTuple):
 
     def command(self, name: str, ids: Sequence[str] = (), *flags: str) -> str:
         return command_line(name, ids, [*self.flags, *flags])
-
-
-def command_line(name: str, ids: Sequence[str], flags: Sequence[str] = (), key_flags: str = "") -> str:
-    """Write a command that can be pasted into a shell. `key_flags` is quoted already."""
-    start = ["mcplock", *name.split()]
-    if any(server.startswith("-") for server in ids):
-        return f"{shlex.join([*start, *flags])}{key_flags} -- {shlex.join(ids)}"
-    return shlex.join([*start, *ids, *flags]) + key_flags
 
 
 def undo_command(ids: Sequence[str], key_flags: str) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.config.layers import administrator_settings
+from mcplock.config.settings import administrator_settings
 from mcplock.core.errors import AirlockError
 from mcplock.project import Project
 from mcplock.system.files import is_present

@@ -7,7 +7,7 @@ from mcplock.core.errors import AirlockError
 from mcplock.core.lock import ServerPin
 from mcplock.signing.signers import LOCK, Signer, signer_of
 from mcplock.signing.sshsig import Signature
-from mcplock.store.lock_tables import signed_message
+from mcplock.store.lockfile import signed_message
 
 
 class NotSignedError(Exception):

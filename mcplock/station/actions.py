@@ -19,8 +19,7 @@ from mcplock.airlock.queue import OpenRequest, Queue
 from mcplock.airlock.request import ID
 from mcplock.core.errors import AirlockError, McplockError, UsageError
 from mcplock.core.escaping import has_hidden, visible
-from mcplock.core.exactjson import Number, encode_exact
-from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.jsontext import Json, JsonObject, Number, encode_exact
 from mcplock.signing import sshsig
 from mcplock.signing.enrolled import administrator_lists, enrolled_signers
 from mcplock.signing.own_keys import enrolled_key, path_word

@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mcplock.core.digests import DIGEST, canonical
-from mcplock.core.errors import LockError, Place, cause_of
+from mcplock.core.errors import LockError, Place, cause_of, toml_fault
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.lock import LOCK_NAME as LOCK_NAME
 from mcplock.core.lock import Lock, ServerPin, Variant
 from mcplock.core.privilege import HINTS, Privilege
 from mcplock.core.release import NATIVE_FILES, Release
 from mcplock.core.surface import FIELDS, Surface, ToolPin
-from mcplock.core.tomltext import toml_fault
 from mcplock.system.files import is_present, read_text, replace_file
 
 # The newest that can be read. A lock is written in the oldest version that can hold it.

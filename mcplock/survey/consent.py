@@ -3,13 +3,13 @@
 import os
 from collections.abc import Sequence
 
-from mcplock.admission.targets import target_of
+from mcplock.admission.candidate import target_of
 from mcplock.admission.unapproved import DECLINED, Question, Terms, terms_for
-from mcplock.config.pre_commit import without_hook_environment
+from mcplock.config.environment import without_hook_environment
 from mcplock.config.resolve import variables_sent
 from mcplock.core.errors import McplockError
-from mcplock.core.hosts import host_of
 from mcplock.core.launch import Target
+from mcplock.core.patterns import host_of
 from mcplock.core.result import Planned, Result, Trial, may_start_for
 from mcplock.project import Project
 from mcplock.store import state

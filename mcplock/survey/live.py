@@ -1,7 +1,6 @@
 """A report from the servers as they are now, with what the configs around them add to it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from mcplock.admission.decision import expectation_for
 from mcplock.admission.gaps import of_stray_settings
@@ -26,12 +25,12 @@ def survey_with_unchecked(project: Project, options: SurveyOptions) -> Report:
     # Listed first: git must have ended before the processes that servers leave behind are swept up.
     unchecked = in_background(lambda: project.unchecked_configs) if project.other_files else list
     report = survey(project, options)
-    report = replace(report, unchecked=tuple(unchecked()), excluded=project.policy.project.exclude)
+    report = report._replace(unchecked=tuple(unchecked()), excluded=project.policy.project.exclude)
     if options.purpose is not Purpose.VERIFY or options.ids or project.named_configs:
         return report
     breaches = _breaches_below(project) if project.policy.limiting_admins else ()
     denied = _denied_in_unchecked(project) if project.policy.denies and not project.chooses_configs else ()
-    return replace(report, problems=(*report.problems, *breaches, *denied))
+    return report._replace(problems=(*report.problems, *breaches, *denied))
 
 
 def survey(project: Project, options: SurveyOptions) -> Report:
@@ -112,7 +111,7 @@ def _breaches_below(project: Project) -> Iterator[McplockError]:
 def _denied_in_unchecked(project: Project) -> Iterator[McplockError]:
     """Yields the denied servers in unchecked files, for whoever looks for a banned package."""
     for config in project.unchecked_configs:
-        named = replace(project, named_configs=(config.path,))
+        named = project._replace(named_configs=(config.path,))
         for result, _ in plan(named, named.configs.declarations, _OFFLINE):
             if (denial := result.expectation.denial) and denial.kind == "deny":
                 whose = "both the project's and the administrator's " if project.policy.limiting_admins else ""
@@ -145,7 +144,7 @@ def _with_shadows(project: Project, report: Report) -> Report:
         return result._replace(verdict=verdict, shadows=tuple(shadows))
 
     unread = (f"{problem.message}; it may shadow a server of this project" for problem in project.rivals.problems)
-    return replace(report, results=tuple(map(marked, report.results)), warnings=(*report.warnings, *unread))
+    return report._replace(results=tuple(map(marked, report.results)), warnings=(*report.warnings, *unread))
 
 
 def _starts_another(own: Declaration, rival: Declaration, result: Result) -> bool:

@@ -4,12 +4,11 @@ import contextlib
 import shlex
 from collections.abc import Hashable, Sequence
 
-from mcplock.admission.candidate import Candidate
+from mcplock.admission.candidate import Candidate, target_of, target_to_inspect
 from mcplock.admission.decision import expectation_for
 from mcplock.admission.denials import UnknownHostError
 from mcplock.admission.gaps import is_unlisted
 from mcplock.admission.overrides import mark_overrides
-from mcplock.admission.targets import target_of, target_to_inspect
 from mcplock.core.errors import ConfigError, McplockError
 from mcplock.core.launch import Declaration
 from mcplock.core.masking import Secrets, masked_url

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from mcplock.admission.gaps import lacking_release
 from mcplock.admission.release_fit import tree_in
-from mcplock.admission.requirements import lacking_release
 from mcplock.admission.unapproved import fetches, steers_package_manager
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.errors import SERVER_ID, LockError, McplockError, UsageError

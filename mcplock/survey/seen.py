@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 
 from mcplock.admission.decision import expectation_for
 from mcplock.admission.recording import reading_to_review
@@ -15,7 +14,7 @@ from mcplock.core.surface import Reading
 from mcplock.core.verdict import judge
 from mcplock.project import Project
 from mcplock.store import state
-from mcplock.store.lock_tables import variant_from, variant_table
+from mcplock.store.lockfile import variant_from, variant_table
 from mcplock.store.state import LastReading
 from mcplock.survey.options import Purpose, SurveyOptions
 from mcplock.survey.planning import plan
@@ -117,4 +116,4 @@ def as_tried(project: Project, report: Report) -> Report:
                         return result._replace(reading=Reading(form.surface, {}))
         return result
 
-    return replace(report, results=tuple(map(tried, report.results)))
+    return report._replace(results=tuple(map(tried, report.results)))

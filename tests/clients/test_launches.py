@@ -5,7 +5,6 @@ Each server is a script that notes how it was started, and exits. Its first argu
 
 import json
 import os
-from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -64,7 +63,7 @@ class Tree:
                     assert declaration.launch, declaration.problem
                     # `--user` starts a user's server at home, and a client wherever it runs.
                     folder = root if declaration.path.is_relative_to(self.home) else declaration.workspace
-                    target = resolve(replace(declaration, workspace=folder), os.environ).target
+                    target = resolve(declaration._replace(workspace=folder), os.environ).target
                     values = [target.cwd, *(target.env.get(name, "") for name in VARIABLES)]
                     yield "|".join([target.argv[0], ",".join(target.argv[1:]), *values])
 

@@ -41,6 +41,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], path
 
 
+@pytest.mark.costly
 def test_no_string_in_the_package_cites_the_manual():
     """The wheel does not ship it."""
     citation = re.compile("|".join([r"docs/\S*\.md", *(rf"\b{re.escape(page.name)}" for page in PAGES)]))

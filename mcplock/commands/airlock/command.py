@@ -13,7 +13,7 @@ from mcplock.airlock.request import HeldCall
 from mcplock.commands.airlock.held import own_key
 from mcplock.commands.airlock.text import call_lines, call_name, fault_lines, request_json, request_table
 from mcplock.commands.common import at_terminal, confirm
-from mcplock.commands.options import AuditedOptions, FormatOptions, argument, option, options, switch
+from mcplock.commands.options import AuditedOptions, FormatOptions, argument, option, switch
 from mcplock.core.errors import AirlockError, UsageError
 from mcplock.core.escaping import json_text
 from mcplock.report.terminal import Line, Terminal, stderr, stdout
@@ -29,12 +29,10 @@ _KEY_HELP = "Sign with this SSH key, or with its .pub file if ssh-agent has the 
 _YES_HELP = "Sign without asking."
 
 
-@options
 class ShowOptions:
     id: str = argument("ID", "The request.", required=True)
 
 
-@options
 class ApproveOptions(AuditedOptions):
     id: str | None = argument("ID", "The request. Without it, each pending one in turn.")
     key: Path | None = option("--key", _KEY_HELP, "FILE")
@@ -42,17 +40,14 @@ class ApproveOptions(AuditedOptions):
     yes: bool = switch("--yes", _YES_HELP)
 
 
-@options
 class DenyOptions(AuditedOptions):
     id: str = argument("ID", "The request.", required=True)
 
 
-@options
 class ExportOptions(ShowOptions):
     output: Path = option("--output", "The file to write. It holds the payload.", "FILE", required=True)
 
 
-@options
 class SignOptions:
     file: Path = argument("FILE", "What `airlock export` wrote.", required=True)
     key: Path = option("--key", _KEY_HELP, "FILE", required=True)

@@ -1,12 +1,11 @@
 from mcplock.airlock.freeze import set_frozen
-from mcplock.commands.options import KeyOptions, options, switch
+from mcplock.commands.options import KeyOptions, switch
 from mcplock.core.errors import McplockError
 from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import done, hint, labelled
 from mcplock.report.wording import count
 
 
-@options
 class Options(KeyOptions):
     undo: bool = switch("--undo", "Lift the freeze. Needs --key, if any signer is enrolled.")
 

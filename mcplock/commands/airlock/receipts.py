@@ -8,20 +8,18 @@ from pathlib import Path
 
 from mcplock.airlock import folders
 from mcplock.commands.airlock.text import check_lines, fault_lines, receipt_json, receipt_table
-from mcplock.commands.options import FormatOptions, argument, option, options, switch
+from mcplock.commands.options import FormatOptions, argument, option, switch
 from mcplock.core.escaping import json_text
 from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import done, hint, labelled
 
 
-@options
 class ExportOptions:
     id: str = argument("ID", "The receipt, which has its request's id.", required=True)
     output: Path = option("--output", "A new or empty folder to write to.", "DIR", required=True)
     with_payload: bool = switch("--with-payload", "Add the call's arguments.")
 
 
-@options
 class VerifyOptions(FormatOptions):
     folder: Path = argument("DIR", "What `receipts export` wrote.", required=True)
     signers: Path = option(

@@ -9,7 +9,7 @@ from pathlib import Path
 from mcplock.airlock.folders import read_file
 from mcplock.commands.airlock.held import own_key
 from mcplock.commands.airlock.text import people, table
-from mcplock.commands.options import FormatOptions, KeyOptions, argument, options, switch
+from mcplock.commands.options import FormatOptions, KeyOptions, argument, switch
 from mcplock.core.errors import AirlockError, UsageError
 from mcplock.core.escaping import json_text
 from mcplock.report.terminal import Line, stdout
@@ -19,18 +19,15 @@ from mcplock.signing.own_keys import LARGEST_PUBLIC_KEY, first_enrolment
 from mcplock.system.files import is_present
 
 
-@options
 class AddOptions(KeyOptions):
     name: str = argument("NAME", "The person's name in approvals and receipts.", required=True)
     public_key: Path = argument("KEY.pub", "Their public SSH key.", required=True)
 
 
-@options
 class RemoveOptions(KeyOptions):
     name: str = argument("NAME", "The signer to remove, with all of their keys.", required=True)
 
 
-@options
 class ListOptions(FormatOptions):
     export: bool = switch("--export", "Print the file that checks receipts: the signers, and the guard's key.")
 

@@ -1,12 +1,11 @@
 import contextlib
 import threading
 
-from mcplock.commands.options import option, options, switch
+from mcplock.commands.options import option, switch
 from mcplock.core.errors import McplockError, UsageError
 from mcplock.report.terminal import stderr, stdout
 
 
-@options
 class Options:
     port: int | None = option("--port", "Listen on this port of 127.0.0.1 (default: a free one).", "N")
     no_browser: bool = switch("--no-browser", "Only print the address to open.")

@@ -9,8 +9,7 @@ from mcplock.airlock.held_tools import HeldTools
 from mcplock.airlock.request import ApprovalRequest, HeldCall, written_time
 from mcplock.core.errors import McplockError
 from mcplock.core.escaping import visible
-from mcplock.core.exactjson import Number
-from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.jsontext import Json, JsonObject, Number
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import done, hint, labelled, lined_up
 from mcplock.report.wording import count

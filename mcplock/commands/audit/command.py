@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from mcplock.audit import log, reading
-from mcplock.commands.options import FormatOptions, ProjectOptions, argument, option, options
+from mcplock.commands.options import FormatOptions, ProjectOptions, argument, option
 from mcplock.core.durations import seconds_in
 from mcplock.core.errors import StoreError, UsageError
 from mcplock.core.escaping import json_text
@@ -48,17 +48,14 @@ _MOMENT = re.compile(
 _LENGTHS = {"fraction": 1, "second": 1000, "minute": 60_000, "day": 86_400_000}
 
 
-@options
 class LogOptions(ProjectOptions, FormatOptions):
     audit_log: Path | None = option("--audit-log", "Read this log instead of the one in your state folder.", "PATH")
 
 
-@options
 class VerifyOptions(LogOptions):
     kept_from: int | None = option("--from", "The records before this one were removed on purpose.", "SEQ")
 
 
-@options
 class ShowOptions(LogOptions):
     ids: list[str] | None = argument("ID", "Only these servers' records.")
     last: int | None = option("--last", "Only the newest N records.", "N")

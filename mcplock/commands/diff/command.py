@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Literal
 
 from mcplock.commands.common import ConsentOptions, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.diff.edits import Edit, Item, Missing, Review, Run
 from mcplock.commands.diff.reviews import pin_commands_of_seen, reviews_of
-from mcplock.commands.options import option, options, switch
+from mcplock.commands.options import option, switch
 from mcplock.commands.pin_hints import pin_command_lines, pin_hint_lines
 from mcplock.commands.prose import Layout, revealed, short, whole_lines
 from mcplock.commands.release_options import ResolveOptions, release_flags, releases_of
@@ -33,7 +32,6 @@ _CONTEXT = 48
 _DIFF_MARKS = {"[-": "\\x5b-", "-]": "-\\x5d", "{+": "\\x7b+", "+}": "+\\x7d"}
 
 
-@options
 class Options(ResolveOptions, ConsentOptions):
     stat: bool = switch("--stat", "Name what changed, without the text.")
     all: bool = switch("--all", "Fold nothing and cut nothing.")
@@ -65,7 +63,7 @@ def run(options: Options) -> int:
     differs = any(review.result.verdict.outcome != "pass" for review in reviews)
     code = report.error_code or int(options.exit_code and differs)
     if options.format == "json":
-        shown = replace(report, results=tuple(review.result for review in reviews))
+        shown = report._replace(results=tuple(review.result for review in reviews))
         more = [_review_keys(review, stat=options.stat) for review in reviews]
         stdout().write(json_report(shown, code, more, token=report.token))
     elif options.format == "markdown":

@@ -60,7 +60,7 @@ def reviews_of(
         return report, found
     earlier = _read_as_at(revision, project, options, found)
     found = reviews(*earlier)
-    return replace(report, warnings=(*report.warnings, *_why_no_text(revision, earlier, found))), found
+    return report._replace(warnings=(*report.warnings, *_why_no_text(revision, earlier, found))), found
 
 
 def _read(project: Project, options: SurveyOptions, old: Lock, *, seen: bool) -> Report:
@@ -91,7 +91,7 @@ def pin_commands_of_seen(
         admitted = (row for server in rows for row in as_admitted(project, server, options))
         unread = [row._replace(withheld=_NO_RELEASE_SEEN) for row in admitted if needs_release(row)]
         covered = [row for row in covered if row.server not in ids_of(unread)]
-    return pin_commands(replace(seen, results=tuple(covered)), Report(tuple(failing))), [*more, *map(Review, unread)]
+    return pin_commands(seen._replace(results=tuple(covered)), Report(tuple(failing))), [*more, *map(Review, unread)]
 
 
 def _no_longer_as_pinned(fresh: Report) -> list[Result]:
@@ -286,7 +286,7 @@ def _read_as_at(
         options = options._replace(purpose=Purpose.OBSERVE, ids=(), releases=releases, lock_of=base)
         off = project.configs.ids - {each.id for each in project.configs.declarations if not each.off}
         exported = [each for each in base.configs.declarations if each.id not in off]
-        in_place = [replace(each, workspace=here(each.workspace), path=here(each.path)) for each in exported]
+        in_place = [each._replace(workspace=here(each.workspace), path=here(each.path)) for each in exported]
         for attempt in (exported, in_place):
             texts = _texts_of(*results)
             lacking = [each for each in attempt if any(texts(digest) is None for digest in wanted.get(each.id, ()))]

@@ -4,23 +4,20 @@ import contextlib
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from mcplock.admission.gaps import is_unlisted
-from mcplock.admission.requirements import lacking_guard
-from mcplock.admission.targets import target_to_inspect
+from mcplock.admission.candidate import target_to_inspect
+from mcplock.admission.gaps import is_unlisted, lacking_guard
 from mcplock.airlock.held_tools import held_tools
 from mcplock.commands.airlock.held import key_flags
 from mcplock.commands.doctor.diagnosis import Facts, GuardReport, Problem, Readiness, unreadable
 from mcplock.commands.doctor.starting import readiness, start_faults
 from mcplock.commands.wrap.writing import Guarding, plan_rewrite
 from mcplock.config.clients.client import client_of
-from mcplock.config.clients.locations import LOOK_ABOVE, project_layers, repository_of
-from mcplock.config.clients.other_readers import readers_of
-from mcplock.config.clients.precedence import Effective, effective
-from mcplock.config.clients.unread import OPENCODE_TEXT
+from mcplock.config.clients.discovery import LOOK_ABOVE, OPENCODE_TEXT, project_layers, repository_of
+from mcplock.config.clients.tables import Effective, effective
 from mcplock.config.clients.variables import REFERENCE, LenientExpander
 from mcplock.connect.identities import IDENTITIES
 from mcplock.core.errors import LockError, McplockError
@@ -89,7 +86,7 @@ def _add(configs: Configs, project: Project, recheck: str) -> None:
         configs.problems += unreadable(owner.configs.problems, recheck)
         for each in owner.configs.declarations:
             shown = each.source if owner is project else Path(os.path.relpath(each.path, configs.folder)).as_posix()
-            configs.owners[each.path, each.line, each.id] = replace(each, source=shown), owner
+            configs.owners[each.path, each.line, each.id] = each._replace(source=shown), owner
     configs.unchecked += dict.fromkeys((*project.unchecked_configs, *project.unchecked_towards(Path.cwd())))
     configs.warnings += project.unread_sources
     configs.from_variable += [each for each in project.rivals.declarations if each.source == OPENCODE_TEXT]
@@ -114,7 +111,7 @@ def _with_users_switches(declarations: list[Declaration], folder: Path) -> list[
     """Switch off the project's servers that the user has told their client not to start."""
     is_off = {client: client_of(client).off_for_user(folder) for client in {each.client for each in declarations}}
     return [
-        replace(each, off="disabled") if each.scope == "project" and is_off[each.client](each) else each
+        each._replace(off="disabled") if each.scope == "project" and is_off[each.client](each) else each
         for each in declarations
     ]
 
@@ -136,7 +133,7 @@ class Inspector:
             written, owner = next(bases, (written, owner))
             with contextlib.suppress(McplockError):  # Its row reports settings that cannot be read.
                 if not is_unlisted(owner.policy, written):
-                    found = found._replace(declaration=replace(each, unlisted_guard=()))
+                    found = found._replace(declaration=each._replace(unlisted_guard=()))
         lock_path = lock_of_guard(each) if each.guarded else owner.lock_path
         project = self._held_to(owner, lock_path, "--strict" in each.guard_options, _declared_policy(each))
         self._configs.projects.append(project)
@@ -194,7 +191,7 @@ def _with_guards_options(owner: Project, lock: Path, strict: bool, policy: Path 
     """Give a project the lock, the posture and the policy that a guard is given, since those are what counts."""
     if (lock, strict, policy) == (owner.lock_path, False, None):
         return owner
-    return replace(owner, lock_path=lock, strict=strict, declared_policy=policy)
+    return owner._replace(lock_path=lock, strict=strict, declared_policy=policy)
 
 
 def _flags(owner: Project, config: Path, lock: Path) -> list[str]:
@@ -267,7 +264,7 @@ def _bypassed(server: str, own: Lock | McplockError, guards_lock: Lock | Mcplock
 def _may_be_from(client_name: str | None, declaration: Declaration) -> bool:
     """Whether a client may have read this declaration. One that we do not know by name could have read any."""
     client = _CLIENT_BY_NAME.get(client_name or "", declaration.client)
-    return client == declaration.client or client in readers_of(declaration, declaration.client)
+    return client == declaration.client or client in client_of(declaration.client).readers(declaration)
 
 
 def _last_reading(state: ServerState, result: Result) -> tuple[Verdict, str] | None:

@@ -15,7 +15,7 @@ from mcplock.commands.doctor.diagnosis import Facts, Problem, problems_of, unrea
 from mcplock.commands.doctor.facts import Inspector, gather_configs
 from mcplock.commands.doctor.rules_in_force import Rule, rests_on_signers, rules_of
 from mcplock.commands.doctor.starting import state_fault
-from mcplock.config.layers import administrator_settings, user_settings
+from mcplock.config.settings import administrator_settings, user_settings
 from mcplock.core.errors import McplockError
 from mcplock.core.policy import Layer, Settings
 from mcplock.core.result import Report, Result, UncheckedConfig

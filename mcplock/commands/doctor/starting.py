@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcplock.admission.targets import target_to_inspect
+from mcplock.admission.candidate import target_to_inspect
 from mcplock.audit.log import default_log
 from mcplock.commands.doctor.diagnosis import Readiness
 from mcplock.config import guard_command

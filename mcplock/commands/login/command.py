@@ -3,14 +3,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.admission.candidate import Candidate
+from mcplock.admission.candidate import Candidate, target_of
 from mcplock.admission.decision import expectation_for
-from mcplock.admission.known_launches import note_launch
-from mcplock.admission.revoked import target_keys
-from mcplock.admission.targets import target_of
+from mcplock.admission.revocations import note_launch, target_keys
 from mcplock.commands.common import ask_input, at_terminal, project_of
-from mcplock.commands.options import ProjectOptions, argument, option, options, switch
-from mcplock.config.clients.sections import meant_in
+from mcplock.commands.options import ProjectOptions, argument, option, switch
+from mcplock.config.clients.tables import meant_in
 from mcplock.core.errors import DeniedError, ServerError, UsageError
 from mcplock.core.launch import Owner, Target
 from mcplock.core.masking import Secrets
@@ -21,7 +19,6 @@ from mcplock.report.text import done, labelled
 from mcplock.survey.ids import check_ids
 
 
-@options
 class Options(ProjectOptions):
     server: str = argument("ID", "The remote server.", required=True)
     no_browser: bool = switch("--no-browser", "Only print the address to open.")

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.admission.revoked import Keys, inspected, login_keys
+from mcplock.admission.revocations import Keys, inspected, login_keys
 from mcplock.commands.common import project_of
 from mcplock.commands.login.command import remotes
-from mcplock.commands.options import ProjectOptions, argument, options
+from mcplock.commands.options import ProjectOptions, argument
 from mcplock.commands.revoke.reach import Known
 from mcplock.connect.http import tokens
 from mcplock.core.errors import McplockError, ServerError
-from mcplock.core.hosts import host_of
 from mcplock.core.launch import OAuthClient, Owner, Target
+from mcplock.core.patterns import host_of
 from mcplock.core.policy import Policy
 from mcplock.project import Project
 from mcplock.report.terminal import stderr, stdout
@@ -105,7 +105,6 @@ def _url_of(folder: Path, declared: Sequence[Target]) -> str:
     return next((each.url for each in declared if tokens.is_for_url(each.url, folder)), "")
 
 
-@options
 class Options(ProjectOptions):
     server: str = argument("ID", "The remote server.", required=True)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcplock.admission.recording import record
 from mcplock.commands.common import ConsentOptions, project_of, show_diagnostics, survey_options
-from mcplock.commands.options import FormatOptions, ReadOptions, option, options, switch
+from mcplock.commands.options import FormatOptions, ReadOptions, option, switch
 from mcplock.commands.prose import Layout
 from mcplock.connect.start import Step
 from mcplock.core.errors import StoreError, UsageError
@@ -48,7 +48,6 @@ _MOST_ROWS = 6
 _LABEL_WIDTH = 11
 
 
-@options
 class Options(ReadOptions, FormatOptions, ConsentOptions):
     seconds: float = option("--for", "Keep watching this long after the listing (default 1).", "SECONDS", 1.0)
     everything: bool = switch("--all", "Also list the runtime's and the launcher's files.")

@@ -3,13 +3,12 @@
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from mcplock.admission.recording import record, with_log_fault, write_events
 from mcplock.audit import writer
 from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of, show_diagnostics, survey_options
-from mcplock.commands.options import FormatOptions, option, options, switch
+from mcplock.commands.options import FormatOptions, option, switch
 from mcplock.commands.release_options import ResolveOptions, ask_scripts, release_flags, releases_of, script_flags
 from mcplock.commands.release_text import release_lines
 from mcplock.core.digests import DIGEST, PREFIX, bare
@@ -37,7 +36,6 @@ from mcplock.system.files import exclusive, make_private_folder
 _IN_THE_LOCK = ("added", "updated", "unchanged")
 
 
-@options
 class Options(ResolveOptions, FormatOptions):
     allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a client's approval prompt.")
     expect: str | None = option("--expect", "Pin only if the servers offer exactly what diff or trust showed.", "TOKEN")
@@ -124,7 +122,7 @@ def _pin_and_record(project: Project, report: Report, options: Options, *, as_ex
     else:
         outcome = refusal(report, pin_options)
     command = "pin --dry-run" if options.dry_run else "pin"
-    report = record(project, replace(outcome.report, warnings=()), command, options.audit_log)
+    report = record(project, outcome.report._replace(warnings=()), command, options.audit_log)
     if signed:
         fault = write_events(signed.events(outcome.lock), options.audit_log, project)
         report = with_log_fault(report, fault, options.audit_log)
@@ -233,7 +231,7 @@ def _write(project: Project, old: Lock, pinned: PinResult) -> PinResult:
             f"{project.lock_name} {state}, but {folder} could not be updated: {cause_of(unfinished.fault)}",
             f"check the permissions and the free space of {folder}, then pin again before you commit",
         )
-        return pinned._replace(report=replace(pinned.report, problems=(*pinned.report.problems, problem)))
+        return pinned._replace(report=pinned.report._replace(problems=(*pinned.report.problems, problem)))
     return pinned
 
 

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from mcplock.admission.recording import with_log_fault, write_events
-from mcplock.commands.common import invocation_of, project_of, show_diagnostics
-from mcplock.commands.options import AuditedOptions, FormatOptions, ProjectOptions, argument, options, switch
+from mcplock.commands.common import invocation_of, progress_of, project_of, show_diagnostics
+from mcplock.commands.options import AuditedOptions, FormatOptions, ProjectOptions, argument, switch
 from mcplock.commands.release_text import tree_summary
 from mcplock.commands.releases.locked_servers import LockedServer, locked_servers
 from mcplock.commands.releases.text import left_out, none_locked, show_outcome
@@ -15,7 +15,6 @@ from mcplock.core.result import Report
 from mcplock.core.verdict import Unmet
 from mcplock.releases.installs import Install, install_event, install_for
 from mcplock.releases.pruning import prune
-from mcplock.report.progress import progress_of
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import done
 from mcplock.report.wording import Invocation, count
@@ -24,7 +23,6 @@ from mcplock.system.folders import installs_folder
 from mcplock.system.threads import outcomes_of
 
 
-@options
 class Options(AuditedOptions, ProjectOptions, FormatOptions):
     ids: list[str] | None = argument("ID", "Only these servers.")
     reinstall: bool = switch("--reinstall", "Install again, and keep the servers' data.")

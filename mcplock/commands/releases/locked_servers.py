@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from mcplock.admission.targets import target_to_inspect
+from mcplock.admission.candidate import target_to_inspect
 from mcplock.admission.unapproved import steers_package_manager
 from mcplock.core.errors import SERVER_ID, McplockError
 from mcplock.core.launch import Target

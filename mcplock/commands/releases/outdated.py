@@ -2,14 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mcplock.commands.common import invocation_of, project_of
-from mcplock.commands.options import FormatOptions, ProjectOptions, argument, options, switch
+from mcplock.commands.common import invocation_of, progress_of, project_of
+from mcplock.commands.options import FormatOptions, ProjectOptions, argument, switch
 from mcplock.commands.release_text import version_of
 from mcplock.commands.releases.locked_servers import LockedServer, locked_servers
 from mcplock.commands.releases.text import left_out, none_locked, show_outcome
@@ -18,14 +17,13 @@ from mcplock.core.durations import in_words
 from mcplock.core.errors import McplockError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Target
+from mcplock.core.packages import commit_in
 from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree
 from mcplock.core.release_changes import ReleaseChange, release_change
-from mcplock.core.versions import commit_in
 from mcplock.project import Project
 from mcplock.releases.manager import Resolution
 from mcplock.releases.managers import manager_for
 from mcplock.releases.resolving import is_young, newest, resolution_for
-from mcplock.report.progress import progress_of
 from mcplock.report.terminal import Line
 from mcplock.report.text import hint, labelled, lined_up
 from mcplock.report.wording import Invocation, count
@@ -33,7 +31,6 @@ from mcplock.survey.options import DEFAULT_JOBS
 from mcplock.system.threads import outcomes_of
 
 
-@options
 class Options(ProjectOptions, FormatOptions):
     ids: list[str] | None = argument("ID", "Only these servers.")
     exit_code: bool = switch("--exit-code", "Exit 1 if a release can be upgraded.")
@@ -129,7 +126,7 @@ def _latest(target: Target, root: Path, resolution: Resolution) -> str | None:
         return None
     argv[package.position] = argv[package.position].replace(package.text, package.name)
     try:
-        return manager_for(replace(target, argv=tuple(argv)), root).newest_version(resolution)
+        return manager_for(target._replace(argv=tuple(argv)), root).newest_version(resolution)
     except (NotLockableError, ReleaseError):
         return None
 

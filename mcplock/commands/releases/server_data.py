@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
-from mcplock.admission.targets import target_to_inspect
+from mcplock.admission.candidate import target_to_inspect
 from mcplock.commands.releases.locked_servers import locked_servers
 from mcplock.core.errors import McplockError
 from mcplock.core.release import NotLockableError, ReleaseError, Tree

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from mcplock.admission.recording import write_events
 from mcplock.admission.revocations import Revocations, read_revocations, update_revocations
 from mcplock.commands.common import key_flags, project_of
-from mcplock.commands.options import ProjectOptions, argument, option, options, switch
+from mcplock.commands.options import ProjectOptions, argument, option, switch
 from mcplock.core.errors import McplockError, StoreError, UsageError
 from mcplock.core.jsontext import JsonObject
 from mcplock.report.terminal import Line, stderr, stdout
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _warning = partial(labelled, "warning", "yellow")
 
 
-@options
 class Options(ProjectOptions):
     ids: list[str] | None = argument("ID", "The servers to stop, under any id and in every project of yours.")
     all: bool = switch("--all", "Every server.")

@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from mcplock.admission.known_launches import noted_launches
-from mcplock.admission.revoked import Keys, declared_keys, inspected, pinned_keys
+from mcplock.admission.revocations import Keys, declared_keys, inspected, noted_launches, pinned_keys
 from mcplock.config.clients.discovery import user_files
 from mcplock.connect.http import tokens
 from mcplock.core.errors import McplockError

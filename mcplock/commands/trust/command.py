@@ -9,7 +9,7 @@ from mcplock.admission.recording import record
 from mcplock.commands.airlock.held import open_requests
 from mcplock.commands.airlock.text import fault_lines, held_summaries, request_summary
 from mcplock.commands.common import ConsentOptions, invocation_of, project_of, show_diagnostics, survey_options
-from mcplock.commands.options import FormatOptions, ReadOptions, options, switch
+from mcplock.commands.options import FormatOptions, ReadOptions, switch
 from mcplock.commands.pin_hints import pin_hint_lines
 from mcplock.commands.prose import Layout, whole_lines
 from mcplock.commands.release_text import dependency_counts, launch_facts, scripts_summary, tree_summary
@@ -33,7 +33,6 @@ from mcplock.survey.seen import keep_trials
 _COLUMNS = ("server", "transport", "policy", "egress", "read/exec", "surface", "pin")
 
 
-@options
 class Options(ReadOptions, FormatOptions, ConsentOptions):
     text: bool = switch("--text", "Print everything that the model would read.")
     offline: bool = switch("--offline", "Start nothing: show only what the configs, lock and policy say.")

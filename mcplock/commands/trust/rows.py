@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcplock.admission.candidate import target_to_inspect
 from mcplock.admission.recording import reading_to_review
-from mcplock.admission.targets import target_to_inspect
 from mcplock.airlock.held_tools import HeldTools, held_tools
 from mcplock.airlock.rules import rules_for
 from mcplock.commands.airlock.text import held_json, request_json

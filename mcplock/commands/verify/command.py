@@ -1,12 +1,11 @@
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from mcplock.admission.recording import record
 from mcplock.commands.common import YesOptions, invocation_of, project_of, show_diagnostics, survey_options
-from mcplock.commands.options import ReadOptions, option, options, switch
+from mcplock.commands.options import ReadOptions, option, switch
 from mcplock.core.errors import McplockError, UsageError, cause_of
 from mcplock.core.result import Report
 from mcplock.project import Project
@@ -20,7 +19,6 @@ from mcplock.survey.options import Purpose
 from mcplock.system.files import is_present, write_output
 
 
-@options
 class Options(ReadOptions, YesOptions):
     strict: bool = switch("--strict", "Fail on any change and on any unpinned server. Use this in CI.")
     offline: bool = switch("--offline", "Start nothing: check the lock against the configs and policy.")
@@ -49,7 +47,7 @@ def run(options: Options) -> int:
             raise
         report = Report(problems=(problem,))  # Whatever reads the report must get one, and not an earlier one.
     if options.lock and not is_present(project.lock_path):
-        report = replace(report, warnings=(*report.warnings, f"there is no lock at {options.lock}"))
+        report = report._replace(warnings=(*report.warnings, f"there is no lock at {options.lock}"))
     show_diagnostics(report)
     _write(report, project, options)
     return report.exit_code
@@ -61,7 +59,7 @@ def _verify(project: Project, options: Options) -> Report:
     # Whoever names the configs or the servers has chosen what is checked.
     chosen = options.ids or options.config or project.chooses_configs
     must_check = project.policy.strict_by_default or any(each.require for each in project.policy.layers)
-    return replace(report, unchecked_fail=must_check and not chosen)
+    return report._replace(unchecked_fail=must_check and not chosen)
 
 
 def _write(report: Report, project: Project, options: Options) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from mcplock.audit import writer
 from mcplock.commands.airlock.held import enrolled_people, own_key
 from mcplock.commands.common import invocation_of, project_of
-from mcplock.commands.options import ProjectOptions, argument, option, options, switch
+from mcplock.commands.options import ProjectOptions, argument, option, switch
 from mcplock.commands.wrap.writing import Guarding, Rewrite, plan_rewrite, write_rewrite
 from mcplock.config import guard_command
 from mcplock.config.clients.discovery import shown_path
@@ -32,13 +32,11 @@ from mcplock.system.folders import home, settings_folder
 _STASHED = re.compile(r"""(MCPLOCK_REMOTE"?\s*[:=]\s*)(?:"(?:[^"\\]|\\.)*"|.*)""")
 
 
-@options
 class EditOptions(ProjectOptions):
     ids: list[str] | None = argument("ID", "Only these servers.")
     dry_run: bool = switch("--dry-run", "Show the edit, and write nothing.")
 
 
-@options
 class Options(EditOptions):
     check: bool = switch("--check", "Write nothing, and exit with 1 if a server is not wrapped.")
     command: str | None = option(

@@ -1,9 +1,7 @@
 from mcplock.commands.common import project_of
-from mcplock.commands.options import options
 from mcplock.commands.wrap.command import EditOptions, rewrite_configs
 
 
-@options
 class Options(EditOptions):
     pass
 

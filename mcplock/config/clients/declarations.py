@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -120,12 +119,12 @@ def _for_all_readers(config: Config, server: RawDeclaration, declaration: Declar
     """Hold what its own client makes of an entry against the other clients that load the file, and the other files."""
     readers = client_of(declaration.client).readers(config.file)
     if declaration.off == "disabled" and COPILOT in readers:  # Only Claude Code's settings can have switched it off.
-        declaration = replace(declaration, on_in=readers)
+        declaration = declaration._replace(on_in=readers)
     try:
         launch_keys.refuse_other_readings(declaration, as_object(server.table), readers)
         return with_shared_variables(declaration)
     except DeclarationFault as fault:
-        return _with_fault(replace(declaration, launch=None), config, server, fault)
+        return _with_fault(declaration._replace(launch=None), config, server, fault)
 
 
 def read_config(file: ConfigFile, text: str) -> Config | None:
@@ -258,29 +257,29 @@ def declaration_of(config: Config, server: RawDeclaration, listed_off: ListedOff
     file, dialect, document, _ = config.for_server(server)
     name = server.id.encode(errors="replace").decode()
     plain = Declaration(name, dialect.key, file.shown, document.line(server.path), file.path, server.workspace)
-    plain = replace(plain, scope="folder" if server.path[:1] == ("projects",) and len(server.path) == 4 else file.scope)
+    plain = plain._replace(scope="folder" if server.path[:1] == ("projects",) and len(server.path) == 4 else file.scope)
     entry = document.span.at(server.path)
     if entry.end - entry.start > SMALL_BYTES:
         cause = f"{plain.place}: the entry is over the limit of {SMALL_BYTES_TEXT}"
-        return replace(plain, problem=ConfigError(cause, "move its data to a file"))
+        return plain._replace(problem=ConfigError(cause, "move its data to a file"))
     if config.is_stand_in(server):
-        return replace(plain, off="disabled", table=obeyed_part(server.table, dialect)[0])
+        return plain._replace(off="disabled", table=obeyed_part(server.table, dialect)[0])
     if faulty := _with_repeated_key(plain, server, document):
         return faulty
-    plain = replace(plain, notes=server.notes, plugin_folder=file.plugin_folder, renamed=config.renamed(server))
+    plain = plain._replace(notes=server.notes, plugin_folder=file.plugin_folder, renamed=config.renamed(server))
     try:
         table = _table_of(config, server)
         if table.get("type") in dialect.built_in_types:
-            return replace(plain, off="disabled", notes=(f"built into {dialect.name}, so not checked",))
+            return plain._replace(off="disabled", notes=(f"built into {dialect.name}, so not checked",))
         doubt = listed_off.get(server.id)
         if (server.id in listed_off and not doubt) or _is_off_beside(config, server):
-            plain = replace(plain, off="disabled")
+            plain = plain._replace(off="disabled")
         elif doubt:
-            plain = replace(plain, off="doubtfully-disabled", notes=(*plain.notes, doubt))
+            plain = plain._replace(off="doubtfully-disabled", notes=(*plain.notes, doubt))
         if file.dialect is None:  # The client is a guess, so any key may count.
             dialect = dialect._replace(obeyed_keys=None)
         elif dialect.merges and not server.notes:
-            plain = replace(plain, table=obeyed_part(table, dialect)[0])
+            plain = plain._replace(table=obeyed_part(table, dialect)[0])
         return with_launch(plain, table, dialect, document.syntax)
     except DeclarationFault as fault:
         return _with_fault(plain, config, server, fault)
@@ -296,16 +295,16 @@ def _with_repeated_key(plain: Declaration, server: RawDeclaration, document: Doc
     # The parsed table has lost one of the two, so the text must do.
     holder = parent if repeat in parent.repeated else entry
     texts = re.findall(r"[^\s\"',\[\]{}]+", document.text[holder.start : holder.end].replace("\\/", "/"))
-    return replace(plain, problem=ConfigError(message, _AMBIGUOUS), texts=tuple(texts))
+    return plain._replace(problem=ConfigError(message, _AMBIGUOUS), texts=tuple(texts))
 
 
 def _with_fault(plain: Declaration, config: Config, server: RawDeclaration, fault: DeclarationFault) -> Declaration:
     urls = launch_keys.texts_in(server.table, under=launch_keys.URL_KEYS)
-    plain = replace(plain, off=fault.off or plain.off, texts=launch_keys.texts_in(server.table), urls=urls)
+    plain = plain._replace(off=fault.off or plain.off, texts=launch_keys.texts_in(server.table), urls=urls)
     place = f"{config.file.shown}:{config.document.line((*server.path, fault.key))}"
     if fault.unsupported:
-        return replace(plain, problem=UnsupportedError(f"{place}: {fault.cause}", fault.hint))
-    return replace(plain, problem=ConfigError(f"{place}: the entry {fault.cause}", fault.hint))
+        return plain._replace(problem=UnsupportedError(f"{place}: {fault.cause}", fault.hint))
+    return plain._replace(problem=ConfigError(f"{place}: the entry {fault.cause}", fault.hint))
 
 
 def _table_of(config: Config, server: RawDeclaration) -> JsonObject:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from mcplock.config.clients.client import client_of
@@ -54,7 +53,7 @@ def with_shared_variables(declaration: Declaration) -> Declaration:
         for name, path in sources.items()
     )
     values = {name: files[path][name] for name, path in sources.items()}
-    return replace(declaration, launch=replace(launch, shared_variables=values), notes=(*declaration.notes, *notes))
+    return declaration._replace(launch=launch._replace(shared_variables=values), notes=(*declaration.notes, *notes))
 
 
 def _sources(names: set[str], files: dict[Path, dict[str, str]]) -> dict[str, Path]:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,10 +27,10 @@ _NARROWING = {"disabled": True, "default_tools_approval_mode": "prompt", "approv
 def with_launch(declaration: Declaration, table: JsonObject, dialect: Dialect, syntax: Syntax) -> Declaration:
     """Add to a declaration what its table says. Raises `DeclarationFault`."""
     table, ignored = obeyed_part(table, dialect)
-    declaration = _with_off_switch(replace(declaration, notes=(*declaration.notes, *ignored)), table, dialect)
+    declaration = _with_off_switch(declaration._replace(notes=(*declaration.notes, *ignored)), table, dialect)
     if dialect.merges and _only_overrides(table, declaration):
         loosens = loosening_keys(table) if is_projects(declaration) else ()
-        return replace(declaration, off="disabled", overrides=table.get("enabled") is not False, loosens=loosens)
+        return declaration._replace(off="disabled", overrides=table.get("enabled") is not False, loosens=loosens)
     try:
         declaration = with_guard_facts(declaration, table, dialect)
         table, guarded, added_variables = without_guard(declaration.id, table, dialect, syntax)
@@ -40,8 +39,8 @@ def with_launch(declaration: Declaration, table: JsonObject, dialect: Dialect, s
         fault.off = declaration.off
         raise
     values = {name: value for name, value in added_variables.items() if isinstance(value, str)}
-    launch = replace(launch, env={**launch.env, **values}, forwarded=(*launch.forwarded, *added_variables))
-    return replace(declaration, launch=launch, guarded=guarded, notes=(*declaration.notes, *notes))
+    launch = launch._replace(env={**launch.env, **values}, forwarded=(*launch.forwarded, *added_variables))
+    return declaration._replace(launch=launch, guarded=guarded, notes=(*declaration.notes, *notes))
 
 
 def laid_over(declaration: Declaration, below: Sequence[Declaration]) -> Declaration:
@@ -50,19 +49,19 @@ def laid_over(declaration: Declaration, below: Sequence[Declaration]) -> Declara
     if declaration.table is None or not lower:
         return declaration
     client = client_of(declaration.client)
-    plain = replace(
-        declaration, launch=None, problem=None, off=None, guarded=False, overrides=False, loosens=(), unlisted_guard=()
+    plain = declaration._replace(
+        launch=None, problem=None, off=None, guarded=False, overrides=False, loosens=(), unlisted_guard=()
     )
     if guard := next((each for each in lower if each.renamed), None):  # Keys for a guard's entry are its server's.
-        plain = replace(plain, id=guard.id, renamed=guard.renamed)
+        plain = plain._replace(id=guard.id, renamed=guard.renamed)
     try:
         merged = with_launch(plain, client.merged([*lower, declaration]), client.dialect, syntax_of(declaration.path))
     except DeclarationFault as fault:
         cause = f"{declaration.place}: the entry, with what it takes over from {lower[-1].place}, {fault.cause}"
-        return replace(plain, problem=ConfigError(cause, fault.hint), inherits_from=lower[-1].place)
+        return plain._replace(problem=ConfigError(cause, fault.hint), inherits_from=lower[-1].place)
     inherits = merged.launch is not None and merged.launch != declaration.launch
-    return replace(
-        merged, notes=tuple(dict.fromkeys(merged.notes)), inherits_from=lower[-1].place if inherits else None
+    return merged._replace(
+        notes=tuple(dict.fromkeys(merged.notes)), inherits_from=lower[-1].place if inherits else None
     )
 
 
@@ -82,10 +81,10 @@ def _with_off_switch(declaration: Declaration, table: JsonObject, dialect: Diale
         if table.get(key) is not None and not isinstance(table[key], bool):
             raise DeclarationFault(key, f"has a `{key}` that is neither true nor false", "write it without quotes")
         if table.get(key) is off and switch == dialect.off_switch:
-            return replace(declaration, off="disabled")
+            return declaration._replace(off="disabled")
         if table.get(key) is off:
             note = f"{dialect.name} documents no `{key}` key, and may start it all the same"
-            noted = replace(declaration, off="doubtfully-disabled", notes=(*declaration.notes, note))
+            noted = declaration._replace(off="doubtfully-disabled", notes=(*declaration.notes, note))
     return noted
 
 

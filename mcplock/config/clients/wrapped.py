@@ -5,7 +5,6 @@ A local server's command moves behind `--`. A remote declaration must become a l
 """
 
 import contextlib
-from dataclasses import replace
 
 from mcplock.config import guard_command
 from mcplock.config.clients.dialects import Dialect
@@ -67,8 +66,8 @@ def with_guard_facts(declaration: Declaration, table: JsonObject, dialect: Diale
         return declaration
     refuse_unpassable(" ".join([*guard.program, *map(str, guard.options.values())]), "args")
     if guard_command.needs_listing(guard.program, in_project=is_projects(declaration)):
-        declaration = replace(declaration, unlisted_guard=guard.program)
-    return replace(declaration, guard_program=guard.program[0], guard_options=guard.options)
+        declaration = declaration._replace(unlisted_guard=guard.program)
+    return declaration._replace(guard_program=guard.program[0], guard_options=guard.options)
 
 
 def without_guard(server: str, table: JsonObject, dialect: Dialect, syntax: Syntax) -> Unwrapped:

@@ -1,6 +1,5 @@
 """Where the values of a parsed file stand in its text. One shape serves JSON, TOML and YAML."""
 
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
 
@@ -10,17 +9,17 @@ KeyPath = tuple[Key, ...]
 _BLOCK = 16 * 1024
 
 
-@dataclass(slots=True)
 class Span:
     """A value runs from `start` to `end`. `key_start` is where its key begins, or `start` if it has none."""
 
-    start: int
-    end: int
-    key_start: int
-    children: dict[Key, "Span"] = field(default_factory=dict)
-    repeated: list[tuple[str, int]] = field(default_factory=list)
-    # True between brackets, where commas part the children; false where lines do.
-    bracketed: bool = True
+    __slots__ = ("bracketed", "children", "end", "key_start", "repeated", "start")
+
+    def __init__(self, start: int, end: int, key_start: int, *, bracketed: bool = True) -> None:
+        self.start, self.end, self.key_start = start, end, key_start
+        self.children: dict[Key, Span] = {}
+        self.repeated: list[tuple[str, int]] = []
+        # True between brackets, where commas part the children; false where lines do.
+        self.bracketed = bracketed
 
     def at(self, path: KeyPath) -> "Span":
         """The span at the path or, failing that, the nearest above it."""

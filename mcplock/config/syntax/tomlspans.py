@@ -4,8 +4,8 @@ import re
 import tomllib
 
 from mcplock.config.syntax.spans import Key, Span, SyntaxFault
+from mcplock.core.errors import toml_fault
 from mcplock.core.jsontext import Json
-from mcplock.core.tomltext import toml_fault
 
 _BLANK = re.compile(r"(?:[ \t\r\n,]++|#[^\n]*+)*+")
 _ONE_LINE_STRING = r""""(?:[^"\\]++|\\.)*+"|'[^']*+'"""

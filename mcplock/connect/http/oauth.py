@@ -7,7 +7,6 @@ import secrets
 import shutil
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -76,7 +75,7 @@ def login(target: Target, egress: Egress, open_url: Callable[[str], None], timeo
     earlier = tokens.folder_in_use(target) or folder
     # A client that starts the guard may not pass on the variable that names the document.
     document = target.oauth.metadata_url or tokens.remembered(earlier, "clientMetadataUrl")
-    target = replace(target, oauth=target.oauth._replace(metadata_url=document))
+    target = target._replace(oauth=target.oauth._replace(metadata_url=document))
     issuer = None
 
     async def show(url: str) -> None:

@@ -4,8 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from mcplock.core.jsonsize import parsed_size
-from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.jsontext import Json, JsonObject, parsed_size
 from mcplock.core.protocol import READING_METHODS
 
 # How many connections each kind of message may hold. They are apart, so that long calls hold up nothing else.

@@ -92,16 +92,18 @@ def end_everything() -> None:
 
 
 def spawn(target: Target, stderr: int | None) -> subprocess.Popen[bytes]:
-    program = masked_words(target.argv[:1])[0]
     cwd = target.cwd and for_system(target.cwd)
     if cwd and not os.path.isdir(cwd):
         raise ServerError("could not start: its working folder does not exist", "correct `cwd` in the config")
     try:
         env = {for_system(name): for_system(value) for name, value in target.env.items()}
         process = native.spawn(tuple(map(for_system, target.argv)), cwd, env, stderr)
-    except FileNotFoundError:
-        raise ServerError(f"could not start: `{program}` was not found", "install it, or correct the command") from None
     except OSError as fault:
+        program = masked_words(target.argv[:1])[0]  # Only now, since masking loads the launchers' tables.
+        if isinstance(fault, FileNotFoundError):
+            raise ServerError(
+                f"could not start: `{program}` was not found", "install it, or correct the command"
+            ) from None
         raise ServerError(
             f"could not start `{program}`: {cause_of(fault)}", "check the command in the config"
         ) from None

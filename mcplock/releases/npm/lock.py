@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import unique_members
+from mcplock.core.packages import at_commit
 from mcplock.core.release import LockedPackage, Release, TreeError
-from mcplock.core.versions import at_commit
 
 MANIFEST, LOCK = "package.json", "package-lock.json"
 PROJECT = "server"

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from mcplock.core.versions import at_commit
+from mcplock.core.packages import at_commit
 from mcplock.releases.npm import lock
 from mcplock.releases.npm.lock import PROJECT, Edge, Entries, Entry, edges, top
 

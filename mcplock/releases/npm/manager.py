@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,8 +10,8 @@ from typing import TYPE_CHECKING
 from mcplock.core.errors import ServerError
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
+from mcplock.core.packages import commit_in
 from mcplock.core.release import ReleaseError, Tree
-from mcplock.core.versions import commit_in
 from mcplock.releases import running
 from mcplock.releases.manager import Manager, Resolution
 from mcplock.releases.npm.fence import raise_fence
@@ -63,7 +62,7 @@ class NpmManager(Manager):
         """Asks for Node's major version in the server's folder and environment, by which a version manager chooses."""
         try:
             env = runtime_environment(self._target, self._root)
-            version = running.ask(("node", "--version"), replace(self._target, env=env))
+            version = running.ask(("node", "--version"), self._target._replace(env=env))
         except ServerError as fault:
             raise ReleaseError(fault.message, "it needs Node.js on its PATH, and its working folder") from None
         if major := re.match(r"v(\d+)\.", version):
@@ -107,7 +106,7 @@ class NpmManager(Manager):
         # npx puts the project's executables before the user's. They are not locked, so here they replace nothing.
         projects = (str(_bins(each)) for each in (cwd, *cwd.parents))
         env[name] = os.pathsep.join([str(_bins(folder)), env.get(name) or os.defpath, *projects])
-        return replace(self._target, argv=(self._program(tree, folder), *self._launch.args), env=env)
+        return self._target._replace(argv=(self._program(tree, folder), *self._launch.args), env=env)
 
     @cached_property
     def _target(self) -> Target:
@@ -148,7 +147,7 @@ def _with_launchers_node(target: Target, *, is_npm: bool) -> Target:
     else:
         return target
     name = next((each for each in target.env if each.upper() == "PATH"), "PATH")
-    return replace(target, env={**target.env, name: os.pathsep.join(path)})
+    return target._replace(env={**target.env, name: os.pathsep.join(path)})
 
 
 def _has_node(folder: str) -> bool:

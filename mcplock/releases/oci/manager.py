@@ -1,6 +1,5 @@
 """Locks the image of `docker run` or `podman run` by its digest, with the user's own engine."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,7 +50,7 @@ class ContainerManager(Manager):
 
     def locked_target(self, tree: Tree, folder: Path) -> Target:
         argv = by_digest(self._launch, self._target.argv, self._image.at(tree.release.tree))
-        return replace(self._target, argv=argv)
+        return self._target._replace(argv=argv)
 
     def _engine(self) -> "Engine":
         from mcplock.releases.oci.engine import Engine
@@ -59,4 +58,4 @@ class ContainerManager(Manager):
         return Engine(self._launch.launcher.program, self._container, self._for_engine())
 
     def _for_engine(self) -> Target:
-        return replace(self._target, env=manager_environment(self._target, self._root, "oci"))
+        return self._target._replace(env=manager_environment(self._target, self._root, "oci"))

@@ -11,8 +11,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from mcplock.core.launch import Target
+from mcplock.core.packages import order
 from mcplock.core.release import ReleaseError, Tree
-from mcplock.core.versions import order
 from mcplock.releases import running
 from mcplock.releases.data.places import Written
 from mcplock.releases.data.rules import is_code_name, is_data

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from mcplock.core.packages import at_commit
 from mcplock.core.release import NATIVE_FILES, LockedPackage, Release, Tree, TreeError, tree_digest, with_lf
-from mcplock.core.versions import at_commit
 
 ASKED, LOCKED = NATIVE_FILES["pypi"]
 

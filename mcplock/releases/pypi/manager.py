@@ -3,15 +3,14 @@
 import json
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mcplock.core.digests import bare, digest
 from mcplock.core.launch import Target
 from mcplock.core.launchers import PackageLaunch
+from mcplock.core.packages import commit_in
 from mcplock.core.release import ReleaseError, Tree
-from mcplock.core.versions import commit_in
 from mcplock.releases.manager import Manager, Resolution
 from mcplock.releases.pypi.launch import python_launch
 from mcplock.releases.pypi.layout import RECORD, executable_in, python_in, scripts_in, uv_for, variable
@@ -53,8 +52,8 @@ class PythonManager(Manager):
             env = {name: value for name, value in target.env.items() if name not in _FOLDER_VARIABLES}
             program = target.argv[0]
             program = os.path.abspath(os.path.join(target.cwd or "", program)) if os.path.dirname(program) else program
-            target = replace(
-                target, argv=(program, *target.argv[1:]), cwd=os.path.join(target.cwd or "", folder), env=env
+            target = target._replace(
+                argv=(program, *target.argv[1:]), cwd=os.path.join(target.cwd or "", folder), env=env
             )
         self._target, self._root, self._written = target, root, launch.package.text
         self.request = " ".join([*map(str, asked.requests), *filter(None, [asked.repository])])
@@ -125,12 +124,12 @@ class PythonManager(Manager):
             uv = [("UV", found)] if (found := uv_for(self._target)) else []
             env = native.variables([*env.items(), ("PATH", path), *uv])
         command = self._command(tree, folder, record, by_uvx=by_uvx)
-        return replace(self._target, argv=(*command, *self._arguments(folder)), env=env)
+        return self._target._replace(argv=(*command, *self._arguments(folder)), env=env)
 
     def _tools(self, inside: Path | None = None) -> "AbstractContextManager[Tools]":
         from mcplock.releases.pypi.tools import tools_for
 
-        target = replace(self._target, env=manager_environment(self._target, self._root, "pypi"))
+        target = self._target._replace(env=manager_environment(self._target, self._root, "pypi"))
         return tools_for(self._launch, target, self._known, inside)
 
     def _arguments(self, folder: Path) -> tuple[str, ...]:

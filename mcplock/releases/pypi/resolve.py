@@ -10,9 +10,8 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from mcplock.core.packages import normalised
+from mcplock.core.packages import at_commit, normalised
 from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
-from mcplock.core.versions import at_commit
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi import lock, settings
 from mcplock.releases.pypi.failures import Failure, build_needed

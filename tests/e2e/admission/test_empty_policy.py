@@ -5,16 +5,17 @@ from support.client import GATE_SHUT, Client, code_of
 from support.people import administer, person
 from support.world import eventually
 
-from mcplock.config import layers
+from mcplock.config.settings import administrator_settings
 from mcplock.core.errors import ConfigError
+from mcplock.system import folders
 
 
 @pytest.mark.parametrize("content", [b"", b" \r\n\t", bytes(1), bytes(4096), b"\xef\xbb\xbf", b"\xff\xfe\n\0"])
 def test_the_systems_file(world, monkeypatch, content):
-    monkeypatch.setattr(layers, "system_folder", lambda: world.folder / "etc")
+    monkeypatch.setattr(folders, "system_folder", lambda: world.folder / "etc")
     world.write(world.folder / "etc/mcplock.toml", content)
     with pytest.raises(ConfigError, match=r"mcplock\.toml"):
-        layers.administrator_settings()
+        administrator_settings()
 
 
 def test_every_command_that_obeys_it_stops_and_the_kill_switch_does_not(world):

@@ -87,8 +87,7 @@ def test_an_older_entry_vouches_for_no_variable_that_loads_code(world, env):
 def test_an_older_entry_keeps_its_signature_until_it_is_signed_again(world):
     from mcplock.signing.keygen import sign_with
     from mcplock.signing.signed_pins import as_written
-    from mcplock.store.lock_tables import signed_message
-    from mcplock.store.lockfile import parse_lock, render_lock
+    from mcplock.store.lockfile import parse_lock, render_lock, signed_message
 
     older, alice = with_older_entry(world, ENV), person(world)
     pin = parse_lock(world.lock.read_text(), "lock")["notes"]

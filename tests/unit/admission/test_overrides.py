@@ -3,7 +3,7 @@
 import pytest
 
 from mcplock.config.clients.gemini import is_listed_off
-from mcplock.config.clients.overrides import loosened_against, loosening_keys
+from mcplock.config.clients.tables import loosened_against, loosening_keys
 
 
 @pytest.mark.parametrize(

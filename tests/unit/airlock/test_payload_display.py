@@ -8,7 +8,7 @@ from mcplock.airlock.payload import payload_file
 from mcplock.airlock.request import ApprovalRequest, HeldCall, Subject
 from mcplock.commands.airlock.text import call_lines, payload_rows, quoted
 from mcplock.core.escaping import has_hidden
-from mcplock.core.exactjson import parse_exact
+from mcplock.core.jsontext import parse_exact
 from mcplock.report.terminal import plain
 
 TRICKY = st.text(st.sampled_from([*' \\"nx1b{}:#[a|', "\n", "\x1b", "\u202e", "\u3164", "\u4e00"]), max_size=300)

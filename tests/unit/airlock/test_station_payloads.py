@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcplock.core.escaping import has_hidden
-from mcplock.core.exactjson import encode_exact, parse_exact
+from mcplock.core.jsontext import encode_exact, parse_exact
 from mcplock.station.actions import DEEPEST, LONGEST_LIST, MOST_ELEMENTS, Drawing, sections
 
 VALUES = st.recursive(

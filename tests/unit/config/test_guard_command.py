@@ -1,22 +1,18 @@
 """The guard's command line, as `wrap` and `guarded` write it and as a config is read."""
 
-import dataclasses
 from pathlib import Path
 
 import pytest
 
 from mcplock.cli import quick
 from mcplock.commands import guard
+from mcplock.commands.options import declared_in
 from mcplock.commands.wrap import command as wrap
 from mcplock.config.guard_command import OPTIONS, GuardCommand, build, has_credentials, needs_listing, parse
 
 
 def flags_of(options):
-    return {
-        field.metadata["cli"].flag: field.type is not bool
-        for field in dataclasses.fields(options)
-        if field.metadata["cli"].flag
-    }
+    return {field.flag: field.type is not bool for field in declared_in(options).values() if field.flag}
 
 
 def test_the_table_holds_the_options_that_the_guard_declares():

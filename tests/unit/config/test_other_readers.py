@@ -110,6 +110,7 @@ def test_a_value_from_the_checkout_is_part_of_the_launch(world, one, name, file,
         (".mcp.json", lambda: {"mcpServers": dict.fromkeys(range(MAX_SERVERS + 1), RUN)}, "5,000"),
     ],
 )
+@pytest.mark.costly
 def test_a_config_past_a_limit_is_refused(read, name, content, limit):
     with pytest.raises(ConfigError, match=f"limit of {limit}"):
         read(name, content())

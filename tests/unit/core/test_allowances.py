@@ -5,7 +5,7 @@ from support.world import tool
 
 from mcplock.core.allowances import as_approved, to_pinned_zone
 from mcplock.core.surface import reading_of
-from mcplock.system.zone import local_zones
+from mcplock.system.clock import local_zones
 
 LONDON = "Europe/London"
 
