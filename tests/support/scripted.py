@@ -87,6 +87,8 @@ class Server:
             return
         if script.get("integer_ids") and not (type(message["id"]) is int and message["id"] < 2**31):
             return
+        if method in self.script.get("hold", ()):
+            self.log({"held": method})
         while method in self.script.get("hold", ()):
             time.sleep(0.02)
         script = self.script

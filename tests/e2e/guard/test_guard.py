@@ -138,7 +138,7 @@ def test_a_call_during_a_recheck_waits_for_it(notes, connect, era, tools, code):
     client.tools()
     eventually(lambda: era == "legacy" or notes.received("subscriptions/listen"))
     notes.announce(hold=["tools/list"])
-    eventually(lambda: len(notes.received("tools/list")) == 2)
+    eventually(lambda: notes.logged("held"))
     call, cancelled = (client.begin("tools/call", name="read_note") for _ in range(2))
     client.notify("notifications/cancelled", requestId=cancelled)
     client.ask("ping")
