@@ -1,6 +1,7 @@
 """Writes down what the guard saw: in the audit log, the user's state and on stderr."""
 
 from collections.abc import Callable
+from importlib import import_module
 
 from mcplock.admission.recording import record, record_texts, with_log_fault, write_events
 from mcplock.core.errors import ServerError
@@ -43,6 +44,8 @@ class Recorder:
         done()
         if passed:
             self._conclude(record_texts(setup.project, Report((result._replace(secrets=setup.secrets()),)), "guard"))
+            # Now that nobody waits. By the time there is a block to tell of, an upgrade may have replaced the files.
+            import_module("mcplock.report.text")
 
     def log_call(self, call: LogCall) -> None:
         from mcplock.guard.arguments import arguments_digest
@@ -67,7 +70,7 @@ class Recorder:
             self._warned.clear()
         self._warned.update(warnings)
         if warnings or any(result.verdict.outcome != "pass" or result.notes for result in report.results):
-            from mcplock.report.terminal import stderr  # Most sessions have nothing to say.
+            from mcplock.report.terminal import stderr  # The first list does not wait for these.
             from mcplock.report.text import guard_lines
 
             stderr().show(guard_lines(report._replace(warnings=warnings, problems=()), self._review_command))
