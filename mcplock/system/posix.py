@@ -125,15 +125,15 @@ def _children(spared: Collection[int]) -> list[int]:
         return []
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:  # The usual case, which saves loading psutil.
+    except ChildProcessError:
         return []
-    import psutil
-
+    # Not psutil: a revocation and every way out come here, and must not depend on loading a library.
     children = []
-    for child in psutil.Process().children():
-        with contextlib.suppress(ProcessLookupError):
-            if os.getsid(child.pid) not in spared:
-                children.append(child.pid)
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, ValueError):
+            _, parent, _, session, *_ = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()
+            if int(parent) == os.getpid() and int(session) not in spared:
+                children.append(int(name))
     return children
 
 

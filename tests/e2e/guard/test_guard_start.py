@@ -4,6 +4,7 @@ import json
 import sys
 
 from support.client import Client
+from support.world import eventually, is_running
 
 # The real command, which notes its modules as it starts a process, and as it first writes to the audit log.
 NOTING_MODULES = """
@@ -16,6 +17,18 @@ def hook(event, arguments):
         with open(f"{folder}/{'verdict' if is_record else 'start'}.json", "w") as file:
             json.dump(list(sys.modules), file)
 sys.addaudithook(hook)
+from mcplock.cli.main import main
+main()
+"""
+# The real command, which finds no more of its installed modules once a file exists, as after an upgrade.
+UNINSTALLABLE = """
+import os, sys
+gone = sys.argv.pop(1)
+class Uninstalled:
+    def find_spec(name, *rest):
+        if os.path.exists(gone) and name.partition(".")[0] not in sys.stdlib_module_names:
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Uninstalled)
 from mcplock.cli.main import main
 main()
 """
@@ -47,3 +60,20 @@ def test_only_admission_is_loaded_before_the_server_starts(world):
     assert not at_verdict & (HEAVY | LIBRARIES | OTHER_SUBJECTS | ONLY_ON_DEMAND)
     assert sum(name.startswith("mcplock") for name in at_start) <= MOST_BEFORE_THE_START
     assert sum(name.startswith("mcplock") for name in at_verdict - FOR_THE_KEYS) <= MOST_IN_ALL
+
+
+def test_a_running_guard_needs_no_further_code_to_stop_a_revoked_server(world):
+    server = world.server()
+    server.set(start={"child": "detached"})
+    world.pin()
+    world.settings("receipts = true")  # A call then waits until the first verdict has been written down whole.
+    gone, command = world.folder / "gone", [server.entry["command"], *server.entry["args"]]
+    client = Client(world, [sys.executable, "-c", UNINSTALLABLE, str(gone), "guard", "notes", "--", *command]).greet()
+    assert "result" in client.call()
+    eventually(lambda: list(world.state.glob("state/launches/*/*.json")))
+    gone.touch()
+    world.run("revoke", "notes", expect=0)
+    eventually(lambda: "revoked" in client.stderr or client.process.poll() is not None)
+    assert "Traceback" not in client.stderr
+    assert "revoked" in client.call()["error"]["message"]
+    eventually(lambda: not any(map(is_running, server.pids)))
