@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from mcplock.config.clients.client import client_of
 from mcplock.config.clients.declarations import read_declarations
@@ -44,9 +44,6 @@ from mcplock.core.result import UncheckedConfig
 from mcplock.store.lockfile import LOCK_NAME, read_lock
 from mcplock.system.files import is_present
 from mcplock.system.folders import home, repository_top, settings_folder
-
-if TYPE_CHECKING:
-    from mcplock.config.clients.tables import Effective
 
 
 class Configs(NamedTuple):
@@ -183,9 +180,8 @@ class Project(_Project):
         return configs
 
     @cached_property
-    def effective(self) -> list["Effective"]:
+    def effective(self) -> list[Effective]:
         """What this machine's clients make of this command's declarations, when they run at the root."""
-
         return effective([*self.configs.declarations, *self.rivals.declarations], self.root, repository_of(self.root))
 
     @property

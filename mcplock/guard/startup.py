@@ -163,7 +163,6 @@ def _without_own_programs(path: str) -> str:
 
 def remote(project: Project, server: str, url: str, transport: Transport) -> GuardSetup:
     """Sets up a remote server. Headers are sent only to the URL that their own entry names."""
-
     folder = Path(os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd())
     declared = meant_in(folder, _declared(project, server))
     if declared and declared[0].problem and (project.named_configs or len(declared) == 1):

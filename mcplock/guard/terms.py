@@ -21,10 +21,11 @@ from mcplock.store.state import LastPin, ServerState
 from mcplock.system.files import stamp
 from mcplock.system.folders import freeze_files, look_as_guard, pointer_files, revocations_files, thaw_files
 
-# The kill switch is checked before every message; the other files at most this often.
-_GAP = 0.005
 if TYPE_CHECKING:
     from mcplock.guard.release import LockedStart
+
+# The kill switch is checked before every message; the other files at most this often.
+_GAP = 0.005
 
 
 class Watch:
