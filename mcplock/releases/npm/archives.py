@@ -37,9 +37,7 @@ _FAILURE = "its repository cannot be fetched", "check its address in the config,
 
 def completed(npm: Npm, entries: Entries) -> Entries:
     """Adds strong hashes and install scripts. npm caches the archives, for the install too, and runs nothing."""
-    # Any other name or version could be a flag or a path to npm, and is refused with the lock.
-    named = {at: entry for at, entry in entries.items() if is_name(name_at(at, entry)) and "version" in entry}
-    hashed = {at: entry for at, entry in named.items() if "integrity" in entry and is_request(entry["version"])}
+    hashed = _fetchable(entries)
     weak = {at for at, entry in hashed.items() if not is_strong(entry["integrity"])}
     # One for a single processor holds what is already built, and there may be dozens of them.
     built = {at for at, entry in hashed.items() if entry.get("optional") and "cpu" in entry}
@@ -59,6 +57,12 @@ def completed(npm: Npm, entries: Entries) -> Entries:
                 entry = entry | {"integrity": _strong_hash(archive, entry["integrity"])}
             found[location] = _flagged(entry) if location in unflagged and has_install_script(archive) else entry
     return found
+
+
+def _fetchable(entries: Entries) -> Entries:
+    """Leaves out names and versions that could be a flag or a path to npm. They are refused with the lock."""
+    named = {at: entry for at, entry in entries.items() if is_name(name_at(at, entry)) and "version" in entry}
+    return {at: entry for at, entry in named.items() if "integrity" in entry and is_request(entry["version"])}
 
 
 def cached_archive(cache: Path, integrity: str) -> Path:

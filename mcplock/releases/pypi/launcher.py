@@ -27,6 +27,7 @@ from mcplock.releases.pypi.tools import Tools, without_tokens_in_builds
 _RECEIPT = "uv-receipt.toml"
 # What uv, venv and pipx put into an environment besides its packages.
 _OF_THE_ENVIRONMENT = (".gitignore", ".lock", "CACHEDIR.TAG", "pipx_metadata.json", _RECEIPT, "pipx_expired_venv")
+_ACTIVATOR = r"(bin|Scripts)/.*(?i:activate)"
 _OF_THE_LIBRARY = r"__pycache__/|\.dist-info/|/(_virtualenv\.(py|pth)|pipx_shared\.pth)$"
 _OF_THE_LAUNCHER = r"(UV|PIP|PIPX|XDG)_|(HOME|USERPROFILE)$"
 _WHERE = "import sys; print(sys.executable)"
@@ -78,11 +79,10 @@ class PythonLauncher:
         files, shipped = dict(files_in(folder)), dict(_recorded(folder))
         made = files["pyvenv.cfg"].stat()
         plain = {name: entry for name, entry in files.items() if _may_hold_data(name, entry)}
-        activators = {name for name in plain if name.startswith(("bin/", "Scripts/")) and "activate" in name.lower()}
-        added = [name for name in plain if name not in shipped and is_data(name, shipped) and name not in activators]
+        unshipped = {name for name in files if name not in shipped and is_data(name, shipped)}
+        added = [name for name in plain if name in unshipped and not re.match(_ACTIVATOR, name)]
         touched = (name for name in plain if shipped.get(name) and plain[name].stat().st_mtime > made.st_mtime)
-        links = (name for name, entry in files.items() if entry.is_symlink() and "/site-packages/" in name)
-        changed = [name for name in links if name not in shipped and is_data(name, shipped)]
+        changed = [name for name in sorted(unshipped) if files[name].is_symlink() and "/site-packages/" in name]
         changed += [name for name in touched if sha256_of(folder / name) != shipped[name]]
         new = (name for name in files.keys() - {*shipped, *added, *changed} if "site-packages/" in name)
         code = [name for name in new if not re.search(_OF_THE_LIBRARY, name)]
