@@ -220,5 +220,8 @@ def _with_consent(
             consented[server] = use._replace(chosen=tree)
     if unused:
         hint = "name a package that `mcplock pin --release --dry-run` lists, with --release if there is none yet"
+        for server, use in uses.items():
+            if isinstance(use, ReleaseUse) and use.why_none:
+                hint = f"`{server}` has no release to lock: {use.why_none}; otherwise, {hint}"
         raise UsageError(f"no release here has an install script of `{min(unused)}`", hint)
     return consented

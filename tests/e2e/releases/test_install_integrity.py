@@ -126,6 +126,8 @@ def test_npm_runs_nothing_that_the_entry_names(world, npm_project):
     world.write(".npmrc", "message=${NODE_OPTIONS}\n")
     npm_project.registry.publish("dep", "1.0.0", scripts={"postinstall": "node -e 0"})
     world.configure("notes", {"command": "npx", "args": ["-y", "srv"], "env": env})
+    assert "`node-options` setting may load code" in world.run("pin", "--release", "--allow-scripts=dep", expect=2).err
+    world.configure("notes", {"command": "npx", "args": ["-y", f"--node-options=--require {hook}", "srv"], "env": env})
     lock_and_wrap(world, "--allow-scripts=dep")
     npm_project.on_fresh_machine()
     session(world)
