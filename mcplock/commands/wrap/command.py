@@ -141,19 +141,13 @@ def _program(command: str | None) -> list[str]:
 
 def _check(project: Project, options: Options, guarding: Guarding) -> int:
     """Name each server that is on and not wrapped as asked, and return the exit code."""
-    configs, ids = project.configs, options.ids or ()
+    ids = options.ids or ()
     check_ids(project, ids)
-    off = {(each.place, each.id) for each in configs.declarations if each.off == "disabled" and not each.on_in}
+    rewrites, problems = _planned(project, ids, guarding)
+    off = _switched_off(project)
     lines: list[Line] = []
-    problems: list[McplockError] = list(configs.problems)
     fixable = False
-    for file in configs.files:
-        try:
-            rewrite = plan_rewrite(project, file, ids, guarding)
-        except ConfigError as problem:
-            if all(problem.message != known.message for known in configs.problems):
-                problems.append(problem)
-            continue
+    for rewrite in rewrites:
         for each in rewrite.changed:
             if (each.place, each.id) not in off:
                 lines.append(labelled("fail", "red", f"{each.id} is not wrapped: {each.place}"))
@@ -169,10 +163,29 @@ def _check(project: Project, options: Options, guarding: Guarding) -> int:
         flags = [flag for flag, given in guarding.options.items() if given]
         lines.append(hint(f"run `{invocation_of(options, project).command('wrap', ids, *flags)}`"))
     if not lines and not problems:
-        stdout().show([done("Every server is wrapped") if configs.declarations else ["Nothing to wrap"]])
+        stdout().show([done("Every server is wrapped") if project.configs.declarations else ["Nothing to wrap"]])
         return 0
     stdout().show([*lines, *(line for problem in problems for line in error_lines(problem))])
     return 2 if problems else 1
+
+
+def _switched_off(project: Project) -> set[tuple[str, str]]:
+    """Return the place and id of each declaration that no client starts."""
+    return {(each.place, each.id) for each in project.configs.declarations if each.off == "disabled" and not each.on_in}
+
+
+def _planned(project: Project, ids: Sequence[str], guarding: Guarding) -> tuple[list[Rewrite], list[McplockError]]:
+    """Plan the edit of each config. Returns the edits, and each fault in the configs once."""
+    rewrites = []
+    problems: list[McplockError] = list(project.configs.problems)
+    known = {problem.message for problem in problems}
+    for file in project.configs.files:
+        try:
+            rewrites.append(plan_rewrite(project, file, ids, guarding))
+        except ConfigError as problem:
+            if problem.message not in known:
+                problems.append(problem)
+    return rewrites, problems
 
 
 def _carry_data(project: Project, changed: list[Declaration], *, to_releases: bool) -> dict[str, McplockError]:
