@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 
 from airlock import _Airlock
 from harness import report
@@ -38,6 +39,16 @@ def _flood(scratch, work, value, calls, *, under):
     for _ in range(calls):
         assert b"did not run" in (reply := session.process.stdout.readline()), reply[:300]
     seconds = time.perf_counter() - began
-    session.process.stdin.close()
-    peak = os.wait4(session.process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024) / _MEGABYTE
+    peak = _peak_at_end(session.process) / _MEGABYTE
     report(work, f"{peak:.0f} MB at the peak; all answered in {seconds:.1f} s", f"under {under} MB", met=peak < under)
+
+
+def _peak_at_end(process):
+    """Ends the process and returns its peak size. On Linux, `ru_maxrss` would be no less than this program's own."""
+    if sys.platform != "linux":
+        process.stdin.close()
+        return os.wait4(process.pid, 0)[2].ru_maxrss
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    process.stdin.close()
+    process.wait()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
