@@ -42,6 +42,12 @@ class Dialect(NamedTuple):
     url_keys: tuple[str, ...] = ("url",)
     headers_key: str = "headers"
     stdio_type: str = "stdio"
+    # The `type` that `add` gives a remote entry. A client without one gets none for a local entry either.
+    http_type: str | None = None
+    # For `add` too: the key above `headers_key`, whether YAML has a list of servers, and whether entries have a `name`.
+    headers_under: str | None = None
+    lists_in_yaml: bool = False
+    repeats_name: bool = False
     # What a `url` without a `type` means. None: the client refuses the declaration.
     untyped_url: Transport | None = "auto"
     # The key and value with which the client switches a server off.
@@ -110,6 +116,7 @@ _VSCODE = Dialect(
     "vscode",
     "VS Code",
     rules="vscode.VSCode",
+    http_type="http",
     keeps_path=True,
     runs_here=("sandboxEnabled", False),
     project=(".vscode/mcp.json", ".vscode/settings.json", ".vscode/*.code-workspace", "*.code-workspace"),
@@ -145,6 +152,7 @@ def _extension_storage(path: str) -> tuple[str, ...]:
 _ROO = Dialect(
     "roo",
     "Roo Code",
+    http_type="streamable-http",
     project=(".roo/mcp.json",),
     user=_extension_storage("rooveterinaryinc.roo-cline/settings/mcp_settings.json"),
     variables=_EDITOR,
@@ -156,6 +164,7 @@ DIALECTS = (
     Dialect(
         "claude-code",
         "Claude Code",
+        http_type="http",
         rules="claude.ClaudeCode",
         moved_by=("CLAUDE_CONFIG_DIR",),
         looks_above=True,
@@ -205,6 +214,7 @@ DIALECTS = (
     Dialect(
         "copilot",
         "Copilot CLI",
+        http_type="http",
         looks_above=True,
         also_read_by=("copilot", "vscode"),
         moves_cwd=True,
@@ -274,6 +284,7 @@ DIALECTS = (
     Dialect(
         "opencode",
         "OpenCode",
+        http_type="remote",
         rules="opencode.OpenCode",
         moved_by=("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"),
         looks_above=True,
@@ -306,6 +317,7 @@ DIALECTS = (
     Dialect(
         "amazonq",
         "Amazon Q",
+        http_type="http",
         keeps_path=True,
         project=tuple(f".amazonq/{name}" for name in _AMAZONQ_FILES),
         user=tuple(f"{{home}}/.aws/amazonq/{name}" for name in _AMAZONQ_FILES),
@@ -317,6 +329,9 @@ DIALECTS = (
     Dialect(
         "continue",
         "Continue",
+        http_type="streamable-http",
+        headers_under="requestOptions",
+        lists_in_yaml=True,
         variable_files=(".continue/.env", ".env"),
         moves_cwd=True,
         project=tuple(f".continue/{name}" for name in _CONTINUE_FILES),
@@ -327,6 +342,7 @@ DIALECTS = (
     Dialect(
         "claude-desktop",
         "Claude Desktop",
+        http_type="http",
         also_read_by=("vscode",),
         user=(
             "{apps}/Claude/claude_desktop_config.json",
@@ -353,6 +369,7 @@ DIALECTS = (
     Dialect(
         "cline",
         "Cline",
+        http_type="streamableHttp",
         user=(
             "{home}/.cline/data/settings/cline_mcp_settings.json",
             "{home}/.cline/mcp.json",
@@ -365,6 +382,8 @@ DIALECTS = (
     Dialect(
         "goose",
         "Goose",
+        http_type="streamable_http",
+        repeats_name=True,
         keeps_path=True,
         socket_key="socket",
         user=("{xdg}/goose/config.yaml", "{apps}/Block/goose/config/config.yaml"),
@@ -419,6 +438,7 @@ DIALECTS = (
     Dialect(
         "kilo",
         "Kilo",
+        http_type="remote",
         rules="opencode.OpenCodeFamily",
         project=tuple(f"{folder}{name}" for folder in (".kilo/", ".kilocode/", "") for name in _KILO_FILES),
         user=tuple(f"{{xdg}}/kilo/{name}" for name in _KILO_FILES),
@@ -435,6 +455,7 @@ DIALECTS = (
     Dialect(
         "factory",
         "Factory Droid",
+        http_type="http",
         project=(".factory/mcp.json",),
         user=("{home}/.factory/mcp.json",),
         variables=("braces",),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from mcplock.config.syntax.document import Syntax
-from mcplock.config.syntax.spans import Span
+from mcplock.config.syntax.spans import Key, Span
 from mcplock.core.jsontext import Json
 
 _COMMENT = r"//[^\r\n]*|/\*.*?\*/|#[^\r\n]*"
@@ -55,7 +55,7 @@ class Editor:
             return Splice(items.start + 1, items.start + 1, ", ".join([*own, *moved]) + " ")
         first = items.children[0].start
         if not items.bracketed:
-            lead = self._newline + self.text[self._line_start(first) : first]
+            lead = self._newline + self.text[self.line_start(first) : first]
             return Splice(first, first, "".join(word + lead for word in (*own, *moved)))
         gap = self._gap_before(first)
         return Splice(first, first, "".join(part + gap for part in (", ".join(own), *moved)))
@@ -74,7 +74,7 @@ class Editor:
         member = table.children[key]
         before, _, after = self.text[member.key_start : member.start].rpartition(key)
         text = before + new_key + after + written
-        at = member.end if table.bracketed else self._line_end(member.end)
+        at = member.end if table.bracketed else self.line_end(member.end)
         return Splice(at, at, self._separator(table, member) + text)
 
     def replace(self, table: Span, key: str, members: Mapping[str, Json]) -> Splice:
@@ -82,7 +82,7 @@ class Editor:
         written = (self._member(name, value, quoted=self._syntax == "json") for name, value in members.items())
         return Splice(member.key_start, member.end, self._separator(table, member).join(written))
 
-    def cut(self, table: Span, key: str) -> list[Splice]:
+    def cut(self, table: Span, key: Key) -> list[Splice]:
         """Take a member out, and leave the comments around it. The reverse of `add_after`."""
         member, members = table.children[key], table.children.values()
         earlier = max((other.end for other in members if other.end <= member.key_start), default=None)
@@ -91,8 +91,8 @@ class Editor:
             return self._cut_between_commas(table, member, earlier, later)
         if later and earlier is None and not self.text[member.end : later].strip():
             return [Splice(member.key_start, later)]
-        start = self._line_start(member.key_start)
-        beside = self.text[start : member.key_start] + self.text[member.end : self._line_end(member.end)]
+        start = self.line_start(member.key_start)
+        beside = self.text[start : member.key_start] + self.text[member.end : self.line_end(member.end)]
         if start and not beside.strip():
             return [Splice(start - 1 - self.text.endswith("\r\n", 0, start), member.end)]
         return [Splice(member.key_start, member.end)]
@@ -117,19 +117,19 @@ class Editor:
     def _separator(self, table: Span, member: Span) -> str:
         if table.bracketed:
             return self._gap_before(member.key_start)
-        return self._newline + re.sub(r"\S", " ", self.text[self._line_start(member.key_start) : member.key_start])
+        return self._newline + re.sub(r"\S", " ", self.text[self.line_start(member.key_start) : member.key_start])
 
     def _gap_before(self, offset: int) -> str:
-        indent = self.text[self._line_start(offset) : offset]
+        indent = self.text[self.line_start(offset) : offset]
         return ", " if indent.strip() else f",{self._newline}{indent}"
 
     def _comma(self, start: int, end: int) -> int | None:
         tokens = re.compile(f"{_COMMENT}|,", re.S).finditer(self.text, start, end)
         return next((token.start() for token in tokens if token[0] == ","), None)
 
-    def _line_start(self, offset: int) -> int:
+    def line_start(self, offset: int) -> int:
         return self.text.rfind("\n", 0, offset) + 1
 
-    def _line_end(self, offset: int) -> int:
+    def line_end(self, offset: int) -> int:
         end = re.compile(r"\r?\n|\Z").search(self.text, offset)
         return end.start() if end else len(self.text)
