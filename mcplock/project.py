@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.config.clients.client import client_of
 from mcplock.config.clients.declarations import read_declarations
@@ -45,6 +45,13 @@ from mcplock.store.lockfile import LOCK_NAME, read_lock
 from mcplock.system.files import is_present
 from mcplock.system.folders import home, repository_top, settings_folder
 
+if TYPE_CHECKING:
+    from mcplock.config.drafts import Draft
+
+
+# Where `add` declares a server in a project that has no config.
+FIRST_CONFIG = ".mcp.json"
+
 
 class Configs(NamedTuple):
     files: list[ConfigFile]
@@ -64,6 +71,8 @@ class _Project(NamedTuple):
     strict: bool = False
     # What a declaration's MCPLOCK_POLICY would add for its guard.
     declared_policy: Path | None = None
+    # Edits that are yet to be written. It reads these in place of their files.
+    drafts: Mapping[Path, "Draft"] = {}
 
 
 class Project(_Project):
@@ -84,6 +93,22 @@ class Project(_Project):
         root = settings_folder() if user else find_root(start) or fallback
         named = tuple(dict.fromkeys(Path(os.path.normpath(start / config)) for config in configs))
         return cls(root, lock or root / LOCK_NAME, named, user, strict)
+
+    def draft_of(self, path: Path, shown: str) -> "Draft":
+        """Give a file's text as it stands after the edits so far."""
+        from mcplock.config.drafts import unchanged_draft
+
+        return self.drafts.get(path) or unchanged_draft(path, shown)
+
+    def edited(self, draft: "Draft", text: str) -> "Project":
+        """Give the project as it would be with this text in a draft's file."""
+        if text == draft.after:
+            return self
+        return self._replace(drafts={**self.drafts, draft.path: draft._replace(after=text)})
+
+    @property
+    def _texts(self) -> dict[Path, str]:
+        return {path: draft.after for path, draft in self.drafts.items()}
 
     @property
     def lock_name(self) -> str:
@@ -107,8 +132,14 @@ class Project(_Project):
     @cached_property
     def own_settings(self) -> tuple[Settings, Path]:
         """The project's settings, and the folder that holds them."""
-        found = ((project_settings(folder), folder) for folder in self._settings_folders)
+        found = ((project_settings(folder, self._texts), folder) for folder in self._settings_folders)
         return next(((settings, folder) for settings, folder in found if settings), (Settings(), self.root))
+
+    def settings_draft(self) -> "Draft":
+        """Give the file that has the project's settings, or is to get them."""
+        settings, folder = self.own_settings
+        path = folder / (settings.source or SETTINGS_NAME)
+        return self.draft_of(path, shown_path(path, self.root))
 
     @cached_property
     def policy(self) -> Policy:
@@ -139,12 +170,12 @@ class Project(_Project):
         """The configs that this command is about."""
         if not self.named_configs:
             return self.usual_configs
-        return read_configs([named_file(path, self.root) for path in self.named_configs])
+        return read_configs([named_file(path, self.root) for path in self.named_configs], self._texts)
 
     @cached_property
     def usual_configs(self) -> Configs:
         """The configs that it would be about without `--config`."""
-        return read_configs(user_files() if self.user else self._config_files)
+        return read_configs(user_files() if self.user else self._config_files, self._texts)
 
     def in_no_config(self, ids: Collection[str]) -> list[str]:
         """The ids that no config names. The usual configs are read only if those in use leave some over."""
@@ -160,6 +191,8 @@ class Project(_Project):
     def _config_files(self) -> list[ConfigFile]:
         settings, folder = self.own_settings
         files = config_files(settings, folder)
+        if (first := self.root / FIRST_CONFIG) in self.drafts and not is_present(first):
+            files.append(named_file(first, self.root)._replace(named_by_user=False))
         if settings.configs is None or self.chooses_configs:
             return files
         return list({file.path: file for file in (*files, *project_files(folder))}.values())
@@ -298,11 +331,11 @@ def config_files(settings: Settings, root: Path) -> list[ConfigFile]:
     return [named_file(Path(os.path.normpath(path)), root) for path in dict.fromkeys(paths)]
 
 
-def read_configs(files: Sequence[ConfigFile]) -> Configs:
+def read_configs(files: Sequence[ConfigFile], texts: Mapping[Path, str] = {}) -> Configs:
     configs = Configs([], [], [])
     for file in files:
         try:
-            declarations = read_declarations(file)
+            declarations = read_declarations(file, texts.get(file.path))
         except ConfigError as problem:
             configs.problems.append(problem)
             declarations = []
@@ -310,6 +343,13 @@ def read_configs(files: Sequence[ConfigFile]) -> Configs:
             configs.files.append(file)
             configs.declarations.extend(declarations)
     return configs
+
+
+def has_own_configs(folder: Path, project: Project) -> bool:
+    """Whether a client that is started in this folder loads configs there which the project does not check."""
+    checked = {file.path for file in project.configs.files}
+    files = [file for file in _files_inside(folder) if file.path not in checked]
+    return folder != project.root and bool(read_configs(files).files)
 
 
 def _files_inside(folder: Path) -> list[ConfigFile]:

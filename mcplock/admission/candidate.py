@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mcplock.config.clients.variables import Ask
 from mcplock.config.environment import without_hook_environment
 from mcplock.config.resolve import Resolved, resolve, resolve_what_is_set
-from mcplock.core.errors import McplockError
+from mcplock.core.errors import ConfigError, McplockError
 from mcplock.core.launch import Declaration, Launch, Target
 from mcplock.core.policy import Policy
 from mcplock.core.release import ReleaseUse, Tree
@@ -70,6 +70,19 @@ def target_of(declaration: Declaration, policy: Policy, ask: Ask | None = None) 
 
         inherit_login(resolved.target, declaration.launch.names_only_digest, declaration.path)
     return resolved
+
+
+def target_to_read(declaration: Declaration, policy: Policy, ask: Ask | None) -> tuple[Resolved, tuple[str, ...]]:
+    """Resolve a declaration whose list is to be read. Also names the variables that have a placeholder for that."""
+    try:
+        return target_of(declaration, policy, ask), ()
+    except ConfigError:
+        if declaration.launch is None or declaration.launch.remote:
+            raise
+    from mcplock.config.placeholders import with_unset_filled
+
+    pass_env = policy.for_server(declaration.id).pass_env
+    return with_unset_filled(declaration, without_hook_environment(os.environ), pass_env, ask)
 
 
 def target_to_inspect(declaration: Declaration, policy: Policy) -> Resolved:

@@ -98,7 +98,7 @@ def _with_release(project: Project, server: str, candidate: Candidate, expectati
     is_locked = release is not None and expectation.release_fit == "fits"
     return expectation._replace(
         denial=denials.of_code(policy, candidate, started or candidate.running),
-        unmet=(*expectation.unmet, *gaps.lacking(project, candidate, is_locked=is_locked)),
+        unmet=(*expectation.unmet, *gaps.lacking(project, server, candidate, is_locked=is_locked)),
         gaps=gaps.of_server(project, server, candidate.declarations, expectation),
     )
 

@@ -13,6 +13,7 @@ from mcplock.config.clients.project_variables import not_overridden
 from mcplock.config.environment import acts_on_guard, loads_other_code, takes_over_guard
 from mcplock.config.resolve import env_file_of
 from mcplock.core.errors import McplockError
+from mcplock.core.escaping import command_line
 from mcplock.core.launch import Declaration, ProjectVariable, split_words
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Policy, ServerSettings
@@ -27,12 +28,12 @@ _UNLISTED = Gap(
 )
 
 
-def lacking(project: Project, candidate: Candidate, *, is_locked: bool) -> tuple[Unmet, ...]:
+def lacking(project: Project, server: str, candidate: Candidate, *, is_locked: bool) -> tuple[Unmet, ...]:
     """Check a candidate for the release and the guard that are required."""
     policy = project.policy
     target = candidate.inspected(policy) if policy.required_by("release") else None
     declarations = [each for each in candidate.declarations if each.launch]
-    release = lacking_release(policy, target.argv, is_locked=is_locked) if target else ()
+    release = lacking_release(policy, server, target.argv, is_locked=is_locked) if target else ()
     return (*release, *lacking_guard(project, declarations))
 
 
@@ -57,8 +58,8 @@ def lacking_signature(project: Project, server: str, pin: ServerPin | None) -> t
     return ()
 
 
-def lacking_release(policy: Policy, argv: Sequence[str], *, is_locked: bool) -> tuple[Unmet, ...]:
-    if is_locked or (settings := policy.required_by("release")) is None:
+def lacking_release(policy: Policy, server: str, argv: Sequence[str], *, is_locked: bool) -> tuple[Unmet, ...]:
+    if is_locked or (settings := policy.required_by("release", server)) is None:
         return ()
     from mcplock.admission.unapproved import fetches
 
@@ -68,7 +69,7 @@ def lacking_release(policy: Policy, argv: Sequence[str], *, is_locked: bool) -> 
 
 
 def lacking_guard(project: Project, declarations: Sequence[Declaration]) -> tuple[Unmet, ...]:
-    if (settings := project.policy.required_by("guard")) is None:
+    if not declarations or (settings := project.policy.required_by("guard", declarations[0].id)) is None:
         return ()
     for each in declarations:
         if not project.is_guarding(each):
@@ -170,7 +171,8 @@ def of_stray_settings(project: Project) -> dict[str, Expectation]:
     protecting = [server for server, own in settings.servers.items() if _protects(own)]
     found = {}
     for server in project.in_no_config(protecting):
-        remedy = f"if it was renamed, rename its table in {settings.source} too; otherwise remove that table"
+        removal = command_line("remove", [server])
+        remedy = f"if it was renamed, rename its table in {settings.source} too; otherwise run `{removal}`"
         gap = Gap("settings", f"is in no config, so its settings in {settings.source} protect nothing", remedy)
         found[server] = Expectation(strict=project.policy.for_server(server).posture == "strict", gaps=(gap,))
     return found

@@ -72,7 +72,7 @@ def _with_baselines(project: Project, report: Report, *, tools_only: bool) -> Re
         expectation = rows[0].expectation
         lacks_baseline = expectation.baseline is None or (expectation.baseline_is_tools_only and not tools_only)
         # What a trial listed may not be what the server lists to its client.
-        is_trial = any(row.trial for row in rows)
+        is_trial = any(row.trial or row.unset for row in rows)
         if expectation.pin is None and not (expectation.denial or is_trial) and lacks_baseline:
             from mcplock.core.pinning import repinned  # The guard of a pinned server does without.
 

@@ -81,7 +81,7 @@ def _top_level(
 
     Exit codes: 0 pass or warning, 1 failed, 2 could not check, 3 blocked.
 
-    Example: mcplock pin && mcplock verify --strict
+    Example: mcplock init && mcplock verify --strict
     """
 
 

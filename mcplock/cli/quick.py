@@ -9,14 +9,15 @@ import os
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, UnionType
 from typing import Any, Literal
 
 from mcplock.commands.options import declared_in, filled
 
 # Every command, under its heading in `mcplock --help`.
 PANELS = {
-    "Pin and check": ("pin", "verify", "diff", "trust"),
+    "Pin and check": ("init", "verify", "diff", "pin", "trust"),
+    "Change the servers": ("add", "remove"),
     "Lock the code": ("outdated", "install"),
     "Guard live sessions": ("wrap", "unwrap", "guard", "revoke", "doctor"),
     "Approve calls": ("station", "airlock", "signers", "receipts", "freeze"),
@@ -32,6 +33,7 @@ _MODULES = {
     "guard": "guard",
     "unwrap": "wrap.unwrap",
     "logout": "login.logout",
+    **{name: f"everyday.{name}" for name in ("init", "add", "remove")},
     **{name: f"releases.{name}" for name in ("outdated", "install")},
     **{name: f"airlock.{name}" for name in ("station", "signers", "receipts", "freeze")},
 }
@@ -86,7 +88,8 @@ def _store(values: dict[str, Any], name: str, kind: Any, word: str) -> None:
     if typing.get_origin(kind) is Literal:
         values[name] = {choice: choice for choice in typing.get_args(kind)}[word]
         return
-    kind = next(iter(typing.get_args(kind)), kind)  # Without its `| None`.
+    if isinstance(kind, UnionType):
+        kind = typing.get_args(kind)[0]  # Without its `| None`.
     if typing.get_origin(kind) is list:
         values.setdefault(name, []).append(typing.get_args(kind)[0](word))
     elif kind in (int, float) and word.strip("0123456789."):

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from mcplock.commands.options import ProjectOptions, ReadOptions, switch, timeout_of
+from mcplock.commands.options import LoggedOptions, ProjectOptions, ReadOptions, switch, timeout_of
 from mcplock.connect.identities import IDENTITIES
 from mcplock.connect.reader import ClientOptions
-from mcplock.core.errors import UsageError
+from mcplock.core.errors import McplockError, UsageError
 from mcplock.core.escaping import visible
 from mcplock.core.masking import Secrets
 from mcplock.core.protocol import VERSIONS
@@ -18,6 +18,7 @@ from mcplock.releases.options import ReleaseOptions
 from mcplock.report.terminal import Line, Styled, stderr
 from mcplock.report.text import diagnostic_lines
 from mcplock.report.wording import Invocation
+from mcplock.survey.ids import renames
 from mcplock.survey.options import DEFAULT_JOBS, Consent, Purpose, SurveyOptions
 from mcplock.system import native
 from mcplock.system.threads import Progress
@@ -75,14 +76,35 @@ def survey_options(options: ReadOptions, purpose: Purpose) -> SurveyOptions:
 
 
 def invocation_of(options: ProjectOptions, project: Project) -> Invocation:
+    """Collect what a suggested command must repeat, and what tells which command finishes the job."""
+    invocation = plain_invocation(options, project)
+    # `add` reads as mcplock itself, so it cannot finish what was read as another client.
+    is_as_other = isinstance(options, ReadOptions) and bool(options.as_client or options.protocol)
+    try:
+        requires_guard = project.policy.required_by("guard") is not None and not is_as_other
+        has_guards = any(each.guard_program for each in project.configs.declarations) and not is_as_other
+        return invocation._replace(
+            guards=requires_guard or has_guards, requires_guard=requires_guard, renames=renames(project)
+        )
+    except McplockError:  # The command reports it.
+        return invocation
+
+
+def plain_invocation(options: ProjectOptions, project: Project) -> Invocation:
     """Collect the flags that a suggested command must repeat."""
-    named: list[tuple[str, object]] = [("--config", config) for config in options.config or ()]
-    named.append(("--lock", options.lock))
+    places: list[tuple[str, object]] = [("--config", config) for config in options.config or ()]
+    places.append(("--lock", options.lock))
+    reading: list[tuple[str, object]] = []
     if isinstance(options, ReadOptions):
-        named += [("--as", options.as_client), ("--protocol", options.protocol)]
+        reading += [("--as", options.as_client), ("--protocol", options.protocol)]
+    if isinstance(options, LoggedOptions):
+        reading += [("--timeout", options.timeout and f"{options.timeout:g}"), ("--audit-log", options.audit_log)]
     flags = ["--user"] if options.user else []
-    flags += [word for flag, value in named if value for word in (flag, str(value))]
-    return Invocation(project.lock_name, flags, key_flags)
+    return Invocation(project.lock_name, [*flags, *_words(places)], key_flags, _words(reading), can_ask=at_terminal())
+
+
+def _words(named: Sequence[tuple[str, object]]) -> list[str]:
+    return [word for flag, value in named if value for word in (flag, str(value))]
 
 
 def key_flags() -> str:
@@ -100,8 +122,12 @@ def at_terminal() -> bool:
 
 
 def confirm(question: str) -> bool:
-    stderr().write(f"{visible(question)} [y/N] ")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return answer_to(question, "y/N") in ("y", "yes")
+
+
+def answer_to(question: str, choices: str) -> str:
+    stderr().write(f"{visible(question)} [{choices}] ")
+    return sys.stdin.readline().strip().lower()
 
 
 @functools.cache

@@ -30,5 +30,5 @@ def run(options: Options) -> int:
             for command, expected in commands:
                 stage.run(command, expected)
         play_held_call(stage)
-    stdout().show([hint("in a repository with an MCP config, run `mcplock trust`, then `mcplock pin`")])
+    stdout().show([hint("in a repository with an MCP config, run `mcplock init`")])
     return 0

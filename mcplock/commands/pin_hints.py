@@ -8,23 +8,48 @@ from mcplock.core.pinning import variant_to_pin
 from mcplock.core.result import Report, Result
 from mcplock.report.terminal import Line
 from mcplock.report.text import hint
-from mcplock.report.wording import Invocation
+from mcplock.report.wording import Invocation, step
+
+_APPROVE = "to approve exactly this, run"
 
 
-def pin_hint_lines(report: Report, invocation: Invocation, *, named: bool) -> list[Line]:
-    """Give the commands that approve a report, if it has news. `named` says that it is of some servers only."""
-    readable = report.fully_read()
-    if not any(_has_news(row) for rows in readable.values() for row in rows):
-        return []
-    partial = named or any(row.declarations and not (row.reading or row.set_aside) for row in report.results)
-    variant = variant_to_pin(report) if len(readable) == 1 else None
-    widens = any(map(any_widened, readable.values()))
-    return pin_command_lines([PinCommand(report, False, variant, widens)], invocation, named=partial or bool(variant))
+def pin_hint_lines(report: Report, invocation: Invocation, *, named: bool, with_text: bool = True) -> list[Line]:
+    """Give the commands that approve what is new in a report.
+
+    `named` says that it is of some servers only. Unless it was shown `with_text`, changed text needs a review first.
+    """
+    news = {server: rows for server, rows in report.fully_read().items() if any(map(_has_news, rows))}
+    unseen = [] if with_text else [server for server, rows in news.items() if any(row.verdict.changes for row in rows)]
+    lines = [hint(each) for each in step("changed", unseen, invocation)]
+    to_add = [server for server, rows in news.items() if server not in unseen and _needs_add(rows, invocation)]
+    to_pin = [server for server in news if server not in (*unseen, *to_add)]
+    part = Report(tuple(row for row in report.results if row.server in to_pin))
+    # With no ids, `pin` would also read the others, and drop the entries that no config names.
+    named |= len(part.results) < len(report.results)
+    variant = variant_to_pin(part) if len(to_pin) == 1 else None
+    commands = [PinCommand(part, False, variant, any_widened(part.results))] if to_pin else []
+    lines += pin_command_lines(commands, invocation, named=named or bool(variant))
+    if to_add and not commands:
+        lines.append(hint(_APPROVE))
+    without_release = invocation._replace(flags=[flag for flag in invocation.flags if flag != "--release"])
+    for server in to_add:
+        lines.append(["  ", without_release.command("add", [server], "--expect", Report(tuple(news[server])).token)])
+    return lines
+
+
+def _needs_add(rows: Sequence[Result], invocation: Invocation) -> bool:
+    """Whether it must be wrapped too, and `add` would pin what this review has shown."""
+    if not invocation.requires_guard or not any(row.unwrapped for row in rows) or any_widened(rows):
+        return False
+    if any(row.expectation.entry and not row.renamed_from for row in rows) or "--upgrade" in invocation.flags:
+        return False
+    floats = any(row.release_use is None and could_be_locked(row.declarations[0]) for row in rows)
+    return not floats and not rows[0].expectation.needs_signature
 
 
 def pin_command_lines(commands: Sequence[PinCommand], invocation: Invocation, *, named: bool = True) -> list[Line]:
     parts = [part for command in commands for part in _by_release(command, invocation)]
-    lines: list[Line] = [hint("to approve exactly this, run")] if parts else []
+    lines: list[Line] = [hint(_APPROVE)] if parts else []
     for part in parts:
         ids = list(part.report.fully_read()) if named or part not in commands else []
         lines.append(["  ", invocation.command("pin", ids, *_flags(part, invocation), "--expect", part.report.token)])
@@ -48,7 +73,11 @@ def _has_news(result: Result) -> bool:
     """Whether `pin` would change its entry. A reason about a requirement may stand in place of one about the pin."""
     verdict = result.verdict
     is_as_pinned = verdict.pin_state == "matched" and result.expectation.lists(result.launch_digest)
-    return not is_as_pinned or verdict.reason not in ("matched", "unenforced", "unlisted-guard", "unwrapped")
+    return (
+        not is_as_pinned
+        or bool(result.renamed_from)
+        or verdict.reason not in ("matched", "unenforced", "unlisted-guard", "unwrapped")
+    )
 
 
 def _needs_release_flag(report: Report, invocation: Invocation) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,6 +101,7 @@ KINDS = {
     ),
     "hosts": _list_of("of hosts such as `*.example.com`, with no scheme, port or path", _HOST_RULE),
     "requirements": _list_of("out of guard, release, signature", "guard|release|signature"),
+    "exemptions": _list_of("out of guard, release", "guard|release"),
     "surface parts": _list_of(f"out of {', '.join(sorted(IGNORABLE))}", "|".join(IGNORABLE)),
     "guard commands": Kind(
         "a list of commands as `wrap --command` takes them",
@@ -127,10 +128,12 @@ _WHOSE: dict[Layer, tuple[str, str]] = {
 }
 
 
-def project_settings(folder: Path) -> Settings | None:
-    """Read the settings in a folder, from whichever of the two files holds them."""
-    own = read_settings(folder / SETTINGS_NAME, SETTINGS_NAME)
-    embedded = read_settings(folder / PYPROJECT_NAME, PYPROJECT_NAME)
+def project_settings(folder: Path, texts: Mapping[Path, str] = {}) -> Settings | None:
+    """Read the settings in a folder, from whichever of the two files holds them. `texts` take the place of files."""
+    own, embedded = (
+        parse_settings(texts[path], path.name) if path in texts else read_settings(path, path.name)
+        for path in (folder / SETTINGS_NAME, folder / PYPROJECT_NAME)
+    )
     if own and embedded:
         raise ConfigError(f"both {SETTINGS_NAME} and [tool.mcplock] in {PYPROJECT_NAME} hold settings", "keep one")
     return own or embedded

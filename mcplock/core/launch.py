@@ -175,6 +175,8 @@ class Declaration(NamedTuple):
     # Of a wrapped declaration, as written: the program that the client starts, and the guard's flags with their values.
     guard_program: str | None = None
     guard_options: Mapping[str, str] = {}
+    # The id that its guard is given, which a rename leaves behind.
+    guard_id: str | None = None
     # The words that start its guard, if they could run any code, so that `guard-commands` must list them.
     unlisted_guard: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

@@ -159,6 +159,13 @@ def masked_tokens(text: str) -> str:
     return re.sub(r"(\b(?:Bearer|Basic) +)?(\w[\w+=-]{4,})", shown, text)
 
 
+def holds_token(text: str) -> bool:
+    """Whether a text has a credential with a well-known prefix in it."""
+    words = re.findall(r"\w[\w+=-]*", text)
+    # A package may have such a prefix too, but no part of its name is so long.
+    return any(re.match(_TOKEN_PREFIX, word) and re.search(r"[A-Za-z0-9]{16}", word) for word in words)
+
+
 def masked_url(url: str) -> str:
     return _Masker().url(url)
 

@@ -18,6 +18,8 @@ _UNNAMED = "seen"
 
 class PinOptions(NamedTuple):
     may_widen: Collection[str] = ()
+    # A person has seen these, and said no.
+    declined: Collection[str] = ()
     variant: str | None = None
     drop_unconfigured: bool = False
     # The launches that the configs hold for each id, and whether those were all the configs and all were read.
@@ -36,6 +38,16 @@ class PinResult(NamedTuple):
     actions: Mapping[str, Action]
     dropped_variants: Mapping[str, list[str]]
 
+    @property
+    def pinned(self) -> dict[str, list[Result]]:
+        """The servers whose reading is in the lock now."""
+        by_server = self.report.by_server()
+        return {each: rows for each, rows in by_server.items() if self.actions[each] not in ("kept", "dropped")}
+
+    @property
+    def has_changed(self) -> bool:
+        return not {"added", "updated", "dropped"}.isdisjoint(self.actions.values())
+
 
 def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
     """Pin each server that was fully read, unless it is blocked and `may_widen` does not name it."""
@@ -44,7 +56,8 @@ def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
     actions: dict[str, Action] = dict.fromkeys(report.by_server(), "kept")
     dropped_variants = {}
     for server, rows in report.fully_read().items():
-        if server not in options.may_widen and any(row.verdict.outcome == "block" for row in rows):
+        is_blocked = server not in options.may_widen and any(row.verdict.outcome == "block" for row in rows)
+        if is_blocked or server in options.declined:
             continue
         old = next((row.expectation.pin for row in rows if row.expectation.pin), None)
         entry = _new_pin(server, old, rows, options)._replace(release=rows[0].release)
@@ -52,10 +65,9 @@ def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
         actions[server] = _action(lock.get(server), new[server])
         if old and (gone := _variant_names(old) - _variant_names(new[server])):
             dropped_variants[server] = sorted(gone)
-    if options.drop_unconfigured:
-        for server in _no_longer_needed(report, actions):
-            new.pop(server, None)
-            actions[server] = "dropped"
+    for server in _no_longer_needed(report, actions, options):
+        new.pop(server, None)
+        actions[server] = "dropped"
     results = tuple(_settled(row, actions[row.server]) for row in report.results)
     return PinResult(new, report._replace(results=results), actions, dropped_variants)
 
@@ -73,10 +85,13 @@ def _variant_names(pin: ServerPin) -> set[str]:
     return {variant.name for variant in pin.variants if variant.name}
 
 
-def _no_longer_needed(report: Report, actions: Mapping[str, Action]) -> set[str]:
+def _no_longer_needed(report: Report, actions: Mapping[str, Action], options: PinOptions) -> set[str]:
     # A renamed server that was not pinned keeps its old pin, or the next `pin` would take it for new.
     still_needed = {row.renamed_from for row in report.results if actions[row.server] == "kept"}
-    return {row.server for row in report.results if row.verdict.reason == "unconfigured"} - still_needed
+    gone = {row.renamed_from for row in report.results if row.renamed_from and not report.problems}
+    if options.drop_unconfigured:
+        gone |= {row.server for row in report.results if row.verdict.reason == "unconfigured"}
+    return gone - still_needed
 
 
 def _action(old: ServerPin | None, new: ServerPin) -> Action:

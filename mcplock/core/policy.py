@@ -115,6 +115,7 @@ _ROWS = (
     Setting("dynamic", "switch", "server", default=False, combine=_on_unless_refused),
     Setting("pass-env", "variables", "server", ("project", "user"), combine=_joined),
     Setting("ignore", "surface parts", "server", ("project", "administrator"), combine=_within_bounds),
+    Setting("require-exempt", "exemptions", "server", ("project",)),
     Setting("airlock-always", "tools", "server"),
     Setting("airlock-exempt", "tools", "server"),
     Setting("dual-control", "tools", "server"),
@@ -165,6 +166,7 @@ class ServerSettings(NamedTuple):
     dynamic: bool | None = None
     pass_env: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    require_exempt: tuple[str, ...] = ()
     release: bool | None = None
     # In seconds.
     min_age: float | None = None
@@ -260,8 +262,14 @@ class Policy(NamedTuple):
             if each.deny or each.require or each.is_strict(None) or (each.allow, each.egress) != (None, None)
         ]
 
-    def required_by(self, requirement: Requirement) -> Settings | None:
-        return next((settings for settings in self.layers if requirement in settings.require), None)
+    def required_by(self, requirement: Requirement, server: str = "") -> Settings | None:
+        """Find the first file that requires it. A file can exempt a server only from its own requirements."""
+        asking = (settings for settings in self.layers if requirement in settings.require)
+        return next((each for each in asking if requirement not in each.for_server(server).require_exempt), None)
+
+    def declines_release(self, server: str) -> bool:
+        """Whether the project says `release = false` for it, and no other file asks for one."""
+        return self.project.for_server(server).release is False and not self.for_server(server).release
 
     def for_server(self, server: str) -> ServerSettings:
         """Combine the files' settings for a server, each as its row says."""

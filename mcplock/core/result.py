@@ -80,6 +80,8 @@ class Result(NamedTuple):
     release_from: tuple[str, Release] | None = None
     # A variable in its target has no value, which is an error unless a trial is all that it gets.
     lacks_values: bool = False
+    # The variables that are not set here, and that it was given a placeholder for.
+    unset: tuple[str, ...] = ()
     withheld: Withheld | None = None
     trial: Trial | None = None
     # What its install needs once the server has ended. It returns notes.
@@ -161,6 +163,12 @@ class Result(NamedTuple):
     @property
     def surface(self) -> Surface | None:
         return self.reading.surface if self.reading else None
+
+    def says_the_same_as(self, other: "Result") -> bool:
+        """Whether a review of one is a review of the other, as for one server in several clients."""
+        errors = [each.error and each.error.message for each in (self, other)]
+        found = (self.server, self.surface, self.verdict, self.withheld, errors[0])
+        return found == (other.server, other.surface, other.verdict, other.withheld, errors[1])
 
     def as_variant(self, launches: Iterable[str] = ()) -> Variant:
         """This reading as something to pin, named after its client. `launches` are used if its own is not known."""

@@ -201,7 +201,8 @@ def _declared(project: Project, server: str) -> list[Declaration]:
         if problems := [each.problem for each in own if each.problem] + configs.problems:
             raise problems[0]
         raise UsageError(
-            f"{project.named_configs[0]} names no server `{server}`", "run `mcplock unwrap`, then `mcplock wrap`"
+            f"{project.named_configs[0]} names no server `{server}`",
+            "if it was renamed, `mcplock verify` says what to run",
         )
     return own
 

@@ -25,15 +25,15 @@ from mcplock.system.files import make_private_folder, replace_file
 from mcplock.system.folders import installs_folder
 
 
-def install_for(manager: Manager, tree: Tree, lock_path: Path, server: str) -> "Install":
-    """Returns the install that an approved server starts from."""
+def install_for(manager: Manager, tree: Tree, lock_path: Path, server: str, formerly: str | None = None) -> "Install":
+    """Returns the install that an approved server starts from. One that is renamed has the data of its former id."""
     has_folder = tree.release.ecosystem in ("npm", "pypi")
-    return Install(manager, tree, dataset_of(manager, lock_path, server) if has_folder else None)
+    return Install(manager, tree, dataset_of(manager, lock_path, server, formerly) if has_folder else None)
 
 
-def dataset_of(manager: Manager, lock_path: Path, server: str) -> Dataset:
+def dataset_of(manager: Manager, lock_path: Path, server: str, formerly: str | None = None) -> Dataset:
     with _own_files("its data could not be found"):
-        return Dataset.of(lock_path, server, manager.package, manager.request)
+        return Dataset.of(lock_path, server, manager.package, manager.request, formerly)
 
 
 def install_event(server: str, release: Release, command: str) -> JsonObject:

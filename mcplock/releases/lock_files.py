@@ -14,6 +14,7 @@ from mcplock.core.digests import bare, digest
 from mcplock.core.errors import LockError, Place
 from mcplock.core.lock import Lock
 from mcplock.core.release import NATIVE_FILES, Release, tree_digest, with_lf
+from mcplock.store.lockfile import first_marker, merge_hint
 from mcplock.system.files import flush_names, is_present, read_text, replace_file
 
 Files = Mapping[str, str]
@@ -57,7 +58,14 @@ def read_files(lock_path: Path, lock_name: str, server: str, release: Release) -
             return files
     if missing := [path.name for path in paths_of(lock_path, server, release) if not is_present(path)]:
         raise unreliable(lock_name, server, f"{shown}/{missing[0]} is missing")
+    if has_conflict(own):
+        raise LockError(f"{shown} has an unresolved merge conflict", merge_hint(lock_name))
     raise unreliable(lock_name, server, f"the files in {shown} do not match `tree` in {lock_name}")
+
+
+def has_conflict(folder: Path) -> bool:
+    paths = (folder / name for name in _ALL_NAMES if os.path.isfile(folder / name))
+    return any(first_marker(read_text(path, path.name, LockError).text) for path in paths)
 
 
 def _matching(folder: Path, shown: str, release: Release) -> Files | None:
@@ -111,7 +119,7 @@ def write_with_lock(
     try:
         for server in waiting:
             _write(top / folder_name(server), texts[server], top)
-        _tidy(top, {*old, *new}, releases)
+        _tidy(top, {server for lock in (old, new) for server, pin in lock.items() if pin.release}, releases)
     except OSError as fault:
         raise UnfinishedError(fault) from None
 

@@ -1,16 +1,17 @@
 """The release that the lock holds for a server, and whether a target is that release."""
 
 import contextlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcplock.core.errors import LockError
 from mcplock.core.launch import Target
-from mcplock.core.release import NotLockableError, Release, Tree, TreeError, tree_digest, with_lf
-from mcplock.releases.lock_files import paths_of, read_files, unreliable
+from mcplock.core.release import NATIVE_FILES, NotLockableError, Release, Tree, TreeError, tree_digest, with_lf
+from mcplock.releases.lock_files import folder_name, folder_of, paths_of, read_files, unreliable
 from mcplock.releases.manager import Manager
-from mcplock.releases.managers import manager_for, tree_of
-from mcplock.system.files import decode_text
+from mcplock.releases.managers import manager_for, release_in, tree_of
+from mcplock.system.files import decode_text, read_text
 
 if TYPE_CHECKING:
     from mcplock.store.git import Revision
@@ -32,6 +33,17 @@ def tree_at(revision: "Revision", lock_path: Path, server: str, release: Release
         if not files or tree_digest(files) == release.tree:
             return tree_of(release, files)
     return Tree(release)
+
+
+def left_tree(lock_path: Path, server: str) -> Tree | None:
+    """Reads the files in a server's folder that the lock does not vouch for, as after taking one side of a merge."""
+    folder = folder_of(lock_path) / folder_name(server)
+    for ecosystem, names in NATIVE_FILES.items():
+        if names and all(os.path.isfile(folder / name) for name in names):
+            with contextlib.suppress(TreeError, LockError):
+                files = {name: with_lf(read_text(folder / name, name, LockError).text) for name in names}
+                return tree_of(release_in(ecosystem, files), files)
+    return None
 
 
 def admitting_manager(target: Target, root: Path, tree: Tree) -> Manager | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from mcplock.core.command_line import unwrap
 from mcplock.core.launch import Target
 from mcplock.core.launchers import NotUnderstood, PackageLaunch, parse_all
-from mcplock.core.release import NotLockableError, Release, Tree, single_tree
+from mcplock.core.release import NotLockableError, Release, Tree, single_tree, tree_digest
 from mcplock.releases.manager import Manager
 
 _made: dict[Hashable, Manager] = {}
@@ -66,6 +66,16 @@ def tree_of(release: Release, files: Mapping[str, str]) -> Tree:
     else:
         return single_tree(release.package, release.version, release.tree)._replace(release=release)
     return Tree(release, files, locked_packages(release, files))
+
+
+def release_in(ecosystem: str, files: Mapping[str, str]) -> Release:
+    """Name the release that native files hold. Raises `TreeError`."""
+    if ecosystem == "npm":
+        from mcplock.releases.npm.lock import first_package
+    else:
+        from mcplock.releases.pypi.lock import first_package
+    name, version = first_package(files)
+    return Release(f"{ecosystem}:{name}", version, tree_digest(files))
 
 
 def without_prefix(target: Target) -> Target:

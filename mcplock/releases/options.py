@@ -14,6 +14,8 @@ class ReleaseOptions(NamedTuple):
     resolves: bool = False
     # `--release` or `--no-release`.
     lock: bool | None = None
+    # The servers that get a release if they can have one.
+    wanted: Collection[str] = ()
     upgrade: bool = False
     as_of: "datetime | None" = None
     scripts: frozenset[str] = frozenset()

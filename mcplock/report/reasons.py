@@ -62,22 +62,26 @@ REASONS: Mapping[Reason, Wording] = {
             2,
             "Server not pinned",
             "A configured server is not in the lock.",
-            "Run `mcplock trust`, then `mcplock pin`.",
+            "Run `mcplock add` with its id, or `mcplock trust` and the `mcplock pin` command that it ends with.",
         ),
-        step="review with `{trust}`, then run `{pin}`",
+        step="review with `{trust}`, then run the command that it ends with",
     ),
-    # It takes the step of `unpinned`, or of `unsigned` where a signature is required.
+    # It takes the step of `changed`, or of `unsigned` where a signature is required.
     "new-launch": Wording(
         "is started or reached in a way that the lock does not list",
         Rule(
             3,
             "Launch not pinned",
             "A server is started or reached in a way that the lock does not list.",
-            "Review the config, then run `mcplock pin`.",
+            _REVIEW,
         ),
         cell="new launch",
     ),
-    "new-release": Wording("would get another release than the lock holds", cell="new release"),
+    "new-release": Wording(
+        "would get another release than the lock holds",
+        step="review the new release with `{diff_package}`",
+        cell="new release",
+    ),
     "unsigned": Wording(
         "{unmet}",
         Rule(
@@ -95,9 +99,9 @@ REASONS: Mapping[Reason, Wording] = {
             14,
             "Release not locked",
             "The settings require a locked release, and this server starts a package without one.",
-            "Run `mcplock pin --release`.",
+            "Run `mcplock diff --release`, and the `mcplock pin` command that it ends with.",
         ),
-        step="lock the code with `{pin_release}`; if that finds no release to lock, the launch must change",
+        step="review the code to lock with `{diff_release}`; if that finds no release to lock, the launch must change",
         cell="unlocked",
     ),
     "unwrapped": Wording(
@@ -135,9 +139,12 @@ REASONS: Mapping[Reason, Wording] = {
     "unconfigured": Wording(
         "is in the lock but in no config",
         Rule(
-            4, "Entry without a server", "The lock has an entry that no config names.", "Run `mcplock pin` to drop it."
+            4,
+            "Entry without a server",
+            "The lock has an entry that no config names.",
+            "Run `mcplock remove` with its id.",
         ),
-        step="`{pin_all}` drops entries that no config names",
+        step="to drop its pin, release and settings, run `{remove}`",
         cell="no config",
         in_doctor="always",
     ),

@@ -1,7 +1,7 @@
 """What each verdict says, in the words that every format shares. No server text but names."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
@@ -15,15 +15,17 @@ from mcplock.report.reasons import REASONS
 
 LABELS: dict[Outcome, str] = {"pass": "ok", "warn": "warning", "fail": "failed", "error": "error", "block": "blocked"}
 STRICT_REMINDER = "`--strict` would fail this"
+DISPUTED = "has no approved launch, as after a merge in which both sides changed it"
 UNCHECKED_REMEDY = (
-    "name an unchecked file in `configs` in mcplock.toml, or give its folder a lock of its own (add an empty "
-    "mcplock.toml there, and run `mcplock pin` in it); if no client loads it, name it in `exclude`"
+    "name an unchecked file in `configs` in mcplock.toml, or give its folder a lock of its own (run "
+    "`mcplock init` in it); if no client loads it, name it in `exclude`"
 )
 WRAPPING_EFFECTS = {"release": "starts the locked code", "airlock": "holds those calls"}
 _MOST_IDS = 5
+_READERS = ("pin", "verify", "diff", "trust", "add", "init", "observe")
 _TALLIED = {"block": "blocked", "error": "not checked", "fail": "failed", "warn": "with warnings", "pass": "ok"}
 # The reasons whose step is not simply for the servers that have the reason.
-_WORKED_OUT = ("changed", "unpinned", "unsigned", "unlocked", "unwrapped", "unenforced", "denied")
+_WORKED_OUT = ("changed", "unpinned", "new-release", "unsigned", "unlocked", "unwrapped", "unenforced", "denied")
 _WAYS_TO_READ = {
     "--yes": "to go on, review with `{command}`",
     "--upgrade": "review another release with `{command}`",
@@ -38,9 +40,18 @@ class Invocation(NamedTuple):
     flags: Sequence[str] = ()
     # Gives ` --key KEY` once a signer is enrolled. It reads files, so it is called only for a hint that needs it.
     key_flags: Callable[[], str] = str
+    # Further flags for a command that reads servers.
+    read_flags: Sequence[str] = ()
+    # Whether the project wraps its servers, so that a new one needs `add`, and whether its settings demand that.
+    guards: bool = False
+    requires_guard: bool = False
+    # Whether a person could answer a question here. If not, a review that must start new code needs `--yes`.
+    can_ask: bool = True
+    # A new id: the one under which the lock has that server.
+    renames: Mapping[str, str] = {}
 
     def command(self, name: str, ids: Sequence[str] = (), *flags: str) -> str:
-        return command_line(name, ids, [*self.flags, *flags])
+        return command_line(name, ids, [*self.flags, *(self.read_flags if name in _READERS else ()), *flags])
 
 
 def undo_command(ids: Sequence[str], key_flags: str) -> str:
@@ -67,8 +78,10 @@ def headline(result: Result) -> str:
     verdict, expectation = result.verdict, result.expectation
     if verdict.reason == "disabled" and _only_adjusts(result):
         return "only adjusts a server that is declared elsewhere"
-    if verdict.reason == "new-launch" and expectation.release_fit == "other":
+    if verdict.reason in ("new-launch", "unlocked") and expectation.release_fit == "other":
         return "names another package or version than its locked release, so no guard starts it"
+    if verdict.reason == "new-launch" and is_disputed(result):
+        return DISPUTED
     return REASONS[verdict.reason].headline.format(
         since="its first use here" if verdict.pin_state == "unpinned" else "it was pinned",
         changes=change_counts(verdict.changes),
@@ -81,6 +94,10 @@ def headline(result: Result) -> str:
         error=result.secrets.mask(result.error.message) if result.error else "",
         denial=expectation.denial and expectation.denial.message,
     )
+
+
+def is_disputed(result: Result) -> bool:
+    return result.expectation.pin is not None and not result.expectation.pin.launches
 
 
 def strict_reminder(result: Result) -> str:
@@ -249,22 +266,62 @@ def remedies(result: Result) -> list[str]:
 
 def next_steps(report: Report, invocation: Invocation) -> list[str]:
     """Say what to do about a report: review and pin, put protections in force, then change the configs."""
-    steps = [*_review_steps(report, invocation), *_protection_steps(report, invocation)]
+    arrivals = [row for row in report.results if _has_own_step(row, invocation)]
+    # The step for such a server sees to all that it lacks, and to what stands under its old id.
+    settled = {*ids_of(arrivals), *(invocation.renames.get(row.server) for row in arrivals)}
+    report = report._replace(results=tuple(row for row in report.results if row.server not in settled))
+    steps = [*_arrival_steps(arrivals, invocation), *_review_steps(report, invocation)]
+    steps += _protection_steps(report, invocation)
     for reason, row in REASONS.items():
         if row.step and reason not in _WORKED_OUT:
-            steps += _step(reason, ids_of(_having(report, reason)), invocation)
+            steps += step(reason, ids_of(_having(report, reason)), invocation)
     steps += _denial_steps(_having(report, "denied"), report, invocation)
     if report.unchecked:
         steps.append(UNCHECKED_REMEDY)
     return steps
 
 
-def _step(reason: Reason, ids: Sequence[str], invocation: Invocation, **more: str) -> Iterator[str]:
+def step(reason: Reason, ids: Sequence[str], invocation: Invocation, **more: str) -> Iterator[str]:
     """Give the step of a reason for these servers, if there are any."""
     if ids:
-        commands = {name: invocation.command(name, ids) for name in ("diff", "trust", "pin")}
-        commands.update(pin_all=invocation.command("pin"), pin_release=invocation.command("pin", ids, "--release"))
+        yes = [] if invocation.can_ask else ["--yes"]
+        commands = {name: invocation.command(name, ids) for name in ("diff", "remove")}
+        commands["trust"] = invocation.command("trust", ids, "--text")
+        commands["diff_release"] = invocation.command("diff", ids, "--release", *yes)
+        commands["diff_package"] = invocation.command("diff", ids, *yes)
         yield REASONS[reason].step.format(**commands, **more)
+
+
+def _has_own_step(row: Result, invocation: Invocation) -> bool:
+    """Whether it is new to the lock, and needs more than a first pin: a guard, or what its old id has."""
+    is_new = row.is_in_use and row.expectation.pin is None
+    return is_new and (row.server in invocation.renames or _is_for_add(row, invocation))
+
+
+def _is_for_add(row: Result, invocation: Invocation) -> bool:
+    return invocation.guards and not row.expectation.needs_signature
+
+
+def _yes_to_package(row: Result, invocation: Invocation) -> str | None:
+    """Give the flag that a review needs for a package which `verify` would not even ask about."""
+    return (
+        "--yes" if not invocation.can_ask and any(each.reason == "unlocked" for each in row.expectation.unmet) else None
+    )
+
+
+def _arrival_steps(rows: Sequence[Result], invocation: Invocation) -> Iterator[str]:
+    for server, row in {row.server: row for row in sorted(rows, key=lambda row: row.reading is None)}.items():
+        flag = row.withheld.flag if row.withheld else _yes_to_package(row, invocation)
+        old = invocation.renames.get(server)
+        opening = f"{server} was {old}; " if old else ""
+        if not _is_for_add(row, invocation):
+            review = invocation.command("diff", [server], *filter(None, [flag]))
+        elif flag:
+            review = invocation.command("add", [server], flag, "--dry-run")
+        else:
+            yield f"{opening}to review, pin and wrap it, run `{invocation.command('add', [server])}`"
+            continue
+        yield f"{opening}review it with `{review}`, then run the command that it ends with"
 
 
 def _having(report: Report, *reasons: Reason) -> list[Result]:
@@ -287,33 +344,38 @@ def _review_steps(report: Report, invocation: Invocation) -> Iterator[str]:
         elif row.withheld and not row.withheld.flag and row.expectation.pin:
             relaunched.append(row)
     spoken_of = ids_of([*changed, *to_sign, *relaunched, *withheld])
-    new = [row for row in _having(report, "unpinned", "new-launch") if row.server not in spoken_of]
+    new = [row for row in _having(report, "unpinned") if row.server not in spoken_of]
+    relaunched += [row for row in _having(report, "new-launch") if row.server not in spoken_of]
 
-    yield from _step("changed", ids_of(changed), invocation)
-    yield from ways_to_read((row for row in withheld if not row.expectation.pin), invocation, "trust")
+    # A server whose launches were not all read cannot be approved.
+    unread = ids_of(withheld)
+    yield from step("changed", ids_of(row for row in (*changed, *relaunched) if row.server not in unread), invocation)
+    yield from ways_to_read((row for row in withheld if not row.expectation.pin), invocation, "trust", "--text")
     yield from ways_to_read((row for row in withheld if row.expectation.pin), invocation, "diff")
-    yield from _step("changed", ids_of(relaunched), invocation)
-    yield from _step("unpinned", ids_of(new), invocation)
-    yield from _step("unsigned", ids_of([*_lacking(report, "unsigned"), *to_sign]), invocation)
+    yield from step("unpinned", ids_of(new), invocation)
+    yield from step("unsigned", ids_of([*_lacking(report, "unsigned"), *to_sign]), invocation)
 
 
 def _protection_steps(report: Report, invocation: Invocation) -> Iterator[str]:
-    yield from _step("unlocked", ids_of(_lacking(report, "unlocked")), invocation)
+    unlocked = _lacking(report, "unlocked")
+    bumped = ids_of(row for row in unlocked if row.expectation.release_fit == "other")
+    yield from step("new-release", bumped, invocation)
+    yield from step("unlocked", ids_of(row for row in unlocked if row.server not in bumped), invocation)
     ids = ids_of(_lacking(report, "unwrapped"))
-    yield from _step("unwrapped", ids, invocation, wrap=_wrapping(ids, report, invocation))
-    yield from dict.fromkeys(remedy for row in report.results for remedy in remedies(row))
+    yield from step("unwrapped", ids, invocation, wrap=_wrapping(ids, report, invocation))
+    gone = ids_of(_having(report, "unconfigured"))
+    yield from dict.fromkeys(remedy for row in report.results if row.server not in gone for remedy in remedies(row))
     first_gaps = {row.server: gap for row in report.results for gap in reversed(row.gaps) if gap.remedy is None}
     for protection, effect in WRAPPING_EFFECTS.items():
         ids = [server for server, gap in first_gaps.items() if gap.protection == protection]
-        yield from _step("unenforced", ids, invocation, wrap=_wrapping(ids, report, invocation), effect=effect)
+        yield from step("unenforced", ids, invocation, wrap=_wrapping(ids, report, invocation), effect=effect)
 
 
 def _wrapping(ids: Sequence[str], report: Report, invocation: Invocation) -> str:
-    """Write the commands that guard these servers. `wrap` leaves alone a guard that has another lock, id or command."""
+    """Write the command that guards these servers. `wrap` keeps a guard's own command unless it is given another."""
     rows = [row for row in report.results if row.server in ids]
-    wrong = ids_of(row for row in rows if not row.unwrapped or any(each.guard_program for each in row.unwrapped))
-    wrap = invocation.command("wrap", ids)
-    return f"{invocation.command('unwrap', wrong)} && {wrap}" if wrong else wrap
+    is_unlisted = any(gap.protection == "guard" for row in rows for gap in row.expectation.gaps)
+    return invocation.command("wrap", ids, *(["--command", "mcplock"] if is_unlisted else []))
 
 
 def _denial_steps(denied: Sequence[Result], report: Report, invocation: Invocation) -> Iterator[str]:
@@ -324,4 +386,4 @@ def _denial_steps(denied: Sequence[Result], report: Report, invocation: Invocati
     if movable := ids_of(row for row in denied if row.expectation.denial and row.expectation.denial.covered):
         review = invocation.command("diff", movable, "--release", "--upgrade")
         yield f"`{review}` shows whether the newest release is denied too"
-    yield from _step("denied", ids_of(row for row in denied if row.server not in revoked), invocation)
+    yield from step("denied", ids_of(row for row in denied if row.server not in revoked), invocation)

@@ -1,5 +1,6 @@
 """Files as an earlier git revision had them. The working tree and its index are never touched."""
 
+import contextlib
 import os
 import subprocess
 from collections.abc import Mapping
@@ -55,6 +56,14 @@ class Revision(NamedTuple):
             if _git(self.top, *command, environment=environment) is None:
                 raise UsageError(f"git cannot check out `{self.name}`", "check the free space in the temporary folder")
         return tree
+
+
+def stored_as(path: Path, source: str) -> bytes | None:
+    """Read a file from a revision, or from a side of a merge (`:1` to `:3`). None if git cannot give it."""
+    folder = next(parent for parent in path.parents if parent.is_dir())
+    with contextlib.suppress(UsageError):
+        return _git(folder, "cat-file", "blob", f"{source}:./{path.relative_to(folder).as_posix()}")
+    return None
 
 
 def _git(folder: Path, *arguments: str, environment: Mapping[str, str] | None = None) -> bytes | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mcplock.core.digests import DIGEST, canonical
 from mcplock.core.errors import LockError, Place, cause_of, toml_fault
+from mcplock.core.escaping import command_line
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.lock import LOCK_NAME as LOCK_NAME
 from mcplock.core.lock import Lock, ServerPin, Variant
@@ -48,19 +49,32 @@ def unwritable(shown: str, fault: OSError) -> LockError:
     return LockError(f"cannot write {shown}: {cause_of(fault)}", hint)
 
 
-def parse_lock(text: str, shown: str) -> Lock:
+class ConflictError(LockError):
+    """The lock has the markers of a merge."""
+
+
+def first_marker(text: str) -> int | None:
+    """Find the line of the first conflict marker."""
+    marker = re.search(r"^(<{7}|={7}|>{7})", text, re.M)
+    return text.count("\n", 0, marker.start()) + 1 if marker else None
+
+
+def merge_hint(lock_name: str) -> str:
+    command = command_line("pin", (), () if lock_name == LOCK_NAME else ("--lock", lock_name))
+    return f"run `{command}`, which merges the two sides by server, and starts nothing"
+
+
+def parse_lock(text: str, shown: str, *, spliced: bool = False) -> Lock:
+    """Read a lock's text. One that is `spliced` has lines of two locks, so its sums and version need not fit."""
+
     def damaged(line: int, cause: str, remedy: str = _RESTORE) -> LockError:
         return LockError(cause, remedy.format(file=shown.rpartition(":")[2]), at=Place(shown, line))
 
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as fault:
-        if marker := re.search(r"^(<{7}|={7}|>{7})", text, re.M):
-            remedy = "take one side (`git checkout --ours -- {file}`), "
-            if re.search(r"^\[servers\..*\.release\]", text, re.M):
-                remedy += "and the same for the native files beside it, "
-            remedy += "then run `mcplock diff` and `mcplock pin`"
-            raise damaged(text.count("\n", 0, marker.start()) + 1, "unresolved merge conflict", remedy) from None
+        if marker := first_marker(text):
+            raise ConflictError("unresolved merge conflict", merge_hint(shown), at=Place(shown, marker)) from None
         line, cause = toml_fault(fault, text)
         raise damaged(line, f"not valid TOML: {cause}") from None
 
@@ -72,8 +86,8 @@ def parse_lock(text: str, shown: str) -> Lock:
             cause = f"lock version {version} is newer than this mcplock reads ({VERSION})"
             raise damaged(LockLines(text).of(("version",)), cause, "upgrade mcplock")
         servers = _table_at(_table_at(document, (), {"version", "servers"}).get("servers", {}), ("servers",))
-        lock = {server: pin_from(table, ("servers", server)) for server, table in servers.items()}
-        if version < (needed := _version_for(lock)):
+        lock = {server: pin_from(table, ("servers", server), spliced=spliced) for server, table in servers.items()}
+        if version < (needed := _version_for(lock)) and not spliced:
             raise DamageError(("version",), f"what it holds needs `version = {needed}`")
         return lock
     except DamageError as damage:
@@ -191,7 +205,7 @@ def _unless_empty(**members: Json) -> JsonObject:
     return {key: value for key, value in members.items() if value}
 
 
-def pin_from(table: Json, path: KeyPath) -> ServerPin:
+def pin_from(table: Json, path: KeyPath, *, spliced: bool = False) -> ServerPin:
     main = dict(_table_at(table, path))
     variants = _table_at(main.pop("variants", {}), (*path, "variants"))
     release = _release_from(main.pop("release"), (*path, "release")) if "release" in main else None
@@ -199,8 +213,11 @@ def pin_from(table: Json, path: KeyPath) -> ServerPin:
     if signature is not None and not (isinstance(signature, str) and signature):
         raise DamageError((*path, "signature"), "`signature` is empty or is not text")
     return ServerPin.of(
-        variant_from(main, path),
-        *(variant_from(variant, (*path, "variants", name), name) for name, variant in variants.items()),
+        variant_from(main, path, spliced=spliced),
+        *(
+            variant_from(variant, (*path, "variants", name), name, spliced=spliced)
+            for name, variant in variants.items()
+        ),
     )._replace(release=release, signature=signature)
 
 
@@ -216,7 +233,7 @@ def _release_from(table: Json, path: KeyPath) -> Release:
     return Release(package, version, _digest_at(table, "tree", path), frozenset(scripts))
 
 
-def variant_from(table: Json, path: KeyPath, name: str | None = None) -> Variant:
+def variant_from(table: Json, path: KeyPath, name: str | None = None, *, spliced: bool = False) -> Variant:
     table = _table_at(table, path, _VARIANT_KEYS)
     launches = table.get("launch")
     if not isinstance(launches, list) or not all(map(_is_digest, launches)):
@@ -229,7 +246,7 @@ def variant_from(table: Json, path: KeyPath, name: str | None = None) -> Variant
         instructions=_digest_at(table, "instructions", path) if "instructions" in table else None,
         templates=_digest_at(table, "templates", path) if "templates" in table else None,
     )
-    if _digest_at(table, "surface", path) != surface.digest:
+    if _digest_at(table, "surface", path) != surface.digest and not spliced:
         raise DamageError(path, "`surface` is not what its tools add up to")
     return Variant(surface, frozenset(launches), name)
 

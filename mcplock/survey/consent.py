@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from mcplock.admission.candidate import target_of
+from mcplock.admission.candidate import target_to_read
 from mcplock.admission.unapproved import DECLINED, Question, Terms, terms_for
 from mcplock.config.environment import without_hook_environment
 from mcplock.config.resolve import variables_sent
@@ -90,8 +90,8 @@ def _on_terms(project: Project, item: Planned, terms: Terms, answer: bool | None
             # Installing a release takes the real target, which the trial's then replaces.
             return Planned(result._replace(trial=trial), target if trial.tree else trial.target)
         if result.lacks_values:
-            target, find_secrets, _ = target_of(result.declarations[0], project.policy, options.ask)
-            result = result._replace(secrets=find_secrets(), lacks_values=False)
+            (target, find_secrets, _), unset = target_to_read(result.declarations[0], project.policy, options.ask)
+            result = result._replace(secrets=find_secrets(), lacks_values=False, unset=unset)
     except McplockError as error:
         return Planned(result.failing(error))
     if target.argv:

@@ -45,7 +45,7 @@ def _look(
         # The package manager needs the real settings, and the server gets the placeholders.
         install, starter = Install(manager, tree), _on_trial(project, result.trial.target, tree)
     else:
-        install = starter = install_for(manager, tree, project.lock_path, result.server)
+        install = starter = install_for(manager, tree, project.lock_path, result.server, result.renamed_from)
         if result.release_use and result.release_use.locked:
             install.replaces = result.release_use.locked.release
     declared = declared_variables(result.declarations, project.policy.for_server(result.server).pass_env)

@@ -7,11 +7,13 @@ from mcplock.admission.gaps import of_stray_settings
 from mcplock.config.clients.discovery import shown_path
 from mcplock.core.errors import ConfigError, McplockError, UsageError
 from mcplock.core.launch import Declaration
-from mcplock.core.result import Report, Result, Shadow
+from mcplock.core.lock import Lock
+from mcplock.core.result import Planned, Report, Result, Shadow
 from mcplock.core.verdict import Expectation, judge
 from mcplock.project import Project
 from mcplock.survey.consent import startable
-from mcplock.survey.ids import check_ids, unnamed_entries
+from mcplock.survey.ids import check_ids, renames, unnamed_entries, with_settings_renamed
+from mcplock.survey.ignored import with_ignored_files
 from mcplock.survey.options import Purpose, SurveyOptions
 from mcplock.survey.planning import plan
 from mcplock.survey.reading import SETTLE_HINT, read_planned, withdrew
@@ -26,6 +28,8 @@ def survey_with_unchecked(project: Project, options: SurveyOptions) -> Report:
     unchecked = in_background(lambda: project.unchecked_configs) if project.other_files else list
     report = survey(project, options)
     report = report._replace(unchecked=tuple(unchecked()), excluded=project.policy.project.exclude)
+    if options.purpose is Purpose.VERIFY:
+        report = with_ignored_files(project, report)
     if options.purpose is not Purpose.VERIFY or options.ids or project.named_configs:
         return report
     breaches = _breaches_below(project) if project.policy.limiting_admins else ()
@@ -38,12 +42,23 @@ def survey(project: Project, options: SurveyOptions) -> Report:
     if lock is None and not configs.files and not options.ids and project.policy.strict_by_default:
         hint = "run it in the project's folder, or name a config with --config"
         return Report(problems=(UsageError("no MCP config and no lock were found, so nothing was checked", hint),))
-    orphans = unnamed_entries(project)
-    if orphans and (configs.problems or project.usual_configs.problems):
-        orphans = {}  # The config that does not parse may name them.
-    check_ids(project, options.ids, orphans)
+    check_ids(project, options.ids, _orphans(project))
     check_ids(project, options.skip, lock or ())
-    plans = startable(project, plan(project, configs.declarations, options), options)
+    if options.purpose.follows_renames:
+        project = with_settings_renamed(project, renames(project, options.ids))
+    return survey_planned(project, plan(project, configs.declarations, options), options)
+
+
+def _orphans(project: Project) -> Lock:
+    orphans = unnamed_entries(project)
+    # A config that does not parse may name them.
+    return {} if orphans and (project.configs.problems or project.usual_configs.problems) else orphans
+
+
+def survey_planned(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> Report:
+    """Read and judge what has been planned. The same plans can be read again with another consent."""
+    configs, orphans = project.configs, _orphans(project)
+    plans = startable(project, plans, options)
     results = read_planned(project, plans, options)
     for server in orphans:
         if not options.ids or server in options.ids:

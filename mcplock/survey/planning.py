@@ -4,7 +4,7 @@ import contextlib
 import shlex
 from collections.abc import Hashable, Sequence
 
-from mcplock.admission.candidate import Candidate, target_of, target_to_inspect
+from mcplock.admission.candidate import Candidate, target_of, target_to_inspect, target_to_read
 from mcplock.admission.decision import expectation_for
 from mcplock.admission.denials import UnknownHostError
 from mcplock.admission.gaps import is_unlisted
@@ -85,13 +85,15 @@ def _with_target(project: Project, result: Result, options: SurveyOptions) -> Pl
     may_move = releases.upgrade or releases.lock or releases.as_of
     is_local = declaration.launch is not None and not declaration.launch.remote
     may_be_trial = is_local and not options.consent.unconfined and (may_move or not result.is_approved)
-    try:
-        target, find_secrets, notes = target_of(declaration, project.policy, None if may_be_trial else options.ask)
-    except ConfigError:
-        if not may_be_trial:
-            raise
-        target, find_secrets, notes = target_to_inspect(declaration, project.policy)
-        result = result._replace(lacks_values=True)
+    if not may_be_trial:
+        (target, find_secrets, notes), unset = target_to_read(declaration, project.policy, options.ask)
+        result = result._replace(unset=unset)
+    else:
+        try:
+            target, find_secrets, notes = target_of(declaration, project.policy)
+        except ConfigError:
+            target, find_secrets, notes = target_to_inspect(declaration, project.policy)
+            result = result._replace(lacks_values=True)
     result = result.noting(*(f"{declaration.place}: {note}" for note in notes))
     return Planned(result._replace(secrets=find_secrets()), target)
 
@@ -130,7 +132,7 @@ def _may_resolve(project: Project, drafts: Sequence[Planned], options: SurveyOpt
         if target and target.argv and not result.is_listed:
             return True
         has_one = result.release or result.release_from or project.policy.for_server(result.server).release
-        if releases.resolves and (has_one or releases.lock or releases.scripts):
+        if releases.resolves and (has_one or releases.lock or releases.wanted or releases.scripts):
             return True
     return False
 

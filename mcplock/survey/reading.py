@@ -8,6 +8,7 @@ from mcplock.connect.reader import Pace, read_server
 from mcplock.connect.start import start
 from mcplock.core.allowances import in_survey
 from mcplock.core.errors import EndedError, MalformedError, NoAnswerError, ServerError
+from mcplock.core.labelled_secrets import names_a_secret
 from mcplock.core.launch import Target
 from mcplock.core.masking import Secrets
 from mcplock.core.result import Planned, Result, Withheld
@@ -15,7 +16,7 @@ from mcplock.core.surface import Reading
 from mcplock.core.verdict import judge
 from mcplock.project import Project
 from mcplock.store.textcache import TextCache
-from mcplock.survey.options import SurveyOptions
+from mcplock.survey.options import Purpose, SurveyOptions
 from mcplock.system.threads import Progress, run_all
 
 # Once second tries have failed for this many seconds, the servers are broken and not in each other's way.
@@ -24,6 +25,55 @@ SETTLE_HINT = "set its `settle` in mcplock.toml to the seconds that it needs aft
 
 
 def read_planned(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Result]:
+    """Reads and judges every plan. One that goes wrong for want of a variable is read again with a placeholder."""
+    results = _read_once(project, plans, options)
+    again = {
+        index: filled
+        for index, (item, result) in enumerate(zip(plans, results, strict=True))
+        if _went_wrong(result) and (filled := _with_absent_variables(project, item))
+    }
+    for index, second in zip(again, _read_once(project, list(again.values()), options), strict=True):
+        if not _went_wrong(second) or results[index].error:
+            results[index] = second
+    return [_explained(result, options) for result in results]
+
+
+def _went_wrong(result: Result) -> bool:
+    return isinstance(result.error, EndedError) or bool(result.verdict.changes)
+
+
+def _with_absent_variables(project: Project, item: Planned) -> Planned | None:
+    """Gives a placeholder to each variable that is to be passed on by name, and is not set. A client leaves it out."""
+    result, target = item
+    launch = result.declarations[0].launch
+    if target is None or launch is None or launch.remote:
+        return None
+    passed = (*launch.forwarded, *project.policy.for_server(result.server).pass_env)
+    if not (absent := [name for name in passed if name not in target.env and names_a_secret(name)]):
+        return None
+    from mcplock.config.placeholders import PLACEHOLDER
+
+    env = {**target.env, **dict.fromkeys(absent, PLACEHOLDER)}
+    return Planned(result._replace(unset=(*result.unset, *absent)), target._replace(env=env))
+
+
+def _explained(result: Result, options: SurveyOptions) -> Result:
+    """Says that it had placeholders, where that may be why it failed or differs."""
+    if not result.unset or result.trial:
+        return result
+    names = ", ".join(result.unset)
+    how, remedy = f"with a placeholder for {names}", f"set {names} in the environment"
+    if isinstance(result.error, EndedError | NoAnswerError):
+        return result.failing(ServerError(f"{result.error.message}, when started {how}", remedy, result.error.quoted))
+    if not result.verdict.changes:
+        return result
+    # Unseen, a list that may be poorer for lack of a secret must not replace the pin.
+    if options.purpose is Purpose.PIN and result.expectation.pin and not options.expect:
+        return result._replace(reading=None).failing(ServerError(f"differs from its pin when started {how}", remedy))
+    return result.noting(f"it was started {how}, which may be why it differs; {remedy} to be sure")
+
+
+def _read_once(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Result]:
     """Reads each distinct target once, and judges every plan."""
     cache = TextCache()
     sharing: dict[Hashable, tuple[Target, list[Result]]] = {}

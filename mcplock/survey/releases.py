@@ -15,7 +15,7 @@ from mcplock.core.errors import SERVER_ID, LockError, McplockError, UsageError
 from mcplock.core.release import BuildNeededError, NotLockableError, ReleaseError, ReleaseUse
 from mcplock.core.result import Planned, Result
 from mcplock.project import Project
-from mcplock.releases.locked import admitting_manager
+from mcplock.releases.locked import admitting_manager, left_tree
 from mcplock.releases.managers import shared_manager
 from mcplock.releases.options import ReleaseOptions
 from mcplock.survey.options import Consent, Purpose, SurveyOptions
@@ -44,7 +44,7 @@ def resolved_releases(
                 continue
             if not (options.resolves or survey.consent.is_possible):  # It will not be read, so no registry is asked.
                 uses |= _if_not_lockable(project, server, items)
-            elif use := _as_locked(project, lock_of, items[0].result, options, is_new=server in new):
+            elif use := _as_locked(project, lock_of, items, options, is_new=server in new):
                 uses[server] = use
                 if _needs_resolving(project, items, use, options):
                     _check_resolving(project, items, survey.consent, options)
@@ -91,9 +91,10 @@ def _if_not_lockable(project: Project, server: str, items: Sequence[Planned]) ->
 
 
 def _as_locked(
-    project: Project, lock_of: Project, result: Result, options: ReleaseOptions, *, is_new: bool
+    project: Project, lock_of: Project, items: Sequence[Planned], options: ReleaseOptions, *, is_new: bool
 ) -> ReleaseUse | None:
     """Finds the locked tree to resolve from. None if the server has no release, and is to get none."""
+    result, is_local = items[0].result, any(target and target.argv for _, target in items)
     pin, by_setting = result.expectation.pin, project.policy.for_server(result.server).release
     if options.lock is False and by_setting:
         raise ReleaseError("its settings say `release = true`", "remove that setting, or leave out --no-release")
@@ -102,9 +103,9 @@ def _as_locked(
             return ReleaseUse(chosen=tree_in(lock_of, *result.release_from).allowing(frozenset()))
         return ReleaseUse()
     if pin is None or pin.release is None:
-        return ReleaseUse() if is_new or options.lock or by_setting else None
+        return _first_release(project, result, options, is_new=is_new, is_local=is_local)
     words = launch.words if (launch := result.declarations[0].launch) and not launch.remote else ()
-    if options.lock is False and (unmet := lacking_release(project.policy, words, is_locked=False)):
+    if options.lock is False and (unmet := lacking_release(project.policy, result.server, words, is_locked=False)):
         raise ReleaseError(f"{unmet[0].source} requires a release for it", "leave out --no-release")
     try:
         tree = tree_in(lock_of, result.renamed_from or result.server, pin.release)
@@ -113,6 +114,19 @@ def _as_locked(
             return ReleaseUse(dropped=options.lock is False)
         raise
     return ReleaseUse(tree, dropped=True) if options.lock is False else ReleaseUse(tree, tree)
+
+
+def _first_release(
+    project: Project, result: Result, options: ReleaseOptions, *, is_new: bool, is_local: bool
+) -> ReleaseUse | None:
+    """Say whether a server that has no release gets one. It starts from the files that a merge left in its folder."""
+    server = result.server
+    if options.lock is False or not (is_local or options.lock):
+        return None
+    left = left_tree(project.lock_path, server)
+    by_default = is_new or server in options.wanted or (left and result.expectation.pin is None)
+    is_asked = options.lock or project.policy.for_server(server).release
+    return ReleaseUse(chosen=left) if is_asked or (by_default and not project.policy.declines_release(server)) else None
 
 
 def _check_resolving(project: Project, items: Sequence[Planned], consent: Consent, options: ReleaseOptions) -> None:

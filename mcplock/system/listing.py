@@ -13,8 +13,8 @@ from mcplock.system.files import read_tool_file
 
 # A git hook sets these for its own repository and folder.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
-# A repository's own config could name any program as its monitor.
-_LS_FILES = ("-c", "core.fsmonitor=false", "ls-files", "-z", "--others", "--exclude-standard")
+_LS_FILES = ("ls-files", "-z", "--others", "--exclude-standard")
+_CHECK_IGNORE = ("check-ignore", "-z", "--verbose", "--stdin")
 _INSTALLED = ("node_modules", "site-packages")
 
 # True if the patterns cover a path, False if they take it back with `!`, None if they do not speak of it.
@@ -45,6 +45,15 @@ def is_ignored(top: str, name: str) -> bool:
     return _is_ignored(name, rules)
 
 
+def ignoring_patterns(folder: str, names: Sequence[str]) -> dict[str, str]:
+    """Ask git which pattern hides each of these untracked files, which need not exist. Without git, none does."""
+    try:
+        fields = _git(folder, *_CHECK_IGNORE, given=os.fsencode("".join(f"{name}\0" for name in names)))
+    except (OSError, subprocess.CalledProcessError):  # It also exits with 1 if none is ignored.
+        return {}
+    return {name: pattern for pattern, name in zip(fields[2::4], fields[3::4], strict=True) if pattern[:1] != "!"}
+
+
 def matcher(patterns: Sequence[str]) -> Matcher:
     """Compile patterns as in `.gitignore`. Like git, it passes over one that is not valid."""
     import pathspec
@@ -59,11 +68,14 @@ def matcher(patterns: Sequence[str]) -> Matcher:
 
 
 def _ls_files(folder: str, *arguments: str) -> list[str]:
+    return _git(folder, *_LS_FILES, *arguments)
+
+
+def _git(folder: str, *arguments: str, given: bytes = b"") -> list[str]:
     environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
-    command = [native.own_program("git"), *_LS_FILES, *arguments]
-    done = subprocess.run(
-        command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=True
-    )
+    # A repository's own config could name any program as its monitor.
+    command = [native.own_program("git"), "-c", "core.fsmonitor=false", *arguments]
+    done = subprocess.run(command, cwd=folder, env=environment, input=given, capture_output=True, check=True)
     return os.fsdecode(done.stdout).split("\0")[:-1]
 
 

@@ -55,16 +55,16 @@ class NpmProject:
         return Client(self.world, [entry["command"], *args], env=entry["env"], **options)
 
 
-def connect(world, root=None, **env):
-    """As a client starts `notes`, wrapped or not."""
+def connect(world, root=None, name="notes", **env):
+    """As a client starts the server, wrapped or not."""
     root = root or world.root
-    entry = json.loads((root / ".mcp.json").read_text())["mcpServers"]["notes"]
+    entry = json.loads((root / ".mcp.json").read_text())["mcpServers"][name]
     return Client(world, [entry["command"], *entry["args"]], env=entry.get("env", {}) | env, cwd=root)
 
 
-def session(world, root=None, env=None, **arguments):
+def session(world, root=None, env=None, name="notes", **arguments):
     """One call, in a session of its own."""
-    client = connect(world, root, **env or {}).greet()
+    client = connect(world, root, name, **env or {}).greet()
     facts = whoami(client, **arguments)
     assert client.close() == 0, client.stderr
     return facts

@@ -6,7 +6,7 @@ from typing import Literal
 
 from mcplock.commands.common import ConsentOptions, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.diff.edits import Edit, Item, Missing, Review, Run
-from mcplock.commands.diff.reviews import pin_commands_of_seen, reviews_of
+from mcplock.commands.diff.reviews import against_lock, pin_commands_of_seen, reviews_of
 from mcplock.commands.options import option, switch
 from mcplock.commands.pin_hints import pin_command_lines, pin_hint_lines
 from mcplock.commands.prose import Layout, revealed, short, whole_lines
@@ -81,14 +81,14 @@ def _lines(
     nothing = "No changes" if reviews else "No MCP servers are configured here"
     if options.base:
         nothing = f"No changes since {options.base}"
-    invocation = invocation_of(options, project)
-    invocation = invocation._replace(flags=[*invocation.flags, *release_flags(options)])
+    plain_flags = invocation_of(options, project)
+    invocation = plain_flags._replace(flags=[*plain_flags.flags, *release_flags(options)])
     if options.seen:
         commands, more = pin_commands_of_seen(project, survey, report)
         reviews, approve = [*reviews, *more], pin_command_lines(commands, invocation)
     else:
-        approve = pin_hint_lines(report, invocation, named=bool(options.ids))
-    differing = [review for review in reviews if review.result.verdict.outcome != "pass"]
+        approve = pin_hint_lines(report, invocation, named=bool(options.ids), with_text=not options.stat)
+    differing = [review for review in reviews if _differs(review.result)]
     differing.sort(key=lambda review: not any(item.change.widened for item in review.items + review.since_first_use))
     lines: list[Line] = []
     for review in differing:
@@ -105,7 +105,21 @@ def _lines(
         lines.append(hint("`--base REF --run-base` gets the old text by starting the server as REF configured it"))
     again = ["--seen"] if options.seen else []
     lines += map(hint, ways_to_read((review.result for review in reviews), invocation, "diff", *again))
+    still_needed = set(invocation.renames.values())
+    gone = [row.server for row in report.results if row.verdict.reason == "unconfigured"]
+    lines += map(hint, wording.step("unconfigured", [each for each in gone if each not in still_needed], plain_flags))
     return lines + approve
+
+
+def _differs(result: Result) -> bool:
+    return result.verdict.outcome != "pass" or result.renamed_from is not None
+
+
+def lines_of_review(rows: Sequence[Result], width: int) -> Iterator[Line]:
+    """Show what pinning these readings would approve, for a command that asks about it."""
+    distinct = [row for at, row in enumerate(rows) if not any(map(row.says_the_same_as, rows[:at]))]
+    for review in against_lock([row for row in distinct if _differs(row)]):
+        yield from review_lines(review, Report(tuple(distinct)), Layout(width, everything=True))
 
 
 def _markdown(lines: Iterable[Line]) -> str:
@@ -132,14 +146,18 @@ def _review_keys(review: Review, *, stat: bool) -> JsonObject:
 
 def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool = False) -> Iterator[Line]:
     result, changes = review.result, [item.change for item in review.items]
-    if result.reading is None or not (changes or review.scope or review.release):
+    if result.reading is None or not (changes or review.scope or review.release or result.renamed_from):
         yield from finding_lines(result, report)
         yield from _launch_lines(result, layout)
         if review.release:
             yield from release_lines(review.release, layout.width, stat=stat)
         return
     yield _title(review, report)
-    if result.verdict.new_launch:
+    if result.renamed_from:
+        yield [f"  it was renamed from {result.renamed_from}"]
+    if wording.is_disputed(result):
+        yield [f"  it {wording.DISPUTED}"]
+    elif result.verdict.new_launch:
         yield ["  its launch changed: the command, arguments, URL or variables"]
     yield from _launch_lines(result, layout)
     if review.release:

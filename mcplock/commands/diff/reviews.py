@@ -122,10 +122,13 @@ def _can_be_pinned(seen: Result, fresh: Sequence[Result]) -> bool:
 def since_trial(project: Project, report: Report, token: str) -> list[Review]:
     """Review how the servers differ from what their trial listed, if that is what the token is of."""
     tried = as_tried(project, report)
-    if not tried.matches(token):
-        return []
-    texts, reviews = _texts_of(*report.results), []
-    for row, before in zip(report.results, tried.results, strict=True):
+    return since_review(report, tried) if tried.matches(token) else []
+
+
+def since_review(report: Report, shown_before: Report) -> list[Review]:
+    """Review how each launch differs from an earlier reading of the same plans."""
+    texts, reviews = _texts_of(*report.results, *shown_before.results), []
+    for row, before in zip(report.results, shown_before.results, strict=True):
         if row.surface and before.surface and (changes := compare(before.surface, row.surface, row.expectation.ignore)):
             verdict = Verdict("fail", "changed", "changed", changes, before.as_variant())
             shown = Result(row.server, Expectation(), verdict, reading=row.reading, secrets=row.secrets)
@@ -148,6 +151,10 @@ def _texts_of(*results: Result) -> Texts:
         fresh.update(result.reading.texts if result.reading else {})
     cache = TextCache()
     return lambda digest: fresh.get(digest) or cache.get(digest)
+
+
+def against_lock(results: Sequence[Result]) -> list[Review]:
+    return list(_against_lock(results, _texts_of(*results)))
 
 
 def _against_lock(results: Sequence[Result], texts: Texts) -> Iterator[Review]:

@@ -18,11 +18,13 @@ from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import done, labelled
 from mcplock.survey.ids import check_ids
 
+_PATIENCE = 300.0
+
 
 class Options(ProjectOptions):
     server: str = argument("ID", "The remote server.", required=True)
     no_browser: bool = switch("--no-browser", "Only print the address to open.")
-    timeout: float = option("--timeout", "How long to wait for the browser (default 300).", "SECONDS", 300.0)
+    timeout: float = option("--timeout", "How long to wait for the browser (default 300).", "SECONDS", _PATIENCE)
 
 
 class Remote(NamedTuple):
@@ -33,19 +35,22 @@ class Remote(NamedTuple):
 
 
 def run(options: Options) -> int:
-    """Sign in to a remote server with OAuth. No other command opens a browser.
+    """Sign in to a remote server with OAuth.
 
     Example: mcplock login linear
     """
-    from mcplock.connect.http import oauth, tokens
+    return sign_in(project_of(options), options.server, options.timeout, with_browser=not options.no_browser)
 
-    project, server = project_of(options), options.server
+
+def sign_in(project: Project, server: str, timeout: float = _PATIENCE, *, with_browser: bool = True) -> int:
+    """Sign in to each of a server's URLs, and return the exit code."""
+    from mcplock.connect.http import oauth, tokens
 
     def open_url(name: str, url: str) -> None:
         import webbrowser
 
         stderr().show([[f"To sign in to {name}, open {url}"]])
-        if not options.no_browser:
+        if with_browser:
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
     found = remotes(project, server)
@@ -60,7 +65,7 @@ def run(options: Options) -> int:
             )
         name = f"{server} ({place})" if len(found) > 1 else server
         try:
-            oauth.login(target, project.policy.egress_denial, partial(open_url, name), options.timeout)
+            oauth.login(target, project.policy.egress_denial, partial(open_url, name), timeout)
         except ServerError as error:
             stderr().show(["  | ", secrets.mask_all(quote)] for quote in error.quoted)
             if isinstance(error, DeniedError):

@@ -9,7 +9,7 @@ from mcplock.commands.common import invocation_of, progress_of, project_of, show
 from mcplock.commands.options import AuditedOptions, FormatOptions, ProjectOptions, argument, switch
 from mcplock.commands.release_text import tree_summary
 from mcplock.commands.releases.locked_servers import LockedServer, locked_servers
-from mcplock.commands.releases.text import left_out, none_locked, show_outcome
+from mcplock.commands.releases.text import check_any_locked, left_out, none_locked, show_outcome
 from mcplock.core.errors import SERVER_ID, McplockError
 from mcplock.core.result import Report
 from mcplock.core.verdict import Unmet
@@ -40,8 +40,10 @@ def run(options: Options) -> int:
     logged = with_log_fault(Report(), write_events(events, options.audit_log, project), options.audit_log)
     show_diagnostics(logged)
     rows = [(each, {"ready": each.tree is not None, "fetched": each.is_fetched}) for each in servers]
-    lines = None if options.format == "json" else install_lines(servers, unlocked, invocation_of(options, project))
-    return show_outcome(rows, unlocked, [*project.configs.problems, *logged.problems], lines)
+    invocation = invocation_of(options, project)
+    lines = None if options.format == "json" else install_lines(servers, unlocked, invocation)
+    problems = project.configs.problems or check_any_locked(options.ids or (), servers, invocation)
+    return show_outcome(rows, unlocked, [*problems, *logged.problems], lines)
 
 
 def install(lock_path: Path, servers: Sequence[LockedServer], *, afresh: bool) -> list[LockedServer]:

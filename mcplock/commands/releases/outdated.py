@@ -11,7 +11,7 @@ from mcplock.commands.common import invocation_of, progress_of, project_of
 from mcplock.commands.options import FormatOptions, ProjectOptions, argument, switch
 from mcplock.commands.release_text import version_of
 from mcplock.commands.releases.locked_servers import LockedServer, locked_servers
-from mcplock.commands.releases.text import left_out, none_locked, show_outcome
+from mcplock.commands.releases.text import check_any_locked, left_out, none_locked, show_outcome
 from mcplock.core import launchers
 from mcplock.core.durations import in_words
 from mcplock.core.errors import McplockError
@@ -45,9 +45,11 @@ def run(options: Options) -> int:
     servers, unlocked = locked_servers(project, options.ids or ())
     rows = outdated(project, servers)
     keys = [(row.server, outdated_keys(row)) for row in rows]
-    lines = None if options.format == "json" else outdated_lines(rows, unlocked, invocation_of(options, project))
+    invocation = invocation_of(options, project)
+    lines = None if options.format == "json" else outdated_lines(rows, unlocked, invocation)
     code = int(options.exit_code and any(row.is_outdated for row in rows))
-    return show_outcome(keys, unlocked, project.configs.problems, lines, code)
+    problems = project.configs.problems or check_any_locked(options.ids or (), servers, invocation)
+    return show_outcome(keys, unlocked, problems, lines, code)
 
 
 class Outdated(NamedTuple):

@@ -3,17 +3,19 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from pathlib import Path
 
 from mcplock.admission.candidate import target_to_inspect
 from mcplock.commands.releases.locked_servers import locked_servers
 from mcplock.core.errors import McplockError
 from mcplock.core.release import NotLockableError, ReleaseError, Tree
 from mcplock.project import Project
-from mcplock.releases.data.dataset import OWN_PATH
+from mcplock.releases.data.dataset import OWN_PATH, Dataset
 from mcplock.releases.data.places import earlier_installs
 from mcplock.releases.installs import Install, dataset_of, install_for
 from mcplock.releases.managers import manager_for
 from mcplock.survey.options import DEFAULT_JOBS
+from mcplock.system.folders import installs_folder
 from mcplock.system.threads import outcomes_of
 
 
@@ -31,6 +33,20 @@ def require_data_at_launchers(project: Project, servers: Collection[str]) -> Non
     """Carries the data back before `pin --no-release` starts the launchers. Raises if a server's cannot go."""
     for server, fault in carry_to_launchers(project, servers).items():
         raise McplockError(f"{server} keeps its release: {fault.message}", fault.hint_for(server))
+
+
+def saved_data(project: Project, server: str) -> Path | None:
+    """Saves the data of a server that leaves the lock, and returns where it is. None if it has none."""
+    pin = (project.lock or {}).get(server)
+    dataset = pin and pin.release and Dataset.last_used(project.lock_path, server, pin.release.package)
+    if not (pin and pin.release and dataset):
+        return None
+    from mcplock.releases.data.carrying import carry
+
+    try:
+        return dataset.store if carry(dataset, pin.release.package, None, {}, None) else None
+    except ReleaseError:  # Its installs keep it, and are not pruned until it can be saved.
+        return installs_folder()
 
 
 def _for_each(project: Project, servers: Collection[str], carry: Callable[[Install], None]) -> dict[str, McplockError]:

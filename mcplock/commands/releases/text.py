@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from mcplock.commands.releases.locked_servers import LockedServer
-from mcplock.core.errors import McplockError, ServerError
+from mcplock.core.errors import McplockError, ServerError, UsageError
 from mcplock.core.escaping import json_text
 from mcplock.core.verdict import EXIT_CODES
 from mcplock.report.json_report import VERSION
@@ -63,10 +63,18 @@ def _servers_json(rows: Rows, unlocked: Sequence[str], problems: Sequence[Mcploc
     return json_text(document, indent=2) + "\n"
 
 
+def check_any_locked(ids: Sequence[str], servers: Sequence[LockedServer], invocation: Invocation) -> list[McplockError]:
+    """Gives the error for a command that was asked about servers of which none has a release."""
+    if servers or not ids:
+        return []
+    review = invocation.command("diff", ids, "--release")
+    return [UsageError(f"no release is locked for {', '.join(ids)}", f"to lock one, review it with `{review}`")]
+
+
 def left_out(unlocked: Sequence[str]) -> str:
     return f"; no release: {', '.join(unlocked)}" if unlocked else ""
 
 
 def none_locked(invocation: Invocation) -> Iterator[Line]:
     yield ["No release is locked here"]
-    yield hint(f"`{invocation.command('pin', (), '--release')}` locks the code behind each launch")
+    yield hint(f"to lock the code behind each launch, review it with `{invocation.command('diff', (), '--release')}`")

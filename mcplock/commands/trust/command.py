@@ -79,7 +79,7 @@ def _lines(rows: list[TrustRow], report: Report, options: Options, invocation: I
     closing = [
         *problem_lines(report),
         *map(hint, ways_to_read(report.results, invocation, "trust", *again)),
-        *pin_hint_lines(report, invocation, named=bool(options.ids)),
+        *pin_hint_lines(report, invocation, named=bool(options.ids), with_text=options.text),
     ]
     if lines and closing:
         lines.append([])

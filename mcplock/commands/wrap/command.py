@@ -1,35 +1,31 @@
 """`mcplock wrap`, and the work that `unwrap` shares with it."""
 
 import contextlib
-import difflib
 import os
-import re
 import shutil
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from mcplock.audit import writer
 from mcplock.commands.airlock.held import enrolled_people, own_key
 from mcplock.commands.common import invocation_of, project_of
+from mcplock.commands.edit_text import edit_lines
 from mcplock.commands.options import ProjectOptions, argument, option, switch
 from mcplock.commands.wrap.writing import Guarding, Rewrite, plan_rewrite, write_rewrite
 from mcplock.config import guard_command
 from mcplock.config.clients.discovery import shown_path
+from mcplock.config.drafts import write_draft
 from mcplock.config.settings import PYPROJECT_NAME, SETTINGS_NAME
-from mcplock.config.syntax.document import read_file
-from mcplock.core.errors import ConfigError, McplockError, UsageError, cause_of
+from mcplock.config.settings_edits import SettingsText
+from mcplock.core.errors import ConfigError, McplockError, UsageError
 from mcplock.core.launch import Declaration, UnsupportedError, split_words
-from mcplock.core.masking import MASK, masked_tokens, secrets_in
 from mcplock.project import Project
-from mcplock.report.terminal import Line, Styled, stdout
+from mcplock.report.terminal import Line, stdout
 from mcplock.report.text import done, error_lines, hint, labelled
 from mcplock.signing.enrolled import administrators_way
 from mcplock.signing.own_keys import first_enrolment
 from mcplock.survey.ids import check_ids
-from mcplock.system.files import TextFile, exclusive, is_present, replace_file
+from mcplock.system.files import is_present
 from mcplock.system.folders import home, settings_folder
-
-_STASHED = re.compile(r"""(MCPLOCK_REMOTE"?\s*[:=]\s*)(?:"(?:[^"\\]|\\.)*"|.*)""")
 
 
 class EditOptions(ProjectOptions):
@@ -76,6 +72,8 @@ def _advice(project: Project, options: Options, guarding: Guarding, changed: lis
     invocation = invocation_of(options, project)
     if not is_present(project.lock_path):
         yield f"the guards will not start without a lock; run `{invocation.command('pin')}`"
+    for server in sorted(invocation.renames.keys() & {each.id for each in changed}):
+        yield f"{server} has its pin under another id; to carry that over, run `{invocation.command('add', [server])}`"
     program = guarding.program[0] if guarding.program else "mcplock"
     is_own_path = project.user and not guarding.program
     if not is_own_path and not shutil.which(os.path.expanduser(program)):
@@ -99,7 +97,10 @@ def _list_command(project: Project, command: str, *, dry_run: bool) -> None:
     path = folder / (PYPROJECT_NAME if settings.source == PYPROJECT_NAME else SETTINGS_NAME)
     shown = shown_path(path, home() if project.user else project.root)
     if not dry_run:
-        _add_to_settings(path, shown, command)
+        draft = project.draft_of(path, shown)
+        text = SettingsText(path, shown, draft.after)
+        text.extend(["guard-commands"], [command])
+        write_draft(draft._replace(after=text.text))
     stdout().show([done(f"{'Would list' if dry_run else 'Listed'} the command in `guard-commands` in {shown}")])
 
 
@@ -204,6 +205,7 @@ def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding |
     lines: list[Line] = []
     problems: list[McplockError] = []
     changed: list[Declaration] = []
+    out_of_reach: list[Declaration] = []
     for file in configs.files:
         try:
             rewrite = plan_rewrite(project, file, options.ids or (), guarding)
@@ -223,12 +225,19 @@ def rewrite_configs(project: Project, options: EditOptions, guarding: Guarding |
         lines += _change_lines(project, rewrite, verb, dry_run=options.dry_run)
         for declaration, reason in rewrite.left:
             if isinstance(reason, UnsupportedError):
+                out_of_reach.append(declaration)
                 lines.append(labelled("warning", "yellow", f"{declaration.id} cannot be guarded: {reason.message}"))
             else:
-                problems.append(ConfigError(f"{declaration.id} was not {verb}ped: {reason.message}", reason.hint))
+                problems.append(
+                    ConfigError(
+                        f"{declaration.id} was not {verb}ped: {reason.message}", reason.hint_for(declaration.id)
+                    )
+                )
     lines += (line for problem in problems for line in error_lines(problem))
     stdout().show(lines or [[f"Nothing to {verb}"]])
-    return 2 if problems else 0, changed
+    asked_for = [each for each in configs.declarations if not options.ids or each.id in options.ids]
+    did_nothing = out_of_reach and len(out_of_reach) == len(asked_for)
+    return 2 if problems or did_nothing else 0, changed
 
 
 def _change_lines(project: Project, rewrite: Rewrite, verb: str, *, dry_run: bool) -> list[Line]:
@@ -238,39 +247,4 @@ def _change_lines(project: Project, rewrite: Rewrite, verb: str, *, dry_run: boo
     if not dry_run:
         return [done(f"{verb.capitalize()}ped {what}")]
     declarations = [each for each in project.configs.declarations if each.path == rewrite.file.path]
-    return [done(f"Would {verb} {what}"), *_edit_lines(rewrite.before.text, rewrite.after, declarations)]
-
-
-def _edit_lines(before: str, after: str, declarations: Sequence[Declaration]) -> Iterator[Line]:
-    """Show only the changed lines, with secrets masked. One line may hold several of the file's `declarations`."""
-    named, words = [], []
-    for launch in (each.launch for each in declarations if each.launch):
-        values = {**launch.env, **launch.headers, "secret": launch.oauth.client_secret}
-        named += [(name, value) for name, value in values.items() if value]
-        words += ["", *launch.words, launch.url]
-    secrets = secrets_in(named, words)
-    for line in list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=0))[2:]:
-        shown = masked_tokens(secrets.mask_all(_STASHED.sub(rf'\1"{MASK}"', line))).expandtabs(4)
-        yield ["  ", Styled(shown, {"+": "green", "-": "red"}.get(line[:1], "dim"))]
-
-
-def _add_to_settings(path: Path, shown: str, command: str) -> None:
-    """Add it to `guard-commands`, and keep the rest of the text. The file is made if there is none."""
-    import tomlkit
-
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with exclusive(path):
-            old = read_file(path, shown) if is_present(path) else TextFile("", b"")
-            table = document = tomlkit.parse(old.text.replace("\r\n", "\n"))
-            if path.name == PYPROJECT_NAME:
-                table = document.setdefault("tool", {}).setdefault("mcplock", {})
-            if "guard-commands" in table:  # tomlkit's `setdefault` gives a copy where the table is in pieces.
-                table["guard-commands"].append(command)
-            else:
-                table["guard-commands"] = [command]
-            newline = "\r\n" if "\r\n" in old.text else "\n"
-            replace_file(path, old.encoded(tomlkit.dumps(document).replace("\n", newline)))
-    except OSError as fault:
-        cause = f"cannot write {shown}: {cause_of(fault)}"
-        raise ConfigError(cause, "add the command to `guard-commands` there") from None
+    return [done(f"Would {verb} {what}"), *edit_lines(rewrite.draft.after, rewrite.after, declarations)]

@@ -3,8 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,25 +11,29 @@ from mcplock.commands.wrap.edits import EDIT_BY_HAND, DeclarationEditor
 from mcplock.commands.wrap.obstacles import OtherEntry, merged_with, refuse_merge_obstacle, refuse_own_obstacle
 from mcplock.config import guard_command
 from mcplock.config.clients import launch_keys
+from mcplock.config.clients.client import client_of
 from mcplock.config.clients.declarations import Config, RawDeclaration, declaration_of, read_config
 from mcplock.config.clients.discovery import ConfigFile
-from mcplock.config.clients.launch_keys import COPILOT, DeclarationFault, obeyed_part
-from mcplock.config.clients.wrapped import MisplacedKeyFault, shown_url, without_guard
-from mcplock.config.guard_command import OptionValues
+from mcplock.config.clients.launch_keys import COPILOT, DeclarationFault, flattened, obeyed_part
+from mcplock.config.clients.wrapped import MisplacedKeyFault, command_words, shown_url, without_guard
+from mcplock.config.drafts import Draft, write_draft
+from mcplock.config.guard_command import GuardCommand, OptionValues
 from mcplock.config.resolve import env_file_of
-from mcplock.config.syntax.document import read_document
 from mcplock.config.syntax.editing import Splice, spliced
-from mcplock.core.errors import ConfigError, UsageError, cause_of
+from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import as_object
 from mcplock.core.launch import Declaration, UnsupportedError
 from mcplock.project import Project
-from mcplock.system.files import TextFile, exclusive, make_private_folder, replace_without_copy
-from mcplock.system.folders import home, state_folder
+from mcplock.system.folders import home
+
+# The guard's options that say how it runs. The others say where things are, and are worked out anew.
+_KEPT_OPTIONS = ("--strict", "--observe", "--airlock", "--audit-log", "--timeout")
 
 
 class Rewrite(NamedTuple):
     file: ConfigFile
-    before: TextFile
+    # The file before this edit.
+    draft: Draft
     after: str
     changed: list[Declaration]
     # Declarations that stay as they are, and why.
@@ -44,19 +47,79 @@ class Guarding(NamedTuple):
     # The words that start mcplock, if not the usual ones.
     program: Sequence[str] = ()
 
+    def is_met_by(self, guard: GuardCommand) -> bool:
+        return not guard.lacking(self.options) and tuple(self.program) in ((), guard.program)
+
+    def over(self, guard: GuardCommand) -> "Guarding":
+        """Add what a guard has now, so that an update takes nothing away."""
+        kept = {flag: value for flag, value in guard.options.items() if flag in _KEPT_OPTIONS}
+        asked = {flag: value for flag, value in self.options.items() if value}
+        return Guarding(kept | asked, self.program or guard.program)
+
+
+class _Pass(NamedTuple):
+    """One round of edits to a config. A server is known by its position, which no edit changes."""
+
+    text: str
+    changed: list[int]
+    left: dict[int, ConfigError]
+
 
 def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guarding: Guarding | None) -> Rewrite:
-    """Work out a config's text with the guards put in, or taken out if `guarding` is None."""
-    source = read_document(file.path, file.shown)
-    config = read_config(file, source.text)
+    """Work out a config's text with the guards put in or brought up to date, or taken out if `guarding` is None."""
+    draft = project.draft_of(file.path, file.shown)
+    config = read_config(file, draft.after)
     if config is None:
-        return Rewrite(file, source, source.text, [], [])
+        return Rewrite(file, draft, draft.after, [], [])
+    declarations = [declaration_of(config, server) for server in _real_servers(config)]
+    chosen = [position for position, each in enumerate(declarations) if not ids or each.id in ids]
+    if guarding:
+        text, changed, left = _wrapped(project, config, declarations, chosen, guarding)
+    else:
+        text, changed, left = _edited(project, config, dict.fromkeys(chosen))
+    unchanged = [(declarations[position], left[position]) for position in sorted(left)]
+    return Rewrite(file, draft, text, [declarations[position] for position in changed], unchanged)
+
+
+def write_rewrite(rewrite: Rewrite) -> None:
+    write_draft(rewrite.draft._replace(after=rewrite.after))
+
+
+def _wrapped(
+    project: Project, config: Config, declarations: Sequence[Declaration], chosen: Sequence[int], guarding: Guarding
+) -> _Pass:
+    """Take out the guards that are not as asked, then put one in wherever there is none."""
+    renewed = {}
+    for position in chosen:
+        if guard := _outdated_guard(project, config, config.servers[position], declarations[position], guarding):
+            renewed[position] = guarding.over(guard)
+    stuck: dict[int, ConfigError] = {}
+    while True:
+        bare = _edited(project, config, dict.fromkeys(renewed))
+        unwrapped = read_config(config.file, bare.text) if bare.changed else config
+        assert unwrapped
+        wanted = {position: renewed.get(position, guarding) for position in chosen if position not in stuck}
+        wrapped = _edited(project, unwrapped, wanted)
+        # A guard that cannot be put back must not be taken out.
+        faults = wrapped.left | bare.left
+        failed = [position for position in renewed if position not in wrapped.changed]
+        if not failed:
+            return wrapped._replace(left=wrapped.left | stuck)
+        for position in failed:
+            del renewed[position]
+            stuck[position] = faults.get(position) or _would_not_read_back(declarations[position])
+
+
+def _edited(project: Project, config: Config, wanted: Mapping[int, Guarding | None]) -> _Pass:
+    """Wrap each server as it says, or unwrap it where that is None."""
+    if not wanted:
+        return _Pass(config.document.text, [], {})
     declarations = [declaration_of(config, server) for server in config.servers]
-    merged = merged_with(config) if guarding else {}
-    edits, left = {}, {}  # By the position of the server.
-    for position, (server, declaration) in enumerate(zip(config.servers, declarations, strict=True)):
-        if ids and declaration.id not in ids:
-            continue
+    wraps = any(wanted.values())
+    merged = merged_with(config) if wraps else {}
+    edits, left = {}, {}
+    for position, guarding in wanted.items():
+        server, declaration = config.servers[position], declarations[position]
         own = config.for_server(server)
         try:
             if guarding:
@@ -70,38 +133,41 @@ def plan_rewrite(project: Project, file: ConfigFile, ids: Collection[str], guard
         except ConfigError as problem:
             left[position] = problem
 
-    def edited(positions: list[int]) -> str:
-        return spliced(source.text, [splice for position in positions for splice in edits[position]])
+    def text_with(positions: list[int]) -> str:
+        return spliced(config.document.text, [splice for position in positions for splice in edits[position]])
 
-    kept = _sound(list(edits), lambda tried: _reads_back(config, edited(tried), declarations, tried, bool(guarding)))
-    for position in edits.keys() - kept:
-        cause = f"{declarations[position].place}: the entry would not read back the same after the edit"
-        left[position] = ConfigError(cause, EDIT_BY_HAND)
-    unchanged = [(declarations[position], left[position]) for position in sorted(left)]
-    return Rewrite(file, source, edited(kept), [declarations[position] for position in kept], unchanged)
+    kept = _sound(list(edits), lambda tried: _reads_back(config, text_with(tried), declarations, tried, wraps))
+    left |= {position: _would_not_read_back(declarations[position]) for position in edits.keys() - kept}
+    return _Pass(text_with(kept), kept, left)
 
 
-def write_rewrite(rewrite: Rewrite) -> None:
-    """Write the new text, unless the file has changed since it was read."""
-    file = rewrite.file
-    try:
-        with exclusive(file.path):
-            if read_document(file.path, file.shown) != rewrite.before:
-                raise ConfigError(f"{file.shown} changed while it was being edited, and was left alone", "run it again")
-            replace_without_copy(file.path, rewrite.before.encoded(rewrite.after), _scratch_folders(file))
-    except OSError as fault:
-        cause = f"cannot write {file.shown}: {cause_of(fault)}"
-        raise ConfigError(cause, "it is as it was; check its folder") from None
+def _would_not_read_back(declaration: Declaration) -> ConfigError:
+    return ConfigError(f"{declaration.place}: the entry would not read back the same after the edit", EDIT_BY_HAND)
 
 
-def _scratch_folders(file: ConfigFile) -> list[Path]:
-    """Where a copy of a config, secrets included, cannot be committed."""
-    repositories = (folder / ".git" for folder in file.path.parents if os.path.isdir(folder / ".git"))
-    own = []
-    with contextlib.suppress(UsageError, OSError):
-        make_private_folder(state_folder())
-        own.append(state_folder())
-    return [*own, *islice(repositories, 1)]
+def _outdated_guard(
+    project: Project, config: Config, server: RawDeclaration, declaration: Declaration, guarding: Guarding
+) -> GuardCommand | None:
+    """Return a declaration's guard if it lacks what is asked, or has another id or lock than this project's."""
+    own = config.for_server(server)
+    if declaration.problem and not _has_misplaced_key(own, server):
+        return None
+    if not (declaration.problem or declaration.guard_program) or _is_other_locks(project, declaration):
+        return None
+    guard = _guard_of(own, server)
+    is_current = guard and project.is_guarding(declaration) and guarding.is_met_by(guard) and not declaration.problem
+    return None if is_current else guard
+
+
+def _guard_of(config: Config, server: RawDeclaration) -> GuardCommand | None:
+    return guard_command.parse(command_words(flattened(as_object(server.table)), config.dialect))
+
+
+def _is_other_locks(project: Project, declaration: Declaration) -> bool:
+    """Whether its guard enforces another lock, and this one has no pin to put in the place of that."""
+    if not declaration.guard_program or project.is_guarding(declaration._replace(guarded=True)):
+        return False
+    return {declaration.id, declaration.guard_id}.isdisjoint(project.lock or ())
 
 
 def _has_misplaced_key(config: Config, server: RawDeclaration) -> bool:
@@ -120,7 +186,9 @@ def _refuse_obstacles(
     config: Config, server: RawDeclaration, declaration: Declaration, merged: Iterable[OtherEntry]
 ) -> None:
     assert declaration.launch
-    if reason := _not_ours_to_edit(config, server):
+    if server.path == config.client.command_line_path and isinstance(server.table, str):
+        raise UnsupportedError(f"{declaration.place}: it is a `serverCommand`; declare it under `mcpServers`")
+    if reason := _whose_else(config.file):
         raise UnsupportedError(f"{declaration.place}: {reason}")
     table, dialect, remote = server.table, config.dialect, declaration.launch.remote
     refuse_own_obstacle(table, dialect, remote=remote, in_project=declaration.scope == "project")
@@ -134,13 +202,16 @@ def _refuse_obstacles(
             raise DeclarationFault("envFile", cause, "move PATH to the entry's `env`")
 
 
-def _not_ours_to_edit(config: Config, server: RawDeclaration) -> str | None:
-    file = config.file
-    if server.path == config.client.command_line_path and isinstance(server.table, str):
-        return "it is a `serverCommand`; declare it under `mcpServers`"
+def is_ours_to_edit(file: ConfigFile) -> bool:
+    return _whose_else(file) is None
+
+
+def _whose_else(file: ConfigFile) -> str | None:
+    """Say why a config is not for mcplock to edit, if it is not."""
     if file.scope == "plugin":
         return "it belongs to a plugin or an extension"
-    defaults = config.client.user_layers()[:1] if config.client.has_system_defaults else []
+    client = file.dialect and client_of(file.dialect.key)
+    defaults = client.user_layers()[:1] if client and client.has_system_defaults else []
     if file.scope == "system" or any(each.folder / each.pattern == file.path for each in defaults):
         return "it is in an administrator's file"
     is_above = file.dialect and file.dialect.looks_above and not file.path.is_relative_to(file.workspace)
@@ -182,24 +253,15 @@ def _wrapping(
         return []
     editor = DeclarationEditor(config, server)
     if editor.guard:
-        _refuse_other_guard(editor.guard, declaration, guarding)
-        return []
+        if declaration.guarded and guarding.is_met_by(editor.guard):
+            return []
+        raise DeclarationFault("", "has a guard that is given another lock", "name that lock with --lock")
     if declaration.id.startswith("-"):
         raise DeclarationFault("", "has an id that starts with a dash", "rename it")
     program, paths = _program_and_paths(project, config, declaration)
     url = shown_url(declaration.launch.url) if declaration.launch.remote else None
     options = {**paths, "--user": project.user, **guarding.options, "--url": url}
     return editor.wrap(declaration.launch, guard_command.build(guarding.program or program, declaration.id, options))
-
-
-def _refuse_other_guard(guard: guard_command.GuardCommand, declaration: Declaration, guarding: Guarding) -> None:
-    again = "run `mcplock unwrap`, then wrap it again"
-    if not declaration.guarded:
-        raise DeclarationFault("", "is guarded under another id", again)
-    if lacking := guard.lacking(guarding.options):
-        raise DeclarationFault("", f"is already wrapped, without {lacking[0]}", again)
-    if guarding.program and tuple(guarding.program) != guard.program:
-        raise DeclarationFault("", "is already wrapped, with another command for mcplock", again)
 
 
 def _program_and_paths(project: Project, config: Config, declaration: Declaration) -> tuple[list[str], OptionValues]:

@@ -63,8 +63,9 @@ class Codex(Client):
         return {key: value for key, value in entry.items() if stand_in(url).get(key) != value}
 
     def _guarded_url(self, server: str, table: Json) -> str | None:
+        """The URL of the guard in a server's second entry. After a rename, that guard still has the old id."""
         guard = guard_command.parse(command_words(as_object(table), self.dialect))
-        return guard.options.get("--url") if guard and guard.server == server else None
+        return guard.options.get("--url") if guard and guard.server != server + self.guard_suffix else None
 
 
 def stand_in(url: str) -> JsonObject:

@@ -13,6 +13,7 @@ from mcplock.config.clients.discovery import ConfigFile, files_at, project_layer
 from mcplock.config.clients.launch_keys import COPILOT, DeclarationFault, looks_like_declaration, obeyed_part
 from mcplock.config.clients.project_variables import with_shared_variables
 from mcplock.config.clients.tables import laid_over, with_launch
+from mcplock.config.clients.wrapped import REWRAP
 from mcplock.config.syntax.document import (
     MAX_SERVERS,
     SMALL_BYTES,
@@ -317,7 +318,7 @@ def _table_of(config: Config, server: RawDeclaration) -> JsonObject:
         raise DeclarationFault("", "is not an object", "write an object with a `command` or a `url` there")
     for key in config.added_to_stand_in(server):
         cause = f"`{server.id}` has a `{key}` beside its guard, which would not use it"
-        raise DeclarationFault("", cause, "run `mcplock unwrap`, which keeps it, and then wrap the server again")
+        raise DeclarationFault("", cause, REWRAP)
     return table
 
 

@@ -13,7 +13,7 @@ from mcplock.config.clients.launch_keys import TYPE_KEYS, URL_KEYS, DeclarationF
 from mcplock.config.clients.variables import REFERENCE, input_variable
 from mcplock.config.environment import carried_name, restored
 from mcplock.config.syntax.document import Syntax, parse_fragment
-from mcplock.core.errors import ConfigError
+from mcplock.core.errors import SERVER_ID, ConfigError
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.launch import Declaration
 from mcplock.core.masking import MASK, masked_url
@@ -42,11 +42,12 @@ _FOR_THE_GUARD = (*FOLDER_VARIABLES, "MCPLOCK_DEBUG", "MCPLOCK_CACHE_MIB")
 # The server's own table, whether a guard stands in front of it under its own id, and its `added_variables`.
 Unwrapped = tuple[JsonObject, bool, JsonObject]
 
+REWRAP = f"run `mcplock wrap {SERVER_ID}`, which hands it to the guard"
 _UNWRAP_FIRST = "restore the entry from version control, and edit it only after `mcplock unwrap`"
 
 
 class MisplacedKeyFault(DeclarationFault):
-    """A wrapped declaration has something that does not work beside a guard. `unwrap` mends it, and keeps that."""
+    """A wrapped declaration has something that does not work beside a guard. `wrap` and `unwrap` mend it."""
 
 
 def shown_url(url: str) -> str:
@@ -67,7 +68,7 @@ def with_guard_facts(declaration: Declaration, table: JsonObject, dialect: Diale
     refuse_unpassable(" ".join([*guard.program, *map(str, guard.options.values())]), "args")
     if guard_command.needs_listing(guard.program, in_project=is_projects(declaration)):
         declaration = declaration._replace(unlisted_guard=guard.program)
-    return declaration._replace(guard_program=guard.program[0], guard_options=guard.options)
+    return declaration._replace(guard_program=guard.program[0], guard_options=guard.options, guard_id=guard.server)
 
 
 def without_guard(server: str, table: JsonObject, dialect: Dialect, syntax: Syntax) -> Unwrapped:
@@ -116,7 +117,7 @@ def _refuse_unsent_keys(flat: JsonObject, original: JsonObject, dialect: Dialect
         raise MisplacedKeyFault(helper, cause, "remove that key, or take the guard out with `mcplock unwrap`")
     for key in added_remote_keys(flat, original):
         cause = f"has `{key}` beside its guard, which would not use it"
-        raise MisplacedKeyFault(key, cause, "run `mcplock unwrap`, which keeps it, and then wrap the server again")
+        raise MisplacedKeyFault(key, cause, REWRAP)
 
 
 def _behind(

@@ -37,16 +37,26 @@ class Dataset(NamedTuple):
     pointers: tuple[Path, ...] = ()
     # One more, for the lock as the file that it is now. That stays the same when the project is moved.
     trace: Path | None = None
+    # The server is new to its id, so what the first pointer says is of an earlier server.
+    is_renamed: bool = False
 
     @classmethod
-    def of(cls, lock_path: Path, server: str, package: str, request: str) -> "Dataset":
+    def of(cls, lock_path: Path, server: str, package: str, request: str, formerly: str | None = None) -> "Dataset":
         keys = ([os.path.realpath(lock_path), server, package], [package, request])
         by_server, by_request = map(_pointer, keys)
         stamp = watch_stamp(lock_path)
         trace = _pointer([stamp, server, package]) if stamp else None
-        known = (_name_in(pointer) for pointer in (by_server, trace, by_request) if pointer)
+        by_old_id = _pointer([os.path.realpath(lock_path), formerly, package]) if formerly else None
+        known = (_name_in(pointer) for pointer in (by_old_id, by_server, trace, by_request) if pointer)
         new = f"{re.sub(r'[^A-Za-z0-9]+', '-', package)[-40:].strip('-')}-{by_request.name[:8]}"
-        return cls(data_folder() / next(filter(None, known), new), (by_server, by_request), trace)
+        return cls(
+            data_folder() / next(filter(None, known), new), (by_server, by_request), trace, is_renamed=bool(formerly)
+        )
+
+    @classmethod
+    def last_used(cls, lock_path: Path, server: str, package: str) -> "Dataset | None":
+        name = _name_in(_pointer([os.path.realpath(lock_path), server, package]))
+        return cls(data_folder() / name) if name else None
 
     @property
     def store(self) -> Path:
@@ -63,7 +73,7 @@ class Dataset(NamedTuple):
 
     def remember(self) -> None:
         for pointer in filter(None, (*self.pointers, self.trace)):
-            if _name_in(pointer) is None:
+            if _name_in(pointer) is None or (self.is_renamed and pointer == self.pointers[0]):
                 make_private_folder(pointer.parent)
                 replace_file(pointer, self.folder.name.encode(), private=True)
 

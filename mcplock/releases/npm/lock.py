@@ -67,6 +67,13 @@ def locked_packages(release: Release, files: Mapping[str, str]) -> frozenset[Loc
     return frozenset(_package(location, entries, bundlers) for location in entries if location)
 
 
+def first_package(files: Mapping[str, str]) -> tuple[str, str]:
+    """Gives the name and version of the first package that unchecked files ask for."""
+    requests = _requests(_object(files, MANIFEST))
+    name = next(iter(requests), "")
+    return name, _entries(_object(files, LOCK), requests).get(top(name), {}).get("version", "")
+
+
 def entries_in(files: Mapping[str, str]) -> Entries:
     """Reads the entries of files that `locked_packages` has passed."""
     entries: Entries = json.loads(files[LOCK])["packages"]

@@ -120,6 +120,12 @@ def locked_packages(release: Release, files: Mapping[str, str]) -> frozenset[Loc
     return frozenset(LockedPackage(pin.name, pin.version, pin.hashes, pin.name in locked.built) for pin in locked.pins)
 
 
+def first_package(files: Mapping[str, str]) -> tuple[str, str]:
+    """Gives the name and version of the first package that unchecked files ask for."""
+    name = read_asked(files).requests[0].name
+    return name, next((pin.version for pin in read_locked(files).pins if pin.name == name), "")
+
+
 def with_hashes_of(old: Tree, new: Tree) -> Tree:
     """Gives each version that stays its old hashes. A file that it has gained since would be other bytes."""
     known, locked = {each[:2]: each.hashes for each in old.packages}, read_locked(new.files)

@@ -1,0 +1,1 @@
+"""`mcplock init`, `add` and `remove`: reviewing, pinning and wrapping in one step each."""

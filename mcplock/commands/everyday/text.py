@@ -1,0 +1,69 @@
+"""What `init`, `add` and `remove` all say."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from mcplock.commands.edit_text import edit_lines
+from mcplock.commands.everyday.adoption import Obstacle
+from mcplock.core.launch import Declaration
+from mcplock.core.result import Report
+from mcplock.project import Project
+from mcplock.releases.lock_files import folder_of
+from mcplock.report.terminal import Line
+from mcplock.report.text import done, finding_lines, hint, labelled
+from mcplock.system.listing import ignoring_patterns
+
+NOBODY_TO_ASK = labelled("error", "red", "nothing was written, since there is no terminal to ask at")
+DECLINED: Line = ["Nothing was written"]
+
+
+def obstacle_lines(obstacles: Iterable[Obstacle], report: Report) -> Iterator[Line]:
+    """Name what each server in the report must do without. One that has failed for it says so itself."""
+    going_on = {row.server for row in report.results if row.is_in_use}
+    for each in obstacles:
+        if each.server in going_on:
+            yield labelled("warning", "yellow", f"{each.server} {each.message}")
+
+
+def fault_lines(report: Report) -> Iterator[Line]:
+    for row in report.results:
+        if row.verdict.outcome in ("error", "block") and not row.reading:
+            yield from finding_lines(row, report)
+
+
+def draft_lines(edited: Project, declarations: Sequence[Declaration], *, with_text: bool) -> Iterator[Line]:
+    """Name the files that would be edited. `declarations` are those whose secrets may stand in the text."""
+    if edited.drafts and not with_text:
+        yield done(f"Would write {', '.join(draft.shown for draft in edited.drafts.values())}")
+    for draft in edited.drafts.values() if with_text else ():
+        yield done(f"Would {'edit' if draft.before else 'write'} {draft.shown}")
+        yield from edit_lines(draft.old_text, draft.after, declarations)
+
+
+def written_lines(edited: Project) -> Iterator[Line]:
+    for verb, is_new in (("Edited", False), ("Wrote", True)):
+        if names := [draft.shown for draft in edited.drafts.values() if (draft.before is None) == is_new]:
+            yield done(f"{verb} {', '.join(names)}")
+
+
+def commit_lines(edited: Project) -> Iterator[Line]:
+    """Give the command that adds what was written, but for what git is told to ignore."""
+    if edited.user:
+        return
+    paths = [*edited.drafts, edited.lock_path, *filter(Path.is_dir, [folder_of(edited.lock_path)])]
+    names = [Path(os.path.relpath(path)).as_posix() for path in paths if path.is_relative_to(edited.root)]
+    ignored = ignoring_patterns(os.curdir, names)
+    yield hint(f"commit these: `{shlex.join(['git', 'add', *(name for name in names if name not in ignored)])}`")
+
+
+def client_hints(edited: Project, what: str) -> Iterator[Line]:
+    """Say what the clients need before they start the new guards."""
+    declarations = [each for each in edited.configs.declarations if each.path in edited.drafts]
+    for program in sorted({each.guard_program for each in declarations if each.guard_program}):
+        if not shutil.which(os.path.expanduser(program)):
+            yield hint(f"clients will look for `{program}` on their PATH, and it is not on this one")
+    if declarations:
+        yield hint(f"restart {what} in each client")
