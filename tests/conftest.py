@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -73,6 +74,14 @@ def npm_registry(world):
     world.env |= registry.env
     yield registry
     registry.close()
+
+
+@pytest.fixture
+def own_npm_registry(world):
+    """The real npm uses this machine's registry, for public packages."""
+    need(shutil.which("npm"), "npm")
+    world.env |= {"npm_config_userconfig": str(Path.home() / ".npmrc"), "npm_config_cache": str(Path.home() / ".npm")}
+    world.env |= {name: value for name, value in os.environ.items() if re.match(r"(?i)npm_|.*(proxy|_certs)$", name)}
 
 
 @pytest.fixture

@@ -1,16 +1,11 @@
 """Public npm servers, from this machine's own registry: locked, wrapped and called through the real command."""
 
 import json
-import os
-import re
-import shutil
-from pathlib import Path
 
 import pytest
 from support.client import Client
-from support.world import need
 
-pytestmark = [pytest.mark.registry, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.registry, pytest.mark.timeout(900), pytest.mark.usefixtures("own_npm_registry")]
 
 OFFICIAL = "@modelcontextprotocol/server-"
 THOUGHT = {"thought": "a", "thoughtNumber": 1, "totalThoughts": 1, "nextThoughtNeeded": False}
@@ -29,13 +24,6 @@ SERVERS = {
         "call_expression",
     ),
 }
-
-
-@pytest.fixture(autouse=True)
-def own_registry(world):
-    need(shutil.which("npm"), "npm")
-    world.env |= {"npm_config_userconfig": str(Path.home() / ".npmrc"), "npm_config_cache": str(Path.home() / ".npm")}
-    world.env |= {name: value for name, value in os.environ.items() if re.match(r"(?i)npm_|.*(proxy|_certs)$", name)}
 
 
 def configure(world, name, launch):
