@@ -96,8 +96,9 @@ def _with_release(project: Project, server: str, candidate: Candidate, expectati
         locked, started, fit = fitted_release(project, server, candidate, release)
         expectation = expectation._replace(tree=locked, release_fit=fit)
     is_locked = release is not None and expectation.release_fit == "fits"
+    unavoidable = candidate.resolved.denial if candidate.resolved else None
     return expectation._replace(
-        denial=denials.of_code(policy, candidate, started or candidate.running),
+        denial=unavoidable or denials.of_code(policy, candidate, started or candidate.running),
         unmet=(*expectation.unmet, *gaps.lacking(project, candidate, is_locked=is_locked)),
         gaps=gaps.of_server(project, server, candidate.declarations, expectation),
     )

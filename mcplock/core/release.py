@@ -6,6 +6,7 @@ from typing import NamedTuple
 from mcplock.core.digests import digest
 from mcplock.core.errors import SERVER_ID, ServerError
 from mcplock.core.jsontext import JsonObject
+from mcplock.core.policy import Denial
 
 # The prefix of a release's `package`: the files that are committed for it.
 NATIVE_FILES: Mapping[str, tuple[str, ...]] = {
@@ -111,6 +112,8 @@ class ReleaseUse(NamedTuple):
     why_none: str | None = None
     # By `pin --no-release`.
     dropped: bool = False
+    # Why none was chosen, if resolving found no way round `deny`.
+    denial: Denial | None = None
 
     @property
     def moved(self) -> bool:
