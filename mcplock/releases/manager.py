@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from mcplock.core.launch import Target
+from mcplock.core.policy import Policy
 from mcplock.core.release import Tree
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Resolution(NamedTuple):
     as_launched: bool = False
     # The date that a person gave. Unlike an age it applies to commits, whose dates are their author's word.
     as_of: "datetime | None" = None
+    # The versions that its `deny` covers give way to others.
+    policy: Policy = Policy()
 
 
 class Manager(Protocol):
@@ -41,7 +44,11 @@ class Manager(Protocol):
         """Whether the tree is of this package and has all that the launch names, in versions that it allows. No I/O."""
 
     def resolve(self, resolution: Resolution) -> Tree:
-        """Its release allows no scripts yet. Raises `NotLockableError` if the launcher would not use a registry."""
+        """Chooses a tree, whose release allows no scripts yet.
+
+        Raises `NotLockableError` if the launcher would not use a registry, and `DeniedError` if a denied package in it
+        cannot give way.
+        """
 
     def newest_version(self, resolution: Resolution) -> str:
         """Of the server's package. No code runs for this, even where resolving would need a build."""

@@ -9,6 +9,7 @@ from mcplock.core.packages import commit_in
 from mcplock.core.policy import Policy
 from mcplock.core.release import OtherBytesError, ReleaseError, Tree
 from mcplock.core.release_changes import lowered_packages, replaced_packages
+from mcplock.releases.denied import DeniedError, denied_in
 from mcplock.releases.manager import Manager, Resolution
 
 
@@ -21,7 +22,8 @@ def resolution_for(policy: Policy, server: str, as_of: datetime | None = None) -
     min_age = policy.for_server(server).min_age
     by_age = datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=min_age) if min_age else None
     before = min(filter(None, (by_age, as_of)), default=None)
-    return Resolution(before, takes_undated=as_of is None and not policy.sets_min_age(server), as_of=as_of)
+    takes_undated = as_of is None and not policy.sets_min_age(server)
+    return Resolution(before, takes_undated=takes_undated, as_of=as_of, policy=policy)
 
 
 def is_young(published: datetime | None, resolution: Resolution) -> bool:
@@ -72,19 +74,26 @@ def _with_locked_bytes(tree: Tree, locked: Tree) -> Tree:
 
 def newest(managers: Sequence[Manager], resolution: Resolution, locked: Tree | None) -> Tree:
     """Resolves an upgrade, which never goes back from a locked version only because that is too young."""
-    if locked is None or resolution.before is None or not is_admitted(locked, managers):
+    if locked is None or not is_admitted(locked, managers):
         return resolved(managers, resolution, locked)
+    denied = denied_in(resolution.policy, locked)
+
+    def staying() -> Tree:
+        return resolved(managers, resolution._replace(keep=locked), locked) if denied else locked
 
     def any_is_young(packages: Iterable[tuple[str, str]]) -> bool:
-        return any(is_young(managers[0].published(name, version), resolution) for name, version in packages)
+        allowed = (each for each in packages if resolution.before and each not in denied)
+        return any(is_young(managers[0].published(name, version), resolution) for name, version in allowed)
 
     own = [(locked.release.name, locked.release.version)]
     try:
         tree = resolved(managers, resolution, locked)
     except ReleaseError as error:
+        if denied and isinstance(error, DeniedError):  # Only the newest may need what cannot give way.
+            return staying()
         with contextlib.suppress(ReleaseError):
             if not isinstance(error, OtherBytesError) and any_is_young(own):
-                return locked
+                return staying()
         raise
     left = own if tree.release.version != locked.release.version else []
-    return locked if any_is_young(dict.fromkeys([*left, *lowered_packages(locked, tree)])) else tree
+    return staying() if any_is_young(dict.fromkeys([*left, *lowered_packages(locked, tree)])) else tree

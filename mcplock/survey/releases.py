@@ -144,6 +144,11 @@ def _needs_resolving(project: Project, items: Sequence[Planned], use: ReleaseUse
         return True
     if options.is_for_one and use.locked.could_build(options.scripts):
         return True
+    if project.policy.denies:
+        from mcplock.releases.denied import denied_in
+
+        if denied_in(project.policy, use.locked):
+            return True
     return not all(admitting_manager(target, project.root, use.locked) for target in local)
 
 
@@ -173,6 +178,7 @@ def _resolve(
     project: Project, options: ReleaseOptions, items: Sequence[Planned], use: ReleaseUse, scripts: frozenset[str]
 ) -> ReleaseUse:
     """Resolves one server. So far, `use.chosen` is the locked tree, perhaps from under another id."""
+    from mcplock.releases.denied import DeniedError
     from mcplock.releases.resolving import SeveralReleasesError, newest, resolution_for, resolved
 
     result, targets = items[0].result, [target for _, target in items if target]
@@ -190,6 +196,8 @@ def _resolve(
             tree = newest(managers, resolution, use.chosen)
         else:
             tree = resolved(managers, resolution._replace(keep=use.chosen, as_launched=use.chosen is None), use.chosen)
+    except DeniedError as fault:
+        return use._replace(chosen=None, denial=fault.denial)
     except SeveralReleasesError as fault:
         if result.release or options.lock or project.policy.for_server(result.server).release:
             raise
@@ -209,7 +217,7 @@ def _with_consent(
     consented = dict(uses)
     unused = set(options.scripts)
     for server, use in uses.items():
-        if isinstance(use, McplockError):
+        if isinstance(use, McplockError) or use.denial:
             unused.clear()  # The package may be in a tree that is not known.
         elif use.chosen:
             unused -= {name for name in unused if use.chosen.has_script(name)}

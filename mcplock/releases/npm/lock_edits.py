@@ -2,12 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from mcplock.core.packages import at_commit
 from mcplock.releases.npm import lock
 from mcplock.releases.npm.lock import PROJECT, Edge, Entries, Entry, edges, top
 
+NameAndVersion = tuple[str, str]
+
+LOWEST_VERSION = "0.0.0-0"
 _MATCHES_NOTHING = f"sha512-{'A' * 86}=="
 # All that some registries give. It finds the archive, whose strong hash then takes its place.
 _SHA_1 = r"sha1-[A-Za-z0-9+/]{27}="
@@ -77,6 +80,75 @@ def with_copy(entries: Entries, location: str, source: Entries, origin: str) -> 
     """Gains the source's entry at `origin`, and those that it bundles."""
     bundled = (at for at in source if at.startswith(f"{origin}/") and source[at].get("inBundle"))
     return entries | {location + at.removeprefix(origin): source[at] for at in (origin, *bundled)}
+
+
+def identity(location: str, entries: Entries) -> NameAndVersion:
+    return lock.name_at(location, entries[location]), entries[location]["version"]
+
+
+def identities(entries: Entries) -> set[NameAndVersion]:
+    return {identity(location, entries) for location in entries if location}
+
+
+def edges_into(location: str, entries: Entries) -> Iterator[tuple[str, Edge]]:
+    """Yields each edge that leads to the entry, after the location that it comes from."""
+    return ((at, edge) for at in entries for edge in edges(at, entries) if edge.to == location)
+
+
+def dependents_of(package: NameAndVersion, entries: Entries) -> list[str]:
+    """Lists `name version` of each package that needs a copy of this one."""
+    copies = [at for at in entries if at and identity(at, entries) == package]
+    return [" ".join(identity(at, entries)) for copy in copies for at, _ in edges_into(copy, entries) if at]
+
+
+def bundler_of(location: str, entries: Entries) -> str:
+    """Finds the entry in whose archive a bundled one comes."""
+    while entries[location].get("inBundle"):
+        location = lock.parent_of(location)
+    return location
+
+
+def asking_for(entries: Entries, ranges: Mapping[tuple[str, str], str]) -> Entries:
+    """Gives entries other ranges for their dependencies, by location and dependency. An alias stays one."""
+    changed = dict(entries)
+    for (location, name), versions in ranges.items():
+        (edge,) = (each for each in edges(location, entries) if each.name == name)
+        assert edge.to
+        real = lock.name_at(edge.to, entries[edge.to])
+        request = versions if real == name else f"npm:{real}@{versions}"
+        entry = changed[location]
+        changed[location] = entry | {
+            key: entry[key] | {name: request} for key in lock.EDGE_KEYS if name in entry.get(key, ())
+        }
+    return changed
+
+
+def asking_as_in(original: Entries, entries: Entries) -> Entries:
+    """Undoes `asking_for` in what npm has made of it, where an entry may have moved to another folder."""
+    # A bundled copy may ask for something else than the registry's.
+    sources = {(identity(at, original), entry.get("inBundle")): entry for at, entry in original.items() if at}
+
+    def restored(location: str, entry: Entry) -> Entry:
+        source = sources.get((identity(location, entries), entry.get("inBundle")), {}) if location else {}
+        return entry | {key: source[key] for key in lock.EDGE_KEYS if key in source}
+
+    return {location: restored(location, entry) for location, entry in entries.items()}
+
+
+def outdone(entries: Entries, location: str) -> Entries:
+    """Gives an entry the lowest version of all, so that npm replaces it where it is and keeps what is nested in it.
+
+    npm would put an earlier version beside a later one, in a copy for each dependent.
+    """
+    bundled = [at for at in entries if entries[at].get("inBundle") and bundler_of(at, entries) == location]
+    entry = _without(entries[location], "integrity", "bundleDependencies") | {"version": LOWEST_VERSION}
+    return without(entries, bundled) | {location: entry}
+
+
+def from_registry(entries: Entries, name: str, version: str) -> Entries:
+    """Has the project ask for the package that npm took from an archive as if it were that version from a registry."""
+    project = {"name": PROJECT, "dependencies": {name: version}}
+    return entries | {"": project, top(name): entries[top(name)] | {"version": version}}
 
 
 def from_commit(entries: Entries, name: str, address: str, commit: str, *, has_script: bool) -> Entries:

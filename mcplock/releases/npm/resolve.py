@@ -1,28 +1,29 @@
 """Has npm choose the versions behind a launch. It installs nothing and runs no package's code."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from mcplock.core.jsontext import object_in
+from mcplock.core.packages import at_commit
 from mcplock.core.release import NO_DATES, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
 from mcplock.releases.manager import Resolution
 from mcplock.releases.npm import lock, lock_edits
 from mcplock.releases.npm.archives import ARCHIVE, checked_out, completed, has_install_script
-from mcplock.releases.npm.command import Npm, NpmError, scratch, write
+from mcplock.releases.npm.channels import MOST_STAND_INS, stand_ins
+from mcplock.releases.npm.command import NO_VERSION, Npm, NpmError, scratch, write
+from mcplock.releases.npm.detours import Detours
 from mcplock.releases.npm.launch import ANY, NPM, NpmLaunch, Repository
 from mcplock.releases.npm.lock import Edge, Entries, commit_of, edges, exact_version, is_name, is_request, top
 from mcplock.releases.npm.npmrc import text_of
 from mcplock.releases.npm.sources import check_settings, pnpms_cutoff, project_entries, project_requests
 
-_NO_VERSION = ("ETARGET", "ENOVERSIONS")
 _NOT_FROM_REGISTRY = ("EALLOWGIT", "EALLOWREMOTE", "EALLOWFILE", "EALLOWDIRECTORY")
 # npm 12 takes the registry's own archive for a URL when it looks into a bundle. Other sources are refused afterwards.
 _SOURCES = {"allow_remote": "all", "allow_file": "all"}
 _OUTSIDE = "it depends on a path, a URL or a repository, and mcplock locks only what a registry serves"
 # The packages of one release are published in no fixed order.
 _PUBLISHING = timedelta(hours=1)
-_STAND_INS = 100
 
 
 def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
@@ -39,6 +40,7 @@ def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
     # To npx a bare name is a range, which passes over a `latest` that is deprecated or for another Node.js.
     bare = ANY if launch.program in NPM else "latest"
     requests = {name: request or bare for name, request in launch.written.items()}
+    admitted = requests | of_project
     if seed:
         requests |= {name: seed[top(name)]["version"] for name in requests if launch.allows(name, seed)}
         # npm keeps a locked version that a range allows. It cannot tell whether a tag does.
@@ -46,7 +48,9 @@ def resolve(npm: Npm, launch: NpmLaunch, resolution: Resolution) -> Tree:
         seed = lock_edits.without(_of_registry(seed), tagged)
     elif of_project:
         seed = project_entries(npm, of_project)
-    tree = _tree(launch, completed(npm, _old_enough(npm, requests | of_project, seed, resolution.before)))
+    entries = _old_enough(npm, requests | of_project, seed, resolution.before)
+    detours = Detours(npm, partial(_resolved, npm), admitted, resolution, stays_near=bool(keep or of_project))
+    tree = _tree(launch, completed(npm, detours.round_denied(entries)))
     # npm takes a version without a date for old enough.
     undated = resolution.before is not None and tree.release.version not in times
     if undated and not resolution.takes_undated:
@@ -69,6 +73,11 @@ def _from_git(npm: Npm, launch: NpmLaunch, repository: Repository, seed: Entries
         has_script = bool(checkout.builds) or has_install_script(folder / ARCHIVE)
         requests = {name: f"file:{folder / ARCHIVE}"}
         entries = _old_enough(npm, requests, lock_edits.without(seed, [top(name)]), resolution.before)
+    # From here on npm takes the package for a registry's, which it has no reason to look up.
+    version = entries[top(name)]["version"]
+    as_exact = lock_edits.from_registry(entries, name, at_commit(version, checkout.commit))
+    detours = Detours(npm, partial(_resolved, npm), as_exact[""]["dependencies"], resolution, stays_near=bool(seed))
+    entries = detours.round_denied(as_exact)
     entries = lock_edits.from_commit(entries, name, repository.address, checkout.commit, has_script=has_script)
     return _tree(launch.named(name), completed(npm, entries))
 
@@ -110,14 +119,14 @@ def _in_channel(npm: Npm, name: str, request: str, seed: Entries, before: dateti
         return request
     usable = {version for version in allowed if times.get(version, before) <= before}
     # Among these npm chooses by its own rules.
-    return " || ".join(stand_ins(head, versions, tags, usable)[-_STAND_INS:])
+    return " || ".join(stand_ins(head, versions, tags, usable)[-MOST_STAND_INS:])
 
 
 def _attempt(npm: Npm, requests: Mapping[str, str], seed: Entries, before: datetime) -> Entries | None:
     try:
         return _resolved(npm, requests, seed, before)
     except NpmError as error:
-        if error.code in _NO_VERSION:
+        if error.code in NO_VERSION:
             return None
         raise
 
@@ -188,7 +197,7 @@ def _resolved(npm: Npm, requests: Mapping[str, str], seed: Entries, before: date
     for package, name in sorted(left_out.items()):
         if npm.matching(package):
             if before or npm.own_cutoff:
-                raise NpmError(_NO_VERSION[0], ())
+                raise NpmError(NO_VERSION[0], ())
             raise ReleaseError(f"npm left out `{name}`, which its registry has", "try again")
     return lock_edits.pruned(entries)
 
@@ -232,25 +241,3 @@ def _tree(launch: NpmLaunch, entries: Entries) -> Tree:
     if not launch.runs_from(entries):
         raise NotLockableError("it runs a program that none of its packages brings")
     return Tree(release, files, packages)
-
-
-def stand_ins(head: str, versions: Sequence[str], tags: Mapping[str, str], usable: Collection[str]) -> list[str]:
-    """Those of the `usable` versions that are in the channel of `head`. `versions` are in npm's order, lowest first.
-
-    npm keeps no history of a tag. Left to itself, it falls back from `latest` to a higher version that is under `next`,
-    and from `next` to `latest`, past the prerelease before.
-    """
-    earlier = [each for each in versions[: versions.index(head)] if each in usable]
-    found = [each for each in earlier if _label(each) is None]
-    if (own := _label(head)) is not None:
-        foreign = set(map(_label, tags.values())) - {own}
-        since_release = earlier[earlier.index(found[-1]) + 1 :] if found else earlier
-        found = [each for each in since_release if _label(each) not in foreign] or found
-    # npm would prefer `latest` to a higher one.
-    return [each for each in found if each != tags.get("latest") or each == found[-1]]
-
-
-def _label(version: str) -> str | None:
-    """Such as `beta`. None for a version that is no prerelease."""
-    found = re.match(r"[^-+]*-([A-Za-z]*)", version)
-    return found[1] if found else None

@@ -117,6 +117,9 @@ class Failure(Exception):
         else:
             self.cause, self.too_young = "young", frozenset(packages)
 
+    def mentions(self, package: str) -> bool:
+        return re.search(rf"(?<![\w.-]){re.escape(package)}(?![\w-])", self._text) is not None
+
     @property
     def error(self) -> ReleaseError:
         if self.without_wheel:

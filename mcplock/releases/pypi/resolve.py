@@ -12,8 +12,10 @@ from packaging.version import InvalidVersion, Version
 
 from mcplock.core.packages import at_commit, normalised
 from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
+from mcplock.releases.denied import DeniedError, denial_of, is_wholly_denied, nearest, no_way_round
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi import lock, settings
+from mcplock.releases.pypi.detours import constraints, dependents_in, named_by_rules
 from mcplock.releases.pypi.failures import Failure, build_needed
 from mcplock.releases.pypi.lock import LOCKED, Locked, Pin, Request, dotted
 from mcplock.releases.pypi.sources import checkout, installed_pins
@@ -26,7 +28,8 @@ _NAMES_THE_YOUNG = (0, 11, 7)
 _OLDEST_PYTHON = (3, 8)
 # The packages of one project are uploaded one after another.
 _UPLOADS_TAKE = timedelta(hours=1)
-_PLAIN = ("--no-header", "--no-annotate")
+_ANNOTATED = ("--no-header", "--annotation-style=split")
+_CONSTRAINTS = "denied.txt"
 _PYLOCK = ("--format=pylock.toml", "--universal", "--no-deps")
 
 
@@ -35,13 +38,7 @@ def resolve(tools: Tools, resolution: Resolution) -> Tree:
         raise ReleaseError(f"uv {dotted(_OLDEST_UV)} or later is needed to resolve a Python release", "upgrade uv")
     settings.refuse_obstacles(tools.for_resolving, tools.target, tools.backend)
     try:
-        resolver = _Resolver(tools, resolution)
-        try:
-            locked = resolver.locked()
-        except Failure as failure:
-            if failure.without_wheel:  # Nothing is recorded yet, so the next command must allow them all.
-                raise build_needed(failure.without_wheel | resolver.built) from None
-            raise
+        resolver, locked = _round_denied(tools, resolution)
         name = resolver.name
         files = {lock.ASKED: str(tools.launch.asked.of(name)), LOCKED: str(locked)}
         release = Release(f"pypi:{name}", _version_of(name, locked.pins), tree_digest(files))
@@ -57,6 +54,43 @@ def resolve(tools: Tools, resolution: Resolution) -> Tree:
         ) from None
 
 
+def _round_denied(tools: Tools, resolution: Resolution) -> tuple["_Resolver", Locked]:
+    """Resolves without the denied versions, or raises `DeniedError`."""
+    met: set[str] = set()
+    while True:
+        resolver = _Resolver(tools, resolution, met)
+        try:
+            locked = resolver.locked()
+        except Failure as failure:
+            if failure.without_wheel:
+                raise resolver.lacking_wheels(failure.without_wheel) from None
+            if failure.is_of_packages and resolver.constraints:
+                _blame_deny(_Resolver(tools, resolution, met), failure)
+            raise
+        denied = resolver.denied_among(locked.pins)
+        if not denied:
+            return resolver, locked
+        if met >= {pin.name for pin in denied}:
+            raise resolver.block(denied[0], locked.pins)
+        met |= {pin.name for pin in denied}
+
+
+def _blame_deny(resolver: "_Resolver", failure: Failure) -> None:
+    """Raises `DeniedError` if what failed can be resolved with a denied version."""
+    constrained = resolver.lift_constraints()
+    try:
+        pins = resolver.locked().pins
+    except BuildNeededError:
+        return
+    except Failure as unconstrained:
+        if unbuilt := sorted(filter(failure.mentions, unconstrained.without_wheel & constrained)):
+            raise no_way_round(resolver.policy, "pypi", unbuilt[0], None, ()) from None
+        return
+    if denied := resolver.denied_among(pins):
+        culprit = next((pin for pin in denied if failure.mentions(pin.name)), denied[0])
+        raise resolver.block(culprit, pins, for_age=culprit.name in failure.too_young) from None
+
+
 def newest_version(tools: Tools, resolution: Resolution) -> str:
     if repository := tools.launch.repository:
         commit, _, version, _ = checkout(tools, repository, resolution.as_of)
@@ -66,7 +100,15 @@ def newest_version(tools: Tools, resolution: Resolution) -> str:
                 return at_commit(str(Version(version)), commit)
         return at_commit(locked, commit)
     try:
-        return _Resolver(tools, resolution).newest_version()
+        resolver = _Resolver(tools, resolution)
+        try:
+            return resolver.newest_version()
+        except Failure as failure:
+            if failure.is_of_packages and resolver.name in resolver.lift_constraints():
+                version = resolver.newest_version()
+                if denial_of(resolution.policy, "pypi", resolver.name, version):
+                    raise no_way_round(resolution.policy, "pypi", resolver.name, version, ()) from None
+            raise
     except TreeError:
         raise ReleaseError("uv did not say which version is the newest", "check the index settings of uv") from None
 
@@ -90,6 +132,8 @@ def pins_from_uv(text: str, from_git: Pin | None = None) -> tuple[Pin, ...]:
     """Reads the requirements that uv has written. `from_git` stands for the one package that has an address."""
     pins = []
     for line in filter(str.strip, text.replace("\r\n", "\n").replace("\\\n", "").split("\n")):
+        if line.lstrip().startswith("#"):
+            continue
         written, *hashes = (part.strip() for part in line.split(" --hash="))
         try:
             requirement = Requirement(written)
@@ -125,10 +169,12 @@ def _files_of(package: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 class _Resolver:
-    def __init__(self, tools: Tools, resolution: Resolution) -> None:
-        self._tools = tools
+    def __init__(self, tools: Tools, resolution: Resolution, met: Iterable[str] = ()) -> None:
+        """`met` names packages that an earlier attempt took in a denied version."""
+        self._tools, self.policy = tools, resolution.policy
         installed = installed_pins(tools)
         self._allowed = frozenset(map(normalised, resolution.scripts)) if tools.may_build else frozenset()
+        self._allowed -= {name for name in self._allowed if is_wholly_denied(self.policy, "pypi", name)}
         self._foreseen = self._allowed & set(map(normalised, resolution.foreseen))
         keep = resolution.keep if resolution.keep and resolution.keep.release.ecosystem == "pypi" else None
         kept = installed if resolution.as_launched else ()
@@ -139,7 +185,8 @@ class _Resolver:
         if repository := tools.launch.repository:
             if keep and lock.read_asked(keep.files).repository == repository.identity:
                 repository = repository._replace(ref=kept[0].commit or repository.ref)
-            self._commit, self.name, _, pythons = checkout(tools, repository, resolution.as_of)
+            self._commit, self.name, version, pythons = checkout(tools, repository, resolution.as_of)
+            self._refuse_denied_commit(version)
             tools.heed(pythons)
         self._python = tools.interpreter()
         self._requests = tools.launch.asked.of(self.name).requests
@@ -156,6 +203,60 @@ class _Resolver:
         self._staying = {pin.name for pin in self._kept}
         self._takes_undated = resolution.takes_undated
         self.undated: set[str] = set()
+        # Whatever may be built is among these from the start, so that no denied version is.
+        known = {*named_by_rules(self.policy), *met, *self._allowed, *self._staying, self.name}
+        self.constraints = constraints(self.policy, known - {self.name} if self._commit else known)
+        self._dependents: dict[str, set[str]] = {}
+
+    def denied_among(self, pins: Iterable[Pin]) -> list[Pin]:
+        return [pin for pin in pins if denial_of(self.policy, "pypi", pin.name, pin.version)]
+
+    def block(self, denied: Pin, pins: Iterable[Pin], *, for_age: bool = False) -> DeniedError:
+        needing = (f"{pin.name} {pin.version}" for pin in pins if pin.name in self._dependents.get(denied.name, ()))
+        return no_way_round(self.policy, "pypi", denied.name, denied.version, needing, for_age=for_age)
+
+    def lacking_wheels(self, packages: frozenset[str]) -> ReleaseError:
+        """Words the error for packages that must be built, unless one of them may not be had at all."""
+        if denied := sorted(name for name in packages if is_wholly_denied(self.policy, "pypi", name)):
+            return no_way_round(self.policy, "pypi", denied[0], None, ())
+        # Nothing is recorded yet, so the next command must allow them all.
+        return build_needed(packages | self.built)
+
+    def lift_constraints(self) -> frozenset[str]:
+        """Lets uv take denied versions, but build none. Returns the packages that this is about."""
+        names, self.constraints = frozenset(self.constraints), {}
+        self._allowed -= names
+        self.built -= names
+        return names
+
+    def _refuse_denied_commit(self, version: str) -> None:
+        """Raises before a denied commit is built. A repository may not say its version until then."""
+        if is_wholly_denied(self.policy, "pypi", self.name):
+            raise no_way_round(self.policy, "pypi", self.name, None, ())
+        if version and denial_of(self.policy, "pypi", self.name, at_commit(version, self._commit)):
+            raise no_way_round(self.policy, "pypi", self.name, at_commit(version, self._commit), ())
+
+    def _keep_neighbours(self) -> None:
+        """Has uv prefer the nearest version in place of each denied one that is kept. It would take the newest."""
+        denied = [pin for pin in self.denied_among(self._kept) if pin.name in self.constraints]
+        self._staying -= {pin.name for pin in denied}
+        self._kept = tuple(pin for pin in self._kept if pin not in denied)
+        for pin in denied:
+            if others := self._neighbours(pin):
+                self._kept += (Pin(pin.name, nearest("pypi", pin.version, others), pin.marker),)
+
+    def _neighbours(self, pin: Pin) -> list[str]:
+        """Finds the next later and the last earlier version that may be taken. Nothing is built for that."""
+        version = Version(pin.version)
+        found: list[Pin] = []
+        for bound, strategy in ((">=", "lowest"), ("<=", "highest")):
+            request = Request(pin.name, versions=f"{bound}{version.public}")
+            try:
+                found += self._compile([request], (), "--no-deps", f"--resolution={strategy}")
+            except Failure as failure:
+                if not failure.is_of_packages:
+                    raise
+        return [each.version for each in found if version.is_prerelease or not Version(each.version).is_prerelease]
 
     def newest_version(self) -> str:
         """Without dependencies uv needs no metadata, so it sees source distributions and builds none."""
@@ -167,6 +268,7 @@ class _Resolver:
             if self.name not in self._allowed:
                 raise build_needed([self.name])
             self.built.add(self.name)
+        self._keep_neighbours()
         here = self._for_this_machine()
         kept = {pin[:2]: pin.hashes for pin in self._kept}
         moved = {pin.name for pin in here if pin[:2] not in kept}
@@ -309,15 +411,20 @@ class _Resolver:
         return None
 
     def _compile(self, requests: Iterable[Request], seed: Sequence[Pin], *flags: str) -> tuple[Pin, ...]:
-        source = self._tools.write("asked.in", map(self._line, requests))
+        self._tools.write(_CONSTRAINTS, (name + clauses for name, clauses in self.constraints.items()))
+        # As a flag, it would replace the user's own `UV_CONSTRAINT`.
+        constrained = [f"-c {_CONSTRAINTS}"] if self.constraints else []
+        source = self._tools.write("asked.in", [*map(self._line, requests), *constrained])
         options = self._tools.launch.words("resolution")
+        if any(flag.startswith("--resolution=") for flag in flags):
+            options = [word for word in options if not word.startswith("--resolution=")]
         if self._cutoff:
             options = [word for word in options if not word.startswith("--exclude-newer=")]
         while True:
             output = self._tools.write("resolved.txt", seed)
             words = [*options, *self._age_flags(), *flags, f"--python={self._python.path}", f"--output-file={output}"]
             try:
-                self._tools.uv_pip("compile", source, *_PLAIN, *words)
+                self._tools.uv_pip("compile", source, *_ANNOTATED, *words)
             except Failure as failure:
                 if young := self._kept_out_by_age(failure, source, flags):
                     failure.blame_age(young)
@@ -325,7 +432,8 @@ class _Resolver:
                     raise
                 self.undated |= failure.undated
                 continue
-            pins = pins_from_uv(Path(output).read_text("utf-8", "replace"), self._from_git)
+            text = Path(output).read_text("utf-8", "replace")
+            pins, self._dependents = pins_from_uv(text, self._from_git), dependents_in(text)
             kept = {pin[:2] for pin in self._kept}
             moved = {pin.name for pin in pins if pin[:2] not in kept} & self._staying
             if not (moved and self._cutoff):

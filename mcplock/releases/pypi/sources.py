@@ -7,6 +7,7 @@ import json
 import os
 import posixpath
 import re
+import tempfile
 import tomllib
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -166,7 +167,7 @@ def checkout(tools: Tools, repository: Repository, as_of: datetime | None = None
     """Finds the commit that the launch would get, and reads its package's name without a build."""
     if (program := on_path("git", tools.env)) is None:
         raise ReleaseError("git is needed to resolve its release, and was not found", "install git")
-    (folder := tools.scratch / "repository").mkdir()
+    folder = Path(tempfile.mkdtemp(prefix="repository-", dir=tools.scratch))
     git = Git(program, folder, script_environment(tools.target.env, "pypi"), CAUSES["git"][1:])
     # Its history, with only those files that are asked for.
     flags = ["--quiet", "--bare", "--origin=origin", "--filter=blob:none", "--template="]

@@ -6,10 +6,10 @@ from mcplock.core.launch import Target
 from mcplock.core.release import NotLockableError, Release, TreeError
 from mcplock.releases.managers import manager_for, tree_of
 from mcplock.releases.npm import lock_edits
+from mcplock.releases.npm.channels import stand_ins
 from mcplock.releases.npm.launch import repository_in
 from mcplock.releases.npm.lock import LOCK
 from mcplock.releases.npm.npmrc import Npmrc
-from mcplock.releases.npm.resolve import stand_ins
 from mcplock.releases.variables import script_environment, without_inherited
 
 GITHUB = "git+https://github.com/a/b.git"
