@@ -9,6 +9,7 @@ from mcplock.core import launchers
 from mcplock.core.changes import Change
 from mcplock.core.escaping import command_line as command_line
 from mcplock.core.launch import Launch
+from mcplock.core.packages import commit_in
 from mcplock.core.result import Report, Result, Shadow, UncheckedConfig
 from mcplock.core.verdict import Gap, Outcome, Reason, Unmet
 from mcplock.report.reasons import REASONS
@@ -321,7 +322,29 @@ def _denial_steps(denied: Sequence[Result], report: Report, invocation: Invocati
         denials = (row.expectation.denial for row in report.results if row.server in revoked)
         named = list(dict.fromkeys(server for denial in denials if denial for server in denial.revoked_ids))
         yield f"to lift a revocation, run `{undo_command(named, invocation.key_flags())}`"
-    if movable := ids_of(row for row in denied if row.expectation.denial and row.expectation.denial.covered):
-        review = invocation.command("diff", movable, "--release", "--upgrade")
-        yield f"`{review}` shows whether the newest release is denied too"
+    by_flags: dict[tuple[str, ...], list[Result]] = {}
+    for row in denied:
+        if flags := flags_round_denial(row):
+            by_flags.setdefault(flags, []).append(row)
+    for flags, rows in by_flags.items():
+        review = invocation.command("diff", ids_of(rows), *flags)
+        yield f"to look for a release that is not denied, review with `{review}`"
     yield from _step("denied", ids_of(row for row in denied if row.server not in revoked), invocation)
+
+
+def flags_round_denial(result: Result) -> tuple[str, ...]:
+    """Give the flags with which `diff` may find a release that is not denied. There are none if that is hopeless."""
+    from mcplock.core.deny_rules import PackageRule, deny_rule
+
+    denial, tree, use = result.expectation.denial, result.expectation.tree, result.release_use
+    if denial is None or not (denial.covered or tree) or (use and use.denial):
+        return ()
+    if not isinstance(rule := deny_rule(denial.rule), PackageRule):
+        return ()
+    if tree is None:
+        return "--release", "--yes"
+    is_the_commit = commit_in(tree.release.version) and rule.names(tree.release.ecosystem, tree.release.name)
+    # Only one version from a registry gives way by itself.
+    if rule.version and tree.files and not is_the_commit:
+        return ("--yes",)
+    return "--upgrade", "--yes"

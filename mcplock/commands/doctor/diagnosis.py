@@ -11,7 +11,7 @@ from mcplock.core.policy import Denial
 from mcplock.core.release import Release, Tree
 from mcplock.core.result import Result
 from mcplock.core.verdict import Reason, Unmet, Verdict, only_missing_tools
-from mcplock.report.wording import command_line, undo_command
+from mcplock.report.wording import command_line, flags_round_denial, undo_command
 
 # A verdict's reason, or something that only `doctor` looks for.
 Kind = (
@@ -183,8 +183,8 @@ def _of_denied(facts: Facts, denial: Denial) -> Iterator[Problem]:
         yield Problem("revoked", message, undo, "lift it only if the cause is gone")
     else:
         command, hint = facts.command("verify", "--offline"), "remove it from the config, or have the policy changed"
-        if denial.covered or facts.result.expectation.tree:
-            command = facts.command("pin", "--upgrade" if facts.release else "--release")
+        if flags := flags_round_denial(facts.result):
+            command = facts.command("diff", *flags)
             hint = f"if every release is denied, {hint}"
         yield Problem("denied", f"is denied: {denial.message}{still_runs}", command, hint)
     yield from _of_wrapping(facts)

@@ -285,7 +285,7 @@ def test_deny_reaches_into_a_locked_tree_and_an_upgrade_leads_out(world, npm_pro
     eventually(lambda: code_of(client.call("whoami")) == GATE_SHUT and not is_running(first["pid"]))
     npm_project.forget_starts()
     blocked = world.run("verify", "--offline", expect=3).out
-    assert "its release holds dep 1.0.0" in blocked and "`mcplock diff notes --release --upgrade`" in blocked
+    assert "its release holds dep 1.0.0" in blocked and "`mcplock diff notes --yes`" in blocked
     for command in (["install"], ["pin", "--upgrade"]):
         world.run(*command, expect=3)
     assert not npm_project.starts

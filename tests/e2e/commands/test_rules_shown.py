@@ -76,11 +76,12 @@ def test_doctor_holds_a_floating_launch_and_a_locked_tree_to_the_rules(world, np
     world.administer('require = ["release"]')
     assert problems(world)["unlocked"]["command"] == "mcplock pin notes --release"
     world.administer('deny = ["npm:srv@0.9.0"]')
-    mend(world, problems(world)["denied"])
+    assert problems(world)["denied"]["command"] == "mcplock diff notes --release --yes"
+    world.pin("--release")
     world.run("doctor", expect=0)
     world.administer('deny = ["npm:dep@1.0.0"]')
     denied = problems(world)["denied"]
-    assert "its release holds dep 1.0.0" in denied["message"] and denied["command"].endswith("--upgrade")
+    assert "its release holds dep 1.0.0" in denied["message"] and denied["command"] == "mcplock diff notes --yes"
 
 
 def test_doctor_applies_a_policy_that_only_the_declaration_names(world):
