@@ -18,9 +18,11 @@ from mcplock.core.errors import McplockError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Target
 from mcplock.core.packages import commit_in
+from mcplock.core.policy import Denial
 from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree
 from mcplock.core.release_changes import ReleaseChange, release_change
 from mcplock.project import Project
+from mcplock.releases.denied import DeniedError
 from mcplock.releases.manager import Resolution
 from mcplock.releases.managers import manager_for
 from mcplock.releases.resolving import is_young, newest, resolution_for
@@ -59,6 +61,12 @@ class Outdated(NamedTuple):
     published: datetime | None = None
     # The version that the launch would get if it named none, where that is another.
     latest: str | None = None
+    # Why `pin --upgrade` would be blocked, although the locked release is not.
+    upgrade_denial: Denial | None = None
+
+    @property
+    def locked_denial(self) -> Denial | None:
+        return _locked_denial(self.server)
 
     @property
     def moved(self) -> int | None:
@@ -67,8 +75,14 @@ class Outdated(NamedTuple):
     @property
     def is_outdated(self) -> bool:
         """Whether an upgrade changes code. The native files alone change when the config comes to name the version."""
-        other_version = self.newest is not None and self.newest.version != self.server.release.version
-        return other_version or bool(self.change and (self.moved or self.change.rehashed))
+        if self.newest is None:
+            return False
+        must_move = self.locked_denial is not None or self.newest.version != self.server.release.version
+        return must_move or bool(self.change and (self.moved or self.change.rehashed))
+
+
+def _locked_denial(server: LockedServer) -> Denial | None:
+    return server.barred if isinstance(server.barred, Denial) else None
 
 
 def outdated(project: Project, servers: Sequence[LockedServer]) -> list[Outdated]:
@@ -83,9 +97,16 @@ def outdated(project: Project, servers: Sequence[LockedServer]) -> list[Outdated
 
 def _look_up(project: Project, server: LockedServer) -> Outdated:
     try:
-        return _compared(project, server)
+        row = _compared(project, server)
+    except DeniedError as fault:
+        if _locked_denial(server):
+            return Outdated(server._replace(denial=fault.denial))
+        return Outdated(server, upgrade_denial=fault.denial)
     except NotLockableError as obstacle:
         raise ReleaseError(f"it no longer has a release to lock: {obstacle.why}") from None
+    if row.locked_denial and row.change and row.newest and row.newest.tree == server.release.tree:
+        return Outdated(server._replace(denial=row.locked_denial))  # An image whose tag has not moved.
+    return row
 
 
 def _compared(project: Project, server: LockedServer) -> Outdated:
@@ -138,6 +159,8 @@ def outdated_keys(row: Outdated) -> JsonObject:
         "moved": row.moved,
         "outdated": row.is_outdated,
         "latest": row.latest,
+        "denied": row.locked_denial and row.locked_denial.message,
+        "upgradeDenied": row.upgrade_denial and row.upgrade_denial.message,
     }
 
 
@@ -148,6 +171,10 @@ def outdated_lines(rows: Sequence[Outdated], unlocked: Sequence[str], invocation
         current = [number for number, (row, _) in enumerate(known) if not row.is_outdated]
         yield from lined_up(heading, (_cells(row, new) for row, new in known), dim=current)
     for row in rows:
+        if row.newest and row.locked_denial:
+            yield labelled("note", "yellow", f"{row.server.server} is denied as locked: {row.locked_denial.message}")
+        if row.upgrade_denial:
+            yield labelled("note", "cyan", f"{row.server.server} cannot be upgraded: {row.upgrade_denial.message}")
         if row.latest:
             yield labelled("note", "cyan", f"{row.server.server}: its config does not admit the latest, {row.latest}")
     behind = [row.server.server for row in rows if row.is_outdated]
