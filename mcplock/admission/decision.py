@@ -4,7 +4,7 @@ The expectation that comes back is finished, and nobody else sets its `denial`, 
 The rules, in the order in which they are applied:
 
 1. A revocation, `allow`, `egress`, and `deny` for what the launch itself names.
-2. The locked release: whether the launch is that release, and `deny` for what it holds.
+2. The locked release: whether the launch is that release, `deny` for what it holds, and `allow` for its version.
 3. `require`.
 4. Protections that were asked for and are not in force.
 """
@@ -44,6 +44,8 @@ def expectation_for(project: Project, server: str, candidate: Candidate = _ID_AL
     entry = ((candidate.lock_of or project).lock or {}).get(candidate.pinned_as or server)
     baseline = None if entry else ServerState(project.lock_path, server).baseline()
     keys = _keys_of(project, server, candidate, entry)
+    denial = revocation_of(project, read_revocations(), server, keys) or denials.of_launch(policy, server, candidate)
+    denial = denial or denials.of_allow_rules(project, policy, server, candidate._replace(release_pending=True))
     expectation = Expectation(
         pin=entry and _with_current_digests(entry, project, server, candidate.launch),
         entry=entry,
@@ -56,7 +58,7 @@ def expectation_for(project: Project, server: str, candidate: Candidate = _ID_AL
         needs_signature=policy.required_by("signature") is not None,
         # A signature is for one id, so a renamed server has none.
         unmet=gaps.lacking_signature(project, server, None if candidate.pinned_as else entry),
-        denial=revocation_of(project, read_revocations(), server, keys) or denials.of_launch(policy, server, candidate),
+        denial=denial,
         other_ids=other_ids(project, server, candidate.launch, keys),
     )
     if expectation.denial or candidate.release_pending or candidate.off == "disabled":
@@ -96,8 +98,12 @@ def _with_release(project: Project, server: str, candidate: Candidate, expectati
         locked, started, fit = fitted_release(project, server, candidate, release)
         expectation = expectation._replace(tree=locked, release_fit=fit)
     is_locked = release is not None and expectation.release_fit == "fits"
+    tree = started or candidate.running
+    # A release that is being given up still counts against a server, and no longer for it.
+    vouching = None if candidate.resolved and candidate.resolved.chosen is None else tree
+    denial = denials.of_code(policy, candidate, tree)
     return expectation._replace(
-        denial=denials.of_code(policy, candidate, started or candidate.running),
+        denial=denial or denials.of_allow_rules(project, policy, server, candidate, vouching),
         unmet=(*expectation.unmet, *gaps.lacking(project, candidate, is_locked=is_locked)),
         gaps=gaps.of_server(project, server, candidate.declarations, expectation),
     )
@@ -116,6 +122,7 @@ def despite_fault(project: Project, server: str, candidate: Candidate, last: Exp
         policy = Policy(admins=administrator_settings())
         denial = denial or denials.of_launch(policy, server, candidate)
         denial = denial or denials.of_code(policy, candidate, candidate.running)
+        denial = denial or denials.of_allow_rules(project, policy, server, candidate, candidate.running)
     return last._replace(denial=denial) if denial else None
 
 

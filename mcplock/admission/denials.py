@@ -1,4 +1,4 @@
-"""Holds a server to `allow`, `egress` and `deny`. Where the settings have no `deny`, nothing more is loaded."""
+"""Holds a server to `allow`, `egress` and `deny`. Where the settings have no rules, nothing more is loaded."""
 
 import os
 import re
@@ -7,12 +7,14 @@ from mcplock.admission.candidate import Candidate
 from mcplock.config.resolve import url_for_policy
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Declaration, Target
+from mcplock.core.patterns import host_of
 from mcplock.core.policy import Denial, Policy
 from mcplock.core.release import Tree
+from mcplock.project import Project
 
 
 class UnknownHostError(ConfigError):
-    """`egress` cannot be applied, since the host in a URL is a variable that has no value."""
+    """`egress` or `allow` cannot be applied, since the host in a URL is a variable that has no value."""
 
 
 def of_launch(policy: Policy, server: str, candidate: Candidate) -> Denial | None:
@@ -34,6 +36,27 @@ def of_code(policy: Policy, candidate: Candidate, tree: Tree | None, *, release_
     if target.url:
         return policy.url_denial(target.url)
     return _of_command(policy, target, tree, release_pending=release_pending)
+
+
+def of_allow_rules(
+    project: Project, policy: Policy, server: str, candidate: Candidate, tree: Tree | None = None
+) -> Denial | None:
+    """Find the `allow` whose rules do not match what the candidate starts, which is `tree` if it has a release."""
+    only_adjusts = candidate.launch is None and any(each.overrides for each in candidate.declarations)
+    if not policy.has_allow_rules or candidate.off == "disabled" or only_adjusts:
+        return None
+    target = candidate.inspected(policy)
+    if target is None:
+        source = next(settings.source for settings in policy.layers if settings.allow_rules)
+        return Denial("allow", source, unmatched="no config that mcplock can read says what it starts")
+    if target.url:
+        origin = _url_of(candidate)
+        # A host that a person has just been asked for is only in `origin`.
+        url = target.url if origin and host_of(origin) == host_of(target.url) else origin
+        return policy.unlisted_url(url) if url else None
+    from mcplock.admission.allowing import command_denial
+
+    return command_denial(project, policy, server, candidate, target, tree)
 
 
 def _of_command(policy: Policy, target: Target, tree: Tree | None, *, release_pending: bool) -> Denial | None:

@@ -65,15 +65,16 @@ def command_keys(argv: Sequence[str], folder: str, disk: Disk) -> frozenset[str]
     launch = parse(words)
     if isinstance(launch, PackageLaunch) and launch.start == 0 and not launch.in_script:
         forms = [_of_package(launch, folder, disk)]
-        url = _proxied_url(launch.executable or launch.package.name, launch.args)
+        url = proxied_url(launch.executable or launch.package.name, launch.args)
     else:
         forms = _of_program(words, folder, disk)
-        url = _proxied_url(_program(words[0]), words[1:])
+        url = proxied_url(_program(words[0]), words[1:])
     keys = frozenset(key_of("command", form) for form in forms)
     return keys | {url_key(url)} if url else keys
 
 
-def _proxied_url(program: str, args: Sequence[str]) -> str | None:
+def proxied_url(program: str, args: Sequence[str]) -> str | None:
+    """Find the URL that a known proxy is given."""
     if program not in _PROXIES:
         return None
     for before, word in pairwise(["", *_split_flags(args)]):

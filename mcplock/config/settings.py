@@ -16,7 +16,7 @@ from mcplock.core.errors import ConfigError, Place
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.launch import split_words
 from mcplock.core.limits import MAX_TIMEOUT
-from mcplock.core.policy import SETTINGS, Layer, ServerSettings, Settings
+from mcplock.core.policy import SETTINGS, Layer, ServerSettings, Settings, is_rule
 from mcplock.core.surface import IGNORABLE
 from mcplock.system import folders
 from mcplock.system.files import is_present
@@ -27,6 +27,7 @@ PYPROJECT_NAME = "pyproject.toml"
 _OLDEST = 50 * 365 * 86400
 _SMALLEST_LOG = 1024
 _SHOWN = 100
+_RULES = "rules such as `npm:NAME`, `npm:NAME@1.2.3`, `pypi:NAME`, `oci:NAME` or `url:https://HOST/*`"
 _HOST_RULE = r"\*|(\*\.)?[\w.-]+|\[?[0-9a-fA-F:.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*\]?"
 
 
@@ -92,7 +93,11 @@ KINDS = {
     "log target": _text('"syslog"', "syslog"),
     "signers file": _text("the path of an allowed_signers file", "[^\0]+"),
     "socket": _text("the absolute path of a socket, starting with `/`", "/[^\0]+"),
-    "ids": _list_of("of server ids", ".*"),
+    "ids and rules": Kind(
+        f"a list of server ids and of {_RULES}",
+        lambda value: _is_list(value) and all(map(_deny_rule, filter(is_rule, value))),
+        tuple,
+    ),
     "tools": _list_of("of tool names, in which `*` may be used", ".+"),
     "variables": _list_of("of variable names", "[^=\0]+"),
     "paths": _list_of("of paths", "[^\0]+"),
@@ -108,7 +113,7 @@ KINDS = {
         tuple,
     ),
     "deny rules": Kind(
-        "a list of rules such as `npm:NAME`, `npm:NAME@1.2.3`, `pypi:NAME`, `oci:NAME` or `url:https://HOST/*`",
+        f"a list of {_RULES}",
         lambda value: _is_list(value) and all(map(_deny_rule, value)),
         lambda value: tuple(map(_deny_rule, value)),
     ),
@@ -179,6 +184,9 @@ def parse_settings(text: str, shown: str, layer: Layer = "project") -> Settings 
         for server, values in top.pop("servers", {}).items()
     }
     defaults = ServerSettings(**{field: top.pop(field) for field in ServerSettings._fields if field in top})
+    if rules := tuple(filter(is_rule, top.get("allow", ()))):
+        top["allow"] = tuple(entry for entry in top["allow"] if not is_rule(entry)) or None
+        top["allow_rules"] = tuple(map(_deny_rule, rules))
     return Settings(source=shown, defaults=defaults, servers=servers, layer=layer, **top)
 
 

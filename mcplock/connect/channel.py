@@ -1,6 +1,5 @@
 """A channel carries whole JSON-RPC messages as bytes, so that what is judged is exactly what was sent."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 from mcplock.core.errors import ServerError
@@ -8,7 +7,12 @@ from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.policy import Denial
 
 # Given a URL, says why it may not be contacted, or None.
-Egress = Callable[[str], Denial | None]
+
+
+class Egress(Protocol):
+    """Says why a URL may not be contacted. `is_server` if it would take the place of the server's own."""
+
+    def __call__(self, url: str, /, *, is_server: bool = False) -> Denial | None: ...
 
 
 class Listener(Protocol):

@@ -28,6 +28,6 @@ def start(
 
         return RemoteChannel(target, listener, egress)
 
-    if target.url and (denial := egress(target.url)):
+    if target.url and (denial := egress(target.url, is_server=True)):
         raise DeniedError(denial)
     return run(steps, target)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mcplock.core.packages import has_commit_of, image_parts, normalised
 from mcplock.core.patterns import PatternIndex, address_of, fits, normal_host, normal_path
 
-_DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
+DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 # Ecosystem: a name, in which `*` may be used, and perhaps one exact version.
 _PACKAGE_RULES = {
     "npm": r"((?:@[\w.~*-]+/)?[\w.~*-]+)(?:@=?v?(\d+\.\d+\.\d+(?:[-+][\w.+-]+)?))?",
@@ -19,7 +19,7 @@ _PACKAGE_RULES = {
     "nuget": r"([\w.*-]+)(?:@(\d[\w.+-]*))?",
     "oci": r"((?:[\w.*-]+:\d+/)?[\w./*-]+)(?:[:@](sha256:[0-9a-f]{64}|\w[\w.-]*))?",
 }
-_URL_RULE = r"(?i:https?|\*)://([\w.*-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}|\*))?(/[^\s?#]*)?"
+_URL_RULE = r"((?i:https?|\*))://([\w.*-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}|\*))?(/[^\s?#]*)?"
 
 
 class PackageRule(NamedTuple):
@@ -36,10 +36,10 @@ class PackageRule(NamedTuple):
             return fits(_normal_name(ecosystem, name), _normal_name(ecosystem, self.name))
         (registry, path), (own_registry, own_path) = _image_parts(name), _image_parts(self.name)
         if own_registry is not None:
-            return fits(path, own_path) and fits(registry or _DOCKER_HUB[0], own_registry)
+            return fits(path, own_path) and fits(registry or DOCKER_HUB[0], own_registry)
         # A company's mirror may put its own folder in front.
         mirrored = f"*/{own_path}" if "/" in own_path else f"*/library/{own_path}"
-        return fits(path, own_path) or (registry not in (None, _DOCKER_HUB[0]) and fits(path, mirrored))
+        return fits(path, own_path) or (registry not in (None, DOCKER_HUB[0]) and fits(path, mirrored))
 
     def covers(self, ecosystem: str, name: str, version: str | None) -> bool:
         """Whether the rule bans this version of a package. A `version` of None may be any."""
@@ -53,13 +53,16 @@ class PackageRule(NamedTuple):
 
 
 class UrlRule(NamedTuple):
-    """It holds for http and https alike."""
+    """In `deny` it holds for http and https alike."""
 
     text: str
     host: str
     # None for every port.
     port: int | None
     path: str
+    # Only `allow` looks at these: the scheme, which may be `*`, and whether the port is written as `*`.
+    scheme: str = "*"
+    any_port: bool = False
 
     def covers(self, url: str) -> bool:
         if (address := address_of(url)) is None:
@@ -100,11 +103,12 @@ index_of = lru_cache(maxsize=8)(RuleIndex)
 
 
 def deny_rule(text: str) -> DenyRule | None:
-    """Parse one entry of `deny`. Return None if the text is no rule."""
+    """Parse one rule of `deny` or `allow`. Return None if the text is no rule."""
     kind, _, rest = text.partition(":")
     if kind == "url" and (parts := re.fullmatch(_URL_RULE, rest)):
-        port = None if parts[2] in (None, "*") else int(parts[2])
-        return UrlRule(text, parts[1], port, "/*" if parts[3] in (None, "/") else parts[3])
+        scheme, host, port, path = parts.groups()
+        number = None if port in (None, "*") else int(port)
+        return UrlRule(text, host, number, "/*" if path in (None, "/") else path, scheme.lower(), port == "*")
     if kind in _PACKAGE_RULES and (parts := re.fullmatch(_PACKAGE_RULES[kind], rest, re.A)):
         return PackageRule(text, kind, parts[1], parts[2])
     return None
@@ -115,7 +119,7 @@ def normal_package(ecosystem: str, name: str) -> str:
     if ecosystem != "oci":
         return _normal_name(ecosystem, name)
     registry, path = _image_parts(name)
-    return f"{registry or _DOCKER_HUB[0]}/{path}"
+    return f"{registry or DOCKER_HUB[0]}/{path}"
 
 
 def _normal_name(ecosystem: str, name: str) -> str:
@@ -135,4 +139,4 @@ def _normal_version(ecosystem: str, version: str) -> str:
 
 def _image_parts(name: str) -> tuple[str | None, str]:
     registry, path = image_parts(name.lower())
-    return _DOCKER_HUB[0] if registry in _DOCKER_HUB else registry, path
+    return DOCKER_HUB[0] if registry in DOCKER_HUB else registry, path

@@ -3,6 +3,7 @@
 A setting is a row of `SETTINGS`, and a field of `Settings` or `ServerSettings` that gives its value a type.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -103,7 +104,7 @@ _ROWS = (
     # An administrator's `exclude` and `ignore` say what a project's may hold.
     Setting("exclude", "path patterns", "top", ("project", "administrator")),
     Setting("guard-commands", "guard commands", "top"),
-    Setting("allow", "ids", "top"),
+    Setting("allow", "ids and rules", "top"),
     Setting("egress", "hosts", "top"),
     Setting("deny", "deny rules", "top"),
     Setting("require", "requirements", "top"),
@@ -122,6 +123,11 @@ _ROWS = (
 SETTINGS = {row.key: row for row in _ROWS}
 
 
+def is_rule(entry: str) -> bool:
+    """Whether an entry of `allow` is meant as a rule, well formed or not. Any other entry is an id."""
+    return re.match(r"(?i)\s*((npm|pypi|nuget|oci|url)\s*:|https?://)", entry) is not None
+
+
 class Denial(NamedTuple):
     """Why a server may not be started or contacted."""
 
@@ -130,12 +136,14 @@ class Denial(NamedTuple):
     source: str = ""
     # How the server led to the host, if that is not the one in its URL.
     detour: Literal["pointed", "redirected"] | None = None
-    # The entry of `deny`, and what it covers where that is not plainly the launch.
+    # The entry of `deny`, and what it covers where that is not plainly the launch. Then another release may do.
     rule: str = ""
     covered: str = ""
     # What `revoke --undo` must name; none stands for `--all`. With `by_launch`, the server's own id is not among them.
     revoked_ids: tuple[str, ...] = ()
     by_launch: bool = False
+    # Why no rule in `allow` matches. Empty where it is the id that is not listed.
+    unmatched: str = ""
 
     @property
     def under_other_ids(self) -> str:
@@ -145,9 +153,12 @@ class Denial(NamedTuple):
     @property
     def message(self) -> str:
         covered = f"{self.covered}, and " if self.covered else ""
+        allow = f"not in `allow` in {self.source}"
+        if self.unmatched:
+            allow = f"no rule of `allow` in {self.source} matches, since {self.unmatched}"
         rule = {
             "revoked": f"revoked on this machine{self.under_other_ids}",
-            "allow": f"not in `allow` in {self.source}",
+            "allow": allow,
             "egress": f"its host is not in `egress` in {self.source}",
             "deny": f"{covered}`deny` in {self.source} has `{self.rule}`",
         }[self.kind]
@@ -189,6 +200,7 @@ class Settings(NamedTuple):
 
     source: str = ""
     configs: tuple[str, ...] | None = None
+    # The ids in `allow`. None if any id will do, as with a list that has only rules.
     allow: tuple[str, ...] | None = None
     egress: tuple[str, ...] | None = None
     defaults: ServerSettings = ServerSettings()
@@ -205,6 +217,7 @@ class Settings(NamedTuple):
     # In bytes.
     audit_max_size: int | None = None
     layer: Layer = "project"
+    allow_rules: tuple["DenyRule", ...] = ()
 
     def is_strict(self, server: str | None) -> bool:
         """Whether this file asks for strict checks. A signature is worth little if the unsigned only warns."""
@@ -252,12 +265,17 @@ class Policy(NamedTuple):
         return any(settings.deny for settings in self.layers)
 
     @property
+    def has_allow_rules(self) -> bool:
+        return any(settings.allow_rules for settings in self.layers)
+
+    @property
     def limiting_admins(self) -> list[Settings]:
         """Those with a rule about every server, which a project must not escape by hiding a config."""
         return [
             each
             for each in self.admins
-            if each.deny or each.require or each.is_strict(None) or (each.allow, each.egress) != (None, None)
+            if any((each.deny, each.allow_rules, each.require, each.is_strict(None)))
+            or (each.allow, each.egress) != (None, None)
         ]
 
     def required_by(self, requirement: Requirement) -> Settings | None:
@@ -278,11 +296,22 @@ class Policy(NamedTuple):
                 return Denial("allow", settings.source)
         return self.egress_denial(url) if url else None
 
-    def egress_denial(self, url: str) -> Denial | None:
+    def egress_denial(self, url: str, *, is_server: bool = False) -> Denial | None:
+        """Why a URL may not be contacted. `allow` is about servers, and not about where they send one to log in."""
         for settings in self.layers:
             if settings.egress is not None and not any(host_matches(host_of(url), rule) for rule in settings.egress):
                 return Denial("egress", settings.source)
-        return self.url_denial(url)
+        denial = self.url_denial(url)
+        return denial or (self.unlisted_url(url) if is_server else None)
+
+    def unlisted_url(self, url: str) -> Denial | None:
+        """Find the settings file whose `allow` has rules, and none for a server at this URL."""
+        for settings in (each for each in self.layers if each.allow_rules):
+            from mcplock.core.allow_rules import has_rule_for
+
+            if not has_rule_for(settings.allow_rules, url):
+                return Denial("allow", settings.source, unmatched="none has its URL's scheme, host, port and path")
+        return None
 
     def url_denial(self, url: str) -> Denial | None:
         for settings in (each for each in self.layers if each.deny):

@@ -12,7 +12,7 @@ from mcplock.airlock.freeze import is_frozen
 from mcplock.airlock.rules import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
 from mcplock.core.lock import ServerPin
-from mcplock.core.policy import Policy
+from mcplock.core.policy import Denial, Policy
 from mcplock.core.release import Tree
 from mcplock.guard.startup import GuardSetup
 from mcplock.guard.state import GuardSettings
@@ -99,6 +99,10 @@ class Terms:
             else:
                 self.settings = self.settings._replace(fault=fault)
         return self._decisions != decisions
+
+    def egress_denial(self, url: str, *, is_server: bool = False) -> Denial | None:
+        """Asks the policy as it is now, since it may change during the session."""
+        return self.policy.egress_denial(url, is_server=is_server)
 
     @property
     def _candidate(self) -> Candidate:

@@ -35,8 +35,7 @@ class Upstream:
         if self._locked:
             steps = [self._locked.step, *steps]
         try:
-            # The policy may change during the session.
-            self.channel = start(target, self, lambda url: terms.policy.egress_denial(url), steps, share_stderr=True)
+            self.channel = start(target, self, terms.egress_denial, steps, share_stderr=True)
         except ServerError as error:
             self._failure = error
 

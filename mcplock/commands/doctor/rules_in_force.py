@@ -24,7 +24,10 @@ class Rule(NamedTuple):
 
 def rules_of(settings: Settings, admins: Sequence[Settings]) -> list[Rule]:
     """List what a file sets, each with what an administrator leaves of it."""
-    tables: list[tuple[str | None, Settings | ServerSettings]] = [(None, settings), (None, settings.defaults)]
+    top = settings
+    if settings.allow_rules:  # The file has them in one list with the ids.
+        top = settings._replace(allow=(*(settings.allow or ()), *(rule.text for rule in settings.allow_rules)))
+    tables: list[tuple[str | None, Settings | ServerSettings]] = [(None, top), (None, settings.defaults)]
     return [
         _rule(settings, admins, _BY_FIELD[field], value, server)
         for server, table in [*tables, *settings.servers.items()]
@@ -52,6 +55,8 @@ def rests_on_signers(settings: Settings) -> Iterator[str]:
 
 def _effect(settings: Settings, admin: Settings, row: Setting, server: str | None) -> str | None:
     """What is left of a rule under this administrator's file, if that takes anything from it."""
+    if row.key == "allow":
+        return _effect_on_allow(settings, admin)
     if row.place == "top":
         return _effect_on_files(settings, admin, row.key)
     field = row.field
@@ -62,6 +67,13 @@ def _effect(settings: Settings, admin: Settings, row: Setting, server: str | Non
     following = (each for each in admin.servers if getattr(settings.servers.get(each), field, None) is None)
     effects = (f"for {each}, {effect}" for each in following if (effect := _effect_on(settings, admin, field, each)))
     return "; ".join(effects) or None
+
+
+def _effect_on_allow(settings: Settings, admin: Settings) -> str | None:
+    """Rules may overlap in part, so only an entry that both files have is known to be left whole."""
+    has_more_ids = admin.allow is not None and not set(settings.allow or ()) <= set(admin.allow)
+    has_other_rules = bool(admin.allow_rules) and not set(settings.allow_rules) <= set(admin.allow_rules)
+    return "only what both allow may run" if has_more_ids or has_other_rules else None
 
 
 def _effect_on_files(settings: Settings, admin: Settings, key: str) -> str | None:

@@ -124,7 +124,7 @@ class Client:
 
     def _onward(self, method: str, url: URL, response: Response, count: int) -> URL:
         onward = url.join(response.headers["location"].encode(_BYTES).decode(errors="replace"))
-        if denial := self._egress(str(onward.copy_with(userinfo=b""))):
+        if denial := self._egress(str(onward.copy_with(userinfo=b"")), is_server=True):
             raise DeniedError(denial._replace(detour="redirected"))
         keeps_method = method == "GET" or response.status_code in (307, 308)
         if count > _REDIRECTS or not keeps_method or not same_origin(url, onward):
