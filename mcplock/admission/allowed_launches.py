@@ -270,8 +270,7 @@ def _locked_version(package: Package, tree: Tree | None) -> str | None:
         return None
     if package.ecosystem == "oci":
         return tree.release.tree
-    (name,) = tree.release.spelled([package.name])
-    if name == tree.release.name:
+    if package.normal_name == tree.release.name:
         return tree.release.version
-    versions = {each.version for each in tree.packages if each.name == name}
+    versions = {each.version for each in tree.packages if each.name == package.normal_name}
     return versions.pop() if len(versions) == 1 else None

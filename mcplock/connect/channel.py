@@ -6,8 +6,6 @@ from mcplock.core.errors import ServerError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.policy import Denial
 
-# Given a URL, says why it may not be contacted, or None.
-
 
 class Egress(Protocol):
     """Says why a URL may not be contacted. `is_server` if it would take the place of the server's own."""

@@ -47,6 +47,10 @@ class Package(NamedTuple):
     exact: bool = False
 
     @property
+    def normal_name(self) -> str:
+        return normalised(self.name) if self.ecosystem == "pypi" else self.name
+
+    @property
     def floating(self) -> bool:
         return not self.exact and self.source != "path"
 

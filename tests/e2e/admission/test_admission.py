@@ -58,6 +58,8 @@ def other_release(world):
 OF_ANY = [
     Rule("revoked", lambda world: world.run("revoke", "notes", expect=0), "denied", problem="revoked"),
     Rule("allow", settings("allow = []"), "denied"),
+    Rule("allow-rule", settings('allow = ["notes", "npm:other"]'), "denied"),
+    Rule("allow-id", settings('allow = ["other", "npm:srv", "url:http://127.0.0.1:*"]'), "denied"),
     Rule("signature", lambda world: administer(world, 'require = ["signature"]', person(world)), "unsigned"),
     Rule("guard", unwrapped('require = ["guard"]'), "unwrapped", stops=False),
     Rule("airlock", unwrapped("airlock = true"), "unenforced", stops=False),
@@ -75,6 +77,8 @@ OF_REMOTE = [
 OF_PACKAGE = [
     Rule("deny-package", settings('deny = ["npm:srv"]'), "denied"),
     Rule("deny-dependency", settings('deny = ["npm:dep@1.0.0"]'), "denied"),
+    Rule("allow-dependency", lambda world: administer(world, 'allow = ["npm:dep"]'), "denied"),
+    Rule("allow-version", settings('allow = ["npm:srv@1.1.0"]'), "denied"),
     Rule("release", without_release, "unlocked"),
     Rule("fit", other_release, "new-launch"),
     Rule("unwrapped-release", unwrapped(""), "unenforced", stops=False),

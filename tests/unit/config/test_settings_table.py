@@ -14,6 +14,7 @@ SAMPLES = [False, 7, "7d", "5MB", "strict", "syslog", "/x", ["guard"], ["title"]
 def test_each_row_has_a_field_and_each_field_a_row():
     of_file = {row.field for row in SETTINGS.values() if row.place == "top"}
     of_server = {row.field for row in SETTINGS.values() if row.place != "top"}
+    of_file.add("allow_rules")  # The row of `allow` fills two fields.
     about_the_file = {"source", "layer", "defaults", "servers"}
     assert of_file == set(Settings._fields) - about_the_file, "a top-level row needs a field in `Settings`"
     assert of_server == set(ServerSettings._fields), "a server's row needs a field in `ServerSettings`"
