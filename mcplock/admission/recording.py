@@ -1,12 +1,21 @@
 """Records a judged reading, in the same way for commands, the guard and the library."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from mcplock.admission.candidate import target_to_inspect
 from mcplock.audit import writer
+from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.errors import McplockError, StoreError
 from mcplock.core.jsontext import JsonObject
+from mcplock.core.launch import Declaration, Target
+from mcplock.core.masking import Secrets, masked_package, masked_tokens
+from mcplock.core.patterns import host_of
+from mcplock.core.policy import Policy
+from mcplock.core.release import Release
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Expectation, judge
 from mcplock.project import Project
@@ -43,7 +52,7 @@ def record(project: Project, report: Report, command: str, log: Path | None, *, 
         report = _with_baselines(project, report, tools_only=command == "library")
     if with_texts and command in _READ_BY_THEMSELVES:
         report = record_texts(project, report, command)
-    events = [event for result in report.results for event in _events(result, command)]
+    events = [event for result in report.results for event in _events(project, result, command)]
     return with_log_fault(report, write_events(events, log, project), log)
 
 
@@ -96,6 +105,11 @@ def write_events(events: Sequence[JsonObject], log: Path | None, project: Projec
     return None
 
 
+def with_code_keys(project: Project, events: Sequence[JsonObject]) -> list[JsonObject]:
+    """Add to each event what the project runs under its server's id."""
+    return [event | code_keys_of_id(project, event["server"]) for event in events]
+
+
 def with_log_fault(report: Report, fault: McplockError | None, log: Path | None) -> Report:
     """Add a log's fault to the report: as a problem if the log was asked for, and otherwise as a warning."""
     if fault is None:
@@ -105,17 +119,67 @@ def with_log_fault(report: Report, fault: McplockError | None, log: Path | None)
     return report._replace(warnings=(*report.warnings, fault.message))
 
 
-def _events(result: Result, command: str) -> list[JsonObject]:
+def code_keys(target: Target, release: Release | None, secrets: Callable[[], Secrets] = Secrets) -> JsonObject:
+    """Name what a server runs: its `package` and `packageVersion`, or its `serverHost`. What is unknown is left out."""
+    if target.url:
+        host = host_of(target.url)
+        return {"serverHost": masked_tokens(secrets().mask(host))} if re.fullmatch(r"[\w.:-]+", host) else {}
+    from mcplock.core.launchers import PackageLaunch, parse  # A guard starts its server without these tables.
+
+    keys = {"package": release.package, "packageVersion": release.version} if release else {}
+    launch = parse(target.argv)
+    if isinstance(launch, PackageLaunch) and launch.package.source == "registry":
+        package, mask = launch.package, secrets().mask
+        # Unlike a release, the launch names an image's registry. The lock spells any other name in the normal way.
+        if release is None or package.ecosystem == "oci":
+            keys["package"] = f"{package.ecosystem}:{mask(masked_package(package.normal_name))}"
+        if release is None and package.version and package.exact:
+            keys["packageVersion"] = mask(package.version.strip("=@[] "))
+    return keys
+
+
+def declared_code_keys(declaration: Declaration, release: Release | None) -> JsonObject:
+    """Name what an entry runs, as far as the variables that are set here tell."""
+    launch = declaration.launch
+    if launch is None:
+        return {}
+    if any(map(REFERENCE.search, (launch.url, *launch.words))):
+        with contextlib.suppress(McplockError):
+            resolved = target_to_inspect(declaration, Policy())
+            return code_keys(resolved.target, release, resolved.find_secrets)
+    return code_keys(Target(argv=launch.words, url=launch.url), release)
+
+
+def code_keys_of_id(project: Project, server: str) -> JsonObject:
+    """Name what the project runs under an id. A record is written all the same if that cannot be read."""
+    with contextlib.suppress(McplockError):
+        pin = (project.lock or {}).get(server)
+        release = pin.release if pin else None
+        entries = (each for each in project.configs.declarations if each.id == server and each.launch)
+        if declaration := min(entries, key=lambda each: each.off is not None, default=None):
+            return declared_code_keys(declaration, release)
+        return code_keys(Target(), release)
+    return {}
+
+
+def _events(project: Project, result: Result, command: str) -> list[JsonObject]:
     verdict = result.verdict
     if verdict.reason == "disabled":
         return []
     facts = result.facts()
     if not verdict.changes:
         del facts["changed"]
-    events = [{"event": "mcp_tool_surface", **facts, "command": command}]
+    about: JsonObject = {}
+    if result.declarations:
+        about = declared_code_keys(result.declarations[0], result.own_release)
+    elif command != "guard":  # A guard names what it runs in all its records.
+        about = code_keys_of_id(project, result.server)
+    if verdict.reason == "denied" and (denial := result.expectation.denial):
+        about["rule"] = denial.rule or denial.kind
+    events = [{"event": "mcp_tool_surface", **facts, **about, "command": command}]
     if verdict.outcome == "block":
         widened = [change.as_json() for change in verdict.changes if change.widened]
         reason = "revoked" if result.expectation.revoked else verdict.reason
         violation = {"server": result.server, "surfaceDigest": facts["surfaceDigest"], "reason": reason}
-        events.append({"event": "policy_violation", **violation, "changed": widened, "command": command})
+        events.append({"event": "policy_violation", **violation, **about, "changed": widened, "command": command})
     return events

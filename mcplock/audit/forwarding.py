@@ -24,9 +24,12 @@ from mcplock.system.threads import start_thread
 # The sender puts the facility and the severity first.
 _PRIORITY = len("<84>")
 _ALARMING = ("policy_violation", "revocation", "freeze", "mcp_call_denied", "audit_torn_record", "audit_head_lost")
-_ROUTINE = ("mcp_tool_surface", "mcp_tool_call", "audit_rotated")
+_ROUTINE = ("mcp_tool_surface", "mcp_tool_call", "mcp_inventory", "audit_rotated")
 # Repeated in each part of a long record while they fit, so that a collector's rules match without joining the parts.
-_SUMMARY = ("seq", "hash", "time", "event", "outcome", "reason", "user", "host", "server", "client", "project")
+_SUMMARY = (
+    *("seq", "hash", "time", "event", "outcome", "reason", "user", "host", "server", "client", "project"),
+    *("package", "packageVersion", "serverHost", "rule"),
+)
 _PART_KEYS = len(',"part":1000000,"parts":1000000,"text":""')
 _MOST_WAITING = 8 * 1024 * 1024
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 1.0

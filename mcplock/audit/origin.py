@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from mcplock.core.escaping import visible
@@ -18,6 +19,8 @@ class GuardOrigin:
 
     def __init__(self, project: Path | None) -> None:
         self.project = project
+        # Gives the keys that name the server's package or host.
+        self.code_keys: Callable[[], JsonObject] = dict
         self.heard = threading.Event()
         self._client: str | None = None
 
@@ -50,7 +53,7 @@ def of_guard() -> GuardOrigin:
 def origin_keys(project: Path | None) -> JsonObject:
     folder = _guard.project if _guard else project
     keys = {"user": _user(), "host": visible(native.host_name()), "project": folder and visible(str(folder))}
-    return {**keys, "client": _guard.client()} if _guard else keys
+    return {**_guard.code_keys(), **keys, "client": _guard.client()} if _guard else keys
 
 
 @functools.cache

@@ -37,8 +37,9 @@ def run(options: Options) -> int:
         from mcplock.audit import writer
 
         writer.write([], setup.audit_log, setup.project.folder)  # Fail before the server starts, if it is unwritable.
-    origin.enter_guard(setup.project.folder)
+    guard = origin.enter_guard(setup.project.folder)
     terms = Terms(setup)
+    guard.code_keys = terms.code_keys
     is_barred = terms.settings.expectation.bars_start(setup.launch_digest)
     started = None if is_barred or options.url or options.observe else Upstream(setup.target, terms)
     from mcplock.guard.relay import run_session  # The rest of the guard is loaded while the server boots.

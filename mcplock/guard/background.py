@@ -14,6 +14,7 @@ from pathlib import Path
 
 from mcplock.admission.candidate import Candidate
 from mcplock.admission.decision import expectation_for
+from mcplock.admission.recording import code_keys
 from mcplock.admission.revocations import running_keys, target_keys
 from mcplock.audit import log as audit
 from mcplock.audit import origin, writer
@@ -140,7 +141,9 @@ class _Job:
         self.has_installed = Install(manager, self._tree, dataset, Path(request["installs"])).ensure()
         if self.has_installed:
             with contextlib.suppress(McplockError):
-                writer.write([install_event(self._server, self._tree.release, "guard")], Path(request["log"]))
+                release = self._tree.release
+                event = install_event(self._server, release, "guard") | code_keys(self._target, release)
+                writer.write([event], Path(request["log"]))
 
 
 def _main() -> None:

@@ -11,9 +11,10 @@ from mcplock.admission.revocations import Keys, note_launch, read_revocations, r
 from mcplock.airlock.freeze import is_frozen
 from mcplock.airlock.rules import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
+from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Denial, Policy
-from mcplock.core.release import Tree
+from mcplock.core.release import Release, Tree
 from mcplock.guard.startup import GuardSetup
 from mcplock.guard.state import GuardSettings
 from mcplock.project import Project
@@ -83,6 +84,7 @@ class Terms:
         self._airlock = AirlockRules()
         self._last_pin = LastPin()
         self._was_listed = self._is_noted = False
+        self._code_keys: dict[Release | None, JsonObject] = {}
         self.policy = Policy()
         self.settings = self._load()
 
@@ -99,6 +101,15 @@ class Terms:
             else:
                 self.settings = self.settings._replace(fault=fault)
         return self._decisions != decisions
+
+    def code_keys(self) -> JsonObject:
+        """Names the server's package or host, for the audit log."""
+        from mcplock.admission.recording import code_keys
+
+        release = self.locked_start.release if self.locked_start else None
+        if release not in self._code_keys:  # A call may be waiting for its record.
+            self._code_keys[release] = code_keys(self._setup.target, release, self._setup.secrets)
+        return self._code_keys[release]
 
     def egress_denial(self, url: str, *, is_server: bool = False) -> Denial | None:
         """Asks the policy as it is now, since it may change during the session."""

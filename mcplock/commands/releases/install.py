@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from mcplock.admission.recording import with_log_fault, write_events
+from mcplock.admission.recording import with_code_keys, with_log_fault, write_events
 from mcplock.commands.common import invocation_of, progress_of, project_of, show_diagnostics
 from mcplock.commands.options import AuditedOptions, FormatOptions, ProjectOptions, argument, switch
 from mcplock.commands.release_text import tree_summary
@@ -37,6 +37,7 @@ def run(options: Options) -> int:
     servers, unlocked = locked_servers(project, options.ids or ())
     servers = install(project.lock_path, servers, afresh=options.reinstall)
     events = [install_event(each.server, each.release, "install") for each in servers if each.is_fetched]
+    events = with_code_keys(project, events)
     logged = with_log_fault(Report(), write_events(events, options.audit_log, project), options.audit_log)
     show_diagnostics(logged)
     rows = [(each, {"ready": each.tree is not None, "fetched": each.is_fetched}) for each in servers]

@@ -1,9 +1,10 @@
+import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.admission.recording import write_events
+from mcplock.admission.recording import with_code_keys, write_events
 from mcplock.admission.revocations import Revocations, read_revocations, update_revocations
 from mcplock.commands.common import key_flags, project_of
 from mcplock.commands.options import ProjectOptions, argument, option, switch
@@ -40,6 +41,8 @@ def run(options: Options) -> int:
 
     def log(event: str, servers: list[str], **facts: str | None) -> None:
         events: list[JsonObject] = [{"event": event, "server": server or None, **facts} for server in servers or [""]]
+        with contextlib.suppress(McplockError):  # A revocation needs no project.
+            events = with_code_keys(project_of(options), events)
         if fault := write_events(events, options.audit_log):
             unlogged.append(fault)
 
