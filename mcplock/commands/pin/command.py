@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from mcplock.admission.recording import record, with_log_fault, write_events
+from mcplock.admission.recording import record, with_code_keys, with_log_fault, write_events
 from mcplock.audit import writer
 from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.options import FormatOptions, option, switch
@@ -124,7 +124,8 @@ def _pin_and_record(project: Project, report: Report, options: Options, *, as_ex
     command = "pin --dry-run" if options.dry_run else "pin"
     report = record(project, outcome.report._replace(warnings=()), command, options.audit_log)
     if signed:
-        fault = write_events(signed.events(outcome.lock), options.audit_log, project)
+        events = with_code_keys(project._replace(), signed.events(outcome.lock))  # A copy reads the new lock.
+        fault = write_events(events, options.audit_log, project)
         report = with_log_fault(report, fault, options.audit_log)
     return outcome._replace(report=report)
 
