@@ -9,28 +9,31 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 from mcplock.audit import log, reading
-from mcplock.commands.options import FormatOptions, ProjectOptions, argument, option
+from mcplock.commands.audit.servers import code_of, servers_in
+from mcplock.commands.options import FormatOptions, ProjectOptions, argument, option, switch
 from mcplock.core.durations import seconds_in
 from mcplock.core.errors import StoreError, UsageError
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject, as_object
 from mcplock.report.terminal import Line, Styled, stdout
-from mcplock.report.text import done, hint, labelled
+from mcplock.report.text import done, hint, labelled, lined_up
 from mcplock.report.wording import count
 
 _BATCH = 1000
 _MOST_FAULTS = 20
 _ALARMING = ("policy_violation", "mcp_call_denied", "freeze")
+_COLUMNS = ("server", "runs", "clients", "state", "seen")
+_NO_ORIGIN = "(user and host not recorded)"
 _ORIGIN = (("", "user"), ("@", "host"), (" in ", "project"), (", client ", "client"))
-# The airlock's keys, whose values would say nothing alone.
-_LABELLED = ("request", "needs", "signer", "signers", "key", "by", "voided", "file")
+# The keys whose values would say nothing alone.
+_LABELLED = ("rule", "request", "needs", "signer", "signers", "key", "by", "voided", "file")
 _LABELS = {"signers": "signed by", "file": "after"}
 EVENTS = (
-    *("mcp_tool_surface", "mcp_release_install", "policy_violation", "mcp_tool_call"),
+    *("mcp_tool_surface", "mcp_release_install", "policy_violation", "mcp_tool_call", "mcp_inventory"),
     *("pin_signed", "revocation", "revocation_lifted", "login_revocation"),
     *("mcp_call_held", "mcp_call_approved", "mcp_call_sent", "mcp_call_denied", "mcp_call_finished"),
     *("signer_added", "signer_removed", "freeze", "freeze_lifted"),
@@ -63,6 +66,7 @@ class ShowOptions(LogOptions):
     until: str | None = option("--until", "Up to and including this date or time, or this long ago.", "WHEN")
     event: list[str] | None = option("--event", "Only this event, such as policy_violation. Repeatable.", "EVENT")
     outcome: list[str] | None = option("--outcome", "Only this outcome, such as block. Repeatable.", "OUTCOME")
+    servers: bool = switch("--servers", "Sum the records up: which servers run where, and their last state.")
 
 
 def show(options: ShowOptions) -> int:
@@ -78,11 +82,13 @@ def show(options: ShowOptions) -> int:
     path, out = _log_path(options), stdout()
     chosen = filter(wanted, reading.records(path) if path else ())
     records = iter(chosen if options.last is None else deque(chosen, options.last))
+    if options.servers:
+        records = iter(servers_in(records))
     if options.format == "json":
         while batch := list(islice(records, _BATCH)):
             out.write("".join(json_text(record) + "\n" for record in batch if record))
     else:
-        lines = _record_lines(records)
+        lines = _server_lines(list(records)) if options.servers else _record_lines(records)
         while shown := list(islice(lines, _BATCH)):
             out.show(shown)
     return 0
@@ -116,13 +122,34 @@ def _log_path(options: LogOptions) -> Path | None:
     return None
 
 
+def _origin(record: JsonObject) -> str:
+    return "".join(f"{lead}{record[key]}" for lead, key in _ORIGIN if record.get(key) is not None)
+
+
+def _runs(record: JsonObject) -> str:
+    return " ".join(filter(None, code_of(record).values()))
+
+
+def _server_lines(servers: Sequence[JsonObject]) -> Iterator[Line]:
+    """A table for each user, machine and project."""
+    for origin, rows in groupby(servers, _origin):
+        yield [Styled(origin or _NO_ORIGIN, "bold")]
+        cells = (
+            (row["server"], _runs(row), _words(row["clients"]), row["state"], (row["time"] or "")[:10]) for row in rows
+        )
+        table = lined_up(_COLUMNS, ([cell or "-" for cell in row] for row in cells))
+        yield from (["  ", *line] for line in table)
+    if not servers:
+        yield ["No records"]
+
+
 def _record_lines(records: Iterable[JsonObject]) -> Iterator[Line]:
     """A line for each record. Who and where stand above the records that share them."""
     before, is_empty = "", True
     for record in records:
-        origin = "".join(f"{lead}{record[key]}" for lead, key in _ORIGIN if record.get(key) is not None)
+        origin = _origin(record)
         if record and origin != before:
-            yield [Styled(origin or "(user and host not recorded)", "bold")]
+            yield [Styled(origin or _NO_ORIGIN, "bold")]
             before = origin
         yield _record_line(record)
         is_empty = False
@@ -143,10 +170,12 @@ def _record_line(record: JsonObject) -> Line:
 
 
 def _facts(record: JsonObject) -> str:
-    keys = ("server", "command", "tool", "pinState" if record.get("pinState") else "reason", "outcome")
+    keys = ("server", "command", "tool", "pinState" if record.get("pinState") else "reason", "outcome", "state")
     facts = [str(record[key]) for key in keys if record.get(key) is not None]
     if release := as_object(record.get("release")):
         facts.append(f"release {release.get('package')} {release.get('version')}")
+    elif runs := _runs(record):
+        facts.append(runs)
     named = [key for key in _LABELLED if record.get(key) not in (None, [])]
     facts += [f"{_LABELS.get(key, key)} {_words(record[key])}" for key in named]
     text, changed = " ".join(facts), record.get("changed")

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
+from mcplock.audit.origin import origin_keys
 from mcplock.commands.airlock.text import held_json, held_summaries, request_json, request_summary
-from mcplock.commands.doctor.diagnosis import Facts
+from mcplock.commands.doctor.diagnosis import Facts, Problem
 from mcplock.commands.doctor.gathering import Diagnosis, diagnose
+from mcplock.commands.doctor.inventory import inventory_keys, log_inventory
 from mcplock.commands.doctor.rules_in_force import Rule
 from mcplock.commands.options import FormatOptions
 from mcplock.commands.release_text import tree_json, tree_summary
@@ -14,6 +16,7 @@ from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.core.durations import as_written
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject
+from mcplock.core.version import __version__
 from mcplock.report import wording
 from mcplock.report.json_report import VERSION
 from mcplock.report.terminal import Line, Styled, stdout
@@ -22,6 +25,8 @@ from mcplock.report.wording import count
 
 Options = FormatOptions
 _WIDEST_COLUMN = 40
+# Stands in a message for the entries that it is about.
+_PLACES = "{places}"
 
 
 def run(options: Options) -> int:
@@ -30,6 +35,8 @@ def run(options: Options) -> int:
     Example: mcplock doctor
     """
     diagnosis = diagnose()
+    if fault := log_inventory(diagnosis):
+        diagnosis.warnings.append(fault.message)
     code = 1 if diagnosis.problems or any(row.problems for row in diagnosis.rows) else 0
     if options.format == "json":
         stdout().write(_json(diagnosis, code))
@@ -53,16 +60,25 @@ def _lines(diagnosis: Diagnosis) -> Iterator[Line]:
         yield []
     for warning in diagnosis.warnings:
         yield labelled("warning", "yellow", warning)
-    about = ((row.declaration.id, each) for row in diagnosis.rows for each in row.problems)
-    of_servers = (each._replace(message=f"{server} {each.message}") for server, each in about)
-    # One server in several clients' configs usually has the same problem in each.
-    problems = dict.fromkeys([*of_servers, *diagnosis.problems])
+    problems = dict.fromkeys([*_of_servers(diagnosis.rows), *diagnosis.problems])
     for problem in problems:
         yield labelled("problem", "red", problem.message)
         yield ["  ", *labelled("run", "cyan", problem.command)]
         if problem.hint:
             yield ["  ", *hint(problem.hint)]
     yield _summary(diagnosis.rows, len(problems))
+
+
+def _of_servers(rows: Sequence[Facts]) -> Iterator[Problem]:
+    """Name each problem of a server once. One that says where it is gets the places of all the entries that have it."""
+    places: dict[Problem, list[str]] = {}
+    for row in rows:
+        server, place = row.declaration.id, row.declaration.place
+        for problem in row.problems:
+            message = problem.message.replace(f"{place}:", f"{_PLACES}:")
+            places.setdefault(problem._replace(message=f"{server} {message}"), []).append(place)
+    for problem, own in places.items():
+        yield problem._replace(message=problem.message.replace(_PLACES, ", ".join(dict.fromkeys(own))))
 
 
 def _client_lines(rows: Sequence[Facts]) -> Iterator[Line]:
@@ -75,9 +91,9 @@ def _client_lines(rows: Sequence[Facts]) -> Iterator[Line]:
         yield [Styled(DIALECT_BY_KEY[client].name, "bold")]
         for facts in own:
             style = "green" if facts.starts else "dim"
-            states = Styled(", ".join(_states(facts)), "red" if facts.problems else style)
+            state = Styled(", ".join(_states(facts)), "red" if facts.problems else style)
             name, place = facts.declaration.id.ljust(id_width), facts.declaration.place.ljust(place_width)
-            yield ["  ", name, "  ", Styled(place, "dim"), "  ", states]
+            yield ["  ", name, "  ", Styled(place, "dim"), "  ", state]
             yield from _release_lines(facts)
             yield from _airlock_lines(facts)
         yield []
@@ -86,7 +102,7 @@ def _client_lines(rows: Sequence[Facts]) -> Iterator[Line]:
 def _summary(rows: Sequence[Facts], problems: int) -> Line:
     started = [row.result for row in rows if row.starts]
     clients = {row.declaration.client for row in rows}
-    size = f"{count(len(started), 'server')} in {count(len(clients), 'client')}"
+    size = f"{count(len(wording.ids_of(started)), 'server')} in {count(len(clients), 'client')}"
     if problems:
         return [f"Checked {size}: {count(problems, 'problem')}{wording.floating(started)}"]
     if started:
@@ -97,10 +113,14 @@ def _summary(rows: Sequence[Facts], problems: int) -> Line:
 def _json(diagnosis: Diagnosis, exit_code: int) -> str:
     about = [(each, row.declaration.id, row.declaration.client) for row in diagnosis.rows for each in row.problems]
     problems = [*about, *((each, None, None) for each in diagnosis.problems)]
+    origin = origin_keys(None)
     document = {
         "version": VERSION,
         "exitCode": exit_code,
+        "user": origin["user"],
+        "host": origin["host"],
         "mcplock": diagnosis.program,
+        "mcplockVersion": __version__,
         "servers": [_server(row) for row in diagnosis.rows],
         "unchecked": [
             {"file": each.shown, "client": each.client, "servers": each.servers} for each in diagnosis.unchecked
@@ -161,6 +181,7 @@ def _airlock_lines(facts: Facts) -> Iterator[Line]:
 
 
 def _states(facts: Facts) -> list[str]:
+    """Describe a declaration for people."""
     result = facts.result
     if facts.shadowed_by:
         return [f"shadowed by {facts.shadowed_by.place}"]
@@ -184,9 +205,7 @@ def _states(facts: Facts) -> list[str]:
 def _server(facts: Facts) -> JsonObject:
     declaration, expectation = facts.declaration, facts.result.expectation
     return {
-        "server": declaration.id,
-        "client": declaration.client,
-        "scope": declaration.scope,
+        **inventory_keys(facts),
         "source": declaration.place,
         "starts": facts.starts,
         "pinned": facts.pinned,

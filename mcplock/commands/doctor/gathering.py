@@ -48,6 +48,8 @@ class Diagnosis(NamedTuple):
     # Of all this user's guards. One that waits is no problem.
     requests: Sequence["OpenRequest"]
     settings: Sequence[SettingsFile]
+    # The project's top, or else the working folder.
+    folder: Path
 
 
 def diagnose() -> Diagnosis:
@@ -78,7 +80,8 @@ def diagnose() -> Diagnosis:
     missed = [_as_verify_says(result, project) for result, project in configs.verified if _is_missed(result, rows)]
     problems = [*by_message.values(), *missed, *map(_of_unchecked, configs.unchecked)]
     warnings, program = [*configs.warnings, *dict.fromkeys(_hollow_rules(admins))], shutil.which("mcplock")
-    return Diagnosis(rows, configs.unchecked, problems, warnings, program, frozen, requests, list(files.values()))
+    settings = list(files.values())
+    return Diagnosis(rows, configs.unchecked, problems, warnings, program, frozen, requests, settings, configs.folder)
 
 
 def _is_missed(result: Result, rows: Sequence[Facts]) -> bool:
