@@ -10,6 +10,7 @@ from mcplock.connect.identities import IDENTITIES
 from mcplock.connect.reader import ClientOptions
 from mcplock.core.errors import UsageError
 from mcplock.core.escaping import visible
+from mcplock.core.launch import respelled
 from mcplock.core.masking import Secrets
 from mcplock.core.protocol import VERSIONS
 from mcplock.core.result import Report, Result
@@ -116,8 +117,23 @@ def ask_input(name: str) -> str | None:
 
 def _ask(question: "Question", rows: Sequence[tuple[Result, str]]) -> bool:
     opening, verb = _WORDING[question]
-    stderr().show([[opening], *(line for result, detail in rows for line in _described(result, detail))])
-    return confirm(f"{verb} {'them' if len(rows) > 1 or question == 'secrets' else 'it'}?")
+    listed = _once_each(rows)
+    stderr().show([[opening], *(line for result, detail in listed for line in _described(result, detail))])
+    return confirm(f"{verb} {'them' if len(listed) > 1 or question == 'secrets' else 'it'}?")
+
+
+def _once_each(rows: Sequence[tuple[Result, str]]) -> list[tuple[Result, str]]:
+    """Join the rows of a server that several clients declare with the same launch."""
+    joined: dict[tuple[str, ...], tuple[Result, str]] = {}
+    for result, detail in rows:
+        launch = result.declarations[0].launch
+        assert launch
+        key = result.server, launch.digest_in_any_spelling, respelled(detail)
+        if key in joined:
+            first, detail = joined[key]
+            result = first.joined(result)
+        joined[key] = result, detail
+    return list(joined.values())
 
 
 def _described(result: Result, detail: str) -> list[Line]:
@@ -125,7 +141,8 @@ def _described(result: Result, detail: str) -> list[Line]:
 
     declaration = result.declarations[0]
     assert declaration.launch
-    lines: list[Line] = [["  ", Styled(result.server, "bold"), Styled(f" ({declaration.place})", "dim")]]
+    places = ", ".join(each.place for each in result.declarations)
+    lines: list[Line] = [["  ", Styled(result.server, "bold"), Styled(f" ({places})", "dim")]]
     if detail:
         return [*lines, [f"    {result.secrets.mask(detail)}"]]
     lines.append([f"    {shown_launch(launch_words(declaration.launch, Secrets()))}"])

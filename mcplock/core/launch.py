@@ -106,6 +106,17 @@ class Launch(_Launch):
         return self._digest(sorted({*self.env, *self.forwarded}), self.words, self.url, headers, self.headers_helper)
 
     @property
+    def digest_in_any_spelling(self) -> str:
+        """Equal for launches that differ only in how each client spells a variable. It is never stored."""
+        return self._replace(
+            command=respelled(self.command),
+            args=tuple(map(respelled, self.args)),
+            env={name: value and respelled(value) for name, value in self.env.items()},
+            url=respelled(self.url),
+            headers={name: respelled(value) for name, value in self.headers.items()},
+        ).digest
+
+    @property
     def digests(self) -> tuple[str, str]:
         """Those under which something may be stored about it."""
         return self.digest, self.names_only_digest
@@ -120,6 +131,11 @@ class Launch(_Launch):
             command, *args = words
             members |= {"command": command, "args": args, "cwd": self.cwd, "envFile": self.env_file}
         return digest({name: value for name, value in members.items() if value})
+
+
+def respelled(text: str) -> str:
+    """Write each variable as `${NAME}`, whichever client's spelling it has."""
+    return re.sub(r"\$?\{env:(\w+)\}|\$([A-Za-z_]\w*)", r"${\1\2}", text)
 
 
 def _pinned_values(values: Mapping[str, str | None]) -> dict[str, str | None]:

@@ -94,6 +94,13 @@ class Result(NamedTuple):
         expectation = self.expectation.after(error)
         return self._replace(expectation=expectation, verdict=judge(expectation, "unreadable"), error=error)
 
+    def joined(self, other: "Result") -> "Result":
+        """Have it speak for the entries of another result too."""
+        both = self._replace(
+            declarations=(*self.declarations, *other.declarations), shadows=(*self.shadows, *other.shadows)
+        )
+        return both.noting(*other.notes)
+
     @property
     def is_listed(self) -> bool:
         """Whether the lock has its launch."""

@@ -13,7 +13,7 @@ from mcplock.commands.options import FormatOptions, ReadOptions, switch
 from mcplock.commands.pin_hints import pin_hint_lines
 from mcplock.commands.prose import Layout, whole_lines
 from mcplock.commands.release_text import dependency_counts, launch_facts, scripts_summary, tree_summary
-from mcplock.commands.trust.rows import TrustRow, trust_rows
+from mcplock.commands.trust.rows import TrustRow, one_for_each_launch, trust_rows
 from mcplock.core.digests import bare
 from mcplock.core.escaping import visible
 from mcplock.core.launch import Declaration
@@ -52,12 +52,13 @@ def run(options: Options) -> int:
     stderr().show(unchecked_lines(report))
     requests, faults = open_requests(project.lock_path)
     stderr().show(fault_lines(faults))
-    rows = trust_rows(report, project, requests)
 
     if options.format == "json":
+        rows = trust_rows(report, project, requests)
         more = [row.as_json() | ({"text": dict(_model_text(row.result))} if options.text else {}) for row in rows]
         stdout().write(json_report(report, report.error_code, more, token=report.token, **unchecked_keys(report)))
     else:
+        rows = trust_rows(one_for_each_launch(report), project, requests)
         stdout().show(_lines(rows, report, options, invocation_of(options, project)))
     return report.error_code
 
@@ -94,18 +95,25 @@ class _Fact(NamedTuple):
 
 
 def _table_lines(rows: Sequence[TrustRow], width: int) -> Iterator[Line]:
-    """Make the table with Rich, which folds long ids so that the other columns stay in sight."""
+    """Make the table with Rich, which folds long ids and hosts so that the other columns stay in sight."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
+    width, cells = max(width, 80), [tuple(map(visible, _cells(row))) for row in rows]
+    others = (column for column in zip(_COLUMNS, *cells, strict=True) if column[0] != "egress")
+    # A host is folded before an id is, since the server's details have it again.
+    room = max(width - sum(max(map(len, column)) + 2 for column in others), len("none seen"))
     table = Table(box=None, pad_edge=False, header_style="")
     for column in _COLUMNS:
-        table.add_column(column, overflow="fold", no_wrap=column != "server")
-    for row in rows:
-        table.add_row(*(Text(visible(cell)) for cell in _cells(row)))
+        if column == "egress":
+            table.add_column(column, overflow="fold", max_width=room)
+        else:
+            table.add_column(column, overflow="fold", no_wrap=column != "server")
+    for row in cells:
+        table.add_row(*map(Text, row))
     page = io.StringIO()
-    Console(file=page, width=max(width, 80), color_system=None, force_terminal=False).print(table)
+    Console(file=page, width=width, color_system=None, force_terminal=False).print(table)
     for number, line in enumerate(page.getvalue().splitlines()):
         yield [Styled(line.rstrip(), "" if number else "bold")]
 
@@ -117,7 +125,7 @@ def _cells(row: TrustRow) -> tuple[str, ...]:
         result.server,
         row.transport or "-",
         row.permission,
-        row.egress,
+        row.reach,
         f"{surface.tiers['read']}/{surface.tiers['execute']}" if surface else "-",
         bare(surface.digest)[:12] if surface else "-",
         state,

@@ -1,11 +1,11 @@
 """What an approver should know about a server, beside its verdict."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.admission.candidate import target_to_inspect
-from mcplock.admission.recording import reading_to_review
+from mcplock.admission.recording import declared_code_keys, reading_to_review
 from mcplock.airlock.held_tools import HeldTools, held_tools
 from mcplock.airlock.rules import rules_for
 from mcplock.commands.airlock.text import held_json, request_json
@@ -25,7 +25,7 @@ from mcplock.core.surface import Surface
 from mcplock.observe import store
 from mcplock.project import Project
 from mcplock.releases.managers import manager_for
-from mcplock.report.wording import count, launch_of
+from mcplock.report.wording import count, headline, launch_of
 
 if TYPE_CHECKING:
     from mcplock.airlock.queue import OpenRequest
@@ -90,6 +90,21 @@ class TrustRow(NamedTuple):
     def transport(self) -> str | None:
         return self.launch.transport.replace("auto", "http") if self.launch else None
 
+    @property
+    def code_keys(self) -> JsonObject:
+        declarations = self.result.declarations
+        named = declared_code_keys(declarations[0], self.result.own_release) if declarations else {}
+        return dict.fromkeys(("package", "packageVersion", "serverHost")) | named
+
+    @property
+    def reach(self) -> str:
+        """Say where it can connect, for people. JSON keeps the words of `egress`."""
+        if self.egress == "local":  # No setting limits a local server, and nobody has watched this one.
+            return "anywhere"
+        if self.egress in ("any host", "allowed"):
+            return self.code_keys["serverHost"] or "-"
+        return self.egress
+
     def remarks(self) -> Iterator[str]:
         mask = self.result.secrets.mask
         advice = "; lock it with `mcplock pin --release`" if self.unlocked else ""
@@ -127,6 +142,7 @@ class TrustRow(NamedTuple):
             "variables": variable_names(self.launch or Launch()),
             "policy": self.permission,
             "egress": self.egress,
+            **self.code_keys,
             "signature": self.signature and self.signature._asdict(),
             "tiers": {tier: surface.tiers[tier] for tier in ("read", "execute")},
             "tools": [
@@ -154,6 +170,25 @@ class TrustRow(NamedTuple):
 
 def _rival_place(own: Declaration, taken: Declaration) -> str | None:
     return taken.inherits_from if taken.place == own.place else taken.place
+
+
+def one_for_each_launch(report: Report) -> Report:
+    """Join the results that would read alike: one server, declared alike in several clients, in one state."""
+    joined: dict[Hashable, Result] = {}
+    for result in report.results:
+        launch, first = launch_of(result), next(iter(result.declarations), None)
+        key = (
+            result.server,
+            launch and (launch.digest_in_any_spelling, launch.transport == "sse"),
+            result.verdict.outcome,
+            headline(result).replace(first.place, "") if first else None,
+            result.surface and result.surface.digest,
+            result.expectation.gaps,
+            result.unmet,
+            result.withheld,
+        )
+        joined[key] = joined[key].joined(result) if key in joined else result
+    return report._replace(results=tuple(joined.values()))
 
 
 def trust_rows(report: Report, project: Project, requests: Sequence["OpenRequest"]) -> list[TrustRow]:

@@ -23,10 +23,10 @@ def test_the_page_offline(world):
     world.configure("rogue", {"type": "http", "url": "https://rogue.test/mcp"})
     world.settings('egress = ["*.example.test"]\n[servers.files]\nignore = ["icons"]')
     assert world.run("trust", "--offline", expect=0).out == snapshot("""\
-server   transport  policy   egress   read/exec  surface  pin
-files    stdio      allowed  local    -          -        unpinned
-rogue    http       denied   denied   -          -        -
-tracker  sse        allowed  allowed  -          -        unpinned
+server   transport  policy   egress            read/exec  surface  pin
+files    stdio      allowed  anywhere          -          -        unpinned
+rogue    http       denied   denied            -          -        -
+tracker  sse        allowed  mcp.example.test  -          -        unpinned
 
 files
   config .mcp.json:3
