@@ -1,4 +1,4 @@
-"""A server's own text, laid out so that nothing in it is out of sight. Only `diff` and `trust --text` use this."""
+"""A server's own text, laid out so that nothing in it is out of sight. Only reviews use this."""
 
 import json
 import re

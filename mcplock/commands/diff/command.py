@@ -6,7 +6,7 @@ from typing import Literal
 
 from mcplock.commands.common import ConsentOptions, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.diff.edits import Edit, Item, Missing, Review, Run
-from mcplock.commands.diff.reviews import against_lock, pin_commands_of_seen, reviews_of
+from mcplock.commands.diff.reviews import against_lock, of_changes, pin_commands_of_seen, reviews_of
 from mcplock.commands.options import option, switch
 from mcplock.commands.pin_hints import pin_command_lines, pin_hint_lines
 from mcplock.commands.prose import Layout, revealed, short, whole_lines
@@ -120,6 +120,10 @@ def lines_of_review(rows: Sequence[Result], width: int) -> Iterator[Line]:
     distinct = [row for at, row in enumerate(rows) if not any(map(row.says_the_same_as, rows[:at]))]
     for review in against_lock([row for row in distinct if _differs(row)]):
         yield from review_lines(review, Report(tuple(distinct)), Layout(width, everything=True))
+
+
+def changed_text_lines(result: Result, layout: Layout) -> Iterator[Line]:
+    return _body_lines(of_changes(result), layout._replace(everything=False), stat=False)
 
 
 def _markdown(lines: Iterable[Line]) -> str:

@@ -153,6 +153,10 @@ def _texts_of(*results: Result) -> Texts:
     return lambda digest: fresh.get(digest) or cache.get(digest)
 
 
+def of_changes(result: Result) -> Review:
+    return review(result, result.verdict.changes, _texts_of(result))
+
+
 def against_lock(results: Sequence[Result]) -> list[Review]:
     return list(_against_lock(results, _texts_of(*results)))
 

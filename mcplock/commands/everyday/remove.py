@@ -18,6 +18,7 @@ from mcplock.connect.http import tokens
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Owner
 from mcplock.core.pinning import PinOptions
+from mcplock.core.policy import is_rule
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Expectation, judge
 from mcplock.project import Project
@@ -98,7 +99,7 @@ def _without_settings(project: Project, ids: Collection[str]) -> Project:
 
 def _widens_without(allowed: Sequence[str], server: str) -> bool:
     others = [entry for entry in allowed if entry != server]
-    return bool(others) and all(":" in entry for entry in others)
+    return bool(others) and all(map(is_rule, others))
 
 
 def _write(edited: Project, leaving: Sequence[str], options: Options) -> Report:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcplock.commands.pin.writing import configured_launches, write_with_files
 from mcplock.commands.release_text import version_of
-from mcplock.core.errors import LockError, McplockError
+from mcplock.core.errors import LockError, McplockError, Place
 from mcplock.core.lock import Lock
 from mcplock.core.merging import Merged, merged, sides_of
 from mcplock.core.release import NATIVE_FILES, Release, tree_digest, with_lf
@@ -65,7 +65,8 @@ def _sides(project: Project) -> tuple[Lock, Lock, Lock]:
         return old, parse_lock(sides.ours, name, spliced=True), parse_lock(sides.theirs, name, spliced=True)
     except LockError:
         remedy = f"bring the conflict back with `git checkout --merge -- {name}`, or restore the file"
-        raise LockError(f"the two sides of the conflict in {name} are not whole locks", remedy) from None
+        at = Place(name, first_marker(text) or 1)
+        raise LockError("unresolved merge conflict, whose two sides are not whole locks", remedy, at=at) from None
 
 
 def _parsed(data: bytes, name: str) -> Lock:

@@ -24,7 +24,7 @@ from mcplock.report import wording
 from mcplock.report.json_report import json_report, unchecked_keys
 from mcplock.report.reasons import REASONS
 from mcplock.report.terminal import Line, Styled, stderr, stdout, wrapped
-from mcplock.report.text import COLOURS, change_lines, column_width, hint, problem_lines, unchecked_lines
+from mcplock.report.text import COLOURS, column_width, hint, problem_lines, unchecked_lines
 from mcplock.report.wording import Invocation, ways_to_read
 from mcplock.survey.live import survey_with_unchecked
 from mcplock.survey.options import Purpose
@@ -45,7 +45,7 @@ def run(options: Options) -> int:
     """
     project, survey = project_of(options), survey_options(options, Purpose.TRUST)
     releases = survey.releases._replace(resolves=True)
-    survey = survey._replace(releases=releases, offline=options.offline, keep_texts=options.text)
+    survey = survey._replace(releases=releases, offline=options.offline, keep_texts=True)
     report = record(project, survey_with_unchecked(project, survey), "trust", options.audit_log)
     keep_trials(project, report)
     show_diagnostics(report)
@@ -80,7 +80,7 @@ def _lines(rows: list[TrustRow], report: Report, options: Options, invocation: I
     closing = [
         *problem_lines(report),
         *map(hint, ways_to_read(report.results, invocation, "trust", *again)),
-        *pin_hint_lines(report, invocation, named=bool(options.ids), with_text=options.text),
+        *pin_hint_lines(report, invocation, named=bool(options.ids)),
     ]
     if lines and closing:
         lines.append([])
@@ -141,11 +141,18 @@ def _detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
     result = row.result
     yield [Styled(result.server, "bold")]
     yield from fact_lines([*_config_facts(row), *_release_facts(row), *_pin_facts(row), *_verdict_facts(result)])
-    for line in change_lines(result.verdict.changes):
-        yield ["  ", *line]
+    yield from _changed_text_lines(result, layout)
     yield from fact_lines(_other_facts(row))
     for advice in _advice(result):
         yield from wrapped(hint(advice), layout.width, ["  "])
+
+
+def _changed_text_lines(result: Result, layout: Layout) -> Iterator[Line]:
+    """Show how the text has changed, since the command that `trust` ends with would approve that."""
+    if result.verdict.changes:
+        from mcplock.commands.diff.command import changed_text_lines
+
+        yield from (["  ", *line] for line in changed_text_lines(result, layout._replace(width=layout.width - 2)))
 
 
 def _config_facts(row: TrustRow) -> Iterator[_Fact]:

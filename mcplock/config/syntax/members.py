@@ -147,11 +147,9 @@ class _Writer:
         return f"{{{members}{self._newline}{indent}}}"
 
     def _in_toml(self, span: Span, table: KeyPath, key: Key, value: Json) -> Splice:
-        """A plain value goes first in its table, and a table at the end of the file."""
+        """A table goes at the end of the file."""
         if not isinstance(value, dict):
-            line = self._member(key, value, None)
-            at = self._editor.line_end(span.start) if table else 0
-            return Splice(at, at, self._newline + line if table else line + self._newline)
+            return self._toml_pair(span, key, value, is_top=not table)
         path = [*table, key]
         while len(value) == 1 and isinstance(inner := next(iter(value.values())), dict):
             path, value = [*path, *value], inner
@@ -160,6 +158,18 @@ class _Writer:
             *(self._member(name, each, None) for name, each in value.items()),
         ]
         return self._after(len(self._text), lines, gap=2)
+
+    def _toml_pair(self, table: Span, key: Key, value: Json, *, is_top: bool) -> Splice:
+        """Put `key = value` after its like, or else first: below the header, or the comment that opens the file."""
+        if pairs := [name for name, child in table.children.items() if child.bracketed]:
+            return self._editor.add_after(table, str(pairs[-1]), self.key(key), self._editor.written(value))
+        line = self._member(key, value, None)
+        if not is_top:
+            return Splice(at := self._editor.line_end(table.start), at, self._newline + line)
+        opening = re.match(r"(?:#[^\n]*\n)+(?=\r?\n|\Z)", self._text)
+        at = opening.end() if opening else 0
+        is_followed = re.match(r"[^\r\n]", self._text[at : at + 1])
+        return Splice(at, at, line + self._newline * (2 if is_followed else 1))
 
     def _in_yaml_block(self, span: Span, key: Key, value: Json) -> Splice:
         if not span.children:

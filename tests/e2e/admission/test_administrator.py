@@ -259,7 +259,7 @@ def test_required_guard_and_release_fail_under_warn(world):
     world.administer('require = ["guard", "release"]')
     failed = world.run("verify", expect=1).out
     assert "far starts a package with no locked release" in failed and "it also is not wrapped" in failed
-    assert "notes is not wrapped" in failed and "`mcplock wrap far notes`" in failed
+    assert "notes is not wrapped" in failed and "`mcplock wrap notes`" in failed and "`mcplock add far " in failed
     rules = {each["ruleId"] for each in world.run("verify", "--format", "sarif").json["runs"][0]["results"]}
     assert rules == {"mcplock/unlocked", "mcplock/unwrapped"}
     assert "No changes" in world.run("diff", "notes", "--exit-code", expect=0).out

@@ -261,7 +261,7 @@ def test_the_question_names_the_host_and_the_variable(world):
 def test_under_strict_no_other_command_is_started_before_it_is_pinned(world):
     server = world.server()
     world.settings('posture = "strict"')
-    assert "`mcplock trust notes --unconfined`" in world.run("verify", "--yes", expect=1).out
+    assert "`mcplock trust notes --text --unconfined`" in world.run("verify", "--yes", expect=1).out
     for command in ("trust", "diff"):
         assert world.report(command, "--yes", expect=0).server["read"] is False
     assert server.pids == []

@@ -219,11 +219,12 @@ def test_a_header_added_beside_the_guard_is_an_error_until_it_is_sent(world):
     server.forget()
     guard = Client(world, argv)
     assert (guard.close(), server.logged("request")) == (2, [])
-    for said in (guard.stderr, world.run("verify", expect=2).text, world.run("wrap", expect=2).text):
-        assert "`headers` beside its guard" in said and "mcplock unwrap" in said
+    for said in (guard.stderr, world.run("verify", expect=2).text):
+        assert "`headers` beside its guard" in said and "mcplock wrap" in said
     doctor = world.run("doctor")
     assert doctor.code and "`headers` beside its guard" in doctor.text
 
+    world.run("wrap", expect=0)
     world.run("unwrap", expect=0)
     assert entry() == {**server.entry, "headers": {"X-Kept": "yes", "x-team": "new", "X-Added": "yes"}}
     world.run("wrap", expect=0)
@@ -289,7 +290,8 @@ def test_flags_that_a_wrapped_entry_lacks_are_not_passed_over(world):
     world.configure("notes", {"command": "x", "args": ["--strict"]})
     world.run("wrap", "--observe", expect=0)
     assert world.run("wrap", "--observe", expect=0).out.startswith("Nothing to wrap")
-    assert "already wrapped, without --strict" in world.run("wrap", "--strict", expect=2).out
+    world.run("wrap", "--check", "--strict", expect=1)
+    assert world.run("wrap", "--strict", expect=0).out.startswith("Wrapped notes")
     world.configure("notes", {"command": 3})
     assert ".mcp.json:4: the entry has a command that is not text" in world.run("wrap", expect=2).out
 

@@ -28,12 +28,13 @@ def test_a_token_or_yes_is_the_answer(world, by):
     assert (run.code, "[y/N]" in run.out) == (0, False)
 
 
-@pytest.mark.parametrize("review", [["trust"], ["diff", "--stat"]])
-def test_a_review_without_the_text_does_not_offer_to_approve_it(world, review):
+def test_a_review_offers_to_approve_only_text_that_it_has_shown(world):
     server = world.server()
     world.pin()
     server.set(tools=DRIFTED)
-    assert hinted(world.run(*review).out) == [["diff", "notes"]]
+    assert hinted(world.run("diff", "--stat").out) == [["diff", "notes"]]
+    trust = world.run("trust").out
+    assert "Drifted." in trust and hinted(trust)[-1][:2] == ["pin", "--expect"]
 
 
 def test_a_hint_names_only_the_server_at_issue_and_keeps_the_flags_that_its_command_takes(world):

@@ -31,6 +31,7 @@ VALUES = {
     "min-age": st.sampled_from(["0", "1h", "7d"]),
     **dict.fromkeys(("airlock-always", "airlock-exempt", "dual-control"), PATTERNS),
     "ignore": some("title", "instructions"),
+    "require-exempt": some("guard", "release"),
     "pass-env": some("TOKEN"),
     "allow": some(*SERVERS),
     "egress": some("*", "x.test", "*.y.test"),
@@ -66,7 +67,7 @@ def test_every_key_is_tried():
 )
 def test_nothing_loosens_an_administrators_rule(admin, project, user, others, further, flag):
     alone, together = Policy(admins=(admin,)), Policy(project, user, False, tuple(others), (admin, *further))
-    assert all(together.required_by(each) for each in admin.require)
+    assert all(together.required_by(each, server) for each in admin.require for server in SERVERS)
     assert together.strict_by_default >= alone.strict_by_default
     for argv in COMMANDS:
         assert command_denial(together, argv, None) or not command_denial(alone, argv, None)

@@ -40,7 +40,7 @@ def test_help_has_an_example_and_no_python_type(help_of, command):
 def test_help_groups_every_command_with_the_main_job_first(help_of):
     _options, *panels = re.split("[╭┌]", help_of(""))[1:]
     groups = [re.findall(r"^│ (\w+)", panel, re.MULTILINE) for panel in panels]
-    assert groups[0] == ["pin", "verify", "diff", "trust"]
+    assert groups[0] == ["init", "verify", "diff", "pin", "trust"]
     assert sorted(name for group in groups for name in group) == sorted(COMMANDS)
 
 
