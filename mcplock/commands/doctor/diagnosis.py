@@ -32,6 +32,7 @@ Kind = (
         "frozen",
     ]
 )
+_THEN_PIN = "then run the command that it ends with"
 _RECONNECT = "then connect to it again in the client"
 
 
@@ -136,8 +137,11 @@ class Facts(NamedTuple):
         return next(shut, None) if self.starts and self.declaration.guarded else None
 
     @property
-    def wrapping_again(self) -> str:
-        return f"{self.command('unwrap')} && {self.command('wrap')}"
+    def wrapping_with_own_program(self) -> str:
+        """`wrap` keeps a guard's command. A user's config needs an absolute one, which only a fresh `wrap` writes."""
+        if "--user" in self.flags:
+            return f"{self.command('unwrap')} && {self.command('wrap')}"
+        return self.command("wrap", "--command", "mcplock")
 
     def command(self, name: str, *flags: str) -> str:
         if name == "pin":  # Its entry must meet every requirement at once.
@@ -208,19 +212,18 @@ def _of_guards(facts: Facts) -> Iterator[Problem]:
 
 
 def _of_pin(facts: Facts) -> Iterator[Problem]:
-    review_first = f"review it first with `{facts.command('trust')}`"
     if facts.declaration.off:
         message = "is switched off in a way that its client may not obey"
         yield Problem("doubtfully-disabled", message, facts.command("verify", "--offline"), "remove it, or that key")
     elif facts.result.expectation.pin is None:
         if "unsigned" not in facts.unmet:
-            yield Problem("unpinned", "is not pinned", facts.command("pin"), review_first)
+            yield Problem("unpinned", "is not pinned", facts.command("add"))
     elif facts.release and facts.result.expectation.release_fit == "other":
         message = f"names another package or version than its locked release, {facts.release.label}"
-        yield Problem("new-launch", message, facts.command("pin"), f"review it first with `{facts.command('diff')}`")
+        yield Problem("new-launch", message, facts.command("diff"), _THEN_PIN)
     elif facts.result.verdict.new_launch:
         message = "is started in a way that the lock does not list"
-        yield Problem("new-launch", message, facts.command("pin"), review_first)
+        yield Problem("new-launch", message, facts.command("diff"), _THEN_PIN)
 
 
 def _of_required_entry(facts: Facts) -> Iterator[Problem]:
@@ -228,7 +231,10 @@ def _of_required_entry(facts: Facts) -> Iterator[Problem]:
         hint = f"only an enrolled signer can, after a review with `{facts.command('diff')}`"
         yield Problem("unsigned", unsigned.message, facts.command("pin"), hint)
     if unlocked := facts.unmet.get("unlocked"):
-        yield Problem("unlocked", unlocked.message, facts.command("pin"))
+        if facts.result.expectation.pin is None and not unsigned:
+            yield Problem("unlocked", unlocked.message, facts.command("add"))
+        else:
+            yield Problem("unlocked", unlocked.message, facts.command("diff", "--release"), _THEN_PIN)
 
 
 def _of_required_guard(facts: Facts) -> Iterator[Problem]:
@@ -239,8 +245,11 @@ def _of_required_guard(facts: Facts) -> Iterator[Problem]:
     elif unwrapped.remedy:
         yield Problem("unwrapped", unwrapped.message, facts.command("verify", "--offline"), unwrapped.remedy)
     elif facts.declaration.guarded:
-        hint = f"or have it listed in {unwrapped.source}" if facts.declaration.unlisted_guard else None
-        yield Problem("unwrapped", unwrapped.message, facts.wrapping_again, hint)
+        if facts.declaration.unlisted_guard:
+            command, hint = facts.wrapping_with_own_program, f"or have it listed in {unwrapped.source}"
+            yield Problem("unwrapped", unwrapped.message, command, hint)
+        else:
+            yield Problem("unwrapped", unwrapped.message, facts.command("wrap"))
     else:
         lesser = problems[-1]
         yield lesser._replace(kind="unwrapped", message=f"{lesser.message} (`require` in {unwrapped.source})")
@@ -250,15 +259,15 @@ def _of_release(facts: Facts) -> Iterator[Problem]:
     ready = facts.readiness
     if facts.damage:
         message = f"has locked files that cannot be relied on, so no guard starts it: {facts.damage.message}"
-        hint = f"or restore them from version control; `{facts.command('diff', '--upgrade')}` reviews the newest first"
-        yield Problem("damaged-release", message, facts.command("pin", "--upgrade"), hint)
+        hint = f"{_THEN_PIN}; or restore them from version control"
+        yield Problem("damaged-release", message, facts.command("diff", "--upgrade"), hint)
     elif ready and ready.missing:
         message = f"cannot start its locked release: `{ready.missing}` is not on its PATH"
         yield Problem("no-package-manager", message, facts.command("install"), f"install {ready.missing} first")
     elif ready and ready.fault and facts.declaration.guarded:
         cause, advice = ready.fault
         if ready.tree.release.partial:
-            yield Problem("cannot-start", f"cannot start: {cause}", facts.command("pin", "--upgrade"), advice)
+            yield Problem("cannot-start", f"cannot start: {cause}", facts.command("diff", "--upgrade"), _THEN_PIN)
         elif ready.failed_at:
             message = f"could not be started by a guard at {ready.failed_at}: {cause}"
             command = facts.command("install" if ready.install == "absent" else "verify")
@@ -302,20 +311,21 @@ def _unguarded(facts: Facts) -> Problem:
         return Problem("unenforced", "is not guarded, so its client does not start the locked release", wrap)
     if any(gap.protection == "airlock" for gap in facts.result.expectation.gaps):
         return Problem("unenforced", "is not guarded, so the airlock holds none of its calls", wrap)
-    return Problem("unguarded", "is not guarded", wrap)
+    is_new = facts.result.expectation.pin is None and not facts.result.expectation.needs_signature
+    return Problem("unguarded", "is not guarded", facts.command("add") if is_new else wrap)
 
 
 def _badly_guarded(facts: Facts) -> Problem | None:
     if facts.bypassed:
         message = "has a locked release, which its client does not start: its guard is given another lock"
-        return Problem("unenforced", message, facts.wrapping_again)
+        return Problem("unenforced", message, facts.command("wrap"))
     for gap in facts.result.expectation.gaps:
         if gap.remedy is None:
-            return Problem("unenforced", gap.lack, facts.wrapping_again)
+            return Problem("unenforced", gap.lack, facts.command("wrap"))
     if facts.guard_is_found:
         return None
     if (program := facts.declaration.guard_program) and program != "mcplock":
         message = f"cannot start: the client will not find `{program}`"
-        return Problem("no-mcplock", message, facts.wrapping_again, "or install it")
+        return Problem("no-mcplock", message, facts.wrapping_with_own_program, "or install it")
     message = "cannot start: the client will not find `mcplock` on its PATH"
     return Problem("no-mcplock", message, "pipx ensurepath", "or, if uv installed it, run `uv tool update-shell`")

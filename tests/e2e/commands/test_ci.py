@@ -69,9 +69,9 @@ Why it matters: clients such as VS Code and Codex run a read-only tool without a
 
 Next: `see what changed with mcplock diff notes`
 
-Next: `review with mcplock trust new, then run mcplock pin new`
+Next: `review with mcplock trust new --text, then run the command that it ends with`
 
-Next: `mcplock pin drops entries that no config names`
+Next: `to drop its pin, release and settings, run mcplock remove gone`
 """)
 
 

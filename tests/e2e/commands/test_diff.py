@@ -112,8 +112,7 @@ notes: 3 tools modified, 1 tool added, 1 tool removed, instructions modified, 1 
   ~ tidy          description, inputSchema
   ~ instructions  modified
   why: clients such as VS Code and Codex run a read-only tool without asking
-hint: to approve exactly this, run
-  mcplock pin --allow-widening --expect TOKEN
+hint: see what changed with `mcplock diff notes`
 """)
     assert 'inputSchema.title: (mechanical: `title` dropped) "Tidy" -> (absent)' in world.run("diff", "--all").out
     edits = {change["name"]: change["edits"] for change in world.report("diff").server["changed"]}
