@@ -270,9 +270,9 @@ def next_steps(report: Report, invocation: Invocation) -> list[str]:
     arrivals = [row for row in report.results if _has_own_step(row, invocation)]
     # The step for such a server sees to all that it lacks, and to what stands under its old id.
     settled = {*ids_of(arrivals), *(invocation.renames.get(row.server) for row in arrivals)}
+    steps = list(_arrival_steps(arrivals, report, invocation))
     report = report._replace(results=tuple(row for row in report.results if row.server not in settled))
-    steps = [*_arrival_steps(arrivals, invocation), *_review_steps(report, invocation)]
-    steps += _protection_steps(report, invocation)
+    steps += [*_review_steps(report, invocation), *_protection_steps(report, invocation)]
     for reason, row in REASONS.items():
         if row.step and reason not in _WORKED_OUT:
             steps += step(reason, ids_of(_having(report, reason)), invocation)
@@ -310,19 +310,24 @@ def _yes_to_package(row: Result, invocation: Invocation) -> str | None:
     )
 
 
-def _arrival_steps(rows: Sequence[Result], invocation: Invocation) -> Iterator[str]:
+def _arrival_steps(rows: Sequence[Result], report: Report, invocation: Invocation) -> Iterator[str]:
+    pins = {row.server: row.expectation.pin for row in _having(report, "unconfigured")}
     for server, row in {row.server: row for row in sorted(rows, key=lambda row: row.reading is None)}.items():
         flag = row.withheld.flag if row.withheld else _yes_to_package(row, invocation)
         old = invocation.renames.get(server)
-        opening = f"{server} was {old}; " if old else ""
+        opening = f"{old} is now called {server}; " if old else ""
+        old_pin = pins.get(old or "")
+        if old_pin and all(each.launch_digest in old_pin.launches for each in rows if each.server == server):
+            flag = None  # Its launch is approved.
         if not _is_for_add(row, invocation):
             review = invocation.command("diff", [server], *filter(None, [flag]))
         elif flag:
             review = invocation.command("add", [server], flag, "--dry-run")
         else:
-            yield f"{opening}to review, pin and wrap it, run `{invocation.command('add', [server])}`"
+            purpose = "to carry its pin over" if old else f"to review, pin and wrap {server}"
+            yield f"{opening}{purpose}, run `{invocation.command('add', [server])}`"
             continue
-        yield f"{opening}review it with `{review}`, then run the command that it ends with"
+        yield f"{opening}review with `{review}`, then run the command that it ends with"
 
 
 def _having(report: Report, *reasons: Reason) -> list[Result]:

@@ -119,7 +119,9 @@ def lines_of_review(rows: Sequence[Result], width: int) -> Iterator[Line]:
     """Show what pinning these readings would approve, for a command that asks about it."""
     distinct = [row for at, row in enumerate(rows) if not any(map(row.says_the_same_as, rows[:at]))]
     for review in against_lock([row for row in distinct if _differs(row)]):
-        yield from review_lines(review, Report(tuple(distinct)), Layout(width, everything=True))
+        # What was not read cannot be approved yet, so its dependencies can wait.
+        is_unread = review.result.reading is None
+        yield from review_lines(review, Report(tuple(distinct)), Layout(width, everything=True), stat=is_unread)
 
 
 def changed_text_lines(result: Result, layout: Layout) -> Iterator[Line]:
