@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -71,8 +71,8 @@ class _Project(NamedTuple):
     strict: bool = False
     # What a declaration's MCPLOCK_POLICY would add for its guard.
     declared_policy: Path | None = None
-    # Edits that are yet to be written. It reads these in place of their files.
-    drafts: Mapping[Path, "Draft"] = {}
+    # Edits that are yet to be written. It reads these in place of their files, by whichever link it comes to one.
+    drafts: Mapping[str, "Draft"] = {}
 
 
 class Project(_Project):
@@ -98,17 +98,17 @@ class Project(_Project):
         """Give a file's text as it stands after the edits so far."""
         from mcplock.config.drafts import unchanged_draft
 
-        return self.drafts.get(path) or unchanged_draft(path, shown)
+        return self.drafts.get(os.path.realpath(path)) or unchanged_draft(path, shown)
 
     def edited(self, draft: "Draft", text: str) -> "Project":
         """Give the project as it would be with this text in a draft's file."""
         if text == draft.after:
             return self
-        return self._replace(drafts={**self.drafts, draft.path: draft._replace(after=text)})
+        return self._replace(drafts={**self.drafts, os.path.realpath(draft.path): draft._replace(after=text)})
 
-    @property
-    def _texts(self) -> dict[Path, str]:
-        return {path: draft.after for path, draft in self.drafts.items()}
+    def drafted(self, path: Path) -> str | None:
+        draft = self.drafts.get(os.path.realpath(path)) if self.drafts else None
+        return draft.after if draft else None
 
     @property
     def lock_name(self) -> str:
@@ -132,7 +132,7 @@ class Project(_Project):
     @cached_property
     def own_settings(self) -> tuple[Settings, Path]:
         """The project's settings, and the folder that holds them."""
-        found = ((project_settings(folder, self._texts), folder) for folder in self._settings_folders)
+        found = ((project_settings(folder, self.drafted), folder) for folder in self._settings_folders)
         return next(((settings, folder) for settings, folder in found if settings), (Settings(), self.root))
 
     def settings_draft(self) -> "Draft":
@@ -170,12 +170,12 @@ class Project(_Project):
         """The configs that this command is about."""
         if not self.named_configs:
             return self.usual_configs
-        return read_configs([named_file(path, self.root) for path in self.named_configs], self._texts)
+        return read_configs([named_file(path, self.root) for path in self.named_configs], self.drafted)
 
     @cached_property
     def usual_configs(self) -> Configs:
         """The configs that it would be about without `--config`."""
-        return read_configs(user_files() if self.user else self._config_files, self._texts)
+        return read_configs(user_files() if self.user else self._config_files, self.drafted)
 
     def in_no_config(self, ids: Collection[str]) -> list[str]:
         """The ids that no config names. The usual configs are read only if those in use leave some over."""
@@ -191,7 +191,7 @@ class Project(_Project):
     def _config_files(self) -> list[ConfigFile]:
         settings, folder = self.own_settings
         files = config_files(settings, folder)
-        if (first := self.root / FIRST_CONFIG) in self.drafts and not is_present(first):
+        if self.drafted(first := self.root / FIRST_CONFIG) and not is_present(first):
             files.append(named_file(first, self.root)._replace(named_by_user=False))
         if settings.configs is None or self.chooses_configs:
             return files
@@ -331,11 +331,11 @@ def config_files(settings: Settings, root: Path) -> list[ConfigFile]:
     return [named_file(Path(os.path.normpath(path)), root) for path in dict.fromkeys(paths)]
 
 
-def read_configs(files: Sequence[ConfigFile], texts: Mapping[Path, str] = {}) -> Configs:
+def read_configs(files: Sequence[ConfigFile], drafted: Callable[[Path], str | None] = lambda path: None) -> Configs:
     configs = Configs([], [], [])
     for file in files:
         try:
-            declarations = read_declarations(file, texts.get(file.path))
+            declarations = read_declarations(file, drafted(file.path))
         except ConfigError as problem:
             configs.problems.append(problem)
             declarations = []

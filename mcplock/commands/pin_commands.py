@@ -30,6 +30,12 @@ def any_widened(rows: Sequence[Result]) -> bool:
     return any(row.verdict.reason == "widened" for row in rows)
 
 
+def has_unseen_text(result: Result) -> bool:
+    """Whether it differs from what was approved, or a merge has left no approval."""
+    pin = result.expectation.pin
+    return bool(result.verdict.changes) or (pin is not None and not pin.launches)
+
+
 def pin_commands(seen: Report, fresh: Report) -> list[PinCommand]:
     """List the commands to run, in order. `fresh` has the servers that no longer verify, as `pin` would read them."""
     upgraded = fresh.fully_read()

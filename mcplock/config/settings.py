@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -133,10 +133,10 @@ _WHOSE: dict[Layer, tuple[str, str]] = {
 }
 
 
-def project_settings(folder: Path, texts: Mapping[Path, str] = {}) -> Settings | None:
-    """Read the settings in a folder, from whichever of the two files holds them. `texts` take the place of files."""
+def project_settings(folder: Path, drafted: Callable[[Path], str | None] = lambda path: None) -> Settings | None:
+    """Read the settings in a folder, from whichever of the two files holds them. A draft takes a file's place."""
     own, embedded = (
-        parse_settings(texts[path], path.name) if path in texts else read_settings(path, path.name)
+        read_settings(path, path.name) if (text := drafted(path)) is None else parse_settings(text, path.name)
         for path in (folder / SETTINGS_NAME, folder / PYPROJECT_NAME)
     )
     if own and embedded:

@@ -1,5 +1,6 @@
 """Edits to the text of a project's settings, in `mcplock.toml` or in `pyproject.toml`."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,7 +25,7 @@ class SettingsText:
 
     def set_default(self, path: Sequence[str], value: Json) -> None:
         if self.get(*path) is None:
-            self._take(with_member(self._document(), self._path, (*self._top, *path), value), "add", path)
+            self._take(with_member(self._document(), self._path, (*self._top, *path), value), "add", path, value)
 
     def extend(self, path: Sequence[str], entries: Sequence[str]) -> None:
         """Add to a list those entries that it lacks."""
@@ -45,16 +46,16 @@ class SettingsText:
         """Put comment lines first in the settings, unless they are there."""
         newline = "\r\n" if "\r\n" in self.text else "\n"
         if comment[0] not in self.text:
-            at = self._document().span.at(self._top).start
+            at = self.text.rfind("\n", 0, self._document().span.at(self._top).key_start) + 1
             lines = "".join(f"# {line}{newline}" for line in comment)
             self.text = self.text[:at] + lines + self.text[at:]
 
     def _document(self) -> Document:
         return parse_document(self.text, "toml", self._shown)
 
-    def _take(self, edited: str | None, verb: str, path: Sequence[str | int]) -> None:
+    def _take(self, edited: str | None, verb: str, path: Sequence[str | int], value: Json = None) -> None:
         if edited is None:
-            key = ".".join(map(str, path))
+            key = ".".join(map(str, path)) + ("" if value is None else f" = {json.dumps(value)}")
             raise ConfigError(
                 f"cannot {verb} `{key}` in {self._shown} as that is written", "do that by hand, and try again"
             )

@@ -91,7 +91,7 @@ def _no_longer_needed(report: Report, actions: Mapping[str, Action], options: Pi
     gone = {row.renamed_from for row in report.results if row.renamed_from and not report.problems}
     if options.drop_unconfigured:
         gone |= {row.server for row in report.results if row.verdict.reason == "unconfigured"}
-    return gone - still_needed
+    return gone - still_needed - set(options.declined)
 
 
 def _action(old: ServerPin | None, new: ServerPin) -> Action:

@@ -76,8 +76,6 @@ class Result(NamedTuple):
     shadows: tuple[Shadow, ...] = ()
     # None where the native files were not looked at.
     release_use: ReleaseUse | None = None
-    # For a new id: an entry that is leaving the lock, and has a release of the same package.
-    release_from: tuple[str, Release] | None = None
     # A variable in its target has no value, which is an error unless a trial is all that it gets.
     lacks_values: bool = False
     # The variables that are not set here, and that it was given a placeholder for.

@@ -294,9 +294,12 @@ def step(reason: Reason, ids: Sequence[str], invocation: Invocation, **more: str
 
 
 def _has_own_step(row: Result, invocation: Invocation) -> bool:
-    """Whether it is new to the lock, and needs more than a first pin: a guard, or what its old id has."""
-    is_new = row.is_in_use and row.expectation.pin is None
-    return is_new and (row.server in invocation.renames or _is_for_add(row, invocation))
+    """Whether it is new to the lock, and needs more than a pin: a guard, or what its old id has."""
+    expectation, denial = row.expectation, row.expectation.denial
+    if row.server in invocation.renames:  # `allow` may still have the old id.
+        return row.is_in_use or (denial is not None and denial.kind == "allow")
+    is_new = expectation.pin is None or (row.verdict.new_launch and bool(row.unwrapped))
+    return row.is_in_use and is_new and _is_for_add(row, invocation)
 
 
 def _is_for_add(row: Result, invocation: Invocation) -> bool:

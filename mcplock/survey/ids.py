@@ -1,12 +1,14 @@
 """Ids that a command, the lock or the settings name, and no config does."""
 
+import contextlib
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 
+from mcplock.admission.revocations import inspected
 from mcplock.core.errors import UsageError
-from mcplock.core.launch import Declaration, Target
-from mcplock.core.lock import Lock
+from mcplock.core.launch import Declaration
+from mcplock.core.lock import Lock, ServerPin
 from mcplock.core.release import NotLockableError
-from mcplock.core.result import Planned
 from mcplock.project import Project
 
 
@@ -26,71 +28,76 @@ def unnamed_entries(project: Project) -> Lock:
     return {server: lock[server] for server in project.in_no_config(lock)}
 
 
-def old_name_of(project: Project, declaration: Declaration) -> str | None:
-    """The id under which the lock has this server. Renaming a server must not be a way round the widening rules.
+@lru_cache(maxsize=16)
+def renames(project: Project) -> Mapping[str, str]:
+    """Map each id that is new to the lock to the one that it had. A rename must be no way round the widening rules.
 
-    It has that entry's launch, or else its package and a guard that still has its id.
+    A server is known by its launch; failing that, by the id that its guard still has; and failing that, by its package.
     """
-    if declaration.launch is None or declaration.id in (project.lock or ()):
-        return None
-    entries, digests = unnamed_entries(project), set(declaration.launch.digests)
-    same = [server for server, pin in entries.items() if digests & pin.launches]
-    hinted = entries.get(declaration.guard_id or "")
-    if declaration.guard_id in same or (hinted and hinted.release and _package(declaration) == hinted.release.package):
-        return declaration.guard_id
-    return next(iter(same), None)
+    if not (entries := unnamed_entries(project)):
+        return {}
+    new = [each for each in project.configs.declarations if each.launch and each.id not in (project.lock or ())]
+    found: dict[str, str] = {}
+    for is_same in (_has_launch, _has_guard, _has_package):
+        free = [server for server in entries if server not in found.values()]
+        for each in (each for each in new if each.id not in found):
+            likeliest_first = [server for server in free if server == each.guard_id] + free
+            if old := next((server for server in likeliest_first if is_same(each, server, entries[server])), None):
+                found[each.id] = old
+    return found
+
+
+def _has_launch(declaration: Declaration, server: str, pin: ServerPin) -> bool:
+    return declaration.launch is not None and not pin.launches.isdisjoint(declaration.launch.digests)
+
+
+def _has_guard(declaration: Declaration, server: str, pin: ServerPin) -> bool:
+    """An entry that was copied for another package has that guard too."""
+    if declaration.guard_id != server:
+        return False
+    if pin.release and pin.release.partial:
+        return (_package(declaration) or "").startswith("file:")
+    return pin.release is None or _package(declaration) == pin.release.package
+
+
+def _has_package(declaration: Declaration, server: str, pin: ServerPin) -> bool:
+    """A file's name says too little, and so does a package that is a bridge to some URL."""
+    assert declaration.launch
+    is_bridge = any(word.startswith(("http://", "https://")) for word in declaration.launch.words)
+    if pin.release is None or pin.release.partial or is_bridge:
+        return False
+    return _package(declaration) == pin.release.package
 
 
 def _package(declaration: Declaration) -> str | None:
     from mcplock.releases.managers import manager_for
 
-    assert declaration.launch
-    try:
-        target = Target(argv=declaration.launch.words, cwd=str(declaration.workspace))
-        return None if declaration.launch.remote else manager_for(target, declaration.workspace).package
-    except NotLockableError:
-        return None
+    with contextlib.suppress(NotLockableError):
+        return manager_for(inspected(declaration), declaration.workspace).package
+    return None
 
 
-def renames(project: Project, ids: Collection[str] = ()) -> dict[str, str]:
-    """Map each id that is new to the lock to the one that it had. With `ids`, only those."""
-    if not unnamed_entries(project):
-        return {}
-    chosen = (each for each in project.configs.declarations if not ids or each.id in ids)
-    return {each.id: old for each in chosen if (old := old_name_of(project, each))}
-
-
-def with_settings_renamed(project: Project, old_ids: Mapping[str, str]) -> Project:
-    """Draft the settings in which the tables of these renamed servers have their new ids."""
-    moving = {new: old for new, old in old_ids.items() if old in project.policy.project.servers}
+def with_settings_renamed(project: Project, old_ids: Mapping[str, str], servers: Collection[str] = ()) -> Project:
+    """Draft the settings in which these servers, or all, have the table and the entry in `allow` of their old ids."""
+    settings = project.policy.project
+    named = {*settings.servers, *(settings.allow or ())}
+    moving = {new: old for new, old in old_ids.items() if old in named and (not servers or new in servers)}
     if not moving:
         return project
     from mcplock.config.settings_edits import SettingsText
 
     draft = project.settings_draft()
     text = SettingsText(draft.path, draft.shown, draft.after)
-    old_tables = text.get("servers")
+    tables, allowed = text.get("servers") or {}, text.get("allow") or ()
     for new, old in moving.items():
-        if text.get("servers", old) is None:  # Two servers have come from one, and each needs its rules.
-            text.set_default(["servers", new], old_tables[old])
-        elif text.get("servers", new) is None:
+        # An id that is still in use keeps its rules, and of two servers that come from one, each needs them.
+        stays = not project.in_no_config([old])
+        if old in tables and (stays or text.get("servers", old) is None):
+            text.set_default(["servers", new], tables[old])
+        elif old in tables and new not in tables:
             text.rename_server(old, new)
+        if old in allowed and not stays:
+            text.extend(["allow"], [new])
+            if old in text.get("allow"):
+                text.remove("allow", text.get("allow").index(old))
     return project.edited(draft, text.text)
-
-
-def with_old_release(project: Project, item: Planned) -> Planned:
-    """Find the release of a server that was renamed and given other arguments at once, so that it keeps it."""
-    result, target = item
-    if result.expectation.pin or target is None:
-        return item
-    releases = [(server, pin.release) for server, pin in unnamed_entries(project).items() if pin.release]
-    if not releases:
-        return item
-    from mcplock.releases.managers import manager_for
-
-    try:
-        package = manager_for(target, project.root).package
-    except NotLockableError:
-        return item
-    same = next((each for each in releases if each[1].package == package), None)
-    return Planned(result._replace(release_from=same), target)

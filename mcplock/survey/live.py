@@ -45,7 +45,7 @@ def survey(project: Project, options: SurveyOptions) -> Report:
     check_ids(project, options.ids, _orphans(project))
     check_ids(project, options.skip, lock or ())
     if options.purpose.follows_renames:
-        project = with_settings_renamed(project, renames(project, options.ids))
+        project = with_settings_renamed(project, renames(project), options.ids)
     return survey_planned(project, plan(project, configs.declarations, options), options)
 
 
@@ -69,6 +69,7 @@ def survey_planned(project: Project, plans: Sequence[Planned], options: SurveyOp
     results.sort(key=lambda result: result.server)
     warnings = (
         *_stray_settings(project, results),
+        *_tables_left_behind(project, results),
         *dict.fromkeys(_unsettled(results)),
         *_not_upgraded(results, options),
         *project.unread_sources,
@@ -108,6 +109,17 @@ def _stray_settings(project: Project, results: Sequence[Result]) -> list[str]:
     settings = project.policy.project
     stray = project.in_no_config(settings.servers.keys() - {row.server for row in results if row.expectation.gaps})
     return [f"{settings.source} has settings for `{server}`, which no config names" for server in stray]
+
+
+def _tables_left_behind(project: Project, results: Sequence[Result]) -> list[str]:
+    """Warns of a renamed server's tables in the files that are for every project, which do not follow it."""
+    renamed = dict.fromkeys((row.renamed_from, row.server) for row in results if row.renamed_from)
+    return [
+        f"{settings.source} has settings for `{old}`, which is now called `{new}`; copy them to that id"
+        for settings in project.policy.layers
+        for old, new in renamed
+        if settings.layer != "project" and old in settings.servers and new not in settings.servers
+    ]
 
 
 def _breaches_below(project: Project) -> Iterator[McplockError]:

@@ -16,7 +16,7 @@ from mcplock.core.release import ReleaseUse
 from mcplock.core.result import Planned, Result
 from mcplock.core.verdict import Expectation, Unread, judge
 from mcplock.project import Project
-from mcplock.survey.ids import old_name_of, with_old_release
+from mcplock.survey.ids import renames
 from mcplock.survey.options import Purpose, SurveyOptions
 
 _UNDATED = "its registry gives no dates for some of its packages, so young releases of those were not passed over"
@@ -29,8 +29,6 @@ def plan(project: Project, declarations: Sequence[Declaration], options: SurveyO
     marked = (mark_overrides(project, each, chosen) for each in chosen)
     wanted = (each for each in marked if each.off != "disabled" or each.id not in active or each.loosens)
     drafts = _merged([_drafted(project, each, options) for each in wanted])
-    if options.purpose.follows_renames:
-        drafts = [with_old_release(project, item) for item in drafts]
     resolved: dict[str, ReleaseUse | McplockError] = {}
     if _may_resolve(project, drafts, options):
         from mcplock.survey.releases import resolved_releases
@@ -49,7 +47,7 @@ def _drafted(project: Project, declaration: Declaration, options: SurveyOptions)
         launch.digest if launch else None,
         declarations=(declaration,),
         notes=tuple(f"{declaration.place}: {note}" for note in _notes(project, declaration)),
-        renamed_from=old_name_of(project, declaration) if options.purpose.follows_renames else None,
+        renamed_from=renames(project).get(declaration.id) if options.purpose.follows_renames else None,
     )
     candidate = _candidate(result, options)._replace(release_pending=True)
     try:
@@ -131,7 +129,7 @@ def _may_resolve(project: Project, drafts: Sequence[Planned], options: SurveyOpt
     for result, target in drafts:
         if target and target.argv and not result.is_listed:
             return True
-        has_one = result.release or result.release_from or project.policy.for_server(result.server).release
+        has_one = result.release or project.policy.for_server(result.server).release
         if releases.resolves and (has_one or releases.lock or releases.wanted or releases.scripts):
             return True
     return False

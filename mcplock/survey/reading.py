@@ -58,17 +58,19 @@ def _with_absent_variables(project: Project, item: Planned) -> Planned | None:
 
 
 def _explained(result: Result, options: SurveyOptions) -> Result:
-    """Says that it had placeholders, where that may be why it failed or differs."""
+    """Says that it had placeholders, unless it offers what is pinned all the same."""
     if not result.unset or result.trial:
         return result
     names = ", ".join(result.unset)
     how, remedy = f"with a placeholder for {names}", f"set {names} in the environment"
     if isinstance(result.error, EndedError | NoAnswerError):
         return result.failing(ServerError(f"{result.error.message}, when started {how}", remedy, result.error.quoted))
+    if result.reading and result.expectation.pin is None:
+        return result.noting(f"it was started {how}; if the real value changes what it offers, {remedy}")
     if not result.verdict.changes:
         return result
     # Unseen, a list that may be poorer for lack of a secret must not replace the pin.
-    if options.purpose is Purpose.PIN and result.expectation.pin and not options.expect:
+    if options.purpose is Purpose.PIN and not options.expect:
         return result._replace(reading=None).failing(ServerError(f"differs from its pin when started {how}", remedy))
     return result.noting(f"it was started {how}, which may be why it differs; {remedy} to be sure")
 

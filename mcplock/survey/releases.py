@@ -1,6 +1,5 @@
 """Settles which release each server of a survey would get, where that may not be the one in the lock."""
 
-import contextlib
 import os
 import re
 import shlex
@@ -98,10 +97,6 @@ def _as_locked(
     pin, by_setting = result.expectation.pin, project.policy.for_server(result.server).release
     if options.lock is False and by_setting:
         raise ReleaseError("its settings say `release = true`", "remove that setting, or leave out --no-release")
-    if pin is None and result.release_from and options.lock is not False:
-        with contextlib.suppress(LockError):
-            return ReleaseUse(chosen=tree_in(lock_of, *result.release_from).allowing(frozenset()))
-        return ReleaseUse()
     if pin is None or pin.release is None:
         return _first_release(project, result, options, is_new=is_new, is_local=is_local)
     words = launch.words if (launch := result.declarations[0].launch) and not launch.remote else ()

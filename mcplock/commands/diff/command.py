@@ -117,11 +117,17 @@ def _differs(result: Result) -> bool:
 
 def lines_of_review(rows: Sequence[Result], width: int) -> Iterator[Line]:
     """Show what pinning these readings would approve, for a command that asks about it."""
+    layout = Layout(width, everything=True)
     distinct = [row for at, row in enumerate(rows) if not any(map(row.says_the_same_as, rows[:at]))]
     for review in against_lock([row for row in distinct if _differs(row)]):
         # What was not read cannot be approved yet, so its dependencies can wait.
         is_unread = review.result.reading is None
-        yield from review_lines(review, Report(tuple(distinct)), Layout(width, everything=True), stat=is_unread)
+        yield from review_lines(review, Report(tuple(distinct)), layout, stat=is_unread)
+        shown = {review.result.launch_digest}
+        for row in filter(review.result.says_the_same_as, rows):
+            if row.launch_digest not in shown:
+                shown.add(row.launch_digest)
+                yield from _launch_lines(row, layout)
 
 
 def changed_text_lines(result: Result, layout: Layout) -> Iterator[Line]:
@@ -177,15 +183,15 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
 
 
 def _launch_lines(result: Result, layout: Layout) -> Iterator[Line]:
-    """Show the launch to a signer: a signature approves it too, and the lock has only its digest."""
+    """Show a launch that is to be approved or signed, of which the lock has only a digest."""
     expectation, launch = result.expectation, wording.launch_of(result)
     is_unsigned = expectation.is_unsigned or (expectation.needs_signature and result.verdict.new_launch)
-    if launch and result.reading and is_unsigned:
+    if launch and result.is_in_use and (is_unsigned or not result.is_listed):
         places = ", ".join(each.place for each in result.declarations)
         facts = launch_facts(launch, result.secrets)
-        for label, text in (("config", places), *facts):
+        for label, text in (("config", places), *facts) if is_unsigned else facts:
             yield from wrapped([text], layout.width, ["  ", Styled(f"{label}: ", "bold")])
-        if any(MASK in text for _, text in facts):
+        if is_unsigned and any(MASK in text for _, text in facts):
             yield ["  ", *labelled("note", "yellow", f"{MASK} may hide code as well as a secret; see the config")]
 
 

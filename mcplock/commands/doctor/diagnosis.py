@@ -216,8 +216,11 @@ def _of_pin(facts: Facts) -> Iterator[Problem]:
         message = "is switched off in a way that its client may not obey"
         yield Problem("doubtfully-disabled", message, facts.command("verify", "--offline"), "remove it, or that key")
     elif facts.result.expectation.pin is None:
-        if "unsigned" not in facts.unmet:
+        if "unwrapped" in facts.unmet and "unsigned" not in facts.unmet:
             yield Problem("unpinned", "is not pinned", facts.command("add"))
+        elif "unsigned" not in facts.unmet:
+            review = f"review it first with `{facts.command('trust', '--text')}`"
+            yield Problem("unpinned", "is not pinned", facts.command("pin"), review)
     elif facts.release and facts.result.expectation.release_fit == "other":
         message = f"names another package or version than its locked release, {facts.release.label}"
         yield Problem("new-launch", message, facts.command("diff"), _THEN_PIN)
@@ -311,7 +314,7 @@ def _unguarded(facts: Facts) -> Problem:
         return Problem("unenforced", "is not guarded, so its client does not start the locked release", wrap)
     if any(gap.protection == "airlock" for gap in facts.result.expectation.gaps):
         return Problem("unenforced", "is not guarded, so the airlock holds none of its calls", wrap)
-    is_new = facts.result.expectation.pin is None and not facts.result.expectation.needs_signature
+    is_new = facts.result.expectation.pin is None and "unwrapped" in facts.unmet and "unsigned" not in facts.unmet
     return Problem("unguarded", "is not guarded", facts.command("add") if is_new else wrap)
 
 

@@ -5,25 +5,26 @@ import shlex
 from collections.abc import Collection, Iterator
 
 from mcplock.admission.recording import record
-from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of
+from mcplock.commands.common import at_terminal, confirm, invocation_of
 from mcplock.commands.diff.command import lines_of_review, review_lines
 from mcplock.commands.diff.reviews import since_trial
 from mcplock.commands.everyday import text
 from mcplock.commands.everyday.adoption import APPROVED, Adoption, AdoptOptions, planned_adoption
 from mcplock.commands.everyday.declaring import literal_secrets, new_server, with_declaration
+from mcplock.commands.everyday.folders import project_to_edit
 from mcplock.commands.options import argument, option, switch
 from mcplock.commands.pin.command import check_token
-from mcplock.commands.pin.text import script_hints, server_lines, signing_hints, unpinned_hints
+from mcplock.commands.pin.text import script_hints, server_lines, unpinned_hints
+from mcplock.commands.pin_commands import any_widened
 from mcplock.commands.prose import Layout
 from mcplock.commands.release_options import script_flags
-from mcplock.commands.release_text import launch_facts
 from mcplock.config.clients.discovery import user_files
 from mcplock.config.clients.new_entries import NewServer
 from mcplock.core.errors import McplockError, UsageError
 from mcplock.core.result import Report, Result
 from mcplock.project import Project, read_configs
 from mcplock.report import wording
-from mcplock.report.terminal import Line, Styled, stdout, wrapped
+from mcplock.report.terminal import Line, stdout
 from mcplock.report.text import hint, labelled
 from mcplock.report.wording import Invocation
 from mcplock.survey.seen import keep_trials
@@ -36,6 +37,7 @@ class Options(AdoptOptions):
     env: list[str] | None = option("--env", "Pass this variable on, or set it with NAME=VALUE. Repeatable.", "NAME")
     header: list[str] | None = option("--header", "Such as 'Authorization: Bearer ${TOKEN}'. Repeatable.", "HEADER")
     expect: str | None = option("--expect", "Add it unasked, if it offers exactly what a review showed.", "TOKEN")
+    allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a client's approval prompt.")
     unconfined: bool = switch("--unconfined", "Review it with your real secrets.")
 
 
@@ -45,9 +47,9 @@ def run(options: Options) -> int:
     Example: mcplock add memory -- npx -y @modelcontextprotocol/server-memory
     """
     check_token(options.expect)
-    project = project_of(options)
-    project, new = _with_server(project, options)
+    project, new = _with_server(project_to_edit(options), options)
     adoption = planned_adoption(project, options, [options.server])
+    adoption = adoption._replace(may_widen=[options.server] if options.allow_widening else [])
     again = _Again(options, invocation_of(options, project), new)
     if options.dry_run or not (options.yes or options.expect):
         return _review(adoption, again)
@@ -120,6 +122,9 @@ class _Again:
         words = [word for flag, value in named if value for word in (flag, value)]
         return f"{start} {shlex.join([*words, '--', *options.command] if options.command else words)}"
 
+    def approving(self, report: Report) -> str:
+        return self.command(*(["--allow-widening"] if any_widened(report.results) else []), "--expect", report.token)
+
     def with_own_hints(self, report: Report) -> Report:
         """Point hints at this command: no other knows a server that is not declared, or wraps it."""
         other = re.compile(rf"`mcplock (diff|pin|login) {re.escape(shlex.quote(self.options.server))}((?: [^`]*)?)`")
@@ -169,7 +174,7 @@ def _review(adoption: Adoption, again: _Again) -> int:
         stdout().show([[f"Nothing to do: {server} is as {adoption.project.lock_name} has it"]])
         return 0
     stdout().show(_review_lines(adoption, shown))
-    if shown.error_code or any(row.verdict.outcome == "block" for row in shown.results):
+    if shown.error_code or any(row.expectation.denial for row in shown.results):
         return _write(adoption, shown, (), again, is_shown=True)
     stdout().show(text.draft_lines(edited, edited.configs.declarations, with_text=options.dry_run))
     if not is_read:
@@ -178,11 +183,13 @@ def _review(adoption: Adoption, again: _Again) -> int:
         return 0 if options.dry_run else 2
     if options.dry_run or not at_terminal():
         stdout().show([] if options.dry_run else [text.NOBODY_TO_ASK])
-        stdout().show([hint("to approve exactly this, run"), ["  ", again.command("--expect", shown.token)]])
+        stdout().show([hint("to approve exactly this, run"), ["  ", again.approving(shown)]])
         return 0 if options.dry_run else 2
-    if not confirm(f"Add {server}?"):
+    widens = any_widened(shown.results)
+    if not confirm(f"Add {server} with this widening?" if widens else f"Add {server}?"):
         stdout().show([text.DECLINED])
         return 1
+    adoption = adoption._replace(may_widen=[server] if widens else adoption.may_widen)
     report, declined = adoption.read_after(shown)
     return _write(adoption, again.with_own_hints(report), declined, again, is_shown=report is shown)
 
@@ -200,11 +207,7 @@ def _ways_to_read(report: Report, again: _Again) -> Iterator[str]:
 
 def _review_lines(adoption: Adoption, report: Report) -> Iterator[Line]:
     """Show what it starts, and all of its text that the lock does not have."""
-    rows, width = [row for row in report.results if not row.set_aside], stdout().width
-    yield from lines_of_review(rows, width)
-    facts = (fact for row in rows if (launch := wording.launch_of(row)) for fact in launch_facts(launch, row.secrets))
-    for label, fact in dict.fromkeys(facts):
-        yield from wrapped([fact], width, ["  ", Styled(f"{label}: ", "bold")])
+    yield from lines_of_review([row for row in report.results if not row.set_aside], stdout().width)
     yield from text.obstacle_lines(adoption.obstacles, report)
 
 
@@ -216,7 +219,7 @@ def _mismatch_lines(project: Project, report: Report, again: _Again) -> Iterator
     what = "what was read" if report.fully_read() else "what would be started"
     yield labelled("failed", "red", f"{what} is not what the token approves, so nothing was written")
     if reviews:
-        yield from (hint("to approve exactly this, run"), ["  ", again.command("--expect", report.token)])
+        yield from (hint("to approve exactly this, run"), ["  ", again.approving(report)])
     else:
         yield hint(f"review again with `{again.command('--dry-run')}`")
 
@@ -237,6 +240,7 @@ def _write(adoption: Adoption, report: Report, declined: Collection[str], again:
         return outcome.report.exit_code
     stdout().show([*server_lines(outcome, with_notes=False), *text.written_lines(edited)])
     stdout().show(labelled("warning", "yellow", warning) for warning in outcome.report.warnings)
-    stdout().show(map(hint, (*script_hints(outcome, invocation, ()), *signing_hints(outcome, invocation))))
+    code = text.show_what_is_left(edited, invocation, only={server, invocation.renames.get(server, server)})
+    stdout().show(map(hint, script_hints(outcome, invocation, ())))
     stdout().show([*text.client_hints(edited, server), *text.commit_lines(edited)])
-    return outcome.report.exit_code
+    return max(outcome.report.exit_code, code)

@@ -17,6 +17,7 @@ from mcplock.commands.prose import Layout
 from mcplock.commands.release_options import ResolveOptions, releases_of
 from mcplock.commands.wrap.writing import Guarding, plan_rewrite
 from mcplock.core.errors import ConfigError
+from mcplock.core.launch import Declaration
 from mcplock.core.pinning import PinOptions, PinResult
 from mcplock.core.policy import Requirement
 from mcplock.core.result import Planned, Report, Result
@@ -61,6 +62,8 @@ class Adoption(NamedTuple):
     # Only of the servers that are not yet pinned, locked and wrapped as far as they can be, unless they were named.
     plans: Sequence[Planned]
     obstacles: Sequence[Obstacle]
+    # The servers whose widening a person has accepted.
+    may_widen: Collection[str] = ()
 
     @property
     def unread(self) -> Report:
@@ -71,7 +74,7 @@ class Adoption(NamedTuple):
         survey = self.survey._replace(ids=ids, consent=consent, expect=expect)
         if not ids:
             return Report()
-        report = survey_planned(with_settings_renamed(self.project, renames(self.project, ids)), self.plans, survey)
+        report = survey_planned(with_settings_renamed(self.project, renames(self.project), ids), self.plans, survey)
         show_diagnostics(report)
         return report
 
@@ -94,10 +97,11 @@ class Adoption(NamedTuple):
 
     def wrapping(self, servers: Collection[str]) -> Project:
         """Draft the configs in which these servers are wrapped."""
-        project, guarding = self.project, _usual_guarding(self.project)
-        for file in self.project.configs.files if servers else ():
-            rewrite = plan_rewrite(project, file, servers, guarding)
-            project = project.edited(rewrite.draft, rewrite.after)
+        project = self.project
+        for guarding, ids in _by_guarding(self.project, servers):
+            for file in self.project.configs.files:
+                rewrite = plan_rewrite(project, file, ids, guarding)
+                project = project.edited(rewrite.draft, rewrite.after)
         return project
 
     def write(
@@ -113,7 +117,7 @@ class Adoption(NamedTuple):
 
     def _pin_options(self, declined: Collection[str]) -> PinOptions:
         launches = configured_launches(self.project)
-        return PinOptions(declined=declined, launches=launches, all_configs=not self.project.named_configs)
+        return PinOptions(self.may_widen, declined, launches=launches, all_configs=not self.project.named_configs)
 
 
 def planned_adoption(project: Project, options: AdoptOptions, ids: Sequence[str] = ()) -> Adoption:
@@ -127,9 +131,9 @@ def planned_adoption(project: Project, options: AdoptOptions, ids: Sequence[str]
     survey = survey_options(reading, Purpose.PIN)
     releases = releases_of(reading, survey.releases)._replace(wanted=wanted, for_new_launches=False)
     survey = survey._replace(releases=releases, keep_texts=True, consent=survey.consent._replace(yes=options.yes))
-    renamed = with_settings_renamed(project, renames(project, ids))
+    renamed = with_settings_renamed(project, renames(project), ids)
     plans = plan(renamed, project.configs.declarations, survey)
-    obstacles += _without_release(plans, obstacles)
+    obstacles += _without_release(project, plans, obstacles)
     at_issue = {*ids, *to_wrap, *(result.server for result, _ in plans if _is_unfinished(result))}
     plans = [_unless_required(renamed, item, obstacles) for item in plans]
     at_issue |= {result.server for result, _ in plans if result.error and not result.set_aside}
@@ -140,30 +144,40 @@ def _is_unfinished(result: Result) -> bool:
     return not result.set_aside and (not result.is_approved or bool(result.renamed_from or result.expectation.denial))
 
 
-def _usual_guarding(project: Project) -> Guarding:
-    """Have a new guard run as those of all the pinned servers do."""
+def _by_guarding(project: Project, servers: Collection[str]) -> list[tuple[Guarding, list[str]]]:
+    """Group servers by how a new guard of theirs is to run: as their other guards do, or else as everyone's."""
     guarded = [each for each in project.configs.declarations if each.guarded and each.id in (project.lock or ())]
+    everyones = _shared_by(project, guarded)
+    groups: dict[tuple[tuple[str, ...], tuple[str, ...]], list[str]] = {}
+    for server in servers:
+        own = [each for each in guarded if each.id == server]
+        groups.setdefault(_shared_by(project, own) if own else everyones, []).append(server)
+    return [(Guarding(dict.fromkeys(flags, True), program), ids) for (flags, program), ids in groups.items()]
+
+
+def _shared_by(project: Project, guarded: Sequence[Declaration]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Give the switches that all these guards have, and their command if it is one that is listed."""
     if not guarded:
-        return Guarding({})
-    options = {flag: all(flag in each.guard_options for each in guarded) for flag in ("--strict", "--airlock")}
+        return (), ()
+    flags = tuple(flag for flag in ("--strict", "--airlock") if all(flag in each.guard_options for each in guarded))
     is_shared = len({each.unlisted_guard for each in guarded}) == 1 and not is_unlisted(project.policy, guarded[0])
-    return Guarding(options, guarded[0].unlisted_guard if is_shared else ())
+    return flags, guarded[0].unlisted_guard if is_shared else ()
 
 
 def _wrappable(project: Project, ids: Sequence[str]) -> tuple[set[str], list[Obstacle]]:
     """Find the servers in use that `wrap` would edit, and why it would leave others alone."""
-    guarding, to_wrap, obstacles = _usual_guarding(project), set(), []
+    to_wrap, obstacles = set(), []
     in_use = {(each.place, each.id) for each in project.configs.declarations if each.launch and not each.off}
-    for file in project.configs.files:
-        rewrite = plan_rewrite(project, file, ids, guarding)
-        to_wrap |= {each.id for each in rewrite.changed if (each.place, each.id) in in_use}
-        obstacles += [
-            Obstacle(each.id, "guard", why.message) for each, why in rewrite.left if (each.place, each.id) in in_use
-        ]
+    for guarding, servers in _by_guarding(project, ids or sorted(project.configs.ids)):
+        for file in project.configs.files:
+            rewrite = plan_rewrite(project, file, servers, guarding)
+            to_wrap |= {each.id for each in rewrite.changed if (each.place, each.id) in in_use}
+            left = ((each, why) for each, why in rewrite.left if (each.place, each.id) in in_use)
+            obstacles += [Obstacle(each.id, "guard", why.message) for each, why in left]
     return to_wrap, obstacles
 
 
-def _without_release(plans: Sequence[Planned], unwrappable: Sequence[Obstacle]) -> list[Obstacle]:
+def _without_release(project: Project, plans: Sequence[Planned], unwrappable: Sequence[Obstacle]) -> list[Obstacle]:
     """Find the packages that get no release."""
     found = {}
     for result, _ in plans:
@@ -172,6 +186,8 @@ def _without_release(plans: Sequence[Planned], unwrappable: Sequence[Obstacle]) 
             continue
         if any(each.server == result.server for each in unwrappable):
             found[result.server] = "only a guard can start a locked release"
+        elif project.policy.declines_release(result.server) and fetches(launch.words):
+            found[result.server] = "its settings say `release = false`"
         elif result.release_use and result.release_use.why_none and fetches(launch.words):
             found[result.server] = result.secrets.mask(result.release_use.why_none)
     return [Obstacle(server, "release", why) for server, why in found.items()]

@@ -1,6 +1,5 @@
 """From what is given to `add` to a draft of each config that declares it."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -8,12 +7,14 @@ from mcplock.commands.wrap.writing import is_ours_to_edit
 from mcplock.config.clients.discovery import ConfigFile, named_file
 from mcplock.config.clients.new_entries import VARIABLE, NewServer, with_server
 from mcplock.config.clients.variables import REFERENCE, variable_suffix
+from mcplock.config.drafts import Draft
 from mcplock.config.resolve import checked_url
 from mcplock.core import labelled_secrets
 from mcplock.core.errors import ConfigError, UsageError
 from mcplock.core.launch import UnsupportedError
 from mcplock.core.masking import holds_token
 from mcplock.project import FIRST_CONFIG, Project
+from mcplock.system.folders import repository_top
 from mcplock.system.listing import ignoring_patterns
 
 
@@ -85,13 +86,14 @@ def with_declaration(project: Project, server: NewServer) -> tuple[Project, list
     for file in files:
         draft = project.draft_of(file.path, file.shown)
         try:
-            if file.path not in declared_in:
+            # One client's config may be a link to another's.
+            if file.path not in declared_in and edited.drafted(file.path) is None:
                 edited = edited.edited(draft, with_server(file, draft.after, server))
         except UnsupportedError as obstacle:
             left_out.append(f"{server.id} is not added to {file.shown}: {obstacle.message}")
     if len(left_out) == len(files):
         raise ConfigError(left_out[0], "name another config with --config, or write the value out if it is no secret")
-    committed = _committed(edited)
+    committed = [draft.shown for draft in edited.drafts.values() if _is_for_committing(draft, project)]
     for place, remedy in literal_secrets(server) if committed else ():
         raise UsageError(f"{place} holds a secret, and {committed[0]} is a file to commit", remedy)
     return edited, left_out
@@ -112,12 +114,10 @@ def _configs_for_new_servers(project: Project) -> list[ConfigFile]:
     return [named_file(project.root / FIRST_CONFIG, project.root)]
 
 
-def _committed(edited: Project) -> list[str]:
-    """Name the drafts that are a project's, and that git does not ignore."""
-    shown = {
-        os.path.relpath(path, edited.root): draft.shown
-        for path, draft in edited.drafts.items()
-        if not edited.user and named_file(path, edited.root).scope != "user"
-    }
-    ignored = ignoring_patterns(str(edited.root), list(shown))
-    return [shown[name] for name in shown if name not in ignored]
+def _is_for_committing(draft: Draft, project: Project) -> bool:
+    """Whether a config is a project's, and git does not ignore it."""
+    folder = draft.path.parent
+    if named_file(draft.path, project.root).scope == "user" or (project.user and repository_top(folder) is None):
+        return False
+    there = next(each for each in draft.path.parents if each.is_dir())
+    return not ignoring_patterns(str(there), [draft.path.relative_to(there).as_posix()])

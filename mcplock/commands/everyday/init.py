@@ -1,28 +1,27 @@
 """`init`: adopts a repository's servers, with one question."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from mcplock.admission.unapproved import Question
-from mcplock.commands.common import answer_to, at_terminal, confirm, invocation_of, project_of
+from mcplock.commands.common import answer_to, at_terminal, confirm, invocation_of
 from mcplock.commands.diff.command import lines_of_review
 from mcplock.commands.everyday import text
 from mcplock.commands.everyday.adoption import APPROVED, Adoption, AdoptOptions, planned_adoption
 from mcplock.commands.everyday.first_settings import with_first_settings
-from mcplock.commands.pin.text import script_hints, server_lines, signing_hints, unpinned_hints
+from mcplock.commands.everyday.folders import project_to_adopt
+from mcplock.commands.pin.text import script_hints, server_lines, unpinned_hints
+from mcplock.commands.pin_commands import has_unseen_text
 from mcplock.commands.release_options import script_flags
 from mcplock.commands.release_text import launch_words, shown_launch, variable_names, version_of
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.core.pinning import PinResult
 from mcplock.core.result import Report, Result
-from mcplock.project import Project, has_own_configs
+from mcplock.project import Project
 from mcplock.report import wording
 from mcplock.report.terminal import Line, stdout
-from mcplock.report.text import done, finding_lines, hint, lined_up, problem_lines, unchecked_lines
+from mcplock.report.text import done, hint, lined_up
 from mcplock.report.wording import Invocation, count
-from mcplock.store.lockfile import LOCK_NAME
-from mcplock.survey.live import survey_with_unchecked
-from mcplock.survey.options import Consent, Purpose, SurveyOptions
+from mcplock.survey.options import Consent
 
 _WIDEST_COLUMN = 40
 
@@ -36,7 +35,7 @@ def run(options: Options) -> int:
 
     Example: mcplock init
     """
-    project = _project(options)
+    project = project_to_adopt(options)
     invocation = invocation_of(options, project)
     adoption = planned_adoption(project, options)
     unread = adoption.unread
@@ -45,7 +44,7 @@ def run(options: Options) -> int:
     stdout().show([*_table_lines(unread), *text.obstacle_lines(adoption.obstacles, unread), *text.fault_lines(unread)])
     if not (ready or edited.drafts or project.lock is None):
         stdout().show([] if unread.results else [[f"Nothing to do: {_size(project)} in {project.lock_name}"]])
-        return max(unread.exit_code, _show_what_is_left(project, invocation, said=unread))
+        return max(unread.exit_code, text.show_what_is_left(project, invocation, besides=unread.by_server()))
 
     if options.dry_run or not (options.yes or at_terminal()):
         return _show_plan(adoption, edited, len(ready), invocation)
@@ -57,14 +56,6 @@ def run(options: Options) -> int:
             stdout().show([text.DECLINED])
             return 1
     return _adopt(adoption, shown, invocation)
-
-
-def _project(options: Options) -> Project:
-    """Find the project. A folder below it, with configs that its lock does not cover, becomes one of its own."""
-    project = project_of(options)
-    if options.user or options.lock or options.config or not has_own_configs(Path.cwd(), project):
-        return project
-    return Project(Path.cwd(), Path.cwd() / LOCK_NAME)
 
 
 def _can_be_read(rows: Sequence[Result]) -> bool:
@@ -133,11 +124,11 @@ def _adopt(adoption: Adoption, shown: Report | None, invocation: Invocation) -> 
     report, declined = adoption.read_after(shown) if shown else (adoption.read(APPROVED), set())
     # An answer to the table approves no change to text that was pinned, or in use.
     seen = shown.fully_read() if shown else {}
-    declined |= {row.server for row in report.results if row.verdict.changes and row.server not in seen}
+    declined |= {row.server for row in report.results if has_unseen_text(row) and row.server not in seen}
     edited = with_first_settings(adoption.wrapping(adoption.planned(report, declined).pinned), adoption.obstacles)
     outcome, edited = adoption.write(edited, report, declined, "init")
     stdout().show(_outcome_lines(outcome, adoption.unread, edited))
-    code = _show_what_is_left(edited._replace(drafts={}), invocation, said=_left_out(outcome))
+    code = text.show_what_is_left(edited, invocation, besides=_left_out(outcome).by_server())
     stdout().show(_closing_lines(outcome, edited, invocation))
     return max(outcome.report.exit_code, code, int(bool(declined)))
 
@@ -157,7 +148,6 @@ def _outcome_lines(outcome: PinResult, unread: Report, edited: Project) -> Itera
 
 def _closing_lines(outcome: PinResult, edited: Project, invocation: Invocation) -> Iterator[Line]:
     yield from map(hint, script_hints(outcome, invocation, ()))
-    yield from map(hint, signing_hints(outcome, invocation))
     yield from map(hint, unpinned_hints(outcome, invocation, ()))
     for server, rows in _left_out(outcome).by_server().items():
         if any(row.verdict.reason != "widened" and not (row.set_aside or row.expectation.denial) for row in rows):
@@ -168,15 +158,3 @@ def _closing_lines(outcome: PinResult, edited: Project, invocation: Invocation) 
     yield from text.commit_lines(edited)
     if not edited.user:
         yield hint(f"in CI, run `{invocation._replace(read_flags=()).command('verify', (), '--strict')}`")
-
-
-def _show_what_is_left(project: Project, invocation: Invocation, said: Report) -> int:
-    """Say what else would fail `verify --strict`, starting nothing, and return the exit code for that."""
-    report = survey_with_unchecked(project._replace(strict=True), SurveyOptions(Purpose.VERIFY, offline=True))
-    others = [row for row in report.results if row.verdict.outcome != "pass" and row.server not in said.by_server()]
-    is_chosen = bool(project.named_configs) or project.chooses_configs
-    report = report._replace(results=tuple(others), unchecked_fail=not is_chosen)
-    findings = (line for row in others for line in finding_lines(row, report))
-    stdout().show([*findings, *unchecked_lines(report, remedy=False), *problem_lines(report)])
-    stdout().show(map(hint, wording.next_steps(report, invocation)))
-    return report.exit_code

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from mcplock.admission.recording import record
 from mcplock.audit import writer
-from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of
+from mcplock.commands.common import at_terminal, confirm, invocation_of
 from mcplock.commands.everyday import text
 from mcplock.commands.everyday.adoption import WriteOptions
+from mcplock.commands.everyday.folders import project_to_edit
 from mcplock.commands.options import AuditedOptions, ProjectOptions, argument
 from mcplock.commands.pin.writing import write_pins
 from mcplock.commands.releases.server_data import saved_data
@@ -38,7 +39,7 @@ def run(options: Options) -> int:
 
     Example: mcplock remove github
     """
-    project, ids = project_of(options), list(dict.fromkeys(options.ids))
+    project, ids = project_to_edit(options), list(dict.fromkeys(options.ids))
     for problem in (*project.configs.problems, *project.usual_configs.problems):
         raise problem  # That config may declare them.
     check_ids(project, ids, {*(project.lock or ()), *project.policy.project.servers})

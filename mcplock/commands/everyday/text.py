@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from mcplock.commands.edit_text import edit_lines
@@ -12,8 +12,12 @@ from mcplock.core.launch import Declaration
 from mcplock.core.result import Report
 from mcplock.project import Project
 from mcplock.releases.lock_files import folder_of
-from mcplock.report.terminal import Line
-from mcplock.report.text import done, finding_lines, hint, labelled
+from mcplock.report.terminal import Line, stdout
+from mcplock.report.text import done, finding_lines, hint, labelled, problem_lines, unchecked_lines
+from mcplock.report.wording import Invocation, next_steps
+from mcplock.survey.ids import renames
+from mcplock.survey.live import survey, survey_with_unchecked
+from mcplock.survey.options import Purpose, SurveyOptions
 from mcplock.system.listing import ignoring_patterns
 
 NOBODY_TO_ASK = labelled("error", "red", "nothing was written, since there is no terminal to ask at")
@@ -53,15 +57,35 @@ def commit_lines(edited: Project) -> Iterator[Line]:
     """Give the command that adds what was written, but for what git is told to ignore."""
     if edited.user:
         return
-    paths = [*edited.drafts, edited.lock_path, *filter(Path.is_dir, [folder_of(edited.lock_path)])]
+    paths = [
+        *(draft.path for draft in edited.drafts.values()),
+        edited.lock_path,
+        *filter(Path.is_dir, [folder_of(edited.lock_path)]),
+    ]
     names = [Path(os.path.relpath(path)).as_posix() for path in paths if path.is_relative_to(edited.root)]
     ignored = ignoring_patterns(os.curdir, names)
     yield hint(f"commit these: `{shlex.join(['git', 'add', *(name for name in names if name not in ignored)])}`")
 
 
+def show_what_is_left(
+    edited: Project, invocation: Invocation, *, only: Collection[str] = (), besides: Collection[str] = ()
+) -> int:
+    """Say what would still fail `verify --strict`, starting nothing, and return the exit code for that."""
+    project, options = edited._replace(drafts={}, strict=True), SurveyOptions(Purpose.VERIFY, offline=True)
+    report = survey(project, options) if only else survey_with_unchecked(project, options)
+    rows = (row for row in report.results if row.server not in besides and (not only or row.server in only))
+    failing = tuple(row for row in rows if row.verdict.outcome != "pass")
+    is_chosen = bool(project.named_configs) or project.chooses_configs
+    report = report._replace(results=failing, unchecked_fail=not is_chosen)
+    findings = (line for row in failing for line in finding_lines(row, report))
+    stdout().show([*findings, *unchecked_lines(report, remedy=False), *problem_lines(report)])
+    stdout().show(map(hint, next_steps(report, invocation._replace(renames=renames(project)))))
+    return report.exit_code
+
+
 def client_hints(edited: Project, what: str) -> Iterator[Line]:
     """Say what the clients need before they start the new guards."""
-    declarations = [each for each in edited.configs.declarations if each.path in edited.drafts]
+    declarations = [each for each in edited.configs.declarations if edited.drafted(each.path) is not None]
     for program in sorted({each.guard_program for each in declarations if each.guard_program}):
         if not shutil.which(os.path.expanduser(program)):
             yield hint(f"clients will look for `{program}` on their PATH, and it is not on this one")

@@ -18,6 +18,7 @@ from mcplock.commands.common import (
 from mcplock.commands.options import FormatOptions, option, switch
 from mcplock.commands.pin.text import pin_lines, signing_hints
 from mcplock.commands.pin.writing import configured_launches, planned_pins, with_following_edits, write_pins
+from mcplock.commands.pin_commands import has_unseen_text
 from mcplock.commands.release_options import ResolveOptions, ask_scripts, release_flags, releases_of
 from mcplock.core.digests import DIGEST, PREFIX, bare
 from mcplock.core.errors import LockError, UsageError
@@ -197,7 +198,7 @@ def _answers(report: Report, options: Options, *, ask: bool) -> tuple[set[str], 
         return may_widen, declined
     for server, rows in report.fully_read().items():
         widened = any(row.verdict.reason == "widened" for row in rows)
-        is_unseen = options.expect is None and any(row.verdict.changes for row in rows)
+        is_unseen = options.expect is None and any(map(has_unseen_text, rows))
         if not (is_unseen or (widened and server not in may_widen)):
             continue
         from mcplock.commands.diff.command import lines_of_review
@@ -207,7 +208,20 @@ def _answers(report: Report, options: Options, *, ask: bool) -> tuple[set[str], 
             may_widen.add(server)
         else:
             declined.add(server)
-    return may_widen, declined
+    return may_widen, declined | _releases_to_keep(report, options)
+
+
+def _releases_to_keep(report: Report, options: Options) -> set[str]:
+    """Ask about each release that would go with an entry which no config names."""
+    if options.ids or options.config or options.expect:
+        return set()
+    renamed = {row.renamed_from for row in report.results}
+    gone = (row for row in report.results if row.verdict.reason == "unconfigured" and row.server not in renamed)
+    return {
+        row.server
+        for row in gone
+        if row.release and not confirm(f"No config names {row.server}. Drop it and its release, {row.release.label}?")
+    }
 
 
 def _unless_idle(outcome: PinResult, options: Options) -> PinResult:

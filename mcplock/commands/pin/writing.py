@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from mcplock.core.errors import LockError, McplockError, StoreError, cause_of
 from mcplock.core.lock import Lock
 from mcplock.core.pinning import PinOptions, PinResult, apply_pins
-from mcplock.core.result import Report
+from mcplock.core.result import Report, Result
 from mcplock.project import Project
 from mcplock.releases import failed_starts, lock_files
 from mcplock.store import guards
@@ -32,8 +32,17 @@ def planned_pins(project: Project, report: Report, options: PinOptions) -> PinRe
 def with_following_edits(project: Project, planned: PinResult) -> Project:
     """Draft what must follow the pins: a renamed server's settings, and the lines that let git take the files."""
     rows = (row for rows in planned.pinned.values() for row in rows)
-    project = with_settings_renamed(project, {row.server: row.renamed_from for row in rows if row.renamed_from})
+    project = with_settings_renamed(project, {row.server: old for row in rows if (old := _came_from(project, row))})
     return with_files_unignored(project, planned.lock) if planned.lock else project
+
+
+def _came_from(project: Project, result: Result) -> str | None:
+    """Give a new server's old id. Where that was changed in only some configs so far, its guard tells it."""
+    if result.expectation.entry or not result.declarations:
+        return result.renamed_from
+    old = result.declarations[0].guard_id or ""
+    pin = (project.lock or {}).get(old)
+    return old if pin and result.launch_digest in pin.launches else None
 
 
 def write_pins(project: Project, report: Report, options: PinOptions, *, even_empty: bool = False) -> PinResult:

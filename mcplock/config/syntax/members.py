@@ -5,7 +5,7 @@ Each function parses its result, and gives None unless that holds exactly the in
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mcplock.config.syntax.document import Document, parse_file
@@ -149,22 +149,27 @@ class _Writer:
     def _in_toml(self, span: Span, table: KeyPath, key: Key, value: Json) -> Splice:
         """A table goes at the end of the file."""
         if not isinstance(value, dict):
-            return self._toml_pair(span, key, value, is_top=not table)
+            return self._toml_pair(span, table, key, value)
         path = [*table, key]
         while len(value) == 1 and isinstance(inner := next(iter(value.values())), dict):
             path, value = [*path, *value], inner
         lines = [
-            f"[{'.'.join(map(self.key, path))}]",
+            self._header(path),
             *(self._member(name, each, None) for name, each in value.items()),
         ]
         return self._after(len(self._text), lines, gap=2)
 
-    def _toml_pair(self, table: Span, key: Key, value: Json, *, is_top: bool) -> Splice:
+    def _header(self, path: Sequence[Key]) -> str:
+        return f"[{'.'.join(map(self.key, path))}]"
+
+    def _toml_pair(self, table: Span, path: KeyPath, key: Key, value: Json) -> Splice:
         """Put `key = value` after its like, or else first: below the header, or the comment that opens the file."""
         if pairs := [name for name, child in table.children.items() if child.bracketed]:
             return self._editor.add_after(table, str(pairs[-1]), self.key(key), self._editor.written(value))
         line = self._member(key, value, None)
-        if not is_top:
+        if path and any(child.start == table.start for child in table.children.values()):  # It has no header yet.
+            return Splice(table.start, table.start, self._newline.join([self._header(path), line, "", ""]))
+        if path:
             return Splice(at := self._editor.line_end(table.start), at, self._newline + line)
         opening = re.match(r"(?:#[^\n]*\n)+(?=\r?\n|\Z)", self._text)
         at = opening.end() if opening else 0

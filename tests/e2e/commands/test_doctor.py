@@ -45,12 +45,12 @@ Cursor
 
 problem: notes is not pinned
   run: mcplock pin notes
-  hint: review it first with `mcplock trust notes`
+  hint: review it first with `mcplock trust notes --text`
 problem: notes is not guarded
   run: mcplock wrap notes
 problem: mine is not pinned
   run: mcplock pin mine --user
-  hint: review it first with `mcplock trust mine --user`
+  hint: review it first with `mcplock trust mine --user --text`
 problem: mine is not guarded
   run: mcplock wrap mine --user
 Checked 2 servers in 2 clients: 4 problems

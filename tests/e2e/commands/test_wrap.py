@@ -324,7 +324,7 @@ def test_a_launcher_starts_the_guard_and_its_source_is_always_named(world):
     for _ in range(2):
         world.run("wrap", "--command", f"uvx --from {source} mcplock", expect=0)
     written = (world.root / "mcplock.toml").read_bytes().decode()
-    assert written.split("\r\n") == ["# Ours.", setting, "", "[servers.notes]", "timeout = 90", ""]
+    assert written.split("\r\n") == [setting, "", "# Ours.", "[servers.notes]", "timeout = 90", ""]
     world.run("verify", "--strict", "--offline", expect=0)
     world.settings("")
     assert world.report("verify", "--strict", expect=1).server["reason"] == "unlisted-guard"

@@ -65,7 +65,7 @@ class Site(ThreadingHTTPServer):
 class Peer:
     def __init__(self, url, transport="http"):
         self.messages, self.failures, self.closed, self.allowed = [], [], [], True
-        self.channel = RemoteChannel(Target(transport, url=url), self, lambda host: None)
+        self.channel = RemoteChannel(Target(transport, url=url), self, lambda url, is_server=False: None)
         self.send(id=0, method="initialize", params={"protocolVersion": "2025-11-25", "clientInfo": {"name": "t"}})
         eventually(lambda: self.messages).clear()
 

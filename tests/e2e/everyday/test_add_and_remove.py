@@ -151,13 +151,14 @@ def test_a_new_guard_runs_as_the_others_do(world):
     world.run("wrap", "--check", "--strict", "--airlock", expect=0)
 
 
-def test_add_accepts_no_widening(world):
+def test_yes_accepts_no_widening(world):
     server = world.server()
     world.pin()
     before = files_of(world)
     server.set(tools=[read_only()])
     assert hinted(world.run("add", "notes", "--yes", expect=3).out) == [["diff", "notes"]]
     assert files_of(world) == before
+    assert world.at_terminal("add", "notes", answers=[("with this widening? [y/N]", "y")]).code == 0
 
 
 def test_a_review_ends_with_add_where_a_guard_is_required(world, clients):
@@ -207,3 +208,21 @@ def test_the_hint_for_a_server_removed_by_hand_approves_no_drift(world):
     assert to_green(world) == ["remove", "remove"]
     other.set(tools=[tool(description="Drifted.")])
     world.run("verify", "--strict", expect=1)
+
+
+def test_user_does_not_make_a_projects_file_private(world):
+    world.run(
+        "add", "notes", "--yes", "--user", "--config", ".mcp.json", "--env", f"A_KEY={SECRET}", "--", "x", expect=2
+    )
+    assert files_of(world) == {}
+
+
+def test_a_second_clients_entry_gets_the_guard_that_the_first_has(world):
+    entry = world.server().entry
+    world.server("other")
+    world.pin()
+    world.run("wrap", "notes", "--strict", expect=0)
+    world.run("wrap", expect=0)
+    world.write(".cursor/mcp.json", {"mcpServers": {"notes": entry | {"env": {"MODE": "other"}}}})
+    assert to_green(world) == ["add", "add"]
+    world.run("wrap", "notes", "--check", "--strict", expect=0)

@@ -195,3 +195,41 @@ def test_a_lock_that_is_ignored_by_name_stays_so(world):
     world.pin()
     world.run("verify", "--strict", expect=0)
     assert (world.root / ".gitignore").read_text() == "mcp-tools.*\n"
+
+
+def test_a_folder_below_keeps_the_rules_above_it(world):
+    far = world.server(transport="http", configured=False)
+    world.settings(f'deny = ["url:{far.origin}/*"]\n')
+    below = world.write("svc/.mcp.json", {"mcpServers": {"far": far.entry}}).parent
+    assert "`mcplock init` here first" in world.run("remove", "far", "--yes", cwd=below, expect=2).err
+    world.run("init", "--yes", cwd=below, expect=3)
+    world.run("verify", cwd=below, expect=3)
+    assert not far.logged("request")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[tool]\nmcplock = {timeout = 9}\n",
+        "[tool.mcplock.servers.notes]\ntimeout = 9\n",
+        "tool.mcplock.timeout = 9\n",
+        "[tool.mcplock.servers.notes]\nrelease = false\n",
+    ],
+)
+def test_settings_in_any_form(world, npm_project, text):
+    world.write("pyproject.toml", text)
+    world.run("init", "--yes", expect=0)
+    world.run("verify", "--strict", expect=0)
+    assert tomllib.loads((world.root / "pyproject.toml").read_text())["tool"]["mcplock"]["require"]
+    assert (npm_project.release is None) == ("false" in text)
+
+
+def test_a_config_that_is_a_link_to_another(world):
+    world.server()
+    (link := world.root / ".cursor/mcp.json").parent.mkdir()
+    link.symlink_to("../.mcp.json")
+    world.run("init", "--yes", expect=0)
+    world.run("add", "docs", "--yes", "--url", world.server(transport="http", configured=False).url, expect=0)
+    world.run("remove", "notes", "--yes", expect=0)
+    assert "Verified 1 server" in world.run("verify", "--strict", expect=0).out
+    assert link.is_symlink()

@@ -66,3 +66,18 @@ def test_a_command_that_did_nothing_of_what_it_was_asked_fails(world, command):
     world.configure("gone", None)
     world.configure("socket", {"type": "ws", "url": world.entries["docs"]["url"].replace("http", "ws")})
     world.run(*command.split(), expect=2)
+
+
+def test_a_review_shows_a_changed_launch(world):
+    entry = world.server().entry
+    world.pin()
+    world.configure("notes", entry | {"env": {"LOADS": "x"}})
+    assert f"runs: {entry['command']}" in (review := world.run("diff").out) and "env: LOADS" in review
+
+
+@pytest.mark.parametrize(("answer", "code"), [("y", 0), ("n", 1)])
+def test_at_a_terminal_no_release_is_dropped_unasked(world, npm_project, answer, code):
+    world.pin("--release")
+    world.configure("notes", None)
+    assert world.at_terminal("pin", answers=[("Drop it and its release", answer)]).code == code
+    assert npm_project.folder.exists() == bool(code)

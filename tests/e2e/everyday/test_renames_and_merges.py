@@ -1,5 +1,6 @@
 import json
 import subprocess
+import tomllib
 
 import pytest
 from support.hints import files_of, follow, hinted, to_green
@@ -65,6 +66,30 @@ def test_a_renamed_server_that_widens_keeps_its_old_pin_and_settings(world):
     world.run("pin", expect=3)
     world.run("add", "memo", "--yes", expect=3)
     assert files_of(world) == before
+
+
+def test_a_rename_with_another_launch_and_a_widening(world):
+    server = world.server()
+    world.settings('allow = ["notes"]\n' + RULES.format("notes"))
+    world.settings("[servers.notes]\ntimeout = 99", user=True)
+    world.run("init", "--yes", expect=0)
+    edit(world, '"notes": {', '"memo": {"env": {"MODE": "other"},')
+    server.set(tools=[read_only()])
+    (_, review), (approval, _) = follow(world, world.run("verify", "--strict"))
+    assert "--allow-widening" in approval and "has settings for `notes`, which is now called `memo`" in review.err
+    world.run("verify", "--strict", expect=0)
+    assert "notes" not in (settings := (world.root / "mcplock.toml").read_text())
+    assert settings.endswith(RULES.format("memo"))
+
+
+def test_a_rename_in_one_config_after_the_other_keeps_the_rules(world):
+    world.write(".cursor/mcp.json", {"mcpServers": {"notes": world.server().entry}})
+    world.settings(RULES.format("notes"))
+    world.run("init", "--yes", expect=0)
+    for name in (".mcp.json", ".cursor/mcp.json"):
+        edit(world, '"notes": {', '"memo": {', name)
+        to_green(world)
+    assert tomllib.loads((world.root / "mcplock.toml").read_text())["servers"] == {"memo": {"receipts": True}}
 
 
 def test_a_remote_server_renamed_in_codex(world):
@@ -166,6 +191,7 @@ def test_only_a_server_that_both_sides_changed_is_reviewed(world, branches, with
     assert "keeps the release npm:a 1.2.0; the other side's, 1.1.0, gives way" in run.out
     assert (world.pinned["z"], branches.starts.exists()) == (ours["z"], False)
     world.run("verify", "--strict", "--offline", expect=1)
+    world.run("init", "--yes", expect=1)
     assert [arguments[:2] for arguments, _ in follow(world, run)] == [["diff", "a"], ["pin", "a"]]
     assert world.pinned["a"]["release"]["version"] == "1.2.0"
     world.run("verify", "--strict", expect=0)

@@ -61,3 +61,8 @@ def test_no_placeholder_says_what_runs_or_where_or_goes_to_a_host(world, place):
     server.forget()
     assert "is not set" in world.run("verify", "--strict", expect=2).out
     assert not server.received("initialize")
+
+
+def test_a_first_pin_with_a_placeholder_says_so(world):
+    world.configure("notes", world.server().entry | {"env": {"FLAVOUR": "${API_KEY}"}})
+    assert "a placeholder for API_KEY" in world.run("init", "--yes", expect=0).err

@@ -176,7 +176,7 @@ def test_a_locked_file_is_partial_and_doctor_sees_it_change(world):
     assert "partial: only that file is locked" in world.run("doctor", expect=0).out
     assert "partial: only that file is locked" in words(world.run("trust", "--offline", expect=0))
     script.write_text(script.read_text() + "\n")
-    assert problems(world) == [("cannot-start", "mcplock pin notes --upgrade")]
+    assert problems(world) == [("cannot-start", "mcplock diff notes --upgrade")]
 
 
 def assert_only_the_server_is_seen(world, installed_file, *flags):
