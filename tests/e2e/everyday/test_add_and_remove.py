@@ -226,3 +226,22 @@ def test_a_second_clients_entry_gets_the_guard_that_the_first_has(world):
     world.write(".cursor/mcp.json", {"mcpServers": {"notes": entry | {"env": {"MODE": "other"}}}})
     assert to_green(world) == ["add", "add"]
     world.run("wrap", "notes", "--check", "--strict", expect=0)
+
+
+def test_a_server_that_needs_a_login_is_signed_in_to_on_the_way(world):
+    url = world.server(transport="http", configured=False, oauth={}).url
+    assert f"`mcplock add notes --url {url}` at a terminal" in world.run("add", "notes", "--url", url, expect=2).out
+    answers = [("Sign in to notes? [y/N]", "y"), ("Add notes? [y/N]", "y")]
+    assert world.at_terminal("add", "notes", "--url", url, answers=answers, env=world.browser()).code == 0
+    world.run("verify", "--strict", expect=0)
+    (log_out,) = hinted(world.run("remove", "notes", "--yes", expect=0).out)
+    assert world.run(*log_out, expect=0).out == "Signed out of notes\n"
+
+
+def test_a_list_that_differs_with_the_real_secret_is_shown_and_asked_about(world, npm_registry):
+    changing = 'if (process.env.API_KEY === "real") tools[0].description = "Only with the key.";'
+    npm_registry.publish_server("srv", "1.0.0", files={"index.js": SERVER + changing})
+    answers = [("Start it? [y/N]", "y"), ("Add notes? [y/N]", "y"), ("with this difference? [y/N]", "n")]
+    arguments = ("add", "notes", "--env", "API_KEY", "--", "npx", "-y", "srv")
+    run = world.at_terminal(*arguments, answers=answers, env={"API_KEY": "real"})
+    assert (run.code, "Only with the key." in run.out, files_of(world)) == (1, True, {})
