@@ -1,5 +1,6 @@
 """The guard and the commands find the same files of the user's, and never take one they cannot read for absent."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -196,6 +197,15 @@ SPOILERS = {
 }
 
 
+def spoiled(folder, how):
+    """A guard that has just started may make the folder again, for its note of the launch."""
+    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(FileExistsError, IsADirectoryError):
+        SPOILERS[how](folder)
+        return True
+    return False
+
+
 @pytest.mark.parametrize("spoil", SPOILERS)
 @pytest.mark.parametrize("folder", [".mcplock", ".config"])
 def test_a_folder_that_cannot_be_read_shuts_the_gate(world, spoil, folder):
@@ -203,8 +213,7 @@ def test_a_folder_that_cannot_be_read_shuts_the_gate(world, spoil, folder):
     world.pin()
     client = started(world, by_hand(server))
     assert "result" in client.call()
-    shutil.rmtree(world.home / folder, ignore_errors=True)
-    SPOILERS[spoil](world.home / folder)
+    eventually(lambda: spoiled(world.home / folder, spoil))
     assert "cannot read" in world.run("verify", expect=2).text
     assert code_of(client.call()) == GATE_SHUT
     assert "cannot read" in world.run(*by_hand(server)["args"], expect=2).err
