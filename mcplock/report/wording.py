@@ -409,6 +409,8 @@ def flags_round_denial(result: Result) -> tuple[str, ...]:
     denial, tree, use = result.expectation.denial, result.expectation.tree, result.release_use
     if denial is None or not (denial.covered or tree) or (use and use.denial):
         return ()
+    if denial.kind == "allow" and denial.covered:  # A rule there names a version, which only a release can have.
+        return ("--upgrade" if tree else "--release"), "--yes"
     if not isinstance(rule := deny_rule(denial.rule), PackageRule):
         return ()
     if tree is None:

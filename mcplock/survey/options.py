@@ -74,6 +74,8 @@ class SurveyOptions(NamedTuple):
     consent: Consent = Consent()
     # A token. Nothing unapproved is installed or started unless it is what the token's review showed.
     expect: str | None = None
+    # Whether a reading with a placeholder for a secret that is not set may become a pin, although no token covers it.
+    takes_placeholders: bool = False
     progress: Progress | None = None
     # Further steps for the start of a target in a workspace. The context is left once that server has ended.
     steps: Callable[[Target, Path], AbstractContextManager[Sequence[Step]]] = lambda *_: nullcontext(())

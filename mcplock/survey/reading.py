@@ -65,13 +65,15 @@ def _explained(result: Result, options: SurveyOptions) -> Result:
     how, remedy = f"with a placeholder for {names}", f"set {names} in the environment"
     if isinstance(result.error, EndedError | NoAnswerError):
         return result.failing(ServerError(f"{result.error.message}, when started {how}", remedy, result.error.quoted))
-    if result.reading and result.expectation.pin is None:
-        return result.noting(f"it was started {how}; if the real value changes what it offers, {remedy}")
-    if not result.verdict.changes:
+    is_first = result.reading is not None and result.expectation.pin is None
+    if not (is_first or result.verdict.changes):
         return result
-    # Unseen, a list that may be poorer for lack of a secret must not replace the pin.
-    if options.purpose is Purpose.PIN and not options.expect:
-        return result._replace(reading=None).failing(ServerError(f"differs from its pin when started {how}", remedy))
+    # A list that may be poorer for lack of a secret must not be pinned unseen.
+    if options.purpose is Purpose.PIN and not (options.expect or options.takes_placeholders):
+        cause = f"{names} is not set, and what it offers with a placeholder has not been approved"
+        return result._replace(reading=None).failing(ServerError(cause, remedy))
+    if is_first:
+        return result.noting(f"it was started {how}; if the real value changes what it offers, {remedy}")
     return result.noting(f"it was started {how}, which may be why it differs; {remedy} to be sure")
 
 

@@ -130,7 +130,9 @@ def planned_adoption(project: Project, options: AdoptOptions, ids: Sequence[str]
     reading = filled(ResolveOptions, {**vars(options), "ids": ids})
     survey = survey_options(reading, Purpose.PIN)
     releases = releases_of(reading, survey.releases)._replace(wanted=wanted, for_new_launches=False)
-    survey = survey._replace(releases=releases, keep_texts=True, consent=survey.consent._replace(yes=options.yes))
+    survey = survey._replace(
+        releases=releases, keep_texts=True, takes_placeholders=True, consent=survey.consent._replace(yes=options.yes)
+    )
     renamed = with_settings_renamed(project, renames(project), ids)
     plans = plan(renamed, project.configs.declarations, survey)
     obstacles += _without_release(project, plans, obstacles)

@@ -14,7 +14,7 @@ def wrapped_client(world):
 def test_a_listed_package_runs_with_its_dependencies(npm_project, world):
     world.administer('allow = ["notes", "npm:srv@1.0.0"]')
     assert "with no locked release it may be any version" in world.run("verify", "--offline", expect=3).out
-    assert world.report("doctor").json["problems"][0]["command"] == "mcplock pin notes --release"
+    assert world.report("doctor").json["problems"][0]["command"] == "mcplock diff notes --release --yes"
     world.pin("--release")
     world.run("wrap", expect=0)
     world.run("verify", "--strict", expect=0)

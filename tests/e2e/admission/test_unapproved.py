@@ -75,7 +75,7 @@ def test_a_new_package_needs_a_yes_and_then_gets_no_secret(package, world, comma
 def test_verify_asks_no_registry_for_what_it_will_not_read(package, world, npm_registry):
     run = world.run("verify", "--strict", expect=1)
     assert npm_registry.requests == []
-    assert "`mcplock trust notes --yes`" in run.out
+    assert "`mcplock trust notes --text --yes`" in run.out
 
 
 def test_what_trust_shows_is_what_its_last_command_pins(package, world, npm_project):

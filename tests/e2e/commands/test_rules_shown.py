@@ -74,7 +74,7 @@ def test_doctor_holds_a_floating_launch_and_a_locked_tree_to_the_rules(world, np
     world.pin()
     world.run("wrap", expect=0)
     world.administer('require = ["release"]')
-    assert problems(world)["unlocked"]["command"] == "mcplock pin notes --release"
+    assert problems(world)["unlocked"]["command"] == "mcplock diff notes --release"
     world.administer('deny = ["npm:srv@0.9.0"]')
     assert problems(world)["denied"]["command"] == "mcplock diff notes --release --yes"
     world.pin("--release")

@@ -402,4 +402,4 @@ def test_pin_says_why_a_server_that_is_pinned_already_gets_no_release(world, npm
     world.write(".npmrc", "package=other\n")
     world.configure("notes", npm_project.entry("srv"))
     world.pin("--no-release")
-    assert "no release to lock: with npm's `package` setting" in world.run("pin", "--release", expect=0).out
+    assert "no release to lock: with npm's `package` setting" in world.run("pin", "--release", expect=2).out

@@ -127,13 +127,12 @@ def test_doctor_on_what_keeps_the_locked_code_from_starting(world, registry):
     assert '"mcp-tools.lock"' in wrapped
     world.write("other.lock", "version = 1\n")
     config.write_text(wrapped.replace('"mcp-tools.lock"', '"other.lock"'))
-    assert ("unenforced", "mcplock unwrap notes && mcplock wrap notes") in problems(world)
-    world.run("unwrap", "notes", expect=0)
+    assert ("unenforced", "mcplock wrap notes") in problems(world)
     world.run("wrap", "notes", expect=0)
 
     native = world.root / "mcp-tools.d/notes/package-lock.json"
     native.write_text(native.read_text().replace("1.0.0", "1.0.1"))
-    assert problems(world) == [("damaged-release", "mcplock pin notes --upgrade")]
+    assert problems(world) == [("damaged-release", "mcplock diff notes --upgrade")]
 
 
 def test_doctor_knows_why_an_install_failed_after_the_guard_has_gone(world, registry):

@@ -29,7 +29,7 @@ def test_a_release_is_locked_kept_and_given_up(world, npm_project):
     first = world.lock.read_bytes()
     pinned = world.pin("--release")
     assert "release: npm:srv 1.0.0 is newly locked; dependencies: 1 added" in pinned.out
-    assert "plain has no release to lock" in pinned.out and "run `mcplock wrap`" in pinned.out
+    assert "plain has no release to lock" in pinned.out and "run `mcplock wrap notes`" in pinned.out
     assert tomllib.loads(world.lock.read_text())["version"] == 2
     assert npm_project.release == {"package": "npm:srv", "version": "1.0.0", "tree": npm_project.release["tree"]}
     committed = npm_project.committed
@@ -67,8 +67,7 @@ def test_an_entry_without_its_guard_is_unenforced_in_every_format(world, npm_pro
     config.write_text(config.read_text().replace("mcp-tools.lock", "other.lock"))
     for wrong in ("its guard is given another lock", "it is not wrapped"):
         failed = world.run("verify", "--strict", "--offline", expect=1).out
-        assert wrong in failed and "`mcplock unwrap notes && mcplock wrap notes`" in failed
-        world.run("unwrap", "notes", expect=0)
+        assert wrong in failed and "`mcplock wrap notes`" in failed
         world.run("wrap", "notes", expect=0)
         world.run("verify", "--strict", "--offline", expect=0)
         config.write_text(re.sub(r'("guard",\s*)"notes"', r'\1"old"', config.read_text()))
@@ -196,7 +195,7 @@ def test_a_release_outlasts_a_new_id_with_other_arguments(world, npm_project):
     npm_project.registry.tamper("dep", "1.0.0")
     assert "other bytes for dep" in world.run("diff", "--upgrade", expect=2).out
     npm_project.registry.packages["dep"]["1.0.0"] = honest
-    assert "npm:srv 1.0.0 is newly locked" in world.pin().out
+    assert "renamed from notes" in world.pin().out
     assert world.pinned["files"]["release"] == release
     assert {start["version"] for start in npm_project.starts} == {"1.0.0"}
 
