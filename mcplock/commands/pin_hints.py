@@ -6,9 +6,10 @@ from mcplock.admission.unapproved import could_be_locked
 from mcplock.commands.pin_commands import PinCommand, any_widened
 from mcplock.core.pinning import variant_to_pin
 from mcplock.core.result import Report, Result
+from mcplock.report.steps import step
 from mcplock.report.terminal import Line
 from mcplock.report.text import hint
-from mcplock.report.wording import Invocation, step
+from mcplock.report.wording import Invocation
 
 _APPROVE = "to approve exactly this, run"
 

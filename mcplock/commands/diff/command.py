@@ -20,9 +20,10 @@ from mcplock.core.result import Report, Result
 from mcplock.project import Project
 from mcplock.report import wording
 from mcplock.report.json_report import json_report
+from mcplock.report.steps import step, ways_to_read
 from mcplock.report.terminal import Line, Styled, plain, stdout, wrapped
 from mcplock.report.text import MARKS, change_lines, finding_lines, hint, labelled, mark, problem_lines, why_lines
-from mcplock.report.wording import count, ways_to_read
+from mcplock.report.wording import count
 from mcplock.survey.options import Purpose, SurveyOptions
 
 _MARKDOWN_WIDTH = 100
@@ -107,7 +108,7 @@ def _lines(
     lines += map(hint, ways_to_read((review.result for review in reviews), invocation, "diff", *again))
     still_needed = set(invocation.renames.values())
     gone = [row.server for row in report.results if row.verdict.reason == "unconfigured"]
-    lines += map(hint, wording.step("unconfigured", [each for each in gone if each not in still_needed], plain_flags))
+    lines += map(hint, step("unconfigured", [each for each in gone if each not in still_needed], plain_flags))
     return lines + approve
 
 

@@ -11,7 +11,8 @@ from mcplock.core.policy import Denial
 from mcplock.core.release import Release, Tree
 from mcplock.core.result import Result
 from mcplock.core.verdict import Reason, Unmet, Verdict, only_missing_tools
-from mcplock.report.wording import command_line, flags_round_denial, undo_command
+from mcplock.report.steps import flags_round_denial
+from mcplock.report.wording import command_line, undo_command
 
 # A verdict's reason, or something that only `doctor` looks for.
 Kind = (

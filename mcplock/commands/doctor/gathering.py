@@ -22,6 +22,7 @@ from mcplock.core.result import Report, Result, UncheckedConfig
 from mcplock.project import Project
 from mcplock.report import wording
 from mcplock.report.reasons import REASONS
+from mcplock.report.steps import next_steps
 from mcplock.signing.enrolled import administrators_way, enrolled_signers, signers_file
 from mcplock.signing.own_keys import first_enrolment
 from mcplock.survey.ids import renames
@@ -97,7 +98,7 @@ def _is_missed(result: Result, rows: Sequence[Facts]) -> bool:
 
 def _as_verify_says(result: Result, project: Project) -> Problem:
     invocation = wording.Invocation("", ["--user"] if project.user else [])
-    hints = wording.next_steps(Report((result,)), invocation)
+    hints = next_steps(Report((result,)), invocation)
     if new := [new for new, old in renames(project).items() if old == result.server]:
         hints = [f"it is now called {new[0]}; `{invocation.command('add', new[:1])}` carries its pin over"]
     message, command = f"{result.server} {wording.headline(result)}", invocation.command("verify", (), "--offline")

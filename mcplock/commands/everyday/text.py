@@ -12,9 +12,10 @@ from mcplock.core.launch import Declaration
 from mcplock.core.result import Report
 from mcplock.project import Project
 from mcplock.releases.lock_files import folder_of
+from mcplock.report.steps import next_steps
 from mcplock.report.terminal import Line, stdout
 from mcplock.report.text import done, finding_lines, hint, labelled, problem_lines, unchecked_lines
-from mcplock.report.wording import Invocation, next_steps
+from mcplock.report.wording import Invocation
 from mcplock.survey.ids import renames
 from mcplock.survey.live import survey, survey_with_unchecked
 from mcplock.survey.options import Purpose, SurveyOptions

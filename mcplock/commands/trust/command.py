@@ -23,9 +23,10 @@ from mcplock.core.surface import FIELDS, Surface
 from mcplock.report import wording
 from mcplock.report.json_report import json_report, unchecked_keys
 from mcplock.report.reasons import REASONS
+from mcplock.report.steps import WRAPPING_EFFECTS, remedies, ways_to_read
 from mcplock.report.terminal import Line, Styled, stderr, stdout, wrapped
 from mcplock.report.text import COLOURS, column_width, hint, problem_lines, unchecked_lines
-from mcplock.report.wording import Invocation, ways_to_read
+from mcplock.report.wording import Invocation
 from mcplock.survey.live import survey_with_unchecked
 from mcplock.survey.options import Purpose
 from mcplock.survey.seen import keep_trials
@@ -199,10 +200,10 @@ def _other_facts(row: TrustRow) -> Iterator[_Fact]:
 
 
 def _advice(result: Result) -> Iterator[str]:
-    if remedies := wording.remedies(result):
-        yield from remedies
+    if by_hand := remedies(result):
+        yield from by_hand
     elif gaps := result.expectation.gaps:
-        effect = wording.WRAPPING_EFFECTS[gaps[0].protection]
+        effect = WRAPPING_EFFECTS[gaps[0].protection]
         yield REASONS["unenforced"].step.format(wrap="mcplock wrap", effect=effect)
     elif any(each.reason == "unwrapped" for each in result.unmet):
         yield "`mcplock doctor` gives the command that guards it"

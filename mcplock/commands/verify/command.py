@@ -10,6 +10,7 @@ from mcplock.core.errors import McplockError, UsageError, cause_of
 from mcplock.core.result import Report
 from mcplock.project import Project
 from mcplock.report import wording
+from mcplock.report.steps import next_steps
 from mcplock.report.terminal import Line, plain, stderr, stdout
 from mcplock.report.text import done, finding_lines, hint, problem_lines, unchecked_lines
 from mcplock.report.wording import Invocation
@@ -98,7 +99,7 @@ def _lines(report: Report, invocation: Invocation) -> Iterator[Line]:
         if any(result.verdict.outcome == "warn" for result in findings):
             summary += f"; {wording.STRICT_REMINDER}"
         yield done(summary) if summary.startswith("Verified") else [summary]
-    yield from map(hint, wording.next_steps(report, invocation))
+    yield from map(hint, next_steps(report, invocation))
 
 
 def _check_output(output: Path | None, project: Project) -> None:

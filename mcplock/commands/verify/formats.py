@@ -19,6 +19,7 @@ from mcplock.project import Project
 from mcplock.report import wording
 from mcplock.report.json_report import json_report, unchecked_keys
 from mcplock.report.reasons import REASONS, UNCHECKED_FILE, Rule
+from mcplock.report.steps import next_steps
 from mcplock.report.terminal import stderr
 from mcplock.report.text import labelled
 from mcplock.report.wording import Invocation
@@ -229,7 +230,7 @@ def _markdown(report: Report, invocation: Invocation) -> str:
     lines = [f"### mcplock verify: {verdict}", "", summary, *_what_fits(body)]
     if warned:
         lines += ["", "`--strict` would fail the warnings."]
-    for step in wording.next_steps(report, invocation):
+    for step in next_steps(report, invocation):
         lines += ["", f"Next: {markdown_code(step.replace('`', ''))}"]
     return "\n".join(lines) + "\n"
 

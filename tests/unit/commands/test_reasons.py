@@ -8,7 +8,8 @@ from mcplock.commands.verify.formats import RULES
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Expectation, Reason, Verdict
 from mcplock.report.reasons import REASONS
-from mcplock.report.wording import Invocation, headline, next_steps
+from mcplock.report.steps import next_steps
+from mcplock.report.wording import Invocation, headline
 
 PASSING = {"matched", "not-read", "disabled"}
 NEVER_IN_VERIFY = {"missing-tools", "rewritten", "new-release"}
