@@ -101,10 +101,13 @@ def plain_invocation(options: ProjectOptions, project: Project) -> Invocation:
     if isinstance(options, LoggedOptions):
         reading += [("--timeout", options.timeout and f"{options.timeout:g}"), ("--audit-log", options.audit_log)]
     flags = ["--user"] if options.user else []
-    return Invocation(project.lock_name, [*flags, *_words(places)], key_flags, _words(reading), can_ask=at_terminal())
+    return Invocation(
+        project.lock_name, [*flags, *flag_words(places)], key_flags, flag_words(reading), can_ask=at_terminal()
+    )
 
 
-def _words(named: Sequence[tuple[str, object]]) -> list[str]:
+def flag_words(named: Sequence[tuple[str, object]]) -> list[str]:
+    """Write out the flags that have a value."""
     return [word for flag, value in named if value for word in (flag, str(value))]
 
 

@@ -32,8 +32,7 @@ def any_widened(rows: Sequence[Result]) -> bool:
 
 def has_unseen_text(result: Result) -> bool:
     """Whether it differs from what was approved, or a merge has left no approval."""
-    pin = result.expectation.pin
-    return bool(result.verdict.changes) or (pin is not None and not pin.launches)
+    return bool(result.verdict.changes) or result.is_disputed
 
 
 def pin_commands(seen: Report, fresh: Report) -> list[PinCommand]:

@@ -11,7 +11,7 @@ from mcplock.report.terminal import Line
 from mcplock.report.text import hint
 from mcplock.report.wording import Invocation
 
-_APPROVE = "to approve exactly this, run"
+APPROVE = "to approve exactly this, run"
 
 
 def pin_hint_lines(report: Report, invocation: Invocation, *, named: bool, with_text: bool = True) -> list[Line]:
@@ -31,7 +31,7 @@ def pin_hint_lines(report: Report, invocation: Invocation, *, named: bool, with_
     commands = [PinCommand(part, False, variant, any_widened(part.results))] if to_pin else []
     lines += pin_command_lines(commands, invocation, named=named or bool(variant))
     if to_add and not commands:
-        lines.append(hint(_APPROVE))
+        lines.append(hint(APPROVE))
     without_release = invocation._replace(flags=[flag for flag in invocation.flags if flag != "--release"])
     for server in to_add:
         lines.append(["  ", without_release.command("add", [server], "--expect", Report(tuple(news[server])).token)])
@@ -50,7 +50,7 @@ def _needs_add(rows: Sequence[Result], invocation: Invocation) -> bool:
 
 def pin_command_lines(commands: Sequence[PinCommand], invocation: Invocation, *, named: bool = True) -> list[Line]:
     parts = [part for command in commands for part in _by_release(command, invocation)]
-    lines: list[Line] = [hint(_APPROVE)] if parts else []
+    lines: list[Line] = [hint(APPROVE)] if parts else []
     for part in parts:
         ids = list(part.report.fully_read()) if named or part not in commands else []
         lines.append(["  ", invocation.command("pin", ids, *_flags(part, invocation), "--expect", part.report.token)])

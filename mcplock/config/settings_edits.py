@@ -7,6 +7,7 @@ from pathlib import Path
 from mcplock.config.clients.client import value_at
 from mcplock.config.settings import PYPROJECT_NAME
 from mcplock.config.syntax.document import Document, parse_document
+from mcplock.config.syntax.editing import newline_of
 from mcplock.config.syntax.members import with_member, with_table_renamed, without_member
 from mcplock.config.syntax.spans import KeyPath
 from mcplock.core.errors import ConfigError
@@ -44,7 +45,7 @@ class SettingsText:
 
     def open_with(self, comment: Sequence[str]) -> None:
         """Put comment lines first in the settings, unless they are there."""
-        newline = "\r\n" if "\r\n" in self.text else "\n"
+        newline = newline_of(self.text)
         if comment[0] not in self.text:
             at = self.text.rfind("\n", 0, self._document().span.at(self._top).key_start) + 1
             lines = "".join(f"# {line}{newline}" for line in comment)

@@ -107,6 +107,11 @@ class Result(NamedTuple):
         return self.expectation.pin is not None and not self.expectation.is_new(self.launch_digest)
 
     @property
+    def is_disputed(self) -> bool:
+        """Whether its entry approves no launch, as after a merge in which both sides changed it."""
+        return self.expectation.pin is not None and not self.expectation.pin.launches
+
+    @property
     def is_approved(self) -> bool:
         return self.expectation.lists(self.launch_digest) and not self.expectation.is_unsigned
 

@@ -11,7 +11,7 @@ from mcplock.core.release import NATIVE_FILES, ReleaseError, Tree
 _MOST_DEPENDENTS = 3
 
 
-class DeniedError(ReleaseError):
+class NoWayRoundError(ReleaseError):
     """Every tree that the launch admits holds something that is denied."""
 
     def __init__(self, denial: Denial) -> None:
@@ -62,7 +62,7 @@ def nearest(ecosystem: str, version: str, others: Collection[str]) -> str:
 
 def no_way_round(
     policy: Policy, ecosystem: str, name: str, version: str | None, dependents: Iterable[str], *, for_age: bool = False
-) -> DeniedError:
+) -> NoWayRoundError:
     """Words the block for a denied package. `for_age` says that a version was passed over as too young."""
     denial = denial_of(policy, ecosystem, name, version)
     assert denial
@@ -75,4 +75,4 @@ def no_way_round(
         covered += ", no version that could replace it is old enough for `min-age` or --as-of"
     elif not is_wholly_denied(policy, ecosystem, name):
         covered += ", no other version fits"
-    return DeniedError(denial._replace(covered=covered))
+    return NoWayRoundError(denial._replace(covered=covered))

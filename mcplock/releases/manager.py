@@ -46,8 +46,8 @@ class Manager(Protocol):
     def resolve(self, resolution: Resolution) -> Tree:
         """Chooses a tree, whose release allows no scripts yet.
 
-        Raises `NotLockableError` if the launcher would not use a registry, and `DeniedError` if a denied package in it
-        cannot give way.
+        Raises `NotLockableError` if the launcher would not use a registry, and `NoWayRoundError` if a denied
+        package in it cannot give way.
         """
 
     def newest_version(self, resolution: Resolution) -> str:

@@ -9,7 +9,7 @@ from mcplock.core.packages import commit_in
 from mcplock.core.policy import Policy
 from mcplock.core.release import OtherBytesError, ReleaseError, Tree
 from mcplock.core.release_changes import lowered_packages, replaced_packages
-from mcplock.releases.denied import DeniedError, denied_in
+from mcplock.releases.denied import NoWayRoundError, denied_in
 from mcplock.releases.manager import Manager, Resolution
 
 
@@ -89,7 +89,7 @@ def newest(managers: Sequence[Manager], resolution: Resolution, locked: Tree | N
     try:
         tree = resolved(managers, resolution, locked)
     except ReleaseError as error:
-        if denied and isinstance(error, DeniedError):  # Only the newest may need what cannot give way.
+        if denied and isinstance(error, NoWayRoundError):  # Only the newest may need what cannot give way.
             return staying()
         with contextlib.suppress(ReleaseError):
             if not isinstance(error, OtherBytesError) and any_is_young(own):

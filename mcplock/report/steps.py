@@ -63,6 +63,12 @@ def step(reason: Reason, ids: Sequence[str], invocation: Invocation, **more: str
         yield REASONS[reason].step.format(**commands, **more)
 
 
+def removal_steps(results: Iterable[Result], invocation: Invocation) -> Iterator[str]:
+    """Give the step for the entries that no config names, but for those that a renamed server still needs."""
+    gone = (row for row in results if row.verdict.reason == "unconfigured")
+    return step("unconfigured", [each for each in ids_of(gone) if each not in invocation.renames.values()], invocation)
+
+
 def _has_own_step(row: Result, invocation: Invocation) -> bool:
     """Whether it is new to the lock, and needs more than a pin: a guard, or what its old id has."""
     expectation, denial = row.expectation, row.expectation.denial

@@ -72,7 +72,7 @@ def headline(result: Result) -> str:
         return "only adjusts a server that is declared elsewhere"
     if verdict.reason in ("new-launch", "unlocked") and expectation.release_fit == "other":
         return "names another package or version than its locked release, so no guard starts it"
-    if verdict.reason == "new-launch" and is_disputed(result):
+    if verdict.reason == "new-launch" and result.is_disputed:
         return DISPUTED
     return REASONS[verdict.reason].headline.format(
         since="its first use here" if verdict.pin_state == "unpinned" else "it was pinned",
@@ -86,10 +86,6 @@ def headline(result: Result) -> str:
         error=result.secrets.mask(result.error.message) if result.error else "",
         denial=expectation.denial and expectation.denial.message,
     )
-
-
-def is_disputed(result: Result) -> bool:
-    return result.expectation.pin is not None and not result.expectation.pin.launches
 
 
 def strict_reminder(result: Result) -> str:

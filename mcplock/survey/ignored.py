@@ -5,6 +5,7 @@ import re
 import shlex
 
 from mcplock.config.clients.discovery import shown_path
+from mcplock.config.syntax.editing import newline_of
 from mcplock.core.errors import LockError
 from mcplock.core.lock import Lock
 from mcplock.core.release import NATIVE_FILES
@@ -41,7 +42,7 @@ def with_files_unignored(project: Project, lock: Lock) -> Project:
         lines += [line] if top == project.lock_path.name else [f"{line}/", f"{line}/**"]
     path = project.lock_path.with_name(".gitignore")
     draft = project.draft_of(path, shown_path(path, project.root))
-    newline = "\r\n" if "\r\n" in draft.after else "\n"
+    newline = newline_of(draft.after)
     added = "".join(line + newline for line in lines)
     if draft.after.endswith(added):  # A `.gitignore` further down overrules it.
         return project

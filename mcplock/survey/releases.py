@@ -187,7 +187,7 @@ def _resolve(
     project: Project, options: ReleaseOptions, items: Sequence[Planned], use: ReleaseUse, scripts: frozenset[str]
 ) -> ReleaseUse:
     """Resolves one server. So far, `use.chosen` is the locked tree, perhaps from under another id."""
-    from mcplock.releases.denied import DeniedError
+    from mcplock.releases.denied import NoWayRoundError
     from mcplock.releases.resolving import SeveralReleasesError, newest, resolution_for, resolved
 
     result, targets = items[0].result, [target for _, target in items if target]
@@ -205,7 +205,7 @@ def _resolve(
             tree = newest(managers, resolution, use.chosen)
         else:
             tree = resolved(managers, resolution._replace(keep=use.chosen, as_launched=use.chosen is None), use.chosen)
-    except DeniedError as fault:
+    except NoWayRoundError as fault:
         return use._replace(chosen=None, denial=fault.denial)
     except SeveralReleasesError as fault:
         if result.release or options.lock or project.policy.for_server(result.server).release:

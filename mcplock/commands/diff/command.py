@@ -20,7 +20,7 @@ from mcplock.core.result import Report, Result
 from mcplock.project import Project
 from mcplock.report import wording
 from mcplock.report.json_report import json_report
-from mcplock.report.steps import step, ways_to_read
+from mcplock.report.steps import removal_steps, ways_to_read
 from mcplock.report.terminal import Line, Styled, plain, stdout, wrapped
 from mcplock.report.text import MARKS, change_lines, finding_lines, hint, labelled, mark, problem_lines, why_lines
 from mcplock.report.wording import count
@@ -106,9 +106,7 @@ def _lines(
         lines.append(hint("`--base REF --run-base` gets the old text by starting the server as REF configured it"))
     again = ["--seen"] if options.seen else []
     lines += map(hint, ways_to_read((review.result for review in reviews), invocation, "diff", *again))
-    still_needed = set(invocation.renames.values())
-    gone = [row.server for row in report.results if row.verdict.reason == "unconfigured"]
-    lines += map(hint, step("unconfigured", [each for each in gone if each not in still_needed], plain_flags))
+    lines += map(hint, removal_steps(report.results, plain_flags))
     return lines + approve
 
 
@@ -168,7 +166,7 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
     yield _title(review, report)
     if result.renamed_from:
         yield [f"  it was renamed from {result.renamed_from}"]
-    if wording.is_disputed(result):
+    if result.is_disputed:
         yield [f"  it {wording.DISPUTED}"]
     elif result.verdict.new_launch:
         yield ["  its launch changed: the command, arguments, URL or variables"]

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Iterator
 
 from mcplock.admission.recording import record
-from mcplock.commands.common import at_terminal, confirm, invocation_of
+from mcplock.commands.common import at_terminal, confirm, flag_words, invocation_of
 from mcplock.commands.diff.command import lines_of_review, review_lines
 from mcplock.commands.diff.reviews import since_trial
 from mcplock.commands.everyday import text
@@ -16,6 +16,7 @@ from mcplock.commands.options import argument, option, switch
 from mcplock.commands.pin.command import check_token
 from mcplock.commands.pin.text import script_hints, server_lines, unpinned_hints
 from mcplock.commands.pin_commands import any_widened
+from mcplock.commands.pin_hints import APPROVE
 from mcplock.commands.prose import Layout
 from mcplock.commands.release_options import script_flags
 from mcplock.config.clients.discovery import user_files
@@ -119,7 +120,7 @@ class _Again:
             return f"{start} ... (with the rest as before)"
         named = [("--url", options.url), *(("--env", each) for each in options.env or ())]
         named += [("--header", each) for each in options.header or ()]
-        words = [word for flag, value in named if value for word in (flag, value)]
+        words = flag_words(named)
         return f"{start} {shlex.join([*words, '--', *options.command] if options.command else words)}"
 
     def approving(self, report: Report) -> str:
@@ -183,7 +184,7 @@ def _review(adoption: Adoption, again: _Again) -> int:
         return 0 if options.dry_run else 2
     if options.dry_run or not at_terminal():
         stdout().show([] if options.dry_run else [text.NOBODY_TO_ASK])
-        stdout().show([hint("to approve exactly this, run"), ["  ", again.approving(shown)]])
+        stdout().show([hint(APPROVE), ["  ", again.approving(shown)]])
         return 0 if options.dry_run else 2
     widens = any_widened(shown.results)
     if not confirm(f"Add {server} with this widening?" if widens else f"Add {server}?"):
@@ -219,7 +220,7 @@ def _mismatch_lines(project: Project, report: Report, again: _Again) -> Iterator
     what = "what was read" if report.fully_read() else "what would be started"
     yield labelled("failed", "red", f"{what} is not what the token approves, so nothing was written")
     if reviews:
-        yield from (hint("to approve exactly this, run"), ["  ", again.approving(report)])
+        yield from (hint(APPROVE), ["  ", again.approving(report)])
     else:
         yield hint(f"review again with `{again.command('--dry-run')}`")
 

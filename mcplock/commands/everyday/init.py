@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from mcplock.admission.unapproved import Question
-from mcplock.commands.common import answer_to, at_terminal, confirm, invocation_of
+from mcplock.commands.common import answer_to, at_terminal, confirm, flag_words, invocation_of
 from mcplock.commands.diff.command import lines_of_review
 from mcplock.commands.everyday import text
 from mcplock.commands.everyday.adoption import APPROVED, Adoption, AdoptOptions, planned_adoption
@@ -92,7 +92,7 @@ def _show_plan(adoption: Adoption, edited: Project, servers: int, invocation: In
     if options.dry_run:
         stdout().show(lines)
         return adoption.unread.error_code
-    flags = [*script_flags(options.allow_scripts or ()), *(["--as-of", options.as_of] if options.as_of else [])]
+    flags = [*script_flags(options.allow_scripts or ()), *flag_words([("--as-of", options.as_of)])]
     advice = f"to go ahead, run `{invocation.command('init', (), *flags, '--yes')}`"
     if servers:
         advice += f"; `{invocation.command('trust', (), '--text')}` shows their text first"

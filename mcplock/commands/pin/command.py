@@ -89,7 +89,7 @@ def run(options: Options) -> int:
         stdout().show(() if options.sign else map(hint, signing_hints(outcome, invocation)))
     else:
         invocation = invocation._replace(flags=[*invocation.flags, *again])
-        stdout().show(mismatch_lines(project, report, options.expect or "", options.ids or (), invocation))
+        stdout().show(_mismatch_lines(project, report, options.expect or "", options.ids or (), invocation))
     return code
 
 
@@ -147,7 +147,7 @@ def _pin_and_record(
     return outcome._replace(report=report), declined
 
 
-def mismatch_lines(
+def _mismatch_lines(
     project: Project, report: Report, token: str, ids: Sequence[str], invocation: Invocation
 ) -> list[Line]:
     """Say that the token does not fit. Where the review was of a trial, show the difference for approval."""

@@ -10,7 +10,7 @@ from mcplock.core.release import Tree
 from mcplock.core.release_changes import release_change
 from mcplock.core.result import Result
 from mcplock.report import wording
-from mcplock.report.steps import step, ways_to_read
+from mcplock.report.steps import removal_steps, ways_to_read
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines
 from mcplock.report.wording import Invocation, count
@@ -51,9 +51,7 @@ def unpinned_hints(outcome: PinResult, invocation: Invocation, again: Sequence[s
     if widened := wording.ids_of(row for row in kept if row.verdict.reason == "widened"):
         review = invocation.command("diff", widened, *again)
         yield f"review with `{review}`, which ends with the `--allow-widening` command that accepts it"
-    still_needed = set(invocation.renames.values())
-    gone = (row for row in kept if row.verdict.reason == "unconfigured" and row.server not in still_needed)
-    yield from step("unconfigured", wording.ids_of(gone), invocation)
+    yield from removal_steps(kept, invocation)
 
 
 def _summary_lines(outcome: PinResult, pinned: Collection[str], lock_name: str, *, dry_run: bool) -> Iterator[Line]:

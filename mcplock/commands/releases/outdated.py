@@ -22,7 +22,7 @@ from mcplock.core.policy import Denial
 from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree
 from mcplock.core.release_changes import ReleaseChange, release_change
 from mcplock.project import Project
-from mcplock.releases.denied import DeniedError
+from mcplock.releases.denied import NoWayRoundError
 from mcplock.releases.manager import Resolution
 from mcplock.releases.managers import manager_for
 from mcplock.releases.resolving import is_young, newest, resolution_for
@@ -100,7 +100,7 @@ def outdated(project: Project, servers: Sequence[LockedServer]) -> list[Outdated
 def _look_up(project: Project, server: LockedServer) -> Outdated:
     try:
         row = _compared(project, server)
-    except DeniedError as fault:
+    except NoWayRoundError as fault:
         if _locked_denial(server):
             return Outdated(server._replace(denial=fault.denial))
         return Outdated(server, upgrade_denial=fault.denial)

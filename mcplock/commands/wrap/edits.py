@@ -16,7 +16,7 @@ from mcplock.config.environment import NETWORK_VARIABLES, own_name, restored
 from mcplock.config.guard_command import GuardCommand
 from mcplock.config.resolve import credential_variables
 from mcplock.config.syntax.document import Syntax, parse_fragment
-from mcplock.config.syntax.editing import Editor, Splice, spliced
+from mcplock.config.syntax.editing import Editor, Splice, newline_of, spliced
 from mcplock.config.syntax.spans import Span
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json, JsonObject, as_object
@@ -34,7 +34,7 @@ class DeclarationEditor:
     def __init__(self, config: Config, server: RawDeclaration) -> None:
         document, self._id = config.document, server.id
         self._dialect, self._syntax = config.dialect, document.syntax
-        self._newline = "\r\n" if "\r\n" in document.text else "\n"
+        self._newline = newline_of(document.text)
         self._editor = Editor(document.text, document.syntax, self._newline)
         nested = next((key for key in ("transport", "command") if isinstance(server.table.get(key), dict)), None)
         # The table that holds the launch, and its place in the text.

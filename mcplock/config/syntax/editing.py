@@ -26,6 +26,11 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
     return "".join(parts) + text[at:]
 
 
+def newline_of(text: str) -> str:
+    """Give the line end for what is added to a text."""
+    return "\r\n" if "\r\n" in text else "\n"
+
+
 class Editor:
     """Works out splices in the style of the text around them."""
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mcplock.config.syntax.document import Document, parse_file
-from mcplock.config.syntax.editing import Editor, Splice, spliced
+from mcplock.config.syntax.editing import Editor, Splice, newline_of, spliced
 from mcplock.config.syntax.spans import Key, KeyPath, Span
 from mcplock.core.errors import ConfigError
 from mcplock.core.jsontext import Json
@@ -88,7 +88,7 @@ def _without_empty_tables(value: Json) -> Json:
 class _Writer:
     def __init__(self, document: Document) -> None:
         self._document, self._text, self._syntax = document, document.text, document.syntax
-        self._newline = "\r\n" if "\r\n" in document.text else "\n"
+        self._newline = newline_of(document.text)
         self._editor = Editor(document.text, document.syntax, self._newline)
         first_indent = re.search(r"(?m)^([ \t]+)[\"\w-]", document.text)
         self._step = first_indent[1] if first_indent else "  "

@@ -42,11 +42,10 @@ class Dataset(NamedTuple):
 
     @classmethod
     def of(cls, lock_path: Path, server: str, package: str, request: str, formerly: str | None = None) -> "Dataset":
-        keys = ([os.path.realpath(lock_path), server, package], [package, request])
-        by_server, by_request = map(_pointer, keys)
+        by_server, by_request = _server_pointer(lock_path, server, package), _pointer([package, request])
         stamp = watch_stamp(lock_path)
         trace = _pointer([stamp, server, package]) if stamp else None
-        by_old_id = _pointer([os.path.realpath(lock_path), formerly, package]) if formerly else None
+        by_old_id = _server_pointer(lock_path, formerly, package) if formerly else None
         known = (_name_in(pointer) for pointer in (by_old_id, by_server, trace, by_request) if pointer)
         new = f"{re.sub(r'[^A-Za-z0-9]+', '-', package)[-40:].strip('-')}-{by_request.name[:8]}"
         return cls(
@@ -55,7 +54,7 @@ class Dataset(NamedTuple):
 
     @classmethod
     def last_used(cls, lock_path: Path, server: str, package: str) -> "Dataset | None":
-        name = _name_in(_pointer([os.path.realpath(lock_path), server, package]))
+        name = _name_in(_server_pointer(lock_path, server, package))
         return cls(data_folder() / name) if name else None
 
     @property
@@ -102,6 +101,10 @@ class Dataset(NamedTuple):
         with contextlib.suppress(OSError, ValueError):
             return dict(json.loads(native.when_free((self.folder / SUMMARY).read_bytes)))
         return {}
+
+
+def _server_pointer(lock_path: Path, server: str, package: str) -> Path:
+    return _pointer([os.path.realpath(lock_path), server, package])
 
 
 def _pointer(key: list[str]) -> Path:

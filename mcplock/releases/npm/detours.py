@@ -40,7 +40,7 @@ class Detours:
         self._passed_over_young = False
 
     def round_denied(self, entries: Entries) -> Entries:
-        """Returns the tree without denied versions, or raises `DeniedError`."""
+        """Returns the tree without denied versions, or raises `NoWayRoundError`."""
         while denied := self._denied_in(entries):
             whole = [each for each in denied if is_wholly_denied(self._policy, "npm", each[0])]
             # Those go last, since replacing another may drop them.

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from mcplock.core.packages import at_commit, normalised
 from mcplock.core.release import BuildNeededError, NotLockableError, Release, ReleaseError, Tree, TreeError, tree_digest
-from mcplock.releases.denied import DeniedError, denial_of, is_wholly_denied, nearest, no_way_round
+from mcplock.releases.denied import NoWayRoundError, denial_of, is_wholly_denied, nearest, no_way_round
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi import lock, settings
 from mcplock.releases.pypi.detours import constraints, dependents_in, named_by_rules
@@ -55,7 +55,7 @@ def resolve(tools: Tools, resolution: Resolution) -> Tree:
 
 
 def _round_denied(tools: Tools, resolution: Resolution) -> tuple["_Resolver", Locked]:
-    """Resolves without the denied versions, or raises `DeniedError`."""
+    """Resolves without the denied versions, or raises `NoWayRoundError`."""
     met: set[str] = set()
     while True:
         resolver = _Resolver(tools, resolution, met)
@@ -76,7 +76,7 @@ def _round_denied(tools: Tools, resolution: Resolution) -> tuple["_Resolver", Lo
 
 
 def _blame_deny(resolver: "_Resolver", failure: Failure) -> None:
-    """Raises `DeniedError` if what failed can be resolved with a denied version."""
+    """Raises `NoWayRoundError` if what failed can be resolved with a denied version."""
     constrained = resolver.lift_constraints()
     try:
         pins = resolver.locked().pins
@@ -211,7 +211,7 @@ class _Resolver:
     def denied_among(self, pins: Iterable[Pin]) -> list[Pin]:
         return [pin for pin in pins if denial_of(self.policy, "pypi", pin.name, pin.version)]
 
-    def block(self, denied: Pin, pins: Iterable[Pin], *, for_age: bool = False) -> DeniedError:
+    def block(self, denied: Pin, pins: Iterable[Pin], *, for_age: bool = False) -> NoWayRoundError:
         needing = (f"{pin.name} {pin.version}" for pin in pins if pin.name in self._dependents.get(denied.name, ()))
         return no_way_round(self.policy, "pypi", denied.name, denied.version, needing, for_age=for_age)
 

@@ -14,7 +14,7 @@ from support.world import REPOSITORY, need
 
 from mcplock.core.deny_rules import deny_rule
 from mcplock.core.policy import Policy, Settings
-from mcplock.releases.denied import DeniedError
+from mcplock.releases.denied import NoWayRoundError
 from mcplock.releases.manager import Resolution
 from mcplock.releases.managers import tree_of
 
@@ -29,7 +29,7 @@ def resolved(manager, *rules, **more):
 
 
 def block(manager, *rules, **more):
-    with pytest.raises(DeniedError) as caught:
+    with pytest.raises(NoWayRoundError) as caught:
         resolved(manager, *rules, **more)
     return caught.value.denial.message
 
