@@ -98,6 +98,7 @@ _ROWS = (
     Setting("receipts", "switch", "both", default=False, combine=_highest),
     Setting("airlock", "switch", "both"),
     Setting("hold", "short wait", "both", default=45.0),
+    Setting("max-grant", "age", "both", default=3600.0),
     Setting("release", "switch", "both", default=False, combine=_highest),
     Setting("min-age", "age", "both", default=24 * 3600.0, combine=_highest),
     Setting("configs", "paths", "top", ("project",)),
@@ -183,6 +184,8 @@ class ServerSettings(NamedTuple):
     min_age: float | None = None
     airlock: bool | None = None
     hold: float | None = None
+    # In seconds.
+    max_grant: float | None = None
     airlock_always: tuple[str, ...] = ()
     airlock_exempt: tuple[str, ...] = ()
     dual_control: tuple[str, ...] = ()

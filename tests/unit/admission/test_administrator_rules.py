@@ -26,6 +26,7 @@ PATTERNS = some("*", "send_*", "read_x", "send_y")
 VALUES = {
     "posture": st.sampled_from(["warn", "strict"]),
     **dict.fromkeys(("recheck", "settle", "hold"), st.sampled_from([0, 5, 3600])),
+    "max-grant": st.sampled_from(["0", "15m", "2h"]),
     "timeout": st.sampled_from([1, 600]),
     **dict.fromkeys(("receipts", "airlock", "release", "dynamic", "notify"), st.booleans()),
     "min-age": st.sampled_from(["0", "1h", "7d"]),

@@ -35,9 +35,15 @@ def test_a_field_leaves_the_default_to_its_row(row):
     if row.combine:
         assert getattr(Policy().for_server("s"), row.field) == (unset if row.default is None else row.default)
     else:
-        assert row.key in ("airlock", "hold", "airlock-always", "airlock-exempt", "dual-control", "require-exempt"), (
-            "add a `combine`"
-        )
+        assert row.key in (
+            "airlock",
+            "hold",
+            "max-grant",
+            "airlock-always",
+            "airlock-exempt",
+            "dual-control",
+            "require-exempt",
+        ), "add a `combine`"
 
 
 @pytest.mark.parametrize("row", SETTINGS.values(), ids=SETTINGS)
