@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from mcplock.admission.recording import record
 from mcplock.config import guard_command
-from mcplock.config.environment import carried
+from mcplock.config.environment import DECLARED_VARIABLE, carried
 from mcplock.core.allowances import in_session
 from mcplock.core.changes import Change
 from mcplock.core.errors import LockError, MalformedError, McplockError, UsageError
@@ -147,6 +147,7 @@ def guarded(
         # Nothing but the guard runs, and it expands the config's variables from this environment.
         return StdioServerParameters(command=sys.executable, args=args, env=dict(os.environ))
     env = {name: os.environ[name] for name in FOLDER_VARIABLES if name in os.environ} | carried(target.env or {})
+    env[DECLARED_VARIABLE] = " ".join(target.env or ())
     return target.model_copy(
         update={"command": sys.executable, "args": [*args, target.command, *target.args], "env": env}
     )

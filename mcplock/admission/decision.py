@@ -5,7 +5,7 @@ The rules, in the order in which they are applied:
 
 1. A revocation, `allow`, `egress`, and `deny` for what the launch itself names.
 2. The locked release: whether the launch is that release, `deny` for what it holds, and `allow` for its version.
-3. `require`.
+3. The sandbox, and `require`.
 4. Protections that were asked for and are not in force.
 """
 
@@ -61,9 +61,18 @@ def expectation_for(project: Project, server: str, candidate: Candidate = _ID_AL
         denial=denial,
         other_ids=other_ids(project, server, candidate.launch, keys),
     )
+    expectation = _with_sandbox(project, server, expectation)
     if expectation.denial or candidate.release_pending or candidate.off == "disabled":
         return expectation
     return _with_release(project, server, candidate, expectation)
+
+
+def _with_sandbox(project: Project, server: str, expectation: Expectation) -> Expectation:
+    """Add its sandbox tables. The lock is shared, so it holds the project's table and no user's or administrator's."""
+    policy, same = project.policy, expectation.other_ids.same
+    tables = tuple((each.source, grants) for each in policy.layers if (grants := each.sandbox_of(server, same)))
+    declared = (policy.user if project.user else policy.project).sandbox_of(server, same)
+    return expectation._replace(sandbox_tables=tables, grants=declared).with_grants_against(expectation.pin)
 
 
 def _with_current_digests(entry: ServerPin, project: Project, server: str, launch: Launch | None) -> ServerPin:
@@ -101,11 +110,12 @@ def _with_release(project: Project, server: str, candidate: Candidate, expectati
     tree = started or candidate.running
     # A release that is being given up still counts against a server, and no longer for it.
     vouching = None if candidate.resolved and candidate.resolved.chosen is None else tree
+    gaps.refuse_sandbox_of_image(policy, candidate, expectation)
     unavoidable = candidate.resolved.denial if candidate.resolved else None
     denial = unavoidable or denials.of_code(policy, candidate, tree)
     return expectation._replace(
         denial=denial or denials.of_allow_rules(project, policy, server, candidate, vouching),
-        unmet=(*expectation.unmet, *gaps.lacking(project, server, candidate, is_locked=is_locked)),
+        unmet=(*expectation.unmet, *gaps.lacking(project, server, candidate, expectation, is_locked=is_locked)),
         gaps=gaps.of_server(project, server, candidate.declarations, expectation),
     )
 
@@ -142,7 +152,7 @@ def other_ids(project: Project, server: str, launch: Launch | None, keys: Callab
         other
         for settings in project.policy.layers
         for other, own in settings.servers.items()
-        if server not in settings.servers and (own.airlock or _names_tools(own))
+        if server not in settings.servers and (own.airlock or own.sandbox or _names_tools(own))
     }
     same = [other for other in sorted(with_rules) if _is_same_server(project, other, launch, keys)]
     tables = project.policy.project.servers

@@ -12,7 +12,8 @@ from mcplock.config.clients.discovery import is_projects
 from mcplock.config.clients.project_variables import not_overridden
 from mcplock.config.environment import acts_on_guard, loads_other_code, takes_over_guard
 from mcplock.config.resolve import env_file_of
-from mcplock.core.errors import McplockError
+from mcplock.core.command_line import program_of
+from mcplock.core.errors import ConfigError, McplockError
 from mcplock.core.escaping import command_line
 from mcplock.core.launch import Declaration, ProjectVariable, split_words
 from mcplock.core.lock import ServerPin
@@ -28,13 +29,44 @@ _UNLISTED = Gap(
 )
 
 
-def lacking(project: Project, server: str, candidate: Candidate, *, is_locked: bool) -> tuple[Unmet, ...]:
-    """Check a candidate for the release and the guard that are required."""
+def lacking(
+    project: Project, server: str, candidate: Candidate, expectation: Expectation, *, is_locked: bool
+) -> tuple[Unmet, ...]:
+    """Check a candidate for the release, the guard and the sandbox that are required."""
     policy = project.policy
     target = candidate.inspected(policy) if policy.required_by("release") else None
     declarations = [each for each in candidate.declarations if each.launch]
     release = lacking_release(policy, server, target.argv, is_locked=is_locked) if target else ()
-    return (*release, *lacking_guard(project, declarations))
+    unmet = (*release, *lacking_guard(project, declarations))
+    return (*unmet, *(each for each in _lacking_sandbox(project, server, candidate, expectation) if each not in unmet))
+
+
+def _lacking_sandbox(project: Project, server: str, candidate: Candidate, expectation: Expectation) -> Iterator[Unmet]:
+    settings = project.policy.required_by("sandbox", server)
+    target = settings and candidate.inspected(project.policy)
+    if not (settings and target and target.argv) or starts_image(target.argv):
+        return
+    if not expectation.sandbox_tables:
+        yield Unmet("unconfined", "has no sandbox", settings.source)
+    if any(each.launch and not project.is_guarding(each) for each in candidate.declarations):
+        yield Unmet("unwrapped", "is not wrapped", settings.source)
+
+
+def starts_image(argv: Sequence[str]) -> bool:
+    """Whether all that the command does is to have an engine on the PATH run a container."""
+    from mcplock.core.launchers import LAUNCHERS, PackageLaunch, parse
+
+    engine = LAUNCHERS.get(program_of(argv[0]))
+    is_engine = engine and engine.family == "container" and (os.path.isabs(argv[0]) or not os.path.dirname(argv[0]))
+    return bool(is_engine) and isinstance(parse(argv), PackageLaunch)
+
+
+def refuse_sandbox_of_image(policy: Policy, candidate: Candidate, expectation: Expectation) -> None:
+    target = candidate.inspected(policy) if expectation.sandbox_tables else None
+    if target and target.argv and starts_image(target.argv):
+        cause = "it runs an image, which its container engine confines, and which a `sandbox` table cannot"
+        source = expectation.sandbox_tables[0][0]
+        raise ConfigError(cause, f"remove that table from {source}, and give the limits to the engine as flags")
 
 
 def lacking_signature(project: Project, server: str, pin: ServerPin | None) -> tuple[Unmet, ...]:
@@ -94,24 +126,40 @@ def of_server(
     holds_calls = rules_for(project.policy, server, expectation.other_ids).on
     started = expectation.tree if expectation.release_fit == "fits" else None
     gaps: list[Gap] = []
+    is_confined = bool(expectation.sandbox_tables) and not all(each.launch and each.launch.remote for each in in_use)
     if unguarded := [each for each in in_use if not project.is_guarding(each)]:
-        gaps += _without_guard(unguarded, has_release=started is not None, holds_calls=holds_calls)
+        gaps += _without_guard(
+            unguarded, has_release=started is not None, holds_calls=holds_calls, is_confined=is_confined
+        )
     elif started:
         gaps += _other_code(in_use, started)
     has_airlock = holds_calls or any("--airlock" in each.guard_options for each in in_use)
     if not gaps and (expectation.tree or has_airlock):
         gaps += _code_in_guard(in_use, "release" if expectation.tree else "airlock")
+    if not gaps and is_confined:
+        gaps += _code_in_guard(in_use, "sandbox")
+    if expectation.grants and not any(_is_local(each, server) for each in (*in_use, *project.configs.declarations)):
+        remedy = f"remove its `sandbox` table from {project.policy.project.source or 'your settings'}"
+        gaps.append(Gap("settings", "has a setting with no effect: a sandbox confines only a local server", remedy))
     if any(is_unlisted(project.policy, each) for each in in_use):
         gaps.append(_UNLISTED)
     return (*dict.fromkeys(gaps), *_absent_tools(project.policy, server, expectation))
 
 
-def _without_guard(unguarded: Sequence[Declaration], *, has_release: bool, holds_calls: bool) -> Iterator[Gap]:
+def _is_local(declaration: Declaration, server: str) -> bool:
+    return declaration.id == server and declaration.launch is not None and not declaration.launch.remote
+
+
+def _without_guard(
+    unguarded: Sequence[Declaration], *, has_release: bool, holds_calls: bool, is_confined: bool
+) -> Iterator[Gap]:
     why = "its guard is given another lock" if all(each.guarded for each in unguarded) else "it is not wrapped"
     if has_release:
         yield Gap("release", f"has a locked release, which its client does not start: {why}")
     if holds_calls:
         yield Gap("airlock", f"has calls that the airlock must hold, and nothing holds them: {why}")
+    if is_confined:
+        yield Gap("sandbox", f"has a sandbox, and its client starts it unconfined: {why}")
 
 
 def is_unlisted(policy: Policy, declaration: Declaration) -> bool:
@@ -138,7 +186,9 @@ def _other_code(declarations: Sequence[Declaration], tree: Tree) -> Iterator[Gap
             yield Gap("release", f"has a locked release, into which {each.place} loads other code", each.remedy)
 
 
-def _code_in_guard(declarations: Sequence[Declaration], protection: Literal["release", "airlock"]) -> Iterator[Gap]:
+def _code_in_guard(
+    declarations: Sequence[Declaration], protection: Literal["release", "airlock", "sandbox"]
+) -> Iterator[Gap]:
     for declaration in declarations:
         for each in _from_other_files(declaration):
             if takes_over_guard(each.name, each.value, declaration.workspace):
@@ -180,4 +230,4 @@ def of_stray_settings(project: Project) -> dict[str, Expectation]:
 
 def _protects(own: ServerSettings) -> bool:
     switches = (own.posture == "strict", own.airlock, own.receipts, own.release, own.recheck is not None, own.min_age)
-    return any((*switches, own.airlock_always, own.dual_control))
+    return any((*switches, own.airlock_always, own.dual_control, own.sandbox))

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -176,6 +177,10 @@ def _events(project: Project, result: Result, command: str) -> list[JsonObject]:
         about = code_keys_of_id(project, result.server)
     if verdict.reason == "denied" and (denial := result.expectation.denial):
         about["rule"] = denial.rule or denial.kind
+    if verdict.grant_changes:
+        about["sandboxChanged"] = dict(Counter(f"{each.kind} {each.change}" for each in verdict.grant_changes))
+    if result.refusals:
+        facts["refused"] = dict(Counter(each.kind for each in result.refusals))
     events = [{"event": "mcp_tool_surface", **facts, **about, "command": command}]
     if verdict.outcome == "block":
         widened = [change.as_json() for change in verdict.changes if change.widened]

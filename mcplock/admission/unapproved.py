@@ -30,6 +30,8 @@ class Terms(NamedTuple):
 
     # The secrets are replaced, and it gets none of the user's data.
     is_trial: bool = False
+    # The trial is in the sandbox, where it can do no harm.
+    is_confined: bool = False
     question: Question | None = None
     # Why it is not read if the answer is no, or nobody can be asked. None if it is read unless someone says no.
     unless_yes: Withheld | None = None
@@ -40,6 +42,7 @@ class Terms(NamedTuple):
 _NEW_CODE = Withheld("nobody has approved its code, which would run with your rights", "--yes")
 _NO_RELEASE = Withheld("only its launcher could start that, and the server has a locked release", "--upgrade")
 _STRICT = "under `strict`, no command is started that the lock does not list"
+WIDER = Withheld("its sandbox would give it more than the lock has", None)
 DECLINED = Withheld("you did not let it start", "--yes")
 
 
@@ -53,6 +56,8 @@ def terms_for(result: Result, *, strict: bool, strict_by_settings: bool, secrets
         if secrets_sent is None:
             return Terms()
         return Terms(question="secrets", unless_yes=Withheld(f"it would send {secrets_sent}", "--yes"))
+    if expectation.widens_sandbox:
+        return Terms(withheld=WIDER._replace(flag="--unconfined"))
     if expectation.lists(result.launch_digest):  # The entry lacks only a signature, which its signer reviews now.
         return Terms(is_trial=True, question="command")
     if expectation.release_fit == "other":
@@ -67,6 +72,21 @@ def terms_for(result: Result, *, strict: bool, strict_by_settings: bool, secrets
         return Terms(withheld=Withheld(_STRICT, None))
     # The repository's own code is trusted as its Makefile is. What a launcher fetches is not the repository's.
     return Terms(is_trial=_runs_strangers_code(launch.words), question="command")
+
+
+def in_sandbox(result: Result, terms: Terms) -> Terms | None:
+    """Give the terms that take the place of these where there is a sandbox. None if that changes nothing."""
+    launch, release = result.declarations[0].launch, result.release_use and result.release_use.chosen
+    assert launch
+    if launch.remote or result.is_approved or result.expectation.release_fit == "other":
+        return None
+    # A launcher needs its registry, and a container engine is beyond any sandbox.
+    if not (release and release.files) and _runs_strangers_code(launch.words):
+        return None
+    is_new_code = terms.question == "package" or bool(release and release.files)
+    if is_new_code or terms.withheld:
+        return Terms(is_trial=True, is_confined=True)
+    return None
 
 
 def fetches(words: tuple[str, ...]) -> bool:

@@ -18,7 +18,7 @@ from mcplock.commands.options import declared_in, filled
 PANELS = {
     "Pin and check": ("init", "verify", "diff", "pin", "trust"),
     "Change the servers": ("add", "remove"),
-    "Lock the code": ("outdated", "install"),
+    "Lock and confine the code": ("outdated", "install", "sandbox"),
     "Guard live sessions": ("wrap", "unwrap", "guard", "revoke", "doctor"),
     "Approve calls": ("station", "airlock", "signers", "receipts", "freeze"),
     "Sign in to remote servers": ("login", "logout"),

@@ -32,6 +32,8 @@ _FIXED = {"TZ": PINNED_ZONE, _SEED: "0"}
 
 # A variable that would also act on the guard reaches it with this prefix, and the server under its own name.
 PREFIX = "MCPLOCK_SERVER_"
+# The library names here the variables that its caller gave the server, for a sandbox to keep.
+DECLARED_VARIABLE = "MCPLOCK_DECLARED"
 
 T = TypeVar("T")
 

@@ -37,6 +37,24 @@ def _deny_rule(text: str) -> object:
     return deny_rule(text)
 
 
+def _grants(table: JsonObject) -> object:
+    from mcplock.core.grants import Grants  # Nor do most have a sandbox.
+
+    return Grants.of(table)
+
+
+def _grant_kinds() -> dict[str, "Kind"]:
+    from mcplock.core.grants import MOST_GRANTS, Host, is_grantable
+
+    def kind(expected: str, accepts: Callable[[str], object]) -> Kind:
+        expected = f"a list of up to {MOST_GRANTS} {expected}"
+        return Kind(expected, lambda value: _is_list(value) and len(value) <= MOST_GRANTS and all(map(accepts, value)))
+
+    paths = kind("paths from the project, `~` or `/`, with no `..`, `*`, variable or backslash", is_grantable)
+    hosts = kind("hosts such as `api.example.com`, `*.example.net:8443` or `[::1]:80`, with no scheme", Host.parse)
+    return {"read": paths, "write": paths, "hosts": hosts, "sockets": paths}
+
+
 def _is_list(value: Json, pattern: str = ".*") -> bool:
     return isinstance(value, list) and all(isinstance(item, str) and re.fullmatch(pattern, item) for item in value)
 
@@ -105,8 +123,10 @@ KINDS = {
         "of paths or patterns as in `.gitignore`, with `/` between folders", r"(?!!?\s*$|#)[^\0\\\n]+"
     ),
     "hosts": _list_of("of hosts such as `*.example.com`, with no scheme, port or path", _HOST_RULE),
-    "requirements": _list_of("out of guard, release, signature", "guard|release|signature"),
-    "exemptions": _list_of("out of guard, release", "guard|release"),
+    "ids": _list_of("of server ids", ".+"),
+    "grants": Kind("a table, as in `[servers.ID.sandbox]`", lambda value: isinstance(value, dict), _grants),
+    "requirements": _list_of("out of guard, release, sandbox, signature", "guard|release|sandbox|signature"),
+    "exemptions": _list_of("out of guard, release, sandbox", "guard|release|sandbox"),
     "surface parts": _list_of(f"out of {', '.join(sorted(IGNORABLE))}", "|".join(IGNORABLE)),
     "guard commands": Kind(
         "a list of commands as `wrap --command` takes them",
@@ -177,6 +197,8 @@ def parse_settings(text: str, shown: str, layer: Layer = "project") -> Settings 
                 raise fault((*path, key), f"`{key}` is for {who} to set", f"move it to {where}")
             if not kinds[key].accepts(value):
                 raise fault(*_wrong_value((*path, key), value, kinds[key]))
+            if kinds[key] is KINDS["grants"]:
+                checked(value, (*path, key), _grant_kinds())
         return {key.replace("-", "_"): kinds[key].convert(value) for key, value in values.items()}
 
     if not isinstance(table, dict):
@@ -196,9 +218,10 @@ def parse_settings(text: str, shown: str, layer: Layer = "project") -> Settings 
 def _wrong_value(path: KeyPath, value: Json, kind: Kind) -> tuple[KeyPath, str, str]:
     """Where the fault is, its cause and a hint. Of a list, the first wrong entry is named."""
     cause = f"`{path[-1]}` must be {kind.expected}"
-    if not isinstance(value, list) or not kind.accepts([]):
+    entries = value if isinstance(value, list) and kind.accepts([]) else []
+    index = next((index for index, entry in enumerate(entries) if not kind.accepts([entry])), None)
+    if index is None:
         return path, cause, "correct the value"
-    index = next(index for index, entry in enumerate(value) if not kind.accepts([entry]))
     return (*path, index), f"{cause}, and has {_entry_shown(value[index])}", "correct that entry"
 
 

@@ -78,6 +78,19 @@ class EndedError(ServerError):
     """A server's process ended, or closed its output."""
 
 
+class SandboxError(ServerError):
+    """A server was not started, because its sandbox could not be made as declared."""
+
+
+class NoSandboxError(SandboxError):
+    """This machine cannot confine a process."""
+
+    def __init__(self, why: str) -> None:
+        hint = "run `mcplock doctor`, which says how to go on"
+        super().__init__(f"was not started: there is no sandbox here, since {why}", hint)
+        self.why = why
+
+
 class DeniedError(ServerError):
     """A server sent us on to a host that policy excludes."""
 

@@ -1,7 +1,7 @@
 """How a server is reached: as a config writes it (`Launch`), and with variables expanded (`Target`)."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -146,6 +146,14 @@ def _pinned_values(values: Mapping[str, str | None]) -> dict[str, str | None]:
     }
 
 
+class Installed(NamedTuple):
+    """The install that a target starts, as a sandbox needs to know it."""
+
+    folders: tuple[str, ...]
+    # Whether a real path is one in which the server may keep data beside its code.
+    is_data: Callable[[str], bool]
+
+
 class Target(NamedTuple):
     transport: Transport = "stdio"
     argv: tuple[str, ...] = ()
@@ -156,6 +164,9 @@ class Target(NamedTuple):
     oauth: OAuthClient = OAuthClient()
     # Whose login a remote server is given.
     owner: Owner | None = None
+    install: Installed | None = None
+    # Open files that the process gets beside its streams.
+    descriptors: tuple[int, ...] = ()
 
     def __repr__(self) -> str:
         return _repr_without(self, "env", "url", "headers", "oauth")

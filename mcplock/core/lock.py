@@ -1,4 +1,4 @@
-"""What a lock holds: for each server, its pin, which is one or more variants and perhaps a release and a signature."""
+"""What a lock holds: for each server its pin, of one or more variants and perhaps a release, grants and a signature."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -23,6 +23,8 @@ class ServerPin(NamedTuple):
     release: Release | None = None
     # An SSHSIG blob in base64, over all the rest and the server's id.
     signature: str | None = None
+    # The kind and digest of each grant. None if it has no sandbox.
+    sandbox: frozenset[str] | None = None
 
     @classmethod
     def of(cls, *variants: Variant) -> "ServerPin":

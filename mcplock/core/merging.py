@@ -86,4 +86,7 @@ def _disputed(
     tools = next((pin for pin in sides if not old or pin.main.surface != old.main.surface), sides[0]).main
     moved = [pin.release for pin in sides if not old or pin.release != old.release] or [one.release]
     lost = moved[-1] if moved[-1] != moved[0] else None
-    return ServerPin((tools._replace(launches=frozenset()),), moved[0]), lost
+    # Only the grants that both approved stay.
+    sandboxes = [pin.sandbox for pin in sides if pin.sandbox is not None]
+    sandbox = frozenset.intersection(*sandboxes) if sandboxes else None
+    return ServerPin((tools._replace(launches=frozenset()),), moved[0], sandbox=sandbox), lost

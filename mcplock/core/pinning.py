@@ -60,7 +60,9 @@ def apply_pins(lock: Lock, report: Report, options: PinOptions) -> PinResult:
         if is_blocked or server in options.declined:
             continue
         old = next((row.expectation.pin for row in rows if row.expectation.pin), None)
-        entry = _new_pin(server, old, rows, options)._replace(release=rows[0].release)
+        grants = rows[0].expectation.grants
+        entry = _new_pin(server, old, rows, options)
+        entry = entry._replace(release=rows[0].release, sandbox=grants.digests if grants else None)
         new[server] = _with_signature(entry, old, lock.get(server), options.signed.get(server), signing=options.signing)
         actions[server] = _action(lock.get(server), new[server])
         if old and (gone := _variant_names(old) - _variant_names(new[server])):
@@ -116,7 +118,7 @@ def _against(lock: Lock, result: Result) -> Result:
     pin = lock.get(result.server)
     if pin is None or pin == result.expectation.entry or result.surface is None:
         return result
-    expectation = result.expectation._replace(pin=pin, entry=pin)
+    expectation = result.expectation._replace(pin=pin, entry=pin).with_grants_against(pin)
     if pin.release not in (result.release, result.expectation.pin and result.expectation.pin.release):
         error = LockError("another `pin` has changed its release meanwhile", "run this again")
         verdict = judge(expectation, "unreadable")

@@ -12,9 +12,10 @@ from mcplock.core.patterns import host_matches, host_of
 
 if TYPE_CHECKING:
     from mcplock.core.deny_rules import DenyRule
+    from mcplock.core.grants import Grants
 
 Layer = Literal["project", "user", "administrator"]
-Requirement = Literal["guard", "release", "signature"]
+Requirement = Literal["guard", "release", "sandbox", "signature"]
 
 
 class _ServerLayers:
@@ -114,6 +115,8 @@ _ROWS = (
     Setting("audit-socket", "socket", "top", ("user", "administrator")),
     Setting("audit-max-size", "size", "top", ("user", "administrator")),
     Setting("notify", "switch", "top", ("user",), default=True),
+    Setting("unconfined", "ids", "top", ("user",)),
+    Setting("sandbox", "grants", "server"),
     Setting("dynamic", "switch", "server", default=False, combine=_on_unless_refused),
     Setting("pass-env", "variables", "server", ("project", "user"), combine=_joined),
     Setting("ignore", "surface parts", "server", ("project", "administrator"), combine=_within_bounds),
@@ -189,6 +192,7 @@ class ServerSettings(NamedTuple):
     airlock_always: tuple[str, ...] = ()
     airlock_exempt: tuple[str, ...] = ()
     dual_control: tuple[str, ...] = ()
+    sandbox: "Grants | None" = None
 
 
 class OtherIds(NamedTuple):
@@ -223,6 +227,11 @@ class Settings(NamedTuple):
     audit_max_size: int | None = None
     layer: Layer = "project"
     allow_rules: tuple["DenyRule", ...] = ()
+    unconfined: tuple[str, ...] = ()
+
+    def sandbox_of(self, server: str, same: tuple[str, ...] = ()) -> "Grants | None":
+        """Find the server's sandbox table, or else that of another id with its launch."""
+        return next(filter(None, (self.for_server(each).sandbox for each in (server, *same))), None)
 
     def is_strict(self, server: str | None) -> bool:
         """Whether this file asks for strict checks. A signature is worth little if the unsigned only warns."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.core.digests import PREFIX, bare, digest
 from mcplock.core.errors import McplockError
@@ -14,6 +14,9 @@ from mcplock.core.masking import Secrets
 from mcplock.core.release import Release, ReleaseUse, Tree
 from mcplock.core.surface import Reading, Surface
 from mcplock.core.verdict import EXIT_CODES, Expectation, Gap, Unmet, Verdict, exit_code, judge
+
+if TYPE_CHECKING:
+    from mcplock.core.grants import Refusal
 
 # Of the 64 hexadecimal digits in a token.
 _HALF = 32
@@ -47,6 +50,7 @@ class Trial(NamedTuple):
     # What holds a placeholder, and the packages whose allowed scripts were not run.
     replaced: tuple[str, ...]
     skipped_scripts: tuple[str, ...]
+    is_confined: bool = False
 
     @property
     def lacks(self) -> str:
@@ -56,7 +60,8 @@ class Trial(NamedTuple):
             parts.append(f"with placeholders in {', '.join(self.replaced)}")
         if self.skipped_scripts:
             parts.append(f"without the install script of {', '.join(self.skipped_scripts)}")
-        return " and ".join(parts)
+        lacks = " and ".join(parts)
+        return f"in the sandbox, {lacks}".rstrip(", ") if self.is_confined else lacks
 
 
 class Result(NamedTuple):
@@ -86,6 +91,10 @@ class Result(NamedTuple):
     after_reading: Callable[[], Sequence[str]] | None = None
     # What to try if its release ends before it has answered.
     crash_hint: Callable[[], str | None] | None = None
+    # What its sandbox refused it, with its secrets masked.
+    refusals: tuple["Refusal", ...] = ()
+    # What a confined trial read of the project, and of the folders in its arguments.
+    used: frozenset[str] = frozenset()
 
     def noting(self, *notes: str) -> "Result":
         return self._replace(notes=tuple(dict.fromkeys((*self.notes, *notes))))
@@ -113,7 +122,8 @@ class Result(NamedTuple):
 
     @property
     def is_approved(self) -> bool:
-        return self.expectation.lists(self.launch_digest) and not self.expectation.is_unsigned
+        expectation = self.expectation
+        return expectation.lists(self.launch_digest) and not (expectation.is_unsigned or expectation.widens_sandbox)
 
     @property
     def is_in_use(self) -> bool:
@@ -177,8 +187,8 @@ class Result(NamedTuple):
     def says_the_same_as(self, other: "Result") -> bool:
         """Whether a review of one is a review of the other, as for one server in several clients."""
         errors = [each.error and each.error.message for each in (self, other)]
-        found = (self.server, self.surface, self.verdict, self.withheld, errors[0])
-        return found == (other.server, other.surface, other.verdict, other.withheld, errors[1])
+        found = (self.server, self.surface, self.verdict, self.withheld, errors[0], {*self.refusals})
+        return found == (other.server, other.surface, other.verdict, other.withheld, errors[1], {*other.refusals})
 
     def as_variant(self, launches: Iterable[str] = ()) -> Variant:
         """This reading as something to pin, named after its client. `launches` are used if its own is not known."""
@@ -284,7 +294,8 @@ def _half(rows: Iterable[Json]) -> str:
 
 
 def _start(result: Result) -> list[Json]:
-    return [result.server, result.launch_digest, *_tree(result)]
+    grants = result.expectation.grants
+    return [result.server, result.launch_digest, *_tree(result), *([sorted(grants.digests)] if grants else [])]
 
 
 def _tree(result: Result) -> list[str]:

@@ -5,7 +5,7 @@ what was not read is never `matched`; a baseline can make the outcome worse than
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from mcplock.core.changes import Change, compare, compare_tool
 from mcplock.core.errors import DeniedError, McplockError
@@ -13,6 +13,9 @@ from mcplock.core.lock import ServerPin, Variant
 from mcplock.core.policy import Denial, OtherIds
 from mcplock.core.release import Tree
 from mcplock.core.surface import SERVER_PARTS, Surface, ToolPin
+
+if TYPE_CHECKING:
+    from mcplock.core.grants import GrantChange, Grants
 
 Outcome = Literal["pass", "warn", "fail", "error", "block"]
 PinState = Literal["unpinned", "matched", "changed"]
@@ -34,6 +37,7 @@ Reason = Literal[
     "unsigned",
     "unlocked",
     "unwrapped",
+    "unconfined",
     "rewritten",
     "unreadable",
     "widened",
@@ -74,6 +78,7 @@ _OUTCOMES: Mapping[Reason, tuple[Outcome, Outcome]] = {
     "unsigned": ("fail", "fail"),
     "unlocked": ("fail", "fail"),
     "unwrapped": ("fail", "fail"),
+    "unconfined": ("fail", "fail"),
     "rewritten": ("fail", "fail"),
     "unreadable": ("error", "error"),
     "widened": ("block", "block"),
@@ -85,7 +90,7 @@ _NOT_IN_USE = ("disabled", "unconfigured", "unchecked-override")
 class Unmet(NamedTuple):
     """Something that `require` asks of a server, and that it lacks."""
 
-    reason: Literal["unsigned", "unlocked", "unwrapped"]
+    reason: Literal["unsigned", "unlocked", "unwrapped", "unconfined"]
     # To follow the server's name.
     lack: str
     # The settings file that requires it.
@@ -101,7 +106,7 @@ class Unmet(NamedTuple):
 class Gap(NamedTuple):
     """A protection that the lock or the settings ask for, and that is not in force in some client."""
 
-    protection: Literal["release", "airlock", "settings", "guard"]
+    protection: Literal["release", "airlock", "sandbox", "settings", "guard"]
     # To follow the server's name.
     lack: str
     # What to do, where wrapping the server would not help.
@@ -134,10 +139,27 @@ class Expectation(NamedTuple):
     # The locked release, once its files have been checked.
     tree: Tree | None = None
     other_ids: OtherIds = OtherIds()
+    # The sandbox tables that hold for it, each with the name of its file. It gets what all of them grant.
+    sandbox_tables: tuple[tuple[str, "Grants"], ...] = ()
+    # The one that the lock is to have, and how that differs from what the lock has.
+    grants: "Grants | None" = None
+    grant_changes: tuple["GrantChange", ...] = ()
+
+    @property
+    def widens_sandbox(self) -> bool:
+        return any(change.widened for change in self.grant_changes)
+
+    def with_grants_against(self, pin: ServerPin | None) -> "Expectation":
+        if pin is None or (pin.sandbox is None and self.grants is None):
+            return self._replace(grant_changes=())
+        from mcplock.core.grants import grant_changes
+
+        digests = self.grants.digests if self.grants else None
+        return self._replace(grant_changes=grant_changes(pin.sandbox, digests, self.grants))
 
     def forbids_start(self, launch_digest: str | None) -> bool:
         """Whether policy keeps it from running, so that no consent lets `verify` read it."""
-        unapproved = any(each.reason != "unwrapped" for each in self.unmet)
+        unapproved = any(each.reason != "unwrapped" for each in self.unmet) or self.widens_sandbox
         return self.denial is not None or unapproved or (self.needs_signature and self.is_new(launch_digest))
 
     def bars_start(self, launch_digest: str | None) -> bool:
@@ -173,7 +195,7 @@ class Expectation(NamedTuple):
 
     def as_pinned(self) -> "Expectation":
         """Keep only what says how a surface stands to the pin."""
-        return self._replace(denial=None, unmet=(), gaps=())
+        return self._replace(denial=None, unmet=(), gaps=(), grant_changes=())
 
     def for_review(self) -> "Expectation":
         """Leave out what the clients enforce, since a review is about what is to be approved."""
@@ -191,6 +213,7 @@ class Verdict(NamedTuple):
     changes: tuple[Change, ...] = ()
     variant: Variant | None = None
     new_launch: bool = False
+    grant_changes: tuple["GrantChange", ...] = ()
 
     @property
     def allows(self) -> bool:
@@ -214,12 +237,17 @@ def judge(
         graver = _OUTCOMES[reason][expectation.strict] in ("error", "block")
         if expectation.unmet and not graver and reason not in _NOT_IN_USE:
             reason = expectation.unmet[0].reason
-        return Verdict(_OUTCOMES[reason][expectation.strict], reason, state, changes, variant, new_launch)
+        regranted = () if reason in _NOT_IN_USE else expectation.grant_changes
+        return Verdict(_OUTCOMES[reason][expectation.strict], reason, state, changes, variant, new_launch, regranted)
 
     if expectation.denial and found not in ("disabled", "unconfigured"):
         return verdict("denied")
     if found == "not-read" and launch_digest is not None and pin is None:
         return verdict("unpinned", "unpinned")
+    if expectation.widens_sandbox and found in ("not-read", "unreadable", "doubtfully-disabled"):
+        return verdict("widened", "changed")
+    if found == "not-read" and expectation.grant_changes and not new_launch:
+        return verdict("changed", "changed")
     if not isinstance(found, Surface):
         return verdict(about_launch if found == "not-read" and about_launch else found)
 
@@ -227,15 +255,15 @@ def judge(
     variant, changes = _closest(variants, found, expectation.uncompared, fewer_tools_match=session is not None)
     rewrites = _rewrites(session or {}, found, variants, expectation.ignore)
     changes = _with_rewrites(changes, [*_widened_in_variants(changes, found, variants, expectation.ignore), *rewrites])
-    state: PinState = "unpinned" if pin is None else "changed" if changes else "matched"
+    state: PinState = "unpinned" if pin is None else "changed" if changes or expectation.grant_changes else "matched"
     reason: Reason
-    if any(change.widened for change in changes):
+    if expectation.widens_sandbox or any(change.widened for change in changes):
         reason = "widened"
     elif rewrites and not expectation.dynamic:
         reason = "rewritten"
     elif pin is None:
         reason = "unpinned"
-    elif changes and (session is None or not only_missing_tools(changes)):
+    elif expectation.grant_changes or (changes and (session is None or not only_missing_tools(changes))):
         reason = "changed"
     else:
         reason = about_launch or ("missing-tools" if changes else "matched")

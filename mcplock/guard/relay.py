@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from queue import SimpleQueue
-from typing import assert_never
+from typing import TYPE_CHECKING, NamedTuple, assert_never
 
 from mcplock.audit import origin
 from mcplock.connect.channel import Channel
@@ -49,10 +49,14 @@ from mcplock.guard.upstream import Upstream
 from mcplock.system import native
 from mcplock.system.threads import start_thread
 
+if TYPE_CHECKING:
+    from mcplock.core.grants import Refusal
+    from mcplock.guard.sandbox import Confinement
+
 Event = Callable[[float], list[Action]]
 
 _STDIN, _STDOUT = 0, 1
-_TICK = 0.2
+_TICK, _QUICK_TICK = 0.2, 0.08
 # Clients commonly wait two seconds after closing our input before they send SIGTERM.
 _EXIT_GRACE = 1.0
 _LAST_WORK = 5.0
@@ -62,6 +66,11 @@ _GLANCE = 0.005
 # Beyond these, a stderr or a desktop that takes nothing gets no more.
 _MOST_NOTES = 1000
 _MOST_NOTIFYING = 8
+
+
+class _Refused(NamedTuple):
+    confinement: "Confinement"
+    refusals: Sequence["Refusal"]
 
 
 def run_session(setup: GuardSetup, terms: Terms, started: Upstream | None, *, observe: bool) -> int:
@@ -115,7 +124,7 @@ class Relay:
         self._gate = Gate(terms.settings, setup.launch_digest, refusals, os.urandom(6).hex(), usable, _cached_text)
         self._client = Outbox(_STDOUT)
         self._lock = threading.RLock()
-        self._to_write: SimpleQueue[Record | LogCall | Say | None] = SimpleQueue()
+        self._to_write: SimpleQueue[Record | LogCall | Say | _Refused | None] = SimpleQueue()
         self._upstream: Upstream | None = None
         self._setup, self._origin = setup, origin.of_guard()
         self._to_airlock: SimpleQueue[AirlockAction | None] = SimpleQueue()
@@ -134,7 +143,7 @@ class Relay:
         writer = start_thread(self._write)
         start_thread(self._read_client)
         try:
-            while not self._over.wait(_TICK):
+            while not self._over.wait(self._tick):
                 self._handle(self._gate.tick, watch=True)
                 processes.reap()
                 self._terms.note_launch()
@@ -147,6 +156,7 @@ class Relay:
         channel = self._upstream.channel if self._upstream else None
         if channel:
             channel.close(_EXIT_GRACE if self._client_left else 0)
+        self._handle(lambda now: [])  # For what the sandbox refused last.
         with self._lock:
             self._upstream, self._abandoned = None, True
             self._perform(self._gate.abandon(None if self._client_left or self._fault else self._server_end))
@@ -160,9 +170,16 @@ class Relay:
             raise self._fault
         return self._exit_status(channel)
 
+    @property
+    def _tick(self) -> float:
+        """A download goes on without any message, so a revocation must be seen sooner."""
+        confinement = self._terms.confinement
+        return _QUICK_TICK if confinement and confinement.has_connections else _TICK
+
     def _exit_status(self, channel: Channel | None) -> int:
         if self._gate.states.gate is GateState.DENIED:
-            return EXIT_CODES["block" if self._terms.settings.expectation.denial else "fail"]
+            expectation = self._terms.settings.expectation
+            return EXIT_CODES["block" if expectation.denial or expectation.widens_sandbox else "fail"]
         if channel and channel.exit_status is not None:
             return channel.exit_status
         if self._server_end and not self._client_left:
@@ -183,6 +200,8 @@ class Relay:
                         written()
                     case Say():
                         self._recorder.note(entry.note)
+                    case _Refused():
+                        self._recorder.log_refusals(entry.confinement.record(entry.refusals), entry.refusals)
                     case _:
                         assert_never(entry)
             except Exception as fault:
@@ -234,10 +253,18 @@ class Relay:
                 if watch and self._watch.sees_change(now):
                     decided = self._terms.reload()
                     self._perform(self._gate.set_settings(self._terms.settings, now, decided=decided))
+                if (confinement := self._terms.confinement) and confinement.refused:
+                    self._tell_of_refusals(confinement)
                 if source is None or source is self._upstream:
                     self._perform(event(now))
             except Exception as fault:
                 self._end_with(fault)
+
+    def _tell_of_refusals(self, confinement: "Confinement") -> None:
+        refusals, notice = confinement.take()
+        self._to_write.put(_Refused(confinement, refusals))
+        if notice:
+            self._perform(self._gate.sandbox_refused(notice))
 
     def _end_with(self, fault: Exception) -> None:
         """Ends the session. Whatever the fault is, nothing more gets through."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mcplock.connect.channel import Channel, Listener
 from mcplock.connect.start import Proceed
-from mcplock.core.errors import SERVER_ID, EndedError, ServerError
+from mcplock.core.errors import SERVER_ID, EndedError, SandboxError, ServerError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target
 from mcplock.core.policy import Policy
@@ -124,7 +124,8 @@ class LockedRun:
         except ServerError as error:
             self._is_starting = False
             # Its own hint is about the command in the config, which is not what was started.
-            hint = f"run `mcplock install --reinstall {SERVER_ID}`" if self._start.tree.files else error.hint
+            is_of_install = self._start.tree.files and not isinstance(error, SandboxError)
+            hint = f"run `mcplock install --reinstall {SERVER_ID}`" if is_of_install else error.hint
             self._record(ServerError(error.message, hint), f"it {error.message}")
             raise
         start_thread(self._attend)

@@ -15,6 +15,7 @@ from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import ServerPin
 from mcplock.core.policy import Denial, Policy
 from mcplock.core.release import Release, Tree
+from mcplock.core.verdict import Expectation
 from mcplock.guard.startup import GuardSetup
 from mcplock.guard.state import GuardSettings
 from mcplock.project import Project
@@ -24,6 +25,7 @@ from mcplock.system.folders import freeze_files, look_as_guard, pointer_files, r
 
 if TYPE_CHECKING:
     from mcplock.guard.release import LockedStart
+    from mcplock.guard.sandbox import Confinement
 
 # The kill switch is checked before every message; the other files at most this often.
 _GAP = 0.005
@@ -78,6 +80,7 @@ class Terms:
         self.watch = Watch(setup.project, self._state)
         # A guard that has run a release never falls back to the launcher.
         self.locked_start: LockedStart | None = None
+        self.confinement: Confinement | None = None
         self._needs_lock = setup.needs_lock
         self._decisions: object = None
         self._known_pin: ServerPin | None = None
@@ -150,6 +153,7 @@ class Terms:
         self.policy, own = project.policy, project.policy.for_server(server)
         if expectation.tree and expectation.release_fit == "fits" and not expectation.bars_start(setup.launch_digest):
             self._take(expectation.tree)
+        self._confine(project, expectation)
         is_listed = expectation.lists(setup.launch_digest)
         self._was_listed |= is_listed
         self._last_pin = max(self._last_pin, self._state.last_pin())
@@ -183,6 +187,18 @@ class Terms:
             watch.lock_files = paths_of(project.lock_path, self._setup.server, pin.release)
         if (watch.signers_files, watch.lock_files) != before:
             watch.find_files()
+
+    def _confine(self, project: Project, expectation: Expectation) -> None:
+        if expectation.sandbox_tables and self._setup.target.argv and not expectation.widens_sandbox:
+            from mcplock.guard.sandbox import Confinement
+
+            confinement = Confinement(self._setup, project, expectation.sandbox_tables)
+            # Without a pin, nothing says whether these grants are wider than those that it has had.
+            is_decided = self.confinement is None or expectation.pin is not None or self._known_pin is None
+            if is_decided and confinement.key != (self.confinement and self.confinement.key):
+                self.confinement = confinement
+        elif expectation.pin and not expectation.widens_sandbox:
+            self.confinement = None
 
     def _take(self, tree: Tree) -> None:
         if self.locked_start is None or self.locked_start.release != tree.release:

@@ -32,8 +32,7 @@ class Upstream:
         self._failure: ServerError | None = None
         self.channel: Channel | None = None
         self._locked = terms.locked_start.run(self, self._say, terms.policy) if terms.locked_start else None
-        if self._locked:
-            steps = [self._locked.step, *steps]
+        steps = [*(each.step for each in (self._locked, terms.confinement) if each), *steps]
         try:
             self.channel = start(target, self, terms.egress_denial, steps, share_stderr=True)
         except ServerError as error:

@@ -4,21 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from mcplock.core.credentials import is_credential
 from mcplock.observe.observation import Observation, Places, Touch, container_client, is_local, port_of
 
 _DNS_PORT = 53
-_CREDENTIAL = re.compile(
-    r"""
-    /(\.ssh | \.aws | \.azure | \.gnupg | \.kube | \.password-store | \.config/(gcloud|gh|op) | Library/Keychains
-      | \.local/share/keyrings | run/secrets | mcplock(/state)?/logins)/
-    | /(\.netrc | \.npmrc | \.pypirc | \.pgpass | \.my\.cnf | \.git-credentials | \.vault-token | \.docker/config\.json
-      | \.cargo/credentials(\.toml)? | \.terraform\.d/credentials\.tfrc\.json | \.claude/\.credentials\.json
-      | \.codex/auth\.json | \.gemini/oauth_creds\.json | Login\ Data | logins\.json | id_(rsa|ecdsa|ed25519)
-      | \.env(\.(?!example$|sample$|template$)[\w.-]+)?)$
-    | ^/etc/shadow$
-    """,
-    re.X,
-)
 # A package manager reads these to sign in to its registry.
 _LAUNCHER_CREDENTIAL = re.compile(r"/(\.npmrc|\.netrc|\.docker/config\.json)$")
 _SYSTEM = re.compile(
@@ -127,10 +116,6 @@ def unseen(observation: Observation) -> list[str]:
 
 def _programs(observation: Observation) -> list[str]:
     return [touch.what for touch in observation.touches if touch.kind == "ran"]
-
-
-def is_credential(path: str) -> bool:
-    return _CREDENTIAL.search(path) is not None and "/node_modules/" not in path and "/site-packages/" not in path
 
 
 def _is_scratch(path: str, places: Places) -> bool:

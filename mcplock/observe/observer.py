@@ -12,13 +12,14 @@ from urllib.parse import urlsplit
 
 from mcplock.connect.channel import Channel
 from mcplock.connect.stdio.processes import end_everything
+from mcplock.core.credentials import is_credential
 from mcplock.core.errors import StoreError, UsageError
 from mcplock.core.launch import Target
 from mcplock.core.masking import Secrets
 from mcplock.core.privilege import CLOSED_WORLD
 from mcplock.core.surface import Surface
 from mcplock.observe import store
-from mcplock.observe.findings import findings, is_credential
+from mcplock.observe.findings import findings
 from mcplock.observe.observation import KINDS, Claims, Observation, Places, Touch, container_client
 from mcplock.observe.strace import Tracer, strace_command
 from mcplock.system.clock import timestamp

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mcplock.connect.stdio.pipes import chunks, lines
+from mcplock.core.credentials import is_credential
 from mcplock.core.errors import MalformedError
 from mcplock.core.launch import Target
-from mcplock.observe.findings import is_credential
 from mcplock.observe.observation import Kind, Launchers, Note, Touch, address
 from mcplock.system.threads import start_thread
 

@@ -10,12 +10,13 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 
 from mcplock.core.digests import bare, digest
 from mcplock.core.errors import cause_of
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.launch import Target
+from mcplock.core.launch import Installed, Target
 from mcplock.core.release import Release, ReleaseError, Tree
 from mcplock.releases.data.dataset import Dataset, served_mark
 from mcplock.releases.manager import Manager
@@ -123,7 +124,12 @@ class Install:
             self.carry_data(folder)
         with _own_files("it could not be kept from the packages outside its install"):
             self.manager.seclude(folder)
-        return self.manager.locked_target(self.tree, folder)
+        target = self.manager.locked_target(self.tree, folder)
+        if not self.tree.files:
+            return target
+        # Beside it is the fence of an npm install.
+        folders = (str(folder), str(folder.with_name("node_modules")))
+        return target._replace(install=Installed(folders, DataPlaces(folder, keeps_data=bool(self.dataset))))
 
     def require_data_unused(self, folder: Path) -> None:
         """Raises if a server in another folder is writing to a data file, since two copies of that would part."""
@@ -194,6 +200,28 @@ class Install:
             raise
         folder.with_suffix(UNFINISHED).unlink()
         replace_file(self.home / READY, " ".join(Ready(self._key, folder.name, seal_of(folder))).encode(), private=True)
+
+
+class DataPlaces:
+    """Says whether a path is one for a server's data in its install. It reads the manifest only once it is asked."""
+
+    def __init__(self, folder: Path, *, keeps_data: bool) -> None:
+        self._folder, self._keeps_data = Path(os.path.realpath(folder)), keeps_data
+
+    def __call__(self, path: str) -> bool:
+        name = path.removeprefix(f"{self._folder}/")
+        if name == path or not self._keeps_data:
+            return False
+        from mcplock.releases.data.rules import is_data
+
+        return bool(self._shipped) and name not in self._shipped and is_data(name, self._shipped)
+
+    @cached_property
+    def _shipped(self) -> set[str]:
+        from mcplock.releases.manifest import MANIFEST, read_manifest
+
+        manifest = read_manifest(self._folder)
+        return {*manifest, MANIFEST} if manifest else set()
 
 
 def homes_of(tree: Tree) -> list[Path]:

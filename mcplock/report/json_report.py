@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.result import Report, Result
+from mcplock.report.sandbox_text import sandbox_keys
 from mcplock.report.wording import unchecked_outcome
 
 VERSION = 1
@@ -50,5 +51,6 @@ def _server(result: Result) -> JsonObject:
         "unmet": [each.reason for each in result.unmet],
         "scriptsOff": sorted(use.chosen.scripts_off) if use and use.chosen else [],
         "noRelease": use and use.why_none,
+        **sandbox_keys(result),
         "notes": [result.secrets.mask(note) for note in result.notes],
     }

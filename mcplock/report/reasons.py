@@ -45,13 +45,20 @@ REASONS: Mapping[Reason, Wording] = {
     "disabled": Wording("is disabled in its config"),
     "changed": Wording(
         "changed since {since}: {changes}",
-        Rule(1, "Surface changed", "A tool, prompt, template or instruction is not as it was pinned.", _REVIEW),
+        Rule(
+            1, "Surface changed", "A tool, prompt, template, instruction or sandbox is not as it was pinned.", _REVIEW
+        ),
         step="see what changed with `{diff}`",
     ),
     # These three come with changes, and so with the step of `changed`.
     "widened": Wording(
         "widened {widened} since {since}",
-        Rule(0, "Tool widened", "A tool changed its hints so that some client runs it without asking.", _REVIEW),
+        Rule(
+            0,
+            "Tool widened",
+            "A tool changed its hints so that some client runs it without asking, or a sandbox grants more.",
+            _REVIEW,
+        ),
         cell="widened",
     ),
     "missing-tools": Wording("offers fewer tools than are pinned: {changes}"),
@@ -115,6 +122,17 @@ REASONS: Mapping[Reason, Wording] = {
         step="run `{wrap}`",
         cell="unwrapped",
     ),
+    "unconfined": Wording(
+        "{unmet}",
+        Rule(
+            16,
+            "Server not confined",
+            "The settings require a sandbox, and this local server has no table for one.",
+            "Run `mcplock sandbox` with its id, and the `mcplock pin` command that it ends with.",
+        ),
+        step="draft its grants with `{sandbox}`, then run the command that it ends with",
+        cell="unconfined",
+    ),
     "unlisted-guard": Wording(
         "{gap}",
         Rule(
@@ -130,7 +148,7 @@ REASONS: Mapping[Reason, Wording] = {
         Rule(
             12,
             "Protection not in force",
-            "A locked release, the airlock or a server's settings do not act on what its client starts.",
+            "A locked release, a sandbox, the airlock or a server's settings do not act on what its client starts.",
             "Run `mcplock wrap` and commit the config, or correct the variable or setting that is named.",
         ),
         step="run `{wrap}`, so that the guard {effect}",

@@ -8,9 +8,19 @@ from mcplock.core.verdict import Gap, Reason, Unmet
 from mcplock.report.reasons import REASONS
 from mcplock.report.wording import UNCHECKED_REMEDY, Invocation, having, ids_of, undo_command
 
-WRAPPING_EFFECTS = {"release": "starts the locked code", "airlock": "holds those calls"}
+WRAPPING_EFFECTS = {"release": "starts the locked code", "airlock": "holds those calls", "sandbox": "confines it"}
 # The reasons whose step is not simply for the servers that have the reason.
-_WORKED_OUT = ("changed", "unpinned", "new-release", "unsigned", "unlocked", "unwrapped", "unenforced", "denied")
+_WORKED_OUT = (
+    "changed",
+    "unpinned",
+    "new-release",
+    "unsigned",
+    "unlocked",
+    "unwrapped",
+    "unconfined",
+    "unenforced",
+    "denied",
+)
 _WAYS_TO_READ = {
     "--yes": "to go on, review with `{command}`",
     "--upgrade": "review another release with `{command}`",
@@ -56,7 +66,7 @@ def step(reason: Reason, ids: Sequence[str], invocation: Invocation, **more: str
     """Give the step of a reason for these servers, if there are any."""
     if ids:
         yes = [] if invocation.can_ask else ["--yes"]
-        commands = {name: invocation.command(name, ids) for name in ("diff", "remove")}
+        commands = {name: invocation.command(name, ids) for name in ("diff", "remove", "sandbox")}
         commands["trust"] = invocation.command("trust", ids, "--text")
         commands["diff_release"] = invocation.command("diff", ids, "--release", *yes)
         commands["diff_package"] = invocation.command("diff", ids, *yes)
@@ -115,7 +125,7 @@ def _lacking(report: Report, reason: Reason) -> list[Result]:
 
 
 def _review_steps(report: Report, invocation: Invocation) -> Iterator[str]:
-    changed = [row for row in report.results if row.verdict.changes]
+    changed = [row for row in report.results if row.verdict.changes or row.verdict.grant_changes]
     signed = {row.server for row in report.results if row.expectation.needs_signature}
     to_sign = [row for row in having(report, "new-launch") if row.server in signed]
     withheld, relaunched = [], []
@@ -144,6 +154,7 @@ def _protection_steps(report: Report, invocation: Invocation) -> Iterator[str]:
     yield from step("unlocked", ids_of(row for row in unlocked if row.server not in bumped), invocation)
     ids = ids_of(_lacking(report, "unwrapped"))
     yield from step("unwrapped", ids, invocation, wrap=_wrapping(ids, report, invocation))
+    yield from step("unconfined", ids_of(_lacking(report, "unconfined")), invocation)
     gone = ids_of(having(report, "unconfigured"))
     yield from dict.fromkeys(remedy for row in report.results if row.server not in gone for remedy in remedies(row))
     first_gaps = {row.server: gap for row in report.results for gap in reversed(row.gaps) if gap.remedy is None}

@@ -11,6 +11,7 @@ from mcplock.core.release import ReleaseError
 from mcplock.core.result import Report, Result
 from mcplock.core.verdict import Outcome
 from mcplock.report import wording
+from mcplock.report.sandbox_text import refusal_lines, sandbox_lines
 from mcplock.report.terminal import Line, Styled
 
 COLOURS: dict[Outcome, str] = {"pass": "green", "warn": "yellow", "fail": "red", "error": "red", "block": "red"}
@@ -90,6 +91,7 @@ def finding_lines(result: Result, report: Report) -> Iterator[Line]:
     yield from ([f"  it also {each.lack}"] for each in result.gaps[1:])
     if result.withheld:
         yield [f"  it was not read: {result.withheld.why}"]
+    yield from sandbox_lines(result)
     yield from change_lines(verdict.changes)
     if verdict.new_launch and verdict.changes:
         yield ["  its launch is not in the lock either: the command, arguments, URL or variables changed"]
@@ -138,6 +140,9 @@ def diagnostic_lines(report: Report) -> Iterator[Line]:
     for result in report.results:
         for note in result.notes:
             yield labelled("note", "cyan", f"{result.server}: {result.secrets.mask(note)}")
+        if result.refusals and result.is_approved and not result.error:  # Otherwise they stand with its finding.
+            yield labelled("note", "cyan", f"{result.server} was refused something by its sandbox:")
+            yield from refusal_lines(result.refusals)
         if isinstance(result.error, ServerError) and result.error.quoted:
             whose = "the package manager of " if isinstance(result.error, ReleaseError) else ""
             yield labelled("note", "cyan", f"{whose}{result.server} said:")

@@ -10,7 +10,7 @@ from mcplock.core.changes import Change
 from mcplock.core.escaping import command_line as command_line
 from mcplock.core.launch import Launch
 from mcplock.core.result import Report, Result, Shadow, UncheckedConfig
-from mcplock.core.verdict import Outcome, Reason
+from mcplock.core.verdict import Outcome, Reason, Verdict
 from mcplock.report.reasons import REASONS
 
 LABELS: dict[Outcome, str] = {"pass": "ok", "warn": "warning", "fail": "failed", "error": "error", "block": "blocked"}
@@ -76,8 +76,8 @@ def headline(result: Result) -> str:
         return DISPUTED
     return REASONS[verdict.reason].headline.format(
         since="its first use here" if verdict.pin_state == "unpinned" else "it was pinned",
-        changes=change_counts(verdict.changes),
-        widened=count(sum(change.widened for change in verdict.changes), "tool"),
+        changes=all_change_counts(verdict),
+        widened=_widened(verdict),
         baseline=_against_baseline(result),
         unmet=next((each.message for each in expectation.unmet if each.reason == verdict.reason), ""),
         gap=next((each.lack for each in result.gaps), ""),
@@ -86,6 +86,16 @@ def headline(result: Result) -> str:
         error=result.secrets.mask(result.error.message) if result.error else "",
         denial=expectation.denial and expectation.denial.message,
     )
+
+
+def all_change_counts(verdict: Verdict) -> str:
+    return ", ".join(filter(None, [change_counts(verdict.changes), "sandbox changed" if verdict.grant_changes else ""]))
+
+
+def _widened(verdict: Verdict) -> str:
+    tools = sum(change.widened for change in verdict.changes)
+    sandbox = ["its sandbox"] if any(change.widened for change in verdict.grant_changes) else []
+    return " and ".join([*([count(tools, "tool")] if tools else []), *sandbox])
 
 
 def strict_reminder(result: Result) -> str:

@@ -20,7 +20,7 @@ from mcplock.core.surface import FIELDS, Surface, ToolPin
 from mcplock.system.files import is_present, read_text, replace_file
 
 # The newest that can be read. A lock is written in the oldest version that can hold it.
-VERSION = 2
+VERSION = 3
 
 _HEADING = "# Written by `mcplock pin`. Review it like code; `mcplock diff` shows the text behind a digest."
 _RESTORE = "restore it from version control (`git checkout -- {file}`), or delete it and run `mcplock pin`"
@@ -95,6 +95,8 @@ def parse_lock(text: str, shown: str, *, spliced: bool = False) -> Lock:
 
 
 def _version_for(lock: Lock) -> int:
+    if any(pin.sandbox is not None for pin in lock.values()):
+        return 3
     return 2 if any(pin.release or pin.signature for pin in lock.values()) else 1
 
 
@@ -119,8 +121,8 @@ def _variant_lines(path: KeyPath, variant: JsonObject) -> Iterator[str]:
 
 def _table_lines(path: KeyPath, table: JsonObject) -> Iterator[str]:
     def line(keys: KeyPath, value: Json) -> str:
-        if keys == ("launch",) and len(value) > 1:
-            return "launch = [\n" + "".join(f"    {_quoted(each)},\n" for each in value) + "]"
+        if keys in (("launch",), ("sandbox",)) and len(value) > 1:
+            return f"{keys[0]} = [\n" + "".join(f"    {_quoted(each)},\n" for each in value) + "]"
         written = f"[{', '.join(map(_quoted, value))}]" if isinstance(value, list) else _quoted(value)
         return f"{_dotted(keys)} = {written}"
 
@@ -177,7 +179,8 @@ def pin_table(pin: ServerPin) -> JsonObject:
     if locked := pin.release:
         release = {"package": locked.package, "version": locked.version, "tree": locked.tree}
         release |= _unless_empty(scripts=sorted(locked.scripts))
-    return variant_table(pin.main) | _unless_empty(signature=pin.signature, release=release, variants=variants)
+    table = variant_table(pin.main) | ({} if pin.sandbox is None else {"sandbox": sorted(pin.sandbox)})
+    return table | _unless_empty(signature=pin.signature, release=release, variants=variants)
 
 
 def signed_message(server: str, pin: ServerPin) -> bytes:
@@ -212,13 +215,23 @@ def pin_from(table: Json, path: KeyPath, *, spliced: bool = False) -> ServerPin:
     signature = main.pop("signature", None)
     if signature is not None and not (isinstance(signature, str) and signature):
         raise DamageError((*path, "signature"), "`signature` is empty or is not text")
+    sandbox = _grants_from(main.pop("sandbox"), (*path, "sandbox")) if "sandbox" in main else None
     return ServerPin.of(
         variant_from(main, path, spliced=spliced),
         *(
             variant_from(variant, (*path, "variants", name), name, spliced=spliced)
             for name, variant in variants.items()
         ),
-    )._replace(release=release, signature=signature)
+    )._replace(release=release, signature=signature, sandbox=sandbox)
+
+
+def _grants_from(grants: Json, path: KeyPath) -> frozenset[str]:
+    spelled = rf"(read|write|hosts|sockets) {DIGEST.pattern}"
+    if not isinstance(grants, list) or not all(
+        isinstance(each, str) and re.fullmatch(spelled, each) for each in grants
+    ):
+        raise DamageError(path, "`sandbox` is not a list of grants, each a kind and a digest")
+    return frozenset(grants)
 
 
 def _release_from(table: Json, path: KeyPath) -> Release:

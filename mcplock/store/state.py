@@ -113,7 +113,8 @@ def note_start(target: Target, declaration: Declaration) -> None:
 
 class ServerState:
     def __init__(self, lock_path: Path, server: str) -> None:
-        self._name = bare(digest_bytes(json.dumps([os.path.realpath(lock_path), server]).encode())) + ".json"
+        self.name = bare(digest_bytes(json.dumps([os.path.realpath(lock_path), server]).encode()))
+        self._name = f"{self.name}.json"
 
     def file(self, kind: str) -> Path:
         return state_folder() / kind / self._name

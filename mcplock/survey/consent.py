@@ -4,16 +4,18 @@ import os
 from collections.abc import Sequence
 
 from mcplock.admission.candidate import target_to_read
-from mcplock.admission.unapproved import DECLINED, Question, Terms, terms_for
+from mcplock.admission.unapproved import DECLINED, WIDER, Question, Terms, in_sandbox, terms_for
 from mcplock.config.environment import without_hook_environment
 from mcplock.config.resolve import variables_sent
 from mcplock.core.errors import McplockError
 from mcplock.core.launch import Target
 from mcplock.core.patterns import host_of
-from mcplock.core.result import Planned, Result, Trial, may_start_for
+from mcplock.core.result import Planned, Result, Trial, Withheld, may_start_for
 from mcplock.project import Project
 from mcplock.store import state
 from mcplock.survey.options import Purpose, SurveyOptions
+
+_NOT_CONFINED = Withheld("it cannot be tried in a sandbox here", None)
 
 
 def startable(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Planned]:
@@ -47,6 +49,12 @@ def _with_consent(project: Project, plans: Sequence[Planned], options: SurveyOpt
 
 def _terms(project: Project, item: Planned, secrets_sent: str | None, options: SurveyOptions) -> Terms:
     result, target = item
+    if options.purpose is Purpose.DRAFT:
+        is_possible = _has_sandbox() and result.expectation.release_fit != "other"
+        return Terms(is_trial=True, is_confined=True) if is_possible else Terms(withheld=_NOT_CONFINED)
+    is_pinning = options.purpose is Purpose.PIN and (options.consent.unconfined or options.consent.rehearses)
+    if is_pinning and result.expectation.widens_sandbox and not options.may_widen:
+        return Terms(withheld=WIDER)
     if target is None or (options.consent.unconfined and result.expectation.release_fit != "other"):
         return Terms()
     terms = terms_for(
@@ -55,6 +63,9 @@ def _terms(project: Project, item: Planned, secrets_sent: str | None, options: S
         strict_by_settings=project.policy._replace(strict=False).for_server(result.server).posture == "strict",
         secrets_sent=secrets_sent,
     )
+    # `observe` is there to see what a server does when nothing stops it.
+    if not options.watches and (confined := in_sandbox(result, terms)) and _has_sandbox():
+        return confined
     if options.consent.rehearses and target.argv and result.expectation.release_fit != "other":
         return Terms(is_trial=terms.is_trial or terms.withheld is not None)
     if target.argv and result.is_approved and options.purpose is Purpose.TRUST:
@@ -62,6 +73,12 @@ def _terms(project: Project, item: Planned, secrets_sent: str | None, options: S
     if terms.question == "command" and state.was_started(target, result.declarations[0]):
         terms = terms._replace(question=None)
     return terms
+
+
+def _has_sandbox() -> bool:
+    from mcplock.sandbox.step import why_none
+
+    return why_none() is None
 
 
 def _detail(project: Project, item: Planned) -> str | None:
@@ -86,7 +103,7 @@ def _on_terms(project: Project, item: Planned, terms: Terms, answer: bool | None
         return Planned(result._replace(withheld=withheld))
     try:
         if terms.is_trial:
-            trial = _trial(project, result, target, options)
+            trial = _trial(project, result, target, options)._replace(is_confined=terms.is_confined)
             # Installing a release takes the real target, which the trial's then replaces.
             return Planned(result._replace(trial=trial), target if trial.tree else trial.target)
         if result.lacks_values:

@@ -34,6 +34,8 @@ class Purpose(Enum):
     PIN = auto()
     # To see what a launch does or offers, with no approval to follow: `observe` and `diff --run-base`.
     OBSERVE = auto()
+    # To draft its grants. Approved or not, it is tried in the sandbox, or not read.
+    DRAFT = auto()
 
     @property
     def follows_renames(self) -> bool:
@@ -42,7 +44,7 @@ class Purpose(Enum):
     @property
     def is_review(self) -> bool:
         """Whether to leave out what is about the clients, and not about what is to be approved."""
-        return self in (Purpose.DIFF, Purpose.PIN, Purpose.OBSERVE)
+        return self in (Purpose.DIFF, Purpose.PIN, Purpose.OBSERVE, Purpose.DRAFT)
 
 
 class Consent(NamedTuple):
@@ -76,9 +78,13 @@ class SurveyOptions(NamedTuple):
     expect: str | None = None
     # Whether a reading with a placeholder for a secret that is not set may become a pin, although no token covers it.
     takes_placeholders: bool = False
+    # Whether `pin` may start a server with grants that the lock lacks.
+    may_widen: bool = False
     progress: Progress | None = None
     # Further steps for the start of a target in a workspace. The context is left once that server has ended.
     steps: Callable[[Target, Path], AbstractContextManager[Sequence[Step]]] = lambda *_: nullcontext(())
+    # Whether those steps watch what it does.
+    watches: bool = False
     stay: float = 0
     releases: ReleaseOptions = ReleaseOptions()
     # Has the lock, if that is not the project's own.

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from mcplock.connect.reader import Pace, read_server
 from mcplock.connect.start import start
 from mcplock.core.allowances import in_survey
-from mcplock.core.errors import EndedError, MalformedError, NoAnswerError, ServerError
+from mcplock.core.errors import SERVER_ID, EndedError, MalformedError, NoAnswerError, SandboxError, ServerError
 from mcplock.core.labelled_secrets import names_a_secret
 from mcplock.core.launch import Target
 from mcplock.core.masking import Secrets
@@ -18,6 +19,9 @@ from mcplock.project import Project
 from mcplock.store.textcache import TextCache
 from mcplock.survey.options import Purpose, SurveyOptions
 from mcplock.system.threads import Progress, run_all
+
+if TYPE_CHECKING:
+    from mcplock.survey.confining import ConfinedReading
 
 # Once second tries have failed for this many seconds, the servers are broken and not in each other's way.
 _RETRY_SECONDS = 10
@@ -83,9 +87,10 @@ def _read_once(project: Project, plans: Sequence[Planned], options: SurveyOption
     sharing: dict[Hashable, tuple[Target, list[Result]]] = {}
     for result, target in plans:
         if target:
-            sharing.setdefault(target.identity, (target, []))[1].append(result)
+            sharing.setdefault(_identity(result, target), (target, []))[1].append(result)
+    confinements = {key: _confinement(project, target, rows) for key, (target, rows) in sharing.items()}
     jobs = {
-        key: (rows[0].server, partial(_read, project, target, rows, options, cache))
+        key: (rows[0].server, partial(_read, project, target, rows, options, cache, confinements[key]))
         for key, (target, rows) in sharing.items()
     }
     outcomes = dict(zip(jobs, run_all(list(jobs.values()), options.jobs, options.progress), strict=True))
@@ -94,11 +99,38 @@ def _read_once(project: Project, plans: Sequence[Planned], options: SurveyOption
         outcomes |= _read_again_alone(local, outcomes, options.progress)
     if jobs:
         cache.tidy(project.lock_path)
-    return [_concluded(result, outcomes[target.identity]) if target else result for result, target in plans]
+
+    def concluded(result: Result, key: Hashable) -> Result:
+        confinement = confinements[key]
+        return _concluded(confinement.noted_in(result) if confinement else result, outcomes[key])
+
+    return [concluded(result, _identity(result, target)) if target else result for result, target in plans]
+
+
+def _is_confined(result: Result, target: Target) -> bool:
+    return bool(target.argv) and bool(result.expectation.sandbox_tables or (result.trial and result.trial.is_confined))
+
+
+def _identity(result: Result, target: Target) -> Hashable:
+    """Equal for the plans that one start can serve. Each confined server has a sandbox of its own."""
+    return target.identity, _is_confined(result, target) and (result.server, result.trial is None)
+
+
+def _confinement(project: Project, target: Target, rows: Sequence[Result]) -> "ConfinedReading | None":
+    if not _is_confined(rows[0], target):
+        return None
+    from mcplock.survey.confining import ConfinedReading
+
+    return ConfinedReading(project, rows)
 
 
 def _read(
-    project: Project, target: Target, rows: Sequence[Result], options: SurveyOptions, cache: TextCache
+    project: Project,
+    target: Target,
+    rows: Sequence[Result],
+    options: SurveyOptions,
+    cache: TextCache,
+    confinement: "ConfinedReading | None",
 ) -> Reading | ServerError:
     """Reads one target on behalf of all the rows that have it."""
     settings = [project.policy.for_server(row.server) for row in rows]
@@ -108,6 +140,8 @@ def _read(
     workspace = rows[0].declarations[0].workspace
     try:
         with options.steps(target, workspace) as steps:
+            if confinement:
+                steps = [confinement.step, *steps]
             begin = partial(start, target, egress=project.policy.egress_denial, steps=steps)
             reading = read_server(begin, options.client, workspace, pace, ignore)
     except ServerError as error:
@@ -142,7 +176,7 @@ def _read_again_alone(
     wasted = 0.0
     for key, job in jobs.items():
         first = outcomes[key]
-        if wasted > _RETRY_SECONDS or isinstance(first, Reading | NoAnswerError | MalformedError):
+        if wasted > _RETRY_SECONDS or isinstance(first, Reading | NoAnswerError | MalformedError | SandboxError):
             continue
         began = time.monotonic()
         (second,) = run_all([job], 1, progress)
@@ -176,9 +210,13 @@ def _failed(result: Result, error: ServerError) -> Result:
     A trial that fails for want of a secret says nothing about the server. An upgrade must still be seen to start.
     """
     trial, use = result.trial, result.release_use
-    if trial is None or not trial.lacks or isinstance(error, MalformedError):
+    if result.refusals and trial is None and isinstance(error, EndedError | NoAnswerError):
+        error = ServerError(
+            error.message, f"if it needs what it was refused, run `mcplock sandbox {SERVER_ID}`", error.quoted
+        )
+    if trial is None or not trial.lacks or isinstance(error, MalformedError | SandboxError):
         return result.failing(error)
-    if use and use.locked and use.moved:
+    if use and use.locked and use.moved and not result.expectation.widens_sandbox:
         hint = f"it was started {trial.lacks}; if it needs more, and you trust it, add --unconfined"
         return result.failing(ServerError(error.message, hint, error.quoted))
     why = f"started {trial.lacks}, it {result.secrets.mask(error.message)}"

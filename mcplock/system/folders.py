@@ -125,6 +125,17 @@ def installs_folder() -> Path:
     return _own()[0].fixed / "installs"
 
 
+def sandboxes_folder() -> Path:
+    return _own()[0].fixed / "sandboxes"
+
+
+def every_own_folder() -> list[Path]:
+    """All the folders in which mcplock keeps anything for this user, whichever variables another process has."""
+    usual = _folders_of({HOME_VARIABLE: str(home())})
+    policies = (*named_policies(), *declared_policy())
+    return [*(path for folders in (*_own(), *_guard_declared, usual) for path in folders), system_folder(), *policies]
+
+
 def airlock_folder() -> Path:
     return _own()[0].fixed / "airlock"
 

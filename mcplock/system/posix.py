@@ -54,10 +54,12 @@ def own_program(name: str) -> str:
     return name
 
 
-def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: int | None) -> subprocess.Popen[bytes]:
+def spawn(
+    argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: int | None, kept: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
     pipe = subprocess.PIPE
     return subprocess.Popen(
-        argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=stderr, cwd=cwd, env=env, start_new_session=True
+        argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=stderr, cwd=cwd, env=env, start_new_session=True, pass_fds=kept
     )
 
 

@@ -137,7 +137,10 @@ def own_program(name: str) -> str:
     return find(name, os.getcwd(), env)
 
 
-def spawn(argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: int | None) -> subprocess.Popen[bytes]:
+def spawn(
+    argv: Sequence[str], cwd: str | None, env: Mapping[str, str], stderr: int | None, kept: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
+    assert not kept, "only a sandbox passes descriptors"
     search = {**os.environ, **{name.upper(): value for name, value in env.items()}}
     program = find(argv[0], os.path.abspath(cwd or "."), search)
     command: str | list[str] = [program, *argv[1:]]

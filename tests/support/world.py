@@ -64,6 +64,17 @@ def need(present, what):
     return present
 
 
+def on_machine(**settings):
+    """What starts a command as on_machine.py says."""
+    return [sys.executable, str(Path(__file__).with_name("on_machine.py")), json.dumps(settings)]
+
+
+def need_sandbox():
+    from mcplock.sandbox.step import why_none
+
+    need(sys.platform == "linux" and why_none() is None, "Linux with Landlock and libseccomp")
+
+
 def npm_server(alias):
     path = REPOSITORY / ".tools/node/node_modules" / alias / "dist/index.js"
     need(shutil.which("node") and path.exists(), "Node.js, and the servers that `make test` installs with npm")
@@ -142,6 +153,7 @@ class World:
         self.state = self.home / "mcplock"
         self.lock = self.root / "mcp-tools.lock"
         self.entries = {}
+        self._before = []
         self.processes, self.readers = [], []
         # A stand-in, so that no test shows a notification on the desktop of whoever runs it.
         (programs := folder / "programs").mkdir()
@@ -214,11 +226,18 @@ class World:
         """An administrator's settings, outside the project and the home folder."""
         self.env["MCPLOCK_POLICY"] = str(self.write(self.folder / "admin/mcplock.toml", text))
 
+    def without_sandbox(self):
+        """From now on, every command meets a kernel that has no Landlock."""
+        from mcplock.sandbox.step import why_none
+
+        if why_none() is None:
+            self._before = on_machine(refused={"landlock_create_ruleset": "ENOSYS"})
+
     def spawn(self, argv, env=None, **options):
         options = {"cwd": self.root, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **options}
         if WINDOWS:  # It would search our PATH, not the one that the child gets.
             argv = [shutil.which(argv[0], path=self.env["PATH"]) or argv[0], *argv[1:]]
-        process = subprocess.Popen(argv, env=self.env | (env or {}), **options)
+        process = subprocess.Popen([*self._before, *argv], env=self.env | (env or {}), **options)
         self.processes.append(process)
         return process
 

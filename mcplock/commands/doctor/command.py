@@ -19,12 +19,15 @@ from mcplock.core.jsontext import JsonObject
 from mcplock.core.version import __version__
 from mcplock.report import wording
 from mcplock.report.json_report import VERSION
+from mcplock.report.sandbox_text import refusal_json, refusal_lines
 from mcplock.report.terminal import Line, Styled, stdout
 from mcplock.report.text import column_width, done, hint, labelled
 from mcplock.report.wording import count
+from mcplock.sandbox.step import why_none
 
 Options = FormatOptions
 _WIDEST_COLUMN = 40
+_MOST_REFUSALS = 3
 # Stands in a message for the entries that it is about.
 _PLACES = "{places}"
 
@@ -95,6 +98,7 @@ def _client_lines(rows: Sequence[Facts]) -> Iterator[Line]:
             name, place = facts.declaration.id.ljust(id_width), facts.declaration.place.ljust(place_width)
             yield ["  ", name, "  ", Styled(place, "dim"), "  ", state]
             yield from _release_lines(facts)
+            yield from _sandbox_lines(facts)
             yield from _airlock_lines(facts)
         yield []
 
@@ -129,6 +133,7 @@ def _json(diagnosis: Diagnosis, exit_code: int) -> str:
             {"layer": layer, "file": shown, "rules": list(map(_rule_json, rules))}
             for layer, shown, rules in diagnosis.settings
         ],
+        "noSandbox": why_none(),
         "frozen": diagnosis.frozen,
         "requests": list(map(request_json, diagnosis.requests)),
         "warnings": diagnosis.warnings,
@@ -171,6 +176,35 @@ def _release_json(facts: Facts) -> JsonObject | None:
     return tree_json(facts.release, ready.tree if ready else None) | {"enforced": facts.enforced, "install": install}
 
 
+def _sandbox_lines(facts: Facts) -> Iterator[Line]:
+    if (sandbox := facts.sandbox) is None:
+        return
+    for _, grants in facts.result.expectation.sandbox_tables:
+        yield ["    ", Styled("sandbox ", "dim"), str(grants)]
+    if sandbox.is_exempt:
+        note = f"it runs unconfined, as your settings allow: there is no sandbox here, since {sandbox.why_none}"
+        yield ["    ", *labelled("note", "yellow", note)]
+    yield from refusal_lines(sandbox.refusals, "    ", _MOST_REFUSALS)
+    if sandbox.refusals:
+        yield ["    ", *hint(f"if it needs that, run `{facts.command('sandbox')}`")]
+
+
+def _sandbox_json(facts: Facts) -> JsonObject | None:
+    if (sandbox := facts.sandbox) is None:
+        return None
+    return {
+        "tables": [{"file": source, **grants.as_json()} for source, grants in facts.result.expectation.sandbox_tables],
+        "enforced": _is_confined(facts),
+        "refused": list(map(refusal_json, sandbox.refusals)),
+    }
+
+
+def _is_confined(facts: Facts) -> bool:
+    """Whether the client starts it in its sandbox, or not at all."""
+    has_gap = any(gap.protection == "sandbox" for gap in facts.result.expectation.gaps)
+    return facts.sandbox is not None and not (facts.sandbox.is_exempt or has_gap) and facts.declaration.guarded
+
+
 def _airlock_lines(facts: Facts) -> Iterator[Line]:
     if facts.starts and facts.declaration.guarded:
         for summary in held_summaries(facts.held):
@@ -198,8 +232,9 @@ def _states(facts: Facts) -> list[str]:
         states.append("pinned" if facts.pinned else "new launch")
     else:
         states.append("not pinned")
-    states += [reason for reason in ("unsigned", "unlocked") if reason in facts.unmet]
-    return [*states, "guarded" if facts.declaration.guarded else "not guarded"]
+    states += [reason for reason in ("unsigned", "unlocked", "unconfined") if reason in facts.unmet]
+    states.append("guarded" if facts.declaration.guarded else "not guarded")
+    return [*states, "confined"] if _is_confined(facts) and not (facts.sandbox and facts.sandbox.why_none) else states
 
 
 def _server(facts: Facts) -> JsonObject:
@@ -217,6 +252,7 @@ def _server(facts: Facts) -> JsonObject:
         "blocked": facts.blocking_guard is not None,
         "unmet": list(facts.unmet),
         "release": _release_json(facts),
+        "sandbox": _sandbox_json(facts),
         "airlock": held_json(facts.held),
         "problems": [problem.kind for problem in facts.problems],
     }

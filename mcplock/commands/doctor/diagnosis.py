@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from mcplock.airlock.held_tools import HeldTools
 from mcplock.core.errors import McplockError
+from mcplock.core.grants import Refusal
 from mcplock.core.launch import Declaration
 from mcplock.core.policy import Denial
 from mcplock.core.release import Release, Tree
@@ -25,6 +26,7 @@ Kind = (
         "no-package-manager",
         "cannot-start",
         "no-mcplock",
+        "no-sandbox",
         "reconnect",
         "unusable-state",
         "blocked",
@@ -71,6 +73,16 @@ class Readiness(NamedTuple):
     failed_at: str | None = None
 
 
+class SandboxFacts(NamedTuple):
+    refusals: Sequence[Refusal] = ()
+    # A grant that cannot be given.
+    fault: McplockError | None = None
+    # Why this machine has no sandbox, whether the server then runs unconfined, and whether the user may choose that.
+    why_none: str | None = None
+    is_exempt: bool = False
+    is_required: bool = False
+
+
 class Facts(NamedTuple):
     declaration: Declaration
     # Of checking it against the lock and policy, without starting it.
@@ -100,6 +112,7 @@ class Facts(NamedTuple):
     failed_guard: GuardReport | None = None
     # A guard is running it under a launch that no config has any more.
     has_stale_guard: bool = False
+    sandbox: SandboxFacts | None = None
     # What `problems_of` makes of the above.
     problems: Sequence[Problem] = ()
 
@@ -133,7 +146,7 @@ class Facts(NamedTuple):
     @property
     def blocking_guard(self) -> GuardReport | None:
         """A running guard that has shut the server out, for a cause that only a guard can know."""
-        known = ("denied", *self.unmet)
+        known = ("denied", *self.unmet, *(["widened"] if self.result.expectation.widens_sandbox else []))
         shut = (each for each in self.guards if each.outcome in ("fail", "block", "error") and each.reason not in known)
         return next(shut, None) if self.starts and self.declaration.guarded else None
 
@@ -165,7 +178,16 @@ def problems_of(facts: Facts) -> list[Problem]:
         return [Problem("unreadable", f"cannot be checked: {cause}", facts.command("verify", "--offline"), hint)]
     if denial := facts.result.expectation.denial:
         return list(_of_denied(facts, denial))
-    checks = (_of_guards, _of_pin, _of_required_entry, _of_release, _of_start, _of_required_guard, _of_settings)
+    checks = (
+        _of_guards,
+        _of_pin,
+        _of_required_entry,
+        _of_release,
+        _of_sandbox,
+        _of_start,
+        _of_required_guard,
+        _of_settings,
+    )
     return [problem for check in checks for problem in check(facts)]
 
 
@@ -280,11 +302,32 @@ def _of_release(facts: Facts) -> Iterator[Problem]:
             yield Problem("cannot-start", f"cannot start: {cause}", facts.command("verify"), advice)
 
 
+def _of_sandbox(facts: Facts) -> Iterator[Problem]:
+    sandbox, expectation = facts.sandbox, facts.result.expectation
+    if unconfined := facts.unmet.get("unconfined"):
+        yield Problem("unconfined", unconfined.message, facts.command("sandbox"), _THEN_PIN)
+    if expectation.widens_sandbox:
+        wider = ", ".join(str(each) for each in expectation.grant_changes if each.widened and each.entry)
+        message = f"has grants that the lock lacks ({wider})" if wider else "has lost the sandbox that the lock has"
+        yield Problem("widened", f"{message}, so no guard starts it", facts.command("diff"), _THEN_PIN)
+    elif expectation.grant_changes:
+        yield Problem("changed", "has a sandbox that is narrower than the lock has it", facts.command("pin"))
+    if sandbox and (fault := sandbox.fault):
+        message = f"cannot start: {fault.message.removeprefix('was not started: ')}"
+        yield Problem("cannot-start", message, facts.command("sandbox"), fault.hint)
+    elif sandbox and sandbox.why_none and not sandbox.is_exempt:
+        hint = f'to run it with all of your rights, put `unconfined = ["{facts.declaration.id}"]` in your own settings'
+        if sandbox.is_required:
+            hint = "a sandbox is required for it, so it can run only on a machine that has one"
+        message = f"is not started: there is no sandbox here, since {sandbox.why_none}"
+        yield Problem("no-sandbox", message, "mcplock doctor", hint)
+
+
 def _of_start(facts: Facts) -> Iterator[Problem]:
     for fault in facts.start_faults:
         yield Problem("cannot-start", f"cannot start: {fault.message}", facts.command("verify"), fault.hint)
     is_explained = facts.start_faults or facts.blocking_guard or (facts.readiness and facts.readiness.fault)
-    if (guard := facts.failed_guard) and not is_explained:
+    if (guard := facts.failed_guard) and not (is_explained or any(_of_sandbox(facts))):
         message = f"could not be reached by a guard at {guard.time}: {guard.cause}"
         yield Problem("cannot-start", message, facts.command("verify"), _RECONNECT)
 
@@ -315,6 +358,8 @@ def _unguarded(facts: Facts) -> Problem:
         return Problem("unenforced", "is not guarded, so its client does not start the locked release", wrap)
     if any(gap.protection == "airlock" for gap in facts.result.expectation.gaps):
         return Problem("unenforced", "is not guarded, so the airlock holds none of its calls", wrap)
+    if facts.sandbox:
+        return Problem("unenforced", "is not guarded, so its client starts it outside its sandbox", wrap)
     is_new = facts.result.expectation.pin is None and "unwrapped" in facts.unmet and "unsigned" not in facts.unmet
     return Problem("unguarded", "is not guarded", facts.command("add") if is_new else wrap)
 

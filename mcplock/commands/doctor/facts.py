@@ -13,6 +13,7 @@ from mcplock.admission.gaps import is_unlisted, lacking_guard
 from mcplock.airlock.held_tools import held_tools
 from mcplock.commands.airlock.held import key_flags
 from mcplock.commands.doctor.diagnosis import Facts, GuardReport, Problem, Readiness, unreadable
+from mcplock.commands.doctor.sandbox import sandbox_facts
 from mcplock.commands.doctor.starting import readiness, start_faults
 from mcplock.commands.wrap.writing import Guarding, plan_rewrite
 from mcplock.config.clients.client import client_of
@@ -169,6 +170,7 @@ class Inspector:
         facts = facts._replace(held=held if declaration.guarded and facts.starts else held._replace(needs={}))
         if not (facts.starts and declaration.launch):
             return facts
+        facts = facts._replace(sandbox=sandbox_facts(project, result))
         if declaration.guarded:
             declared = _digests([each for each, _ in self._configs.owners.values() if each.id == declaration.id])
             facts = facts._replace(

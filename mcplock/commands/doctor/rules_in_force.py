@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from mcplock.core.grants import Grants
 from mcplock.core.jsontext import Json
 from mcplock.core.patterns import fits
 from mcplock.core.policy import SETTINGS, Policy, ServerSettings, Setting, Settings
@@ -37,7 +38,9 @@ def rules_of(settings: Settings, admins: Sequence[Settings]) -> list[Rule]:
 
 
 def _rule(settings: Settings, admins: Sequence[Settings], row: Setting, value: Json, server: str | None) -> Rule:
-    if isinstance(value, tuple):
+    if isinstance(value, Grants):
+        value = {kind: entries for kind, entries in value.as_json().items() if entries}
+    elif isinstance(value, tuple):
         value = [getattr(entry, "text", entry) for entry in value]
     for admin in admins:
         if admin != settings and (effect := _effect(settings, admin, row, server)):
@@ -88,6 +91,8 @@ def _effect_on_files(settings: Settings, admin: Settings, key: str) -> str | Non
 
 def _effect_on(settings: Settings, admin: Settings, field: str, server: str) -> str | None:
     own, theirs = settings.for_server(server), admin.for_server(server)
+    if field == "sandbox":
+        return "only what both grant is granted" if theirs.sandbox not in (None, own.sandbox) else None
     if field == "airlock":
         return "it is on" if theirs.airlock and not own.airlock else None
     if field == "airlock_exempt":

@@ -38,7 +38,7 @@ class Options(AdoptOptions):
     env: list[str] | None = option("--env", "Pass this variable on, or set it with NAME=VALUE. Repeatable.", "NAME")
     header: list[str] | None = option("--header", "Such as 'Authorization: Bearer ${TOKEN}'. Repeatable.", "HEADER")
     expect: str | None = option("--expect", "Add it unasked, if it offers exactly what a review showed.", "TOKEN")
-    allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a client's approval prompt.")
+    allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a prompt, and a wider sandbox.")
     unconfined: bool = switch("--unconfined", "Review it with your real secrets.")
 
 
@@ -243,5 +243,6 @@ def _write(adoption: Adoption, report: Report, declined: Collection[str], again:
     stdout().show(labelled("warning", "yellow", warning) for warning in outcome.report.warnings)
     code = text.show_what_is_left(edited, invocation, only={server, invocation.renames.get(server, server)})
     stdout().show(map(hint, script_hints(outcome, invocation, ())))
+    stdout().show(() if code else text.sandbox_offers(outcome.pinned, invocation))
     stdout().show([*text.client_hints(edited, server), *text.commit_lines(edited)])
     return max(outcome.report.exit_code, code)

@@ -71,7 +71,7 @@ class Adoption(NamedTuple):
 
     def read(self, consent: Consent, expect: str | None = None) -> Report:
         ids = list(self.unread.by_server())
-        survey = self.survey._replace(ids=ids, consent=consent, expect=expect)
+        survey = self.survey._replace(ids=ids, consent=consent, expect=expect, may_widen=bool(self.may_widen))
         if not ids:
             return Report()
         report = survey_planned(with_settings_renamed(self.project, renames(self.project), ids), self.plans, survey)
@@ -143,7 +143,10 @@ def planned_adoption(project: Project, options: AdoptOptions, ids: Sequence[str]
 
 
 def _is_unfinished(result: Result) -> bool:
-    return not result.set_aside and (not result.is_approved or bool(result.renamed_from or result.expectation.denial))
+    return not result.set_aside and (
+        not result.is_approved
+        or bool(result.renamed_from or result.expectation.denial or result.expectation.grant_changes)
+    )
 
 
 def _by_guarding(project: Project, servers: Collection[str]) -> list[tuple[Guarding, list[str]]]:

@@ -76,6 +76,8 @@ def _table_lines(report: Report) -> Iterator[Line]:
             starts = shown_launch(launch_words(launch, row.secrets))
             if names := variable_names(launch):
                 starts += f"  ({'sends' if launch.remote else 'with'} {', '.join(names)})"
+            if row.expectation.grants:
+                starts += f"  (sandbox: {row.expectation.grants})"
             release = version_of(row.own_release) if row.own_release else "-"
             names = [DIALECT_BY_KEY[each.client].name for each in row.declarations]
             clients.setdefault((row.server, release, starts), []).extend(names)
@@ -154,6 +156,7 @@ def _closing_lines(outcome: PinResult, edited: Project, invocation: Invocation) 
             yield hint(f"{server} was left as it is; to go on with it, run `{invocation.command('add', [server])}`")
     if not edited.configs.declarations:
         yield hint(f"add a server with `{invocation.command('add', ['ID'])} -- COMMAND`, or with `--url URL`")
+    yield from text.sandbox_offers(outcome.pinned, invocation)
     yield from text.client_hints(edited, "the servers")
     yield from text.commit_lines(edited)
     if not edited.user:

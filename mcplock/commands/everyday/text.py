@@ -3,19 +3,22 @@
 import os
 import shlex
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from mcplock.admission.gaps import starts_image
+from mcplock.admission.unapproved import fetches
 from mcplock.commands.edit_text import edit_lines
 from mcplock.commands.everyday.adoption import Obstacle
 from mcplock.core.launch import Declaration
-from mcplock.core.result import Report
+from mcplock.core.result import Report, Result
 from mcplock.project import Project
 from mcplock.releases.lock_files import folder_of
 from mcplock.report.steps import next_steps
 from mcplock.report.terminal import Line, stdout
 from mcplock.report.text import done, finding_lines, hint, labelled, problem_lines, unchecked_lines
 from mcplock.report.wording import Invocation
+from mcplock.sandbox.step import why_none
 from mcplock.survey.ids import renames
 from mcplock.survey.live import survey, survey_with_unchecked
 from mcplock.survey.options import Purpose, SurveyOptions
@@ -82,6 +85,20 @@ def show_what_is_left(
     stdout().show([*findings, *unchecked_lines(report, remedy=False), *problem_lines(report)])
     stdout().show(map(hint, next_steps(report, invocation._replace(renames=renames(project)))))
     return report.exit_code
+
+
+def sandbox_offers(pinned: Mapping[str, Sequence[Result]], invocation: Invocation) -> Iterator[Line]:
+    """Offer a draft for the local servers that were just pinned, and that a sandbox here could confine."""
+    ids = [server for server, rows in pinned.items() if any(map(_could_be_confined, rows))]
+    if ids and why_none() is None:
+        yield hint(f"to draft a sandbox for {', '.join(ids)}, run `{invocation.command('sandbox', ids)}`")
+
+
+def _could_be_confined(result: Result) -> bool:
+    launch = result.declarations[0].launch if result.declarations else None
+    if launch is None or launch.remote or result.expectation.sandbox_tables or starts_image(launch.words):
+        return False
+    return result.own_release is not None or not fetches(launch.words)
 
 
 def client_hints(edited: Project, what: str) -> Iterator[Line]:

@@ -118,6 +118,7 @@ def _observe(project: Project, options: SurveyOptions, backend: Backend, seconds
     check_ids(project, [*options.ids, *options.skip])
     local = [each for each in configs.declarations if not (each.launch and each.launch.remote)]
     remote = [each for each in configs.declarations if each.launch and each.launch.remote]
+    options = options._replace(watches=True)
     plans = plan(project, local, options) + plan(project, remote, options._replace(offline=True))
     plans = startable(project, sorted(plans, key=lambda item: item.result.server), options)
     observers: dict[Hashable, Observer] = {}

@@ -37,7 +37,7 @@ from mcplock.survey.seen import survey_seen
 
 
 class Options(ResolveOptions, FormatOptions):
-    allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a client's approval prompt.")
+    allow_widening: bool = switch("--allow-widening", "Accept tools that now skip a prompt, and a wider sandbox.")
     expect: str | None = option("--expect", "Pin only if the servers offer exactly what diff or trust showed.", "TOKEN")
     variant: str | None = option("--variant", "Add this reading as a further variant of the server.", "NAME")
     seen: bool = switch("--seen", "Pin what a guard last saw, starting nothing.")
@@ -106,7 +106,13 @@ def _survey_options(project: Project, options: Options) -> SurveyOptions:
     elif asks:
         releases = releases._replace(ask_scripts=ask_scripts)
     consent = Consent(unconfined=not options.dry_run, rehearses=options.dry_run)
-    return survey._replace(releases=releases, consent=consent, expect=options.expect, keep_texts=at_terminal())
+    return survey._replace(
+        releases=releases,
+        consent=consent,
+        expect=options.expect,
+        keep_texts=at_terminal(),
+        may_widen=options.allow_widening,
+    )
 
 
 def _pin_and_record(

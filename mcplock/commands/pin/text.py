@@ -10,6 +10,7 @@ from mcplock.core.release import Tree
 from mcplock.core.release_changes import release_change
 from mcplock.core.result import Result
 from mcplock.report import wording
+from mcplock.report.sandbox_text import sandbox_lines
 from mcplock.report.steps import removal_steps, ways_to_read
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines
@@ -82,7 +83,7 @@ def _guard_hints(outcome: PinResult, invocation: Invocation) -> Iterator[str]:
     rows = [row for server, rows in outcome.pinned.items() for row in rows if outcome.actions[server] != "unchanged"]
     unguarded = [row for row in rows if row.unwrapped]
     if not invocation.guards:
-        unguarded = [row for row in unguarded if row.own_release]
+        unguarded = [row for row in unguarded if row.own_release or row.expectation.grants]
     if unguarded:
         what = "the locked code and not the launcher" if any(row.own_release for row in unguarded) else "the guard"
         yield f"run `{invocation.command('wrap', wording.ids_of(unguarded))}`, so that your clients start {what}"
@@ -129,6 +130,7 @@ def _server_lines(server: str, rows: list[Result], outcome: PinResult) -> Iterat
             yield from release_lines(release_change(Tree(was.release), None), 0, stat=True)
         elif use and use.moved:
             yield from release_lines(release_change(use.locked, use.chosen), 0, stat=True)
+        yield from sandbox_lines(rows[0]._replace(refusals=()))
         yield from change_lines(list(dict.fromkeys(change for row in rows for change in row.verdict.changes)))
         if old and old.launches and any(row.verdict.new_launch for row in rows):
             yield ["  its launch is new: the command, arguments, URL or variables changed"]

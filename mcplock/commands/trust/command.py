@@ -23,6 +23,7 @@ from mcplock.core.surface import FIELDS, Surface
 from mcplock.report import wording
 from mcplock.report.json_report import json_report, unchecked_keys
 from mcplock.report.reasons import REASONS
+from mcplock.report.sandbox_text import grant_lines, refusal_lines
 from mcplock.report.steps import WRAPPING_EFFECTS, remedies, ways_to_read
 from mcplock.report.terminal import Line, Styled, stderr, stdout, wrapped
 from mcplock.report.text import COLOURS, column_width, hint, problem_lines, unchecked_lines
@@ -142,6 +143,8 @@ def _detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
     result = row.result
     yield [Styled(result.server, "bold")]
     yield from fact_lines([*_config_facts(row), *_release_facts(row), *_pin_facts(row), *_verdict_facts(result)])
+    yield from grant_lines(result.verdict.grant_changes)
+    yield from refusal_lines(result.refusals)
     yield from _changed_text_lines(result, layout)
     yield from fact_lines(_other_facts(row))
     for advice in _advice(result):
@@ -164,6 +167,7 @@ def _config_facts(row: TrustRow) -> Iterator[_Fact]:
             yield _Fact("note", wording.shadowing(shadow), "yellow")
     if row.launch:
         yield from (_Fact(label, text) for label, text in launch_facts(row.launch, result.secrets))
+    yield from (_Fact("grants", f"{grants} ({source})") for source, grants in result.expectation.sandbox_tables)
 
 
 def _pin_facts(row: TrustRow) -> Iterator[_Fact]:

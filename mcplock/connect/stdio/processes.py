@@ -97,7 +97,7 @@ def spawn(target: Target, stderr: int | None) -> subprocess.Popen[bytes]:
         raise ServerError("could not start: its working folder does not exist", "correct `cwd` in the config")
     try:
         env = {for_system(name): for_system(value) for name, value in target.env.items()}
-        process = native.spawn(tuple(map(for_system, target.argv)), cwd, env, stderr)
+        process = native.spawn(tuple(map(for_system, target.argv)), cwd, env, stderr, target.descriptors)
     except OSError as fault:
         program = masked_words(target.argv[:1])[0]  # Only now, since masking loads the launchers' tables.
         if isinstance(fault, FileNotFoundError):

@@ -1,0 +1,1 @@
+"""`sandbox`: shows what each server is granted and was refused, and drafts its grants."""

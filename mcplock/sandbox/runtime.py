@@ -1,0 +1,120 @@
+"""Finds the files that a command needs in order to run at all: the system's, its runtime's and its own code."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mcplock.core.command_line import programs_in
+from mcplock.core.launch import Target
+from mcplock.sandbox.access import Bounds, is_within
+from mcplock.sandbox.reach import PUBLIC, paths_in
+
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store", "/snap", "/opt/google"),
+    *("/opt/microsoft", "/opt/homebrew", "/home/linuxbrew/.linuxbrew/Cellar", "/var/lib/ca-certificates"),
+    *("/var/cache/fontconfig", "/etc/ld.so.cache", "/System", "/Library/Frameworks", "/Library/Developer"),
+    *("/Library/Apple", "/private/var/db/timezone", "/private/var/select"),
+)
+# Not the whole prefix, since `~/.local` and `~/.cargo` hold logins too.
+_OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "conf", "ssl/cacert.pem", "ssl/openssl.cnf")
+_CODE = r"\.([cm]?[jt]s|pyz?|sh|rb|pl|php|jar|dll)$"
+_CHOOSES_A_VERSION = (".python-version", ".node-version", ".nvmrc", ".tool-versions", "mise.toml", ".mise.toml")
+CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NIX_SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
+)
+_MOST_PROGRAMS = 32
+
+
+def program_path(name: str, target: Target) -> str | None:
+    cwd = target.cwd or os.getcwd()
+    path = os.pathsep.join(os.path.join(cwd, each) for each in target.env.get("PATH", os.defpath).split(os.pathsep))
+    with contextlib.suppress(ValueError):
+        return shutil.which(os.path.join(cwd, name) if "/" in name else name, path=path)
+    return None
+
+
+def is_code(path: str) -> bool:
+    """Whether an argument is a script, which is the server's own code and needs no grant."""
+    return re.search(_CODE, path) is not None and os.path.isfile(path)
+
+
+def system_paths(bounds: Bounds) -> list[str]:
+    return around(_SYSTEM, bounds)
+
+
+def runtime_paths(target: Target, bounds: Bounds) -> Iterator[str]:
+    """List what the command's programs need, as it is spelled. Not all of it exists."""
+    waiting = [program_path(name, target) for name in programs_in(target.argv)]
+    seen: set[str] = set()
+    while waiting and len(seen) < _MOST_PROGRAMS:
+        program = waiting.pop()
+        if program is None or program in seen:
+            continue
+        seen.add(program)
+        yield program
+        yield from _of_prefix(Path(program), target, bounds)
+        yield from _beside_script(Path(program))
+        if os.path.islink(program):
+            waiting.append(os.path.normpath(os.path.join(os.path.dirname(program), os.readlink(program))))
+        waiting += [os.path.realpath(program), *(program_path(name, target) for name in _interpreters(program))]
+    for script in (os.path.realpath(path) for path in paths_in(target, bounds)):
+        if is_code(script):
+            yield from (script, *_beside_script(Path(script)))
+    # Only the user's own: a config could name any folder.
+    yield from (path for name in CERTIFICATES if (path := os.environ.get(name)) and target.env.get(name) == path)
+
+
+def _interpreters(program: str) -> list[str]:
+    """Name what a script's first line starts, and the Python that a virtual environment was made from."""
+    names = []
+    with contextlib.suppress(OSError), open(program, "rb") as file:
+        # pip and uv start a script through `sh` when the path of its Python is long, or has a space.
+        if line := re.match(rb"#!(.*)(?:\n'''exec' (['\"]?)(/.*?)\2 \"\$0\")?", file.read(1024)):
+            words = [*line[1].split(), *filter(None, [line[3]])]
+            names += [os.fsdecode(word) for word in words if not word.startswith(b"-")]
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        settings = (Path(program).parents[1] / "pyvenv.cfg").read_text()
+        names += [f"{folder.strip()}/python3" for folder in re.findall(r"(?m)^home *= *(/.+)", settings)]
+    return names
+
+
+def _of_prefix(program: Path, target: Target, bounds: Bounds) -> Iterator[str]:
+    prefix = program.parent.parent
+    if program.parent.name == "shims" or prefix.name == ".volta":
+        if program.parent.as_posix() in os.get_exec_path():  # A version manager of the user's.
+            cwd = Path(target.cwd or os.getcwd())
+            places = (cwd, *cwd.parents, Path(bounds.home))
+            yield from (str(prefix), *(str(place / name) for place in places for name in _CHOOSES_A_VERSION))
+            yield os.path.join(bounds.home, ".config/mise/config.toml")
+    elif program.parent.name == "bin" and os.path.realpath(prefix) not in (bounds.home, bounds.root):
+        yield from (str(prefix / name) for name in _OF_A_PREFIX)
+
+
+def _beside_script(script: Path) -> Iterator[str]:
+    """The packages that Node.js finds from a script, and the manifest that says how to read it."""
+    if outermost := next((each for each in reversed(script.parents) if each.name == "node_modules"), None):
+        yield str(outermost)
+    elif script.suffix.endswith(("js", "ts")):
+        manifests = (each / "package.json" for each in script.parents)
+        if manifest := next(filter(os.path.isfile, manifests), None):
+            yield from (str(manifest), str(manifest.with_name("node_modules")))
+
+
+def around(paths: Iterable[str], bounds: Bounds) -> list[str]:
+    """Resolve paths that are to be given whole. A folder that holds a sensitive one gives way to its other entries."""
+    holes = (*bounds.sensitive, *PUBLIC)
+    waiting, found = list(dict.fromkeys(map(os.path.realpath, paths))), []
+    while waiting:
+        path = waiting.pop()
+        if path in holes or is_within(path, bounds.hidden) or not (os.path.isdir(path) or os.path.isfile(path)):
+            continue
+        if not any(is_within(hole, [path]) for hole in holes):
+            found.append(path)
+            continue
+        with contextlib.suppress(OSError), os.scandir(path) as entries:
+            waiting += [entry.path for entry in entries if not entry.is_symlink()]
+    return found
