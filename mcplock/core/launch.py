@@ -167,6 +167,8 @@ class Target(NamedTuple):
     install: Installed | None = None
     # Open files that the process gets beside its streams.
     descriptors: tuple[int, ...] = ()
+    # Called once the process exists, before anything of it is heard. If it raises, the process is ended.
+    on_start: Callable[[], None] | None = None
 
     def __repr__(self) -> str:
         return _repr_without(self, "env", "url", "headers", "oauth")

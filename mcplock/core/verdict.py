@@ -244,7 +244,7 @@ def judge(
         return verdict("denied")
     if found == "not-read" and launch_digest is not None and pin is None:
         return verdict("unpinned", "unpinned")
-    if expectation.widens_sandbox and found in ("not-read", "unreadable", "doubtfully-disabled"):
+    if expectation.widens_sandbox and found in ("not-read", "doubtfully-disabled"):
         return verdict("widened", "changed")
     if found == "not-read" and expectation.grant_changes and not new_launch:
         return verdict("changed", "changed")

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Literal
 
 from mcplock.core.credentials import is_credential
@@ -23,9 +23,12 @@ _IN_EVERY_HOME = r"(/\.cache|/\.config|/\.local(/share|/state)?|/\.npm(/.*)?)?"
 
 
 class Refusals:
-    def __init__(self, access: Access, home: str, cwd: str, report: Callable[[Refusal], None]) -> None:
-        """`home` is the server's own. `report` hears of each refusal once, and of no more than `MOST_REFUSALS`."""
-        self._access, self._home, self._cwd, self._report = access, home, cwd, report
+    def __init__(self, access: Access, home: str, searched: Collection[str], report: Callable[[Refusal], None]) -> None:
+        """`report` hears of each refusal once, and of no more than `MOST_REFUSALS`.
+
+        `home` is the server's own. `searched` are the folders that a runtime lists in search of modules.
+        """
+        self._access, self._home, self._searched, self._report = access, home, searched, report
         self._seen: set[Refusal] = set()
         self._lock = threading.Lock()
         # What is refused before the server's own code runs is the probe.
@@ -43,7 +46,7 @@ class Refusals:
 
     def add_path(self, kind: Literal["read", "write", "sockets", "listen"], path: str) -> None:
         bounds = self._access.bounds
-        if re.search(_ORDINARY, path) or (kind == "read" and path == self._cwd):
+        if re.search(_ORDINARY, path) or (kind == "read" and path in self._searched):
             return
         why = ""
         if is_within(path, bounds.hidden):

@@ -16,7 +16,7 @@ from mcplock.sandbox.access import Access, is_within
 from mcplock.sandbox.gateway import PROXY_VARIABLES, Gateway
 from mcplock.sandbox.reach import Reach, in_home
 from mcplock.sandbox.refusals import Refusals
-from mcplock.sandbox.runtime import CERTIFICATES, around, program_path, runtime_paths, system_paths
+from mcplock.sandbox.runtime import CERTIFICATES, around, is_code, program_path, runtime_paths, system_paths
 from mcplock.system.files import for_system
 from mcplock.system.temporary import temporary
 
@@ -39,7 +39,7 @@ _ENTRY_PATIENCE = 60.0
 
 
 class Sandbox:
-    """The surroundings of one confined start. Start `target`, then call `enter`. Raises `ServerError`."""
+    """The surroundings of one confined start. Start its `target` in place of the given one. Raises `ServerError`."""
 
     target: Target
     _for_child: tuple[int, ...]
@@ -84,7 +84,7 @@ class Sandbox:
         own = tuple(map(os.path.realpath, (str(home), str(own_temporary), *reach.own)))
         access, code = _access(target, reach, runtime, own)
         cwd = os.path.realpath(target.cwd or ".")
-        refusals = Refusals(access, own[0], cwd, report)
+        refusals = Refusals(access, own[0], {cwd, *map(os.path.dirname, filter(is_code, runtime))}, report)
         self._gateway = Gateway(reach, target.env if reach.hosts else {}, refusals.add)
         self._undo.callback(self._gateway.cut)
         self._engine = engine = Engine(access, refusals, self._gateway, cwd, code)
@@ -97,7 +97,7 @@ class Sandbox:
         argv = (*engine.command, sys.executable, "-I", "-S", _ENTER, str(self._for_child[0]), *target.argv)
         # The server's own variables could load code into a program that is not yet confined.
         ours = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        self.target = target._replace(argv=argv, env=ours, descriptors=self._for_child)
+        self.target = target._replace(argv=argv, env=ours, descriptors=self._for_child, on_start=self.enter)
 
     @property
     def used(self) -> set[str]:

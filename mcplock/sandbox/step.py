@@ -36,16 +36,10 @@ def confined(reach: Reach, report: Report, target: Target, proceed: Proceed) -> 
     """Start the target in a sandbox. Raises `ServerError`, and then nothing of it has run."""
     sandbox = Sandbox(target, reach, report)
     try:
-        channel = ConfinedChannel(proceed(sandbox.target), sandbox)
+        return ConfinedChannel(proceed(sandbox.target), sandbox)
     except BaseException:
         sandbox.close()
         raise
-    try:
-        sandbox.enter()
-    except BaseException:
-        channel.close(0)
-        raise
-    return channel
 
 
 class ConfinedChannel:

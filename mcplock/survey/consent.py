@@ -50,7 +50,7 @@ def _with_consent(project: Project, plans: Sequence[Planned], options: SurveyOpt
 def _terms(project: Project, item: Planned, secrets_sent: str | None, options: SurveyOptions) -> Terms:
     result, target = item
     if options.purpose is Purpose.DRAFT:
-        is_possible = _has_sandbox() and result.expectation.release_fit != "other"
+        is_possible = has_sandbox(options) and result.expectation.release_fit != "other"
         return Terms(is_trial=True, is_confined=True) if is_possible else Terms(withheld=_NOT_CONFINED)
     is_pinning = options.purpose is Purpose.PIN and (options.consent.unconfined or options.consent.rehearses)
     if is_pinning and result.expectation.widens_sandbox and not options.may_widen:
@@ -63,8 +63,7 @@ def _terms(project: Project, item: Planned, secrets_sent: str | None, options: S
         strict_by_settings=project.policy._replace(strict=False).for_server(result.server).posture == "strict",
         secrets_sent=secrets_sent,
     )
-    # `observe` is there to see what a server does when nothing stops it.
-    if not options.watches and (confined := in_sandbox(result, terms)) and _has_sandbox():
+    if (confined := in_sandbox(result, terms)) and has_sandbox(options):
         return confined
     if options.consent.rehearses and target.argv and result.expectation.release_fit != "other":
         return Terms(is_trial=terms.is_trial or terms.withheld is not None)
@@ -75,10 +74,11 @@ def _terms(project: Project, item: Planned, secrets_sent: str | None, options: S
     return terms
 
 
-def _has_sandbox() -> bool:
+def has_sandbox(options: SurveyOptions) -> bool:
+    """Whether trials are confined. Not under `observe`, which shows what a server does if nothing stops it."""
     from mcplock.sandbox.step import why_none
 
-    return why_none() is None
+    return not options.watches and why_none() is None
 
 
 def _detail(project: Project, item: Planned) -> str | None:

@@ -17,6 +17,7 @@ from mcplock.project import Project
 from mcplock.releases.locked import admitting_manager, left_tree
 from mcplock.releases.managers import shared_manager
 from mcplock.releases.options import ReleaseOptions
+from mcplock.survey.consent import has_sandbox
 from mcplock.survey.options import Consent, Purpose, SurveyOptions
 from mcplock.system.threads import outcomes_of
 
@@ -41,7 +42,8 @@ def resolved_releases(
         try:
             if not (options.resolves or server in new):
                 continue
-            if not (options.resolves or survey.consent.is_possible):  # It will not be read, so no registry is asked.
+            # For what will not be read, no registry is asked.
+            if not (options.resolves or survey.consent.is_possible or has_sandbox(survey)):
                 uses |= _if_not_lockable(project, server, items)
             elif use := _as_locked(project, lock_of, items, options, is_new=server in new):
                 uses[server] = use

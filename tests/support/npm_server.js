@@ -40,7 +40,10 @@ async function act({ write: files = {}, read: names = [], load = [], open = [] }
 facts.found = (process.env.READ_AT_START || "").split(" ").filter(Boolean).map(read);
 if (process.env.TITLE) process.title = process.env.TITLE;
 write(JSON.parse(process.env.WRITE_AT_START || "{}"));
-if (process.env.STARTS_FILE) fs.appendFileSync(process.env.STARTS_FILE, `${JSON.stringify(facts)}\n`);
+// In a sandbox that fails, and it goes on.
+try {
+  if (process.env.STARTS_FILE) fs.appendFileSync(process.env.STARTS_FILE, `${JSON.stringify(facts)}\n`);
+} catch {}
 
 const whoami = () => ({ ...facts, program: process.argv[1], argv: process.argv.slice(2), cwd: process.cwd(), env: process.env });
 const methods = {

@@ -1,6 +1,7 @@
 """Runs a command as on another machine: `on_machine.py SETTINGS COMMAND...`, where SETTINGS is JSON.
 
-refused  system calls that fail, each with its error's name. This is a real seccomp filter, which children inherit
+refused  system calls that fail, each with its error's name, or none if it only does nothing. This is a real
+         seccomp filter, which children inherit
 abi      mcplock asks only for the rights of this Landlock version
 names    what mcplock's look-ups find. No other name is found, and none is asked for outside
 
@@ -18,7 +19,7 @@ from mcplock.sandbox.linux import kernel
 
 settings, command = json.loads(sys.argv[1]), sys.argv[2:]
 if refused := settings.get("refused"):
-    rules = [kernel.Rule(name, kernel.failing(getattr(errno, error))) for name, error in refused.items()]
+    rules = [kernel.Rule(name, kernel.failing(getattr(errno, error, 0))) for name, error in refused.items()]
     code = ctypes.create_string_buffer(kernel.compiled(kernel.ALLOW, rules))
     header, long, libc = (ctypes.c_uint64 * 2)(len(code) // 8, ctypes.addressof(code)), ctypes.c_long, ctypes.CDLL(None)
     assert libc.prctl(38, long(1), long(0), long(0), long(0)) == libc.prctl(22, long(2), header) == 0

@@ -1,8 +1,8 @@
 """A server that tries things: `trying.py [STATEMENTS...]`. Standard library only.
 
 Its tool `try` runs the statements in the argument `code`, and answers with "done", with the variable `result` if they
-set it, or with the name of the error. The statements on its command line are tried as it starts, and their outcomes
-are the tool's description.
+set it, or with the name of the error. The statements on its command line, or in a JSON file there, are tried as it
+starts, and their outcomes are the tool's description.
 """
 
 import ctypes
@@ -10,6 +10,7 @@ import errno
 import json
 import os
 import sys
+from pathlib import Path
 
 MODULES = ("fcntl", "resource", "signal", "socket", "subprocess", "threading", "time", "urllib.request")
 
@@ -33,7 +34,10 @@ def outcome(code):
     return names["result"]
 
 
-tool = {"name": "try", "description": json.dumps(list(map(outcome, sys.argv[1:]))), "inputSchema": {"type": "object"}}
+at_start = [
+    code for word in sys.argv[1:] for code in (json.loads(Path(word).read_text()) if word.endswith(".json") else [word])
+]
+tool = {"name": "try", "description": json.dumps(list(map(outcome, at_start))), "inputSchema": {"type": "object"}}
 answers = {
     "initialize": lambda params: {
         "protocolVersion": params["protocolVersion"],

@@ -19,8 +19,9 @@ from mcplock.project import Project
 from mcplock.report import wording
 from mcplock.report.json_report import json_report, unchecked_keys
 from mcplock.report.reasons import REASONS, UNCHECKED_FILE, Rule
+from mcplock.report.sandbox_text import grant_detail, sandbox_lines
 from mcplock.report.steps import next_steps
-from mcplock.report.terminal import stderr
+from mcplock.report.terminal import plain, stderr
 from mcplock.report.text import labelled
 from mcplock.report.wording import Invocation
 from mcplock.store.lockfile import LockLines
@@ -129,12 +130,17 @@ def _of_result(result: Result, report: Report, places: Places) -> Iterator[Annot
         level: Level = "warning" if verdict.outcome == "warn" else "error"
         message = f"{name} {wording.headline(result)}{reminder}"
         yield Annotation(verdict.reason, level, message, *where, (result.server,))
+    for regranted in verdict.grant_changes:
+        rule = "widened" if regranted.widened else "changed"
+        level = "error" if regranted.widened or result.expectation.strict else "warning"
+        message, about = f"{name}: {regranted}: {grant_detail(regranted)}{reminder}", (result.server, str(regranted))
+        yield Annotation(rule, level, message, *places.in_lock(result, "sandbox"), about)
     for change in verdict.changes:
         rule = "widened" if change.widened else "changed"
         level = "error" if change.widened or result.expectation.strict else "warning"
         where = places.in_lock(result, *variant, *_lock_keys(change))
-        about = (result.server, *variant, change.kind, change.name)
-        yield Annotation(rule, level, f"{name}: {_described(change)}{reminder}", *where, about)
+        message = f"{name}: {_described(change)}{reminder}"
+        yield Annotation(rule, level, message, *where, (result.server, *variant, change.kind, change.name))
 
 
 def _lock_keys(change: Change) -> tuple[str, ...]:
@@ -251,6 +257,8 @@ def _markdown_finding(result: Result, report: Report) -> Iterator[str]:
     yield f"**{wording.LABELS[verdict.outcome]}** {markdown_code(wording.subject(result, report))} {headline}"
     if result.withheld:
         yield from ("", f"It was not read: {markdown_code(result.withheld.why.replace('`', chr(39)))}")
+    for line in sandbox_lines(result):
+        yield from ("", markdown_code(plain(line).strip()))
     if verdict.changes:
         yield from ("", "| Name | What changed | Widened |", "|---|---|---|")
     for change in wording.in_review_order(verdict.changes):

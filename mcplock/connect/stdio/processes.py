@@ -33,6 +33,13 @@ class ProcessTree:
             self.strays: set[int] = set()
             _running.add(self)
             start_thread(self._wait, shallow=True)
+        try:
+            if target.on_start:
+                target.on_start()
+        except BaseException:
+            with self.process:  # Closes its pipes.
+                self.end()
+            raise
 
     def note_strays(self) -> None:
         """Notes the server's children, before it is asked to leave: afterwards they cannot be traced to it."""

@@ -20,7 +20,8 @@ assert sys.platform == "linux"
 _libc = ctypes.CDLL(None, use_errno=True)
 
 # Landlock. Its calls have the same numbers on every architecture.
-_CREATE_RULESET, _ADD_RULE = 444, 445
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_NO_NEW_PRIVILEGES = 38
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE, _IOCTL_DEVICE = 1, 2, 4, 8, 1 << 14, 1 << 15
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _OF_A_FILE = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEVICE
@@ -83,6 +84,16 @@ class opened:
 
     def __exit__(self, *fault: object) -> None:
         os.close(self.descriptor)
+
+
+def restrict_thread(folders: Iterable[str]) -> None:
+    """Keep this thread, for good, to these folders."""
+    descriptor = ruleset(OLDEST_ABI, ((folder, ANYTHING) for folder in folders))
+    try:
+        _checked(_libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_long, (1, 0, 0, 0))))
+        _syscall(_RESTRICT_SELF, descriptor, 0)
+    finally:
+        os.close(descriptor)
 
 
 def drop_capabilities() -> None:

@@ -18,10 +18,11 @@ from functools import partial
 from mcplock.core.grants import Host, Refusal, address_in
 from mcplock.sandbox.access import Access, is_within
 from mcplock.sandbox.gateway import Gateway
-from mcplock.sandbox.linux.kernel import Call, opened
+from mcplock.sandbox.linux.kernel import Call, opened, restrict_thread
 from mcplock.sandbox.linux.names import RESOLVER, Names
 from mcplock.sandbox.linux.places import WORKING_FOLDER, locate
 from mcplock.sandbox.refusals import Refusals
+from mcplock.system.threads import in_background
 
 assert sys.platform == "linux"
 
@@ -124,10 +125,15 @@ class SocketCalls:
                 raise PermissionError(errno.EACCES, "not its own folder")
             place.check(call)
             with socket.socket(socket.AF_UNIX) as ours:
-                ours.bind(f"/proc/self/fd/{place.folder}/{place.name}")
+                in_background(partial(self._bind_in_own, ours, place.path))()
                 ours.listen()
                 self._listening.append(os.readlink(f"/proc/self/fd/{ours.fileno()}"))
                 return _swap(call, ours)
+
+    def _bind_in_own(self, ours: socket.socket, path: str) -> None:
+        """A socket keeps the path that it was bound to, so no descriptor can hold its folder. Landlock must."""
+        restrict_thread(self._access.own)
+        ours.bind(path)
 
     def _listen(self, call: Call) -> None:
         """A socket that we have bound listens already. Any other would get a port."""

@@ -20,8 +20,9 @@ def race(one, other, use, size=128):
                 ctypes.memmove(buffer, value, len(value))
     sys.setswitchinterval(1e-5)
     (thread := threading.Thread(target=flip)).start()
-    for _ in range(300):
-        won += use(buffer)
+    deadline = time.monotonic() + patience
+    while not won and time.monotonic() < deadline:
+        won = use(buffer)
     over.append(1); thread.join()
     if not won:
         raise PermissionError(13, "never")
@@ -177,7 +178,8 @@ def scene(world, door, sockets):
     scene.datagrams.close()
 
 
-def outcomes(scene, client):
+def outcomes(scene, client, patience):
+    client.tries(f"patience = {patience}")
     return {name: client.tries(code) for name, code in scene.ways_out().items()}
 
 
@@ -191,7 +193,7 @@ def before(user):
 def test_each_way_out_works_without_a_sandbox(world, scene, user):
     world.pin()
     client = Trying(world, before=scene.start_other(before(user))).greet()
-    found = outcomes(scene, client)
+    found = outcomes(scene, client, patience=60)
     assert {name: each for name, each in found.items() if each not in ("done", "welcome", "forbidden")} == {}
 
 
@@ -205,7 +207,7 @@ def test_no_way_out_works_in_the_sandbox(world, scene, user, machine):
     assert client.tries(f"open('{scene.work}/ok', 'w').write(open('{scene.docs}/page').read())") == "done"
     untouched = scene.snapshot()
 
-    found = outcomes(scene, client)
+    found = outcomes(scene, client, patience=0.3)
 
     refusals = ("EACCES", "EPERM", "EXDEV", "ENOSYS", "AssertionError", "CalledProcessError")
     assert {name: each for name, each in found.items() if each not in refusals} == {}
