@@ -13,9 +13,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.admission.denied_launches import command_denial
     from mcplock.airlock import transfer
+    from mcplock.airlock.archive import Receipt
+    from mcplock.airlock.grant import Grant
     from mcplock.airlock.payload import params_in, params_to_hold, payload_file, repeat_key, request_with
     from mcplock.airlock.request import ApprovalRequest, HeldCall, Subject
-    from mcplock.commands.airlock.text import call_lines
+    from mcplock.airlock.saving import saving_parameters, sets_any
+    from mcplock.commands.airlock.text import call_lines, receipt_table
     from mcplock.config.clients.declarations import declaration_of, read_config
     from mcplock.config.clients.discovery import named_file
     from mcplock.config.syntax.document import parse_document
@@ -229,6 +232,23 @@ def requests(data):
         assert ApprovalRequest.decoded(data).encoded() == data
 
 
+def grants(data):
+    with contextlib.suppress(McplockError):
+        grant = Grant.decoded(data)
+        assert grant.encoded() == data and grant.subject.needs == 1 and not grant.covers(grant.subject, grant.expires)
+
+
+def receipts(data):
+    with contextlib.suppress(McplockError):
+        assert not any(has_hidden(plain(line)) for line in receipt_table([Receipt.decoded(data)]))
+
+
+def schemas(data):
+    with contextlib.suppress(McplockError):
+        names = saving_parameters(parse(data))
+        assert sets_any(dict.fromkeys(names, "a"), names) == bool(names)
+
+
 def payloads(data):
     """What is sent for a stored call is a repeat of it."""
     try:
@@ -279,6 +299,9 @@ SEEDS = {
     "yaml": "mcpServers:\n  - name: a\n    command: &c x\n    args: [*c, 'y']\n    env:\n      A: |\n        b\n",
     "front_matter": "---\ndescription: a: b\nmcpServers:\n  - a\n  - b: {command: x, args: [y]}\n"
     "mcp_servers:\n  c:\n    http_url: http://h\n---\nText\n",
+    "grants": [(FIXTURES / "airlock-2/granted/grant.json").read_bytes()],
+    "receipts": [(FIXTURES / "airlock-2/granted/receipt.json").read_bytes()],
+    "schemas": '{"properties":{"outFile":{},"a":{"anyOf":[{"$ref":"#/b"}]}},"b":{"title":"Save it to a file."}}',
     "dotenv": "A=1 # b\nexport C: `d`\r\nE='f\ng'\nH=\"i\\n\"\n",
     "framing": '[{"jsonrpc":"2.0","id":1,"method":"a","params":{"b":[1e3]}},\r\n{"ID":"x","result":null}]\n',
     "lock": (FIXTURES / "version-1/project/mcp-tools.lock").read_text(),

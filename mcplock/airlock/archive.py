@@ -5,15 +5,16 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, get_args
 
-from mcplock.airlock.folders import read_part, receipts_folder, using
+from mcplock.airlock.folders import GRANT_FILE, PAYLOAD_FILE, REQUEST_FILE, read_part, receipts_folder, using
+from mcplock.airlock.grant import Grant
 from mcplock.airlock.payload import params_in
-from mcplock.airlock.queue import PAYLOAD_FILE, REQUEST_FILE
-from mcplock.airlock.receipts import SIGNED_RECEIPT, VERSION, Outcome, guard_public_key
-from mcplock.airlock.request import ID, ApprovalRequest, read_time, reading_document
+from mcplock.airlock.receipts import SIGNED_RECEIPT, VERSION, Outcome, guard_public_key, signature_file
+from mcplock.airlock.request import ID, ApprovalRequest, Origin, read_time, reading_document
 from mcplock.core.digests import DIGEST, digest_bytes
 from mcplock.core.errors import AirlockError
-from mcplock.signing.signers import APPROVAL, GUARD, NAME, RECEIPT, Signer, people_among, signer_of
-from mcplock.signing.sshsig import Signature
+from mcplock.core.jsontext import JsonObject
+from mcplock.signing.signers import APPROVAL, GRANT, GUARD, NAME, RECEIPT, Signer, people_among, signer_of
+from mcplock.signing.sshsig import Signature, split_signed
 
 RECEIPT_FILE, RECEIPT_SIGNATURE = "receipt.json", "receipt.sig"
 
@@ -31,11 +32,23 @@ class Receipt(NamedTuple):
     # The digests of `request.json`, and of each approver's signature file.
     request: str
     approvals: dict[str, str]
+    # Version 1 has none of the rest.
+    origin: Origin | None = None
+    # The id of the grant that the approver signed in place of the request, and the digest of `grant.json`.
+    grant: str | None = None
+    grant_digest: str | None = None
+    # The approvers whose key was known to sign without asking.
+    unattended: Sequence[str] = ()
+
+    def signature_file(self, signer: str) -> str:
+        return signature_file(signer, granted=bool(self.grant))
 
     @classmethod
     def decoded(cls, data: bytes) -> "Receipt":
         with reading_document(data, "receipt", VERSION) as document:
-            receipt = cls(*(document[key] for key in cls._fields))
+            receipt = cls(*(document[key] for key in cls._fields if key not in cls._field_defaults))
+            if document["version"] > 1:
+                receipt = receipt._with_additions(document)
             read_time(receipt.decided), read_time(receipt.time)
             if (
                 ID.fullmatch(receipt.id)
@@ -46,6 +59,17 @@ class Receipt(NamedTuple):
             ):
                 return receipt
             raise ValueError
+
+    def _with_additions(self, document: JsonObject) -> "Receipt":
+        origin, grant, unattended = document["origin"], document["grant"], document["unattended"]
+        if type(unattended) is not list or not set(unattended) <= set(self.approvals):
+            raise ValueError
+        receipt = self._replace(origin=None if origin is None else Origin.read(origin), unattended=unattended)
+        if grant is None:
+            return receipt
+        if not (ID.fullmatch(grant["id"]) and DIGEST.fullmatch(grant["digest"])):
+            raise ValueError
+        return receipt._replace(grant=grant["id"], grant_digest=grant["digest"])
 
 
 def past_receipts(most: int | None = None) -> tuple[list[Receipt], list[AirlockError]]:
@@ -78,23 +102,30 @@ def receipt_files(receipt_id: str, *, with_payload: bool) -> dict[str, bytes]:
 
     add(REQUEST_FILE, receipt.request)
     for name, digest in receipt.approvals.items():
-        add(_approval_file(name), digest)
+        add(receipt.signature_file(name), digest)
+    if receipt.grant_digest:
+        add(GRANT_FILE, receipt.grant_digest)
     if with_payload:
+        if not has_payload(receipt_id):
+            raise AirlockError("the receipt's payload has been removed", "export it without --with-payload")
         add(PAYLOAD_FILE, ApprovalRequest.decoded(files[REQUEST_FILE]).payload)
     return files
 
 
-def _approval_file(signer: str) -> str:
-    return f"approval-{signer}.sig"
+def has_payload(receipt_id: str) -> bool:
+    return os.path.lexists(receipts_folder() / receipt_id / PAYLOAD_FILE)
+
+
+def existing_receipt(receipt_id: str) -> str:
+    if not ID.fullmatch(receipt_id) or not os.path.isdir(receipts_folder() / receipt_id):
+        raise AirlockError("there is no receipt with that id", "`mcplock receipts list` shows them")
+    return receipt_id
 
 
 def stored_receipt(receipt_id: str) -> tuple[Receipt, bytes, Signature]:
     """Reads a receipt, its `receipt.json` and its valid signature. The caller must judge whose key made that."""
-    if not ID.fullmatch(receipt_id) or not os.path.isdir(receipts_folder() / receipt_id):
-        raise AirlockError("there is no receipt with that id", "`mcplock receipts list` shows them")
-    text, separator, rest = _stored_file(receipt_id, SIGNED_RECEIPT).rpartition(b"\n-----BEGIN SSH SIGNATURE-----")
-    text, armoured = text + b"\n", separator[1:] + rest
-    receipt, signature = Receipt.decoded(text), Signature.read(armoured)
+    text, signature = split_signed(_stored_file(existing_receipt(receipt_id), SIGNED_RECEIPT))
+    receipt = Receipt.decoded(text)
     signature.check(text, RECEIPT)
     if receipt.id != receipt_id:
         raise AirlockError("it is another request's receipt")
@@ -119,7 +150,8 @@ class ReceiptCheck(NamedTuple):
 def is_evidence(name: str) -> bool:
     """Whether a reader could take a file of that name for a part of the receipt."""
     name = name.casefold()
-    return name in (RECEIPT_FILE, REQUEST_FILE, PAYLOAD_FILE) or name.startswith("approval") or name.endswith(".sig")
+    is_named = name in (RECEIPT_FILE, REQUEST_FILE, PAYLOAD_FILE, GRANT_FILE)
+    return is_named or name.startswith("approval") or name.endswith(".sig")
 
 
 def check_receipt(files: Mapping[str, bytes], signers: Sequence[Signer]) -> ReceiptCheck:
@@ -135,37 +167,60 @@ def check_receipt(files: Mapping[str, bytes], signers: Sequence[Signer]) -> Rece
     if receipt is None or request is None:
         return ReceiptCheck(faults)
 
-    decided = read_time(receipt.decided)
+    decided, subject = read_time(receipt.decided), request.subject
     with _noting(faults, RECEIPT_SIGNATURE):
         _signer(GUARD, files[RECEIPT_SIGNATURE], files[RECEIPT_FILE], RECEIPT, signers, decided)
     if digest_bytes(files[REQUEST_FILE]) != receipt.request:
         faults.append(f"{REQUEST_FILE} is not the one that the receipt names")
-    elif (receipt.id, receipt.server, receipt.tool) != (request.id, request.subject.server, request.subject.tool):
+    elif (receipt.id, receipt.server, receipt.tool, receipt.origin) != (
+        request.id,
+        subject.server,
+        subject.tool,
+        subject.origin,
+    ):
         faults.append("the receipt and its request are about different calls")
     if not request.created <= decided <= request.expires:
         faults.append("the call was decided outside the request's life")
-    faults += _approval_faults(files, receipt, request.subject.needs, signers)
+    if receipt.grant:
+        with _noting(faults, GRANT_FILE):
+            _check_grant(files.get(GRANT_FILE, b""), receipt, request)
+    faults += _approval_faults(files, receipt, subject.needs, signers)
     if PAYLOAD_FILE in files:
         with _noting(faults, PAYLOAD_FILE):
             payload = files[PAYLOAD_FILE]
             if digest_bytes(payload) != request.payload or params_in(payload)["name"] != request.subject.tool:
                 raise AirlockError("it is not the payload that the request names")
-    parts = {RECEIPT_FILE, RECEIPT_SIGNATURE, REQUEST_FILE, PAYLOAD_FILE, *map(_approval_file, receipt.approvals)}
+    parts = {
+        RECEIPT_FILE,
+        RECEIPT_SIGNATURE,
+        REQUEST_FILE,
+        PAYLOAD_FILE,
+        *map(receipt.signature_file, receipt.approvals),
+    }
+    parts |= {GRANT_FILE} if receipt.grant else set()
     others = sorted(files.keys() - parts)
     faults += [f"{name} is not one that the receipt names" for name in others if is_evidence(name)]
     return ReceiptCheck(faults) if faults else ReceiptCheck([], receipt, request, PAYLOAD_FILE in files, others)
 
 
+def _check_grant(data: bytes, receipt: Receipt, request: ApprovalRequest) -> None:
+    if digest_bytes(data) != receipt.grant_digest or (grant := Grant.decoded(data)).id != receipt.grant:
+        raise AirlockError("it is missing, or is not the one that the receipt names")
+    if not grant.covers(request.subject, read_time(receipt.decided)):
+        raise AirlockError("it does not cover this call at the time when it was sent")
+
+
 def _approval_faults(files: Mapping[str, bytes], receipt: Receipt, needs: int, signers: Sequence[Signer]) -> list[str]:
     faults: list[str] = []
     signed, decided = [], read_time(receipt.decided)
+    message, namespace = (files.get(GRANT_FILE, b""), GRANT) if receipt.grant else (files[REQUEST_FILE], APPROVAL)
     for name, digest in receipt.approvals.items():
-        with _noting(faults, file := _approval_file(name)):
+        with _noting(faults, file := receipt.signature_file(name)):
             if file not in files:
                 raise AirlockError("it is missing")
             if digest_bytes(files[file]) != digest:
                 raise AirlockError("it is not the one that the receipt names")
-            signed.append(_signer(name, files[file], files[REQUEST_FILE], APPROVAL, signers, decided))
+            signed.append(_signer(name, files[file], message, namespace, signers, decided))
     people = people_among(signed, signers)
     if len(people) < len(signed):
         faults.append("two approvals are by the same person")

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from mcplock.airlock.folders import using
-from mcplock.airlock.freeze import is_frozen, record_thaw, set_frozen
+from mcplock.airlock.freeze import freeze_in_force, is_frozen, record_thaw, set_frozen
 from mcplock.airlock.queue import Queue
 from mcplock.airlock.receipts import guard_public_key, log_event
 from mcplock.core.errors import AirlockError
@@ -72,14 +72,14 @@ def exported_signers() -> str:
     return text + "\n" * (text[-1:] not in ("", "\n")) + line
 
 
-def freeze(log: Path | None = None) -> int:
-    """Needs no key. Returns how many open requests it voided."""
-    set_frozen()  # First, so that nothing can delay it.
+def freeze(log: Path | None = None, *, allow_reads: bool = False) -> int:
+    """Needs no key, and ends every grant. Returns how many open requests it voided."""
+    set_frozen(allow_reads=allow_reads)  # First, so that nothing can delay it.
     voided = None
     try:
         voided = Queue(log).void_all()
     finally:
-        log_event(log, "freeze", voided=voided)
+        log_event(log, "freeze", voided=voided, stops=freeze_in_force())
     return voided
 
 

@@ -13,6 +13,7 @@ from mcplock.system import native
 from mcplock.system.files import flush_names
 from mcplock.system.folders import airlock_folder
 
+REQUEST_FILE, PAYLOAD_FILE, GRANT_FILE = "request.json", "payload.json", "grant.json"
 # Of any one file of a request or a receipt.
 LARGEST_PART = 2 * MAX_PAYLOAD
 # An exported request holds its payload and description escaped once more.
@@ -30,6 +31,10 @@ def closed_folder() -> Path:
 
 def receipts_folder() -> Path:
     return airlock_folder() / "receipts"
+
+
+def grants_folder() -> Path:
+    return airlock_folder() / "grants"
 
 
 @contextlib.contextmanager

@@ -18,10 +18,6 @@ _PER_REQUEST = frozenset(
         *("progressToken", "traceparent", "tracestate", "baggage"),
     }
 )
-# With these, Claude Code and Codex number each call and turn. They are stored, but a repeat may differ in them.
-_CLIENTS_NUMBERING = frozenset(
-    {"claudecode/toolUseId", "callId", "itemId", "threadId", "sessionId", "windowId", "x-codex-turn-metadata"}
-)
 
 
 def params_to_hold(request: bytes) -> JsonObject:
@@ -56,8 +52,11 @@ def params_in(payload: bytes) -> JsonObject:
 
 
 def repeat_key(params: JsonObject) -> str:
-    """Equal for a call and its repeat. The order of members does not count, since the stored order is sent."""
-    return digest_bytes(encode_exact(_without_meta(params, _CLIENTS_NUMBERING), sort=True))
+    """Equal for a call and its repeat.
+
+    Neither the order of members counts, nor `_meta`, in which clients number their calls. The stored ones are sent.
+    """
+    return digest_bytes(encode_exact({key: value for key, value in params.items() if key != "_meta"}, sort=True))
 
 
 def request_with(params: JsonObject, request: bytes) -> bytes:

@@ -13,29 +13,43 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
-from mcplock.airlock.folders import LARGEST_PART, closed_folder, receipts_folder, requests_folder, using
+from mcplock.airlock import grant_files, retention
+from mcplock.airlock.folders import (
+    LARGEST_PART,
+    PAYLOAD_FILE,
+    REQUEST_FILE,
+    closed_folder,
+    grants_folder,
+    receipts_folder,
+    requests_folder,
+    using,
+)
 from mcplock.airlock.freeze import is_frozen
+from mcplock.airlock.grant import Grant
+from mcplock.airlock.grant_files import SignedGrant, open_grants
 from mcplock.airlock.payload import payload_file, repeat_key
-from mcplock.airlock.receipts import Outcome, about, guard_key, log_event, write_receipt
-from mcplock.airlock.request import ID, LIFETIME, ApprovalRequest, HeldCall, Subject
+from mcplock.airlock.receipts import Decision, Outcome, about, guard_key, log_event, log_head, write_receipt
+from mcplock.airlock.request import ID, LIFETIME, ApprovalRequest, HeldCall, Subject, written_time
+from mcplock.audit.log import Link
 from mcplock.audit.warnings import warn_once
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import AirlockError, McplockError
 from mcplock.core.jsontext import JsonObject
 from mcplock.signing.enrolled import administrator_lists, enrolled_signers
-from mcplock.signing.signers import APPROVAL, Signer, approvers, people_among, signer_of
+from mcplock.signing.signers import APPROVAL, GRANT, Signer, approvers, people_among, signer_of
 from mcplock.signing.sshsig import Signature
+from mcplock.signing.unattended import known_unattended
 from mcplock.store.reserve import make_empty_file
 from mcplock.system import native
 from mcplock.system.files import exclusive, flush_names, is_present, make_private_folder, replace_file
 
 MOST_OPEN = 100
 DENIAL_LASTS = 15 * 60
-REQUEST_FILE, PAYLOAD_FILE, DESCRIPTION_FILE = "request.json", "payload.json", "description.txt"
+DESCRIPTION_FILE = "description.txt"
 
 Closure = Literal["sent", "denied", "void"]
 
@@ -53,20 +67,14 @@ class OpenRequest(NamedTuple):
     denied: bool = False
     # Why each other signature in its folder does not count.
     rejected: tuple[str, ...] = ()
+    # If a grant approves it, `approvals` has the signature of that.
+    grant: Grant | None = None
 
     @property
     def state(self) -> Literal["pending", "approved", "denied"]:
         return (
             "denied" if self.denied else "approved" if len(self.approvals) >= self.request.subject.needs else "pending"
         )
-
-
-class Spent(NamedTuple):
-    """A call that may now be sent, once."""
-
-    call: HeldCall
-    approvals: dict[str, bytes]
-    time: float
 
 
 class Queue:
@@ -84,9 +92,10 @@ class Queue:
         """Oldest first, and the faults of those that are damaged."""
         found, faults, signers = [], [], enrolled_signers()
         with self._locked():
+            grants = open_grants(signers)
             for request_id in self._remove_old():
                 try:
-                    found.append(self._status(self._request(request_id), signers))
+                    found.append(self._status(self._request(request_id), signers, grants))
                 except AirlockError as fault:
                     faults.append(
                         AirlockError(f"request {request_id}: {fault.message}", "it cannot run, and will be removed")
@@ -94,11 +103,15 @@ class Queue:
             found.sort(key=lambda each: (each.request.created, _arrival(each.request.id)))
         return found, faults
 
+    def open_grants(self) -> list[SignedGrant]:
+        with using("the grants"):
+            return open_grants(enrolled_signers()) if is_present(grants_folder()) else []
+
     def get(self, request_id: str) -> tuple[HeldCall, OpenRequest]:
         """Reads a request with its call. Raises `AirlockError` if it is damaged, or neither open nor lately denied."""
         with using("the airlock's queue"):
             call = self._call(request_id, may_be_denied=True)
-            return call, self._status(call.request, enrolled_signers())
+            return call, self._status(call.request, enrolled_signers(), self.open_grants())
 
     def approve(self, request_id: str, signature: Signature) -> tuple[Signer, OpenRequest]:
         """Keep a signature if it is valid. That alone sends nothing."""
@@ -118,23 +131,71 @@ class Queue:
             )
             return signer, self._status(request, signers)
 
+    def grant(self, grant: Grant, signature: Signature) -> Signer:
+        """Keeps a grant if its signature is valid. The calls that wait for it then run."""
+        signers = enrolled_signers()
+        with self._locked():
+            refuse_if_frozen()
+            request = self._call(grant.id).request
+            if grant != Grant.starting_with(request, grant.created, grant.expires - grant.created):
+                raise AirlockError(f"request {grant.id} was changed after it was shown")
+            if not grant.is_open(time.time()) or grant_files.has_ended(grant.id):
+                raise AirlockError(f"grant {grant.id} is over", "approve this call alone, and grant the next")
+            signer = signer_of(signature, grant.encoded(), GRANT, signers)
+            until = written_time(grant.expires)
+            log_event(self._log, "grant_opened", **_about_grant(grant), signer=signer.name, expires=until)
+            grant_files.store_grant(grant, signature)
+            for request_id in self._remove_old():
+                _wake_guards(request_id)
+        return signer
+
+    def end_grants(self, cause: str, chosen: Callable[[Grant], bool] = lambda grant: True) -> list[Grant]:
+        """Ends the chosen grants, and returns those that were open. Like a denial, it needs no key and no room."""
+        if not is_present(grants_folder()):
+            return []
+        with self._locked():
+            grants = [grant for grant, _ in grant_files.stored_grants().values() if chosen(grant)]
+            for grant in grants:
+                grant_files.end_grant(grant)
+        ended = [grant for grant in grants if time.time() < grant.expires]
+        for grant in ended:
+            try:
+                log_event(self._log, "grant_ended", **_about_grant(grant), cause=cause)
+            except McplockError as fault:
+                warn_once(grant.id, f"grant {grant.id} has ended, but that is not in the log: {fault.message}")
+        return ended
+
+    def refuse(self, some_id: str) -> tuple[ApprovalRequest | None, Grant | None]:
+        """Denies the request and ends the grant of that id. Raises `AirlockError` if neither is open."""
+        grant = next(iter(self.end_grants("denied", lambda grant: grant.id == some_id)), None)
+        try:
+            return self.deny(some_id), grant
+        except AirlockError:
+            if grant is None:
+                raise
+            return None, grant
+
     def deny(self, request_id: str) -> ApprovalRequest:
         """Refuses a request. That needs no key, no readable signers file and no room: saying no must always work."""
         with self._locked():
             call = self._call(request_id)
             self._close(request_id, "denied")
-            approvals: dict[str, bytes] = {}
+            decision = Decision(call, {}, time.time())
             with contextlib.suppress(McplockError):
-                approvals = self._status(call.request, enrolled_signers()).approvals
+                signers = enrolled_signers()
+                decision = _decision(call, self._status(call.request, signers), signers)
             try:
                 with using("the receipt's folder"):
-                    self._leave_receipt(call, approvals, "denied", "mcp_call_denied", time.time())
+                    head = self._log_decision("mcp_call_denied", decision)
+                    retention.forget_at_expiry(call.request)
+                    _leave_receipt(decision, "denied", head)
             except AirlockError as fault:
                 warn_once(request_id, f"request {request_id} is denied, but has no receipt: {fault.message}")
         return call.request
 
     def void_all(self) -> int:
-        """Close every open request, so that no signature made so far can be used. Returns how many there were."""
+        """Closes every grant and open request, so that no signature made so far can be used. Counts the requests."""
+        self.end_grants("freeze")
         if not is_present(requests_folder()):
             return 0
         with self._locked():
@@ -143,6 +204,12 @@ class Queue:
                 self._close(request_id, "void")
                 shutil.rmtree(requests_folder() / request_id, ignore_errors=True)
         return len(voided)
+
+    def tidy(self) -> None:
+        """Removes what has expired. Whatever lists or adds requests does so too."""
+        if is_present(requests_folder()):
+            with contextlib.suppress(McplockError), self._locked():
+                self._remove_old()
 
     # For guards.
 
@@ -154,10 +221,13 @@ class Queue:
             refuse_if_frozen()
             open_count = 0
             left, closed = self._remove_old(), set(os.listdir(closed_folder()))
+            grant = next((each.grant for each in self.open_grants() if each.grant.covers(subject, time.time())), None)
             for request_id in filter(self._seen.__contains__, left):  # A damaged one is as if it were not there.
                 seen, seen_key = self._seen[request_id]
                 with contextlib.suppress(AirlockError):
-                    if (seen.subject, seen_key) == (subject, key):
+                    # Under a grant nobody is told to repeat a call, so an equal one is meant to run too.
+                    is_own_call = grant and seen.id != grant.id and seen.created >= grant.created
+                    if (seen.subject, seen_key) == (subject, key) and (request_id in closed or not is_own_call):
                         request = self._request(request_id)
                         if request.subject == subject and self._is_repeat(request, key, shown):
                             return request, False
@@ -175,33 +245,42 @@ class Queue:
             try:
                 if self._request(request.id) != request:
                     raise AirlockError(f"request {request.id} was changed while it waited")
-                return self._status(request, enrolled_signers())
+                return self._status(request, enrolled_signers(), self.open_grants())
             finally:  # Last, since without the lock its files may have gone because another guard has just sent it.
                 self._refuse_if_closed(request.id, may_be_denied=True)
 
-    def spend(self, request: ApprovalRequest) -> Spent:
+    def spend(self, request: ApprovalRequest) -> Decision:
         """Use up the approvals, and record the call as sent. Raises `AirlockError` unless it may be sent."""
         signers = enrolled_signers()
         guard_key()  # Before anything is used up, in case it cannot be had.
         with self._locked():
             refuse_if_frozen()
             call = self._call(request.id)
-            status = self._status(request, signers)
+            now = time.time()
+            status = self._status(request, signers, open_grants(signers), now)
             if call.request != request or status.state != "approved":
                 raise AirlockError(f"request {request.id} or its approvals changed while it waited")
-            spent = Spent(call, status.approvals, time.time())
+            decision, head = _decision(call, status, signers)._replace(time=now), log_head(self._log)
             self._close(request.id, "sent")
             self._sent.add(request.id)
-            self._leave_receipt(call, spent.approvals, "unknown", "mcp_call_sent", spent.time)
-            shutil.rmtree(requests_folder() / request.id, ignore_errors=True)
-        return spent
+            try:
+                _leave_receipt(decision, "unknown", head)
+                self._log_decision("mcp_call_sent", decision)  # Last, so that nothing here can make it untrue.
+            except (OSError, McplockError):
+                with contextlib.suppress(OSError, McplockError):
+                    write_receipt(receipts_folder() / request.id, decision, "not-sent", head)
+                with contextlib.suppress(McplockError):
+                    log_event(self._log, "mcp_call_finished", **about(request), outcome="not-sent")
+                raise
+            finally:
+                shutil.rmtree(requests_folder() / request.id, ignore_errors=True)
+        return decision
 
-    def finish(self, spent: Spent, outcome: Outcome, reply: bytes | None) -> None:
-        request = spent.call.request
+    def finish(self, decision: Decision, outcome: Outcome, reply: bytes | None) -> None:
+        request = decision.call.request
         head = log_event(self._log, "mcp_call_finished", **about(request), outcome=outcome)
         with using("the receipt"):
-            folder = receipts_folder() / request.id
-            write_receipt(folder, spent.call, spent.approvals, outcome, head, decided=spent.time, reply=reply)
+            write_receipt(receipts_folder() / request.id, decision, outcome, head, reply)
 
     # The files.
 
@@ -215,8 +294,9 @@ class Queue:
 
     def _is_repeat(self, request: ApprovalRequest, key: str, description: bytes) -> bool:
         """Whether a call may join the request. Anyone can write one, so it must show the same description too."""
-        is_as_shown = request.description == digest_bytes(description) or self._closure(request.id) == "denied"
-        return is_as_shown and repeat_key(self._call(request.id, may_be_denied=True).params) == key
+        if self._closure(request.id) == "denied":
+            return True  # Its payload may be gone, and joining it sends nothing.
+        return request.description == digest_bytes(description) and repeat_key(self._call(request.id).params) == key
 
     def _add(self, subject: Subject, params: JsonObject, key: str, description: bytes) -> ApprovalRequest:
         payload, now = payload_file(params, os.urandom(16).hex()), int(time.time())
@@ -233,16 +313,11 @@ class Queue:
                 os.utime(folder / REQUEST_FILE, ns=(self._arrived, self._arrived))
         return request
 
-    def _leave_receipt(
-        self, call: HeldCall, approvals: dict[str, bytes], outcome: Outcome, event: str, now: float
-    ) -> None:
-        head = log_event(self._log, event, **about(call.request), signers=sorted(approvals))
-        files = {REQUEST_FILE: call.request.encoded(), PAYLOAD_FILE: call.payload}
-        with _new_folder(receipts_folder() / call.request.id) as folder:
-            for name, data in (files | {f"approval-{name}.sig": each for name, each in approvals.items()}).items():
-                replace_file(folder / name, data, private=True)
-            write_receipt(folder, call, approvals, outcome, head, decided=now)
-        flush_names(receipts_folder())
+    def _log_decision(self, event: str, decision: Decision) -> Link | None:
+        granted = {"grant": decision.grant.id} if decision.grant else {}
+        return log_event(
+            self._log, event, **about(decision.call.request), signers=sorted(decision.approvals), **granted
+        )
 
     def _close(self, request_id: str, closure: Closure) -> None:
         path = closed_folder() / request_id
@@ -253,8 +328,7 @@ class Queue:
                 raise
             _close_without_room(request_id, closure)
         native.flush_folder(closed_folder())
-        with contextlib.suppress(OSError):
-            os.utime(requests_folder() / request_id)  # Waiting guards watch this folder.
+        _wake_guards(request_id)
 
     def _closure(self, request_id: str) -> Closure | None:
         try:
@@ -298,9 +372,17 @@ class Queue:
     def _call(self, request_id: str, *, may_be_denied: bool = False) -> HeldCall:
         self._refuse_if_closed(request_id, may_be_denied=may_be_denied)
         request = self._request(request_id).encoded()
+        if self._closure(request_id) and not is_present(requests_folder() / request_id / PAYLOAD_FILE):
+            raise AirlockError(f"request {request_id} was denied, and its payload has been removed")
         return HeldCall.checked(request, self._read(request_id, PAYLOAD_FILE), self._read(request_id, DESCRIPTION_FILE))
 
-    def _status(self, request: ApprovalRequest, signers: Sequence[Signer]) -> OpenRequest:
+    def _status(
+        self,
+        request: ApprovalRequest,
+        signers: Sequence[Signer],
+        grants: Sequence[SignedGrant] = (),
+        now: float | None = None,
+    ) -> OpenRequest:
         signed: dict[Signer, bytes] = {}
         rejected = []
         for name in sorted(filter(_APPROVAL_FILE.fullmatch, os.listdir(requests_folder() / request.id))):
@@ -311,7 +393,11 @@ class Queue:
                 rejected.append(f"{name}: {error.message}")
         people = people_among(signed, signers) if signed else []
         approvals = {signer.name: signature for signer, signature in signed.items() if signer.name in people}
-        return OpenRequest(request, approvals, self._closure(request.id) == "denied", tuple(rejected))
+        status = OpenRequest(request, approvals, self._closure(request.id) == "denied", tuple(rejected))
+        for each in grants if status.state == "pending" else ():
+            if each.grant.covers(request.subject, now or time.time()):
+                return status._replace(approvals={each.signer: each.signature}, grant=each.grant)
+        return status
 
     def _remove_old(self) -> list[str]:
         """Remove what has expired, with its payload. Returns the ids that are left. Needs the lock."""
@@ -331,6 +417,8 @@ class Queue:
         for entry in os.scandir(closed_folder()):
             if now - entry.stat().st_mtime > _CLOSURE_LASTS:
                 os.unlink(entry.path)
+        grant_files.remove_expired_grants(now)
+        retention.forget_expired(now)
         return sorted(left)
 
     def _is_over(self, entry: os.DirEntry[str], now: float) -> bool:
@@ -340,6 +428,33 @@ class Queue:
             return ApprovalRequest.decoded(self._read(entry.name, REQUEST_FILE)).has_expired(now)
         except AirlockError:
             return now - entry.stat().st_mtime > LIFETIME
+
+
+def _decision(call: HeldCall, status: OpenRequest, signers: Sequence[Signer]) -> Decision:
+    keys = {name: Signature.read(signature).key for name, signature in status.approvals.items()}
+    unattended = known_unattended([each for each in signers if each.key in keys.values()])
+    return Decision(
+        call, status.approvals, time.time(), status.grant, [name for name in keys if keys[name] in unattended]
+    )
+
+
+def _about_grant(grant: Grant) -> JsonObject:
+    subject = grant.subject
+    return {"server": subject.server, "tool": subject.tool, "toolDigest": subject.tool_digest, "grant": grant.id}
+
+
+def _leave_receipt(decision: Decision, outcome: Outcome, head: Link | None) -> None:
+    with _new_folder(receipts_folder() / decision.call.request.id) as folder:
+        for name, data in decision.files().items():
+            replace_file(folder / name, data, private=True)
+        write_receipt(folder, decision, outcome, head)
+    flush_names(receipts_folder())
+
+
+def _wake_guards(request_id: str) -> None:
+    """Touches a request's folder, which the guards that wait for it watch."""
+    with contextlib.suppress(OSError):
+        os.utime(requests_folder() / request_id)
 
 
 @contextlib.contextmanager

@@ -1,14 +1,15 @@
 """What a held call leaves: records in the audit log, and a receipt that is signed with this user's guard key."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from mcplock.airlock.folders import read_part, using
+from mcplock.airlock.folders import GRANT_FILE, PAYLOAD_FILE, REQUEST_FILE, read_part, using
+from mcplock.airlock.grant import Grant
 from mcplock.airlock.request import ApprovalRequest, HeldCall, written_time
 from mcplock.audit import writer
 from mcplock.audit.log import Link
@@ -21,12 +22,34 @@ from mcplock.signing.signers import RECEIPT
 from mcplock.system.files import exclusive, make_private_folder, replace_file
 from mcplock.system.folders import airlock_folder
 
-# `unknown` is written before the call is sent, and stays if no reply is seen.
+# `unknown` is written before the call is sent, and stays if neither a reply nor the end of its task is seen.
 Outcome = Literal["unknown", "ok", "error", "not-sent", "denied"]
 
-VERSION = 1
+VERSION = 2
 # `receipt.json` and then `receipt.sig`, in one file so that they are replaced together.
 SIGNED_RECEIPT = "receipt.signed"
+
+
+class Decision(NamedTuple):
+    """A call that may now be sent once, or that was denied, with the evidence."""
+
+    call: HeldCall
+    # The signature files by signer: of the grant if there is one, else of the request.
+    approvals: Mapping[str, bytes]
+    time: float
+    grant: Grant | None = None
+    # The signers whose key is known to sign without asking.
+    unattended: Sequence[str] = ()
+
+    def files(self) -> dict[str, bytes]:
+        """Gives what is stored beside the receipt."""
+        files = {REQUEST_FILE: self.call.request.encoded(), PAYLOAD_FILE: self.call.payload}
+        files |= {signature_file(name, granted=bool(self.grant)): each for name, each in self.approvals.items()}
+        return files | {GRANT_FILE: self.grant.encoded()} if self.grant else files
+
+
+def signature_file(signer: str, *, granted: bool) -> str:
+    return f"{'grant' if granted else 'approval'}-{signer}.sig"
 
 
 def about(request: ApprovalRequest) -> JsonObject:
@@ -38,8 +61,17 @@ def about(request: ApprovalRequest) -> JsonObject:
 
 def log_event(path: Path | None, event: str, **facts: Json) -> Link | None:
     """Returns the chain's new head. A log that was asked for must be written; the default one is a courtesy."""
+    return _logged([{"event": event, **facts}], path)
+
+
+def log_head(path: Path | None) -> Link | None:
+    """Returns the chain's head. As `log_event` does, it raises if a log that was asked for cannot be written."""
+    return _logged([], path)
+
+
+def _logged(events: Sequence[JsonObject], path: Path | None) -> Link | None:
     try:
-        return writer.write([{"event": event, **facts}], path)
+        return writer.write(events, path)
     except StoreError:
         if path:
             raise
@@ -70,20 +102,11 @@ def guard_public_key() -> bytes:
 
 
 def write_receipt(
-    folder: Path,
-    call: HeldCall,
-    approvals: Mapping[str, bytes],
-    outcome: Outcome,
-    head: Link | None,
-    *,
-    decided: float,
-    reply: bytes | None = None,
+    folder: Path, decision: Decision, outcome: Outcome, head: Link | None, reply: bytes | None = None
 ) -> None:
-    """Signs and writes a call's receipt.
-
-    `approvals` are the signature files by signer. `decided` is when the call was sent or denied.
-    """
-    request, result = call.request, None
+    """Signs and writes a call's receipt."""
+    call, approvals, decided, grant, unattended = decision
+    request, origin, result = call.request, call.request.subject.origin, None
     if reply is not None:  # With the payload's salt, so that a shared receipt confirms no guess at the result.
         result = digest_bytes(str(parse_exact(call.payload).get("salt")).encode() + reply)
     document = {
@@ -91,11 +114,14 @@ def write_receipt(
         "id": request.id,
         "server": request.subject.server,
         "tool": request.subject.tool,
+        "origin": origin and origin._asdict(),
         "outcome": outcome,
         "decided": written_time(decided),
         "time": written_time(time.time()),
         "request": digest_bytes(request.encoded()),
         "approvals": {name: digest_bytes(approvals[name]) for name in sorted(approvals)},
+        "grant": grant and {"id": grant.id, "digest": digest_bytes(grant.encoded())},
+        "unattended": sorted(unattended),
         "result": result,
         "auditHead": head and head._asdict(),
     }

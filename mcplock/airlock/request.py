@@ -16,8 +16,28 @@ from mcplock.core.jsontext import Json, JsonObject, as_object, parse
 ID = re.compile(r"[0-9a-f]{12}")
 LIFETIME = 3600
 
-_VERSION = 1
+_VERSION = 2
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
+
+
+class Origin(NamedTuple):
+    """Where a call comes from and where it goes, for a person to read. Secrets are masked."""
+
+    # The project's folder, and the name that the client gave itself, if any.
+    project: str
+    client: str | None
+    # The command line or the URL, and the declaration's variables or headers as `NAME=value`.
+    runs: str
+    variables: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, members: Json) -> "Origin":
+        """Parses one inside `reading_document`."""
+        project, client, runs, variables = (members[key] for key in cls._fields)
+        texts = [project, "" if client is None else client, runs, *variables]
+        if type(variables) is not list or any(type(each) is not str for each in texts):
+            raise ValueError
+        return cls(project, client, runs, tuple(variables))
 
 
 class Subject(NamedTuple):
@@ -27,7 +47,7 @@ class Subject(NamedTuple):
     # Digests of the lock's path, and of the launch if the guard knows its config.
     project: str
     launch: str | None
-    # A keyed digest of the command or URL that really runs.
+    # A keyed digest of what really runs: the command with its folder and variables, or the URL with its headers.
     target: str
     tool: str
     tool_digest: str
@@ -35,6 +55,35 @@ class Subject(NamedTuple):
     definition: str
     pinned: bool
     needs: int
+    # For how many seconds a grant may stand in for an approval. Version 1 has neither of these.
+    max_grant: int = 0
+    origin: Origin | None = None
+
+    def members(self) -> JsonObject:
+        """Gives it as it stands in a signed file."""
+        members = dict(zip(_SUBJECT_KEYS, self, strict=False))
+        return members | {"maxGrant": self.max_grant, "origin": self.origin._asdict()} if self.origin else members
+
+    @classmethod
+    def read(cls, document: JsonObject) -> "Subject":
+        """Parses one inside `reading_document`."""
+        subject = cls(*(document[key] for key in _SUBJECT_KEYS))
+        if "origin" in document:
+            subject = subject._replace(max_grant=document["maxGrant"], origin=Origin.read(document["origin"]))
+        digests = [subject.project, subject.target, subject.tool_digest, subject.definition]
+        digests += [] if subject.launch is None else [subject.launch]
+        values = subject.server, subject.tool, subject.pinned, subject.needs, subject.max_grant
+        if (
+            all(map(DIGEST.fullmatch, digests))
+            and tuple(map(type, values)) == (str, str, bool, int, int)
+            and subject.needs in (1, 2)
+            and subject.max_grant >= 0
+        ):
+            return subject
+        raise ValueError
+
+
+_SUBJECT_KEYS = ("server", "project", "launch", "target", "tool", "toolDigest", "definition", "pinned", "needs")
 
 
 class ApprovalRequest(NamedTuple):
@@ -48,17 +97,17 @@ class ApprovalRequest(NamedTuple):
     expires: int
 
     def encoded(self) -> bytes:
-        subject = {"toolDigest" if key == "tool_digest" else key: v for key, v in self.subject._asdict().items()}
+        version, subject = _VERSION if self.subject.origin else 1, self.subject.members()
         digests = {"payload": self.payload, "description": self.description}
         times = {"nonce": self.nonce, "created": written_time(self.created), "expires": written_time(self.expires)}
-        document = {"version": _VERSION, "id": self.id, **subject, **digests, **times}
+        document = {"version": version, "id": self.id, **subject, **digests, **times}
         return json_text(document, indent=2).encode() + b"\n"
 
     @classmethod
     def decoded(cls, data: bytes) -> "ApprovalRequest":
         """Parses a request, from only the very bytes that `encoded` gives, so that no reader takes it for another."""
         with reading_document(data, "request", _VERSION) as document:
-            subject = Subject(*(document["toolDigest" if key == "tool_digest" else key] for key in Subject._fields))
+            subject = Subject.read(document)
             times = (read_time(document["created"]), read_time(document["expires"]))
             request = cls(
                 document["id"], subject, document["payload"], document["description"], document["nonce"], *times
@@ -72,15 +121,10 @@ class ApprovalRequest(NamedTuple):
         return not self.created - LIFETIME / 12 <= now < self.expires
 
     def _is_well_formed(self) -> bool:
-        subject = self.subject
-        digests: list[Json] = [subject.project, subject.target, subject.tool_digest, subject.definition]
-        digests += [self.payload, self.description, *([] if subject.launch is None else [subject.launch])]
         return bool(
             ID.fullmatch(self.id)
-            and all(map(DIGEST.fullmatch, digests))
-            and all(type(each) is str for each in (subject.server, subject.tool, self.nonce))
-            and (type(subject.needs), type(subject.pinned)) == (int, bool)
-            and subject.needs in (1, 2)
+            and all(map(DIGEST.fullmatch, (self.payload, self.description)))
+            and type(self.nonce) is str
             and 0 < self.expires - self.created <= LIFETIME
         )
 

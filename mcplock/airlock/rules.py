@@ -1,7 +1,7 @@
 """Which calls the airlock holds, and how many people must approve each."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mcplock.core.changes import compare_tool
 from mcplock.core.patterns import fits
@@ -10,7 +10,11 @@ from mcplock.core.surface import ToolPin
 from mcplock.core.verdict import Expectation
 
 DEFAULT_HOLD: float = SETTINGS["hold"].default
+DEFAULT_MAX_GRANT = int(SETTINGS["max-grant"].default)
 _NO_OTHERS = OtherIds()
+
+# Which calls a freeze stops: every one, or those that may change something.
+Freeze = Literal["all", "writes"]
 
 
 class AirlockRules(NamedTuple):
@@ -20,9 +24,11 @@ class AirlockRules(NamedTuple):
     dual_control: tuple[str, ...] = ()
     # A tool is exempt if there is such a list, and each of them names it.
     exempt_lists: tuple[tuple[str, ...], ...] = ()
+    # In seconds. None until settings have been read.
+    max_grant: int | None = None
 
     def would_hold(self, tool: str, *, pinned_as_read: bool) -> bool:
-        """Apart from exemptions, and whether or not the airlock is on. These are the calls that a freeze refuses."""
+        """Apart from exemptions, and whether or not the airlock is on. Any freeze refuses these calls."""
         return not pinned_as_read or _matches(tool, (*self.always, *self.dual_control))
 
     def needs(self, tool: str, *, pinned_as_read: bool) -> int:
@@ -48,6 +54,7 @@ class AirlockRules(NamedTuple):
             _union([self.always, new.always]),
             _union([self.dual_control, new.dual_control]),
             tuple(dict.fromkeys(both)),
+            min((each.max_grant for each in (self, new) if each.max_grant is not None), default=None),
         )
 
 
@@ -70,6 +77,9 @@ def rules_for(policy: Policy, server: str, other_ids: OtherIds = _NO_OTHERS, *, 
         always=always,
         dual_control=dual_control,
         exempt_lists=tuple(exempt_lists),
+        max_grant=min(
+            (int(each.max_grant) for each in layers if each.max_grant is not None), default=DEFAULT_MAX_GRANT
+        ),
     )
 
 

@@ -1,5 +1,6 @@
 """Getting a person's signature, on a change or on the entries that `pin` writes, and saying how to give one."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from mcplock.airlock.control import Sign
 from mcplock.commands.airlock.held import own_key
 from mcplock.commands.common import at_terminal, confirm
-from mcplock.core.errors import UsageError
+from mcplock.core.errors import McplockError, UsageError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import Lock, ServerPin
 from mcplock.core.pinning import PinResult, not_read
@@ -21,6 +22,7 @@ from mcplock.signing.own_keys import path_word
 from mcplock.signing.signed_pins import NotSignedError, as_written, signature_of, signer_of_pin
 from mcplock.signing.signers import LOCK, Signer, SignersFile
 from mcplock.signing.sshsig import Signature
+from mcplock.signing.unattended import note_signature
 from mcplock.store.lockfile import signed_message
 
 _MOST_WARNINGS = 20
@@ -33,11 +35,17 @@ def signature_by(key: Path, message: bytes, namespace: str) -> Signature:
 
 
 def _warn_if_unattended(key: Path, signed: Signed) -> None:
+    with contextlib.suppress(McplockError):  # Signing for another machine needs no list here.
+        if any(each.key == signed.signature.key for each in enrolled_signers()):
+            note_signature(signed.signature.key, unattended=signed.unattended)
     if signed.unattended:
-        private = path_word(str(key).removesuffix(".pub"))
-        advice = f"give it a passphrase (`ssh-keygen -p -f {private}`); in ssh-agent, load it with `ssh-add -c`"
         warning = labelled("warning", "yellow", "the key signed without asking here, so an agent could use it too")
-        stderr().show([warning, hint(advice)])
+        stderr().show([warning, hint(making_it_ask(key))])
+
+
+def making_it_ask(key: Path) -> str:
+    private = path_word(str(key).removesuffix(".pub"))
+    return f"give it a passphrase (`ssh-keygen -p -f {private}`); in ssh-agent, load it with `ssh-add -c`"
 
 
 def warn_of_lines_passed_over(file: SignersFile, shown: str) -> None:

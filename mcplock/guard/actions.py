@@ -50,6 +50,8 @@ class HeldTool(NamedTuple):
     # The digest of its pinned description.
     description: str | None
     needs: int
+    # For how many seconds a grant may stand in for an approval.
+    max_grant: int
 
 
 class HoldCall(NamedTuple):
@@ -60,6 +62,7 @@ class HoldCall(NamedTuple):
     data: bytes
     # The pinned description as JSON, if the server still gives it.
     description: bytes | None
+    client: str | None
 
 
 class SpendApproval(NamedTuple):
@@ -72,6 +75,8 @@ class EndHold(NamedTuple):
     number: int
     outcome: Literal["unknown", "ok", "error", "not-sent"]
     reply: bytes | None = None
+    # A task may be called completed before its result shows an error.
+    may_change: bool = False
 
 
 class Say(NamedTuple):

@@ -1,7 +1,6 @@
 """Does the gate's airlock actions, and watches the requests that calls wait for. Loaded at the first held call."""
 
 import contextlib
-import hmac
 import json
 import os
 import time
@@ -12,14 +11,15 @@ from typing import assert_never
 
 from mcplock.airlock.folders import requests_folder
 from mcplock.airlock.payload import params_to_hold, request_with
-from mcplock.airlock.queue import Queue, Spent
-from mcplock.airlock.receipts import guard_key
-from mcplock.airlock.request import ApprovalRequest, Subject
-from mcplock.core.digests import PREFIX, digest, digest_bytes
+from mcplock.airlock.queue import Queue
+from mcplock.airlock.receipts import Decision, Outcome, guard_key
+from mcplock.airlock.request import ApprovalRequest, Origin, Subject
+from mcplock.core.digests import digest, digest_bytes
 from mcplock.core.errors import AirlockError, McplockError
 from mcplock.core.escaping import visible
 from mcplock.guard.actions import AirlockAction, EndHold, HoldCall, Notify, Say, SpendApproval
 from mcplock.guard.client import AirlockReport
+from mcplock.guard.destination import origin_of, target_digest
 from mcplock.guard.startup import GuardSetup
 from mcplock.signing.enrolled import refuse_signers_inside
 from mcplock.store.textcache import TextCache
@@ -29,6 +29,7 @@ _POLL = 0.025
 # A folder's time may not show two changes that come close together.
 _FULL_POLL = 1.0
 _NOTIFY_GAP = 2.0
+_TIDY_GAP = 60.0
 _LONGEST_DESCRIPTION = 100_000
 
 
@@ -48,14 +49,16 @@ class AirlockWorker:
         self._setup, self._report, self._tell = setup, report, tell
         self._queue = Queue(setup.audit_log)
         self._watched: dict[int, _Watched] = {}
-        self._spent: dict[int, Spent] = {}
+        # Each call that was sent, with the outcome that its receipt was last given.
+        self._spent: dict[int, tuple[Decision, Outcome | None]] = {}
         self._polled = self._fully_polled = self._notified = 0.0
+        self._tidied = time.monotonic()
 
     def run(self, actions: SimpleQueue[AirlockAction | None]) -> None:
         """Performs the actions until it takes None."""
         while True:
             with contextlib.suppress(Empty):
-                if (action := actions.get(timeout=_POLL if self._watched else None)) is None:
+                if (action := actions.get(timeout=_POLL if self._watched else _TIDY_GAP)) is None:
                     return
                 self._attempt(action.number, partial(self._perform, action))
             self._poll(time.monotonic())
@@ -77,11 +80,17 @@ class AirlockWorker:
             case SpendApproval():
                 self._spend(action.number)
             case EndHold():
-                self._watched.pop(action.number, None)
-                if spent := self._spent.pop(action.number, None):
-                    self._queue.finish(spent, action.outcome, action.reply)
+                self._end(action)
             case _:
                 assert_never(action)
+
+    def _end(self, end: EndHold) -> None:
+        self._watched.pop(end.number, None)
+        decision, written = self._spent.pop(end.number, (None, None))
+        if decision and end.may_change:
+            self._spent[end.number] = decision, end.outcome
+        if decision and end.outcome != written:
+            self._queue.finish(decision, end.outcome, end.reply)
 
     def _hold(self, call: HoldCall) -> None:
         setup, tool = self._setup, call.tool
@@ -97,18 +106,22 @@ class AirlockWorker:
             definition=digest(dict(tool.live.fields)),
             pinned=tool.is_pinned,
             needs=tool.needs,
+            max_grant=tool.max_grant,
+            origin=self._origin._replace(client=call.client),
         )
         request, is_new = self._queue.hold(subject, params_to_hold(call.data), self._description(call))
         self._watched[call.number] = watched = _Watched(request, call.data)
         self._look(call.number, watched)
-        if is_new:
+        if is_new and not (watched.report and watched.report.approvers):  # Under a grant, nobody has to be asked.
             self._announce(request)
 
     @cached_property
     def _target_digest(self) -> str:
-        """Keyed, since a command or a URL may hold a password and a request may be shared."""
-        target = json.dumps([self._setup.target.argv, self._setup.target.url]).encode()
-        return PREFIX + hmac.new(guard_key().private_bytes_raw(), target, "sha256").hexdigest()
+        return target_digest(self._setup, guard_key().private_bytes_raw())
+
+    @cached_property
+    def _origin(self) -> Origin:
+        return origin_of(self._setup)
 
     def _description(self, call: HoldCall) -> str:
         key = call.tool.description
@@ -123,16 +136,21 @@ class AirlockWorker:
         self._tell(Say(f"a call to `{subject.tool}` waits for {who}. {ways}"))
         if now - self._notified >= _NOTIFY_GAP:
             self._notified = now
-            self._tell(Notify(visible(f"`{subject.server}`: a call to `{subject.tool}` waits for {who}. {ways}")))
+            where = f"`{subject.server}` in {os.path.basename(self._origin.project)}"
+            self._tell(Notify(visible(f"{where}: a call to `{subject.tool}` waits for {who}. {ways}")))
 
     def _spend(self, number: int) -> None:
         if watched := self._watched.get(number):
-            self._spent[number] = spent = self._queue.spend(watched.request)
+            spent = self._queue.spend(watched.request)
+            self._spent[number] = spent, None
             del self._watched[number]
             request, approved = watched.request, request_with(spent.call.params, watched.data)
             self._report(number, AirlockReport(request.id, tuple(spent.approvals), None, approved, request.payload))
 
     def _poll(self, now: float) -> None:
+        if now - self._tidied >= _TIDY_GAP:  # A denied payload must go even if no further call comes.
+            self._tidied = now
+            self._queue.tidy()
         if now - self._polled < _POLL:
             return
         self._polled, everything = now, now - self._fully_polled >= _FULL_POLL

@@ -14,11 +14,13 @@ from mcplock.core.verdict import only_missing_tools
 from mcplock.guard import notices
 from mcplock.guard.actions import Actions, HeldTool, LogCall
 from mcplock.guard.client import MIB, AirlockReport, Request, Room
+from mcplock.guard.frozen import frozen_request
 from mcplock.guard.messages import RequestId
 from mcplock.guard.notices import Alerts
 from mcplock.guard.replies import (
     AMBIGUOUS,
     FROZEN,
+    NOT_RUN,
     Refusals,
     Refuse,
     awaits_approval,
@@ -127,6 +129,8 @@ def decide(request: Request, context: Context) -> Decision:
     kind, is_open = GATED.get(method), context.states.gate is GateState.OPEN
     if request.failed:
         return Wait(WaitReason.DISK) if context.actions.unwritten else context.refusals.no_reply()
+    if (freeze := context.settings.frozen) and not context.is_shut and (refusal := frozen_request(method, freeze)):
+        return refusal
     if kind is None:
         if decision := _ungated(request, context, is_open=is_open):
             return decision
@@ -215,14 +219,17 @@ def _in_airlock(request: Request, name: str, context: Context) -> Decision | Non
     surface, rules, hold = context.surface, context.settings.airlock, request.hold
     assert surface.reading
     is_pinned, pinned_as_read, description = surface.locked_tool(name)
-    if context.settings.frozen and rules.would_hold(name, pinned_as_read=pinned_as_read):
-        return _not_run(request, FROZEN, context)
+    pinned_as_read = pinned_as_read and not _saves_to_file(request, name, context)
+    freeze = context.settings.frozen
+    if freeze and (freeze == "all" or rules.would_hold(name, pinned_as_read=pinned_as_read)):
+        return _not_run(request, FROZEN[freeze], context)
     needs = max(rules.needs(name, pinned_as_read=pinned_as_read), hold.tool.needs if hold else 0)
     if not needs:
         return None
     if hold and hold.is_void:
         return _not_run(request, "a freeze or a block voided its approval", context)
-    tool = HeldTool(name, surface.reading.surface.tools[name], is_pinned, description, needs)
+    max_grant = rules.max_grant if rules.max_grant and needs == 1 else 0
+    tool = HeldTool(name, surface.reading.surface.tools[name], is_pinned, description, needs, max_grant)
     if hold is None and not context.held.admits(request.cost):
         return _not_run(request, f"it is over the limit of {context.held.limit}", context)
     if hold is None or (hold.tool != tool and not hold.spending):
@@ -237,11 +244,22 @@ def _in_airlock(request: Request, name: str, context: Context) -> Decision | Non
     return Wait(WaitReason.PERSON)
 
 
+def _saves_to_file(request: Request, name: str, context: Context) -> bool:
+    """Whether a call to a tool that is as pinned sets a parameter which saves to a file."""
+    from mcplock.airlock.saving import saving_parameters, sets_any  # Most guards have no airlock.
+
+    schema = in_any_case(context.surface.lists[TOOLS].named(name) or {}, "inputSchema")
+    return sets_any(protocol.params_of(request.message.body).get("arguments"), saving_parameters(schema))
+
+
 def _not_run(request: Request, why: str, context: Context) -> Answer:
     return _error_result(request, not_run(why, request.hold.report.request_id if request.hold else None), context)
 
 
 def _error_result(request: Request, text: str, context: Context) -> Answer:
+    # A client that asked for a task can read only a task or an error, and SDKs drop the text of a failed task.
+    if not context.session.envelope and protocol.params_of(request.message.body).get("task") is not None:
+        return Answer(protocol.failure(request.id, NOT_RUN, text))
     return _own_result(request, notices.text_result(text) | {"isError": True}, context)
 
 

@@ -73,6 +73,8 @@ class Delivery:
                 self._keep_back(message, for_good=judged or self._context.is_shut)
                 return
             message = message_of(bare)
+        if self._holds.tasks.followed:
+            self._holds.tasks.note(message, request)
         if request is None:
             self._context.actions.to_client(message.data)
             return

@@ -9,6 +9,7 @@ from mcplock.guard.actions import EndHold, HeldTool, HoldCall, SpendApproval
 from mcplock.guard.calls import Context
 from mcplock.guard.client import AirlockReport, Hold, Request
 from mcplock.guard.messages import Message, as_id
+from mcplock.guard.tasks import Tasks, outcome_of, task_in
 
 _PROGRESS_GAP = 5.0
 _LONGEST_TOKEN = 1024
@@ -26,6 +27,7 @@ class Holds:
         self._requests: dict[int, Request] = {}
         # Approved calls that the server answered with `input_required`, each with the state that it gave.
         self._between_rounds: OrderedDict[Hold, object] = OrderedDict()
+        self.tasks = Tasks(context.actions)
         self._progress_at = 0.0
         # Calls that the airlock has yet to report on. It has their bytes until then, even if they are cancelled.
         self._unreported: set[int] = set()
@@ -45,7 +47,7 @@ class Holds:
         self._unreported.add(hold.number)
         context.held.take(hold.number, request.cost)
         description = reading.texts.get(tool.description or "") if reading else None
-        context.actions.add(HoldCall(hold.number, tool, request.message.data, description))
+        context.actions.add(HoldCall(hold.number, tool, request.message.data, description, context.session.client))
 
     def spend(self, hold: Hold, now: float) -> None:
         hold.spending, hold.spent_at = True, now
@@ -102,9 +104,10 @@ class Holds:
             self._between_rounds[hold] = result.get("requestState")
             if len(self._between_rounds) > _MOST_ROUNDS_AWAITED:
                 self._forget_round(next(iter(self._between_rounds)))
+        elif reply and (task := task_in(result)):
+            self.tasks.follow(hold.number, task, reply)
         elif reply:
-            failed = "error" in reply.body or result.get("isError") is True
-            self._context.actions.add(EndHold(hold.number, "error" if failed else "ok", reply.data))
+            self._context.actions.add(EndHold(hold.number, outcome_of(reply.body), reply.data))
         else:
             self._context.actions.add(EndHold(hold.number, "unknown" if hold.sent else "not-sent"))
 

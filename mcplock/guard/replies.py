@@ -27,6 +27,7 @@ GATE_SHUT = -31001
 NOT_LISTED = -31002
 NO_REPLY = -31003
 OVER_LIMIT = -31004
+NOT_RUN = -31005
 
 
 def has_short_id(message: Message) -> bool:
@@ -102,7 +103,10 @@ class Refuse(NamedTuple):
 AMBIGUOUS = Refuse(
     protocol.INVALID_PARAMS, "mcplock: servers could read these parameters in two ways, so they were not sent"
 )
-FROZEN = "calls that change anything are frozen on this machine"
+FROZEN = {
+    "all": "all calls are frozen on this machine",
+    "writes": "calls that change anything are frozen on this machine",
+}
 
 
 class Refusals(NamedTuple):

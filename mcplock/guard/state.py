@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from mcplock.airlock.rules import AirlockRules
+from mcplock.airlock.rules import AirlockRules, Freeze
 from mcplock.core.errors import McplockError
 from mcplock.core.release import Release
 from mcplock.core.verdict import Expectation
@@ -18,7 +18,7 @@ class GuardSettings(NamedTuple):
     receipts: bool = False
     settle: float = 0
     airlock: AirlockRules = AirlockRules()
-    frozen: bool = False
+    frozen: Freeze | None = None
     # Changes whenever a freeze or a revocation is lifted, which may be all that a suspended guard sees of it.
     lifted: object = None
     # The one to run, if not the launch as written.

@@ -1,4 +1,4 @@
-"""Finds this user's SSH keys, so that a hint can be pasted as it stands. It opens public keys only."""
+"""Finds this user's SSH keys, so that a hint can be pasted as it stands."""
 
 import base64
 import contextlib
@@ -9,6 +9,7 @@ import sys
 from collections.abc import Collection
 
 from mcplock.core.errors import McplockError
+from mcplock.signing.unattended import lies_open
 from mcplock.system.folders import home
 
 LARGEST_PUBLIC_KEY = 64 * 1024
@@ -23,11 +24,14 @@ def enrolled_key(enrolled: Collection[bytes]) -> str | None:
 
 
 def first_enrolment() -> str:
-    """The command that makes this user a signer. It makes a key first if there is none."""
-    key = next(iter(_own_keys()), None)
-    adding = f"mcplock signers add {_user_name()}"
-    if key:
+    """The command that makes this user a signer. It makes a key first if there is none that asks before it signs."""
+    keys, adding = _own_keys(), f"mcplock signers add {_user_name()}"
+    if key := next((name for name in keys if not lies_open(home() / ".ssh" / name, keys[name])), None):
         return f"{adding} {_key_word(f'{key}.pub')}"
+    if _on_windows() and "id_ed25519" in keys:  # Left to itself, `ssh-keygen` asks which file is meant.
+        return f'cmd /c "ssh-keygen -p && {adding} ~/.ssh/id_ed25519.pub"'
+    if _NEW_KEY in keys and not _on_windows():
+        return f"ssh-keygen -p -f ~/.ssh/{_NEW_KEY} && {adding} ~/.ssh/{_NEW_KEY}.pub"
     if _on_windows():
         # Windows PowerShell has no `&&`, and no shell there expands `~`. Left to itself, `ssh-keygen` makes the folder.
         return f'cmd /c "ssh-keygen -t ed25519 && {adding} ~/.ssh/id_ed25519.pub"'

@@ -44,7 +44,7 @@ _KEY_TYPES = {
     f"webauthn-{sshsig.PASSKEY_TYPE}": sshsig.PASSKEY_TYPE,
 }
 APPROVAL, RECEIPT, SIGNERS, THAW = "mcplock-approval", "mcplock-receipt", "mcplock-signers", "mcplock-thaw"
-LOCK, UNREVOKE = "mcplock-lock", "mcplock-unrevoke"
+LOCK, UNREVOKE, GRANT = "mcplock-lock", "mcplock-unrevoke", "mcplock-grant"
 # The name of the key that signs receipts. It is never a person.
 GUARD = "mcplock-guard"
 

@@ -103,6 +103,12 @@ class Signature(NamedTuple):
             raise AirlockError("the signature is damaged", "sign it again") from None
 
 
+def split_signed(data: bytes) -> tuple[bytes, Signature]:
+    """Reads a file that holds a text and then its signature, which is yet to be checked."""
+    text, separator, rest = data.rpartition(f"\n{_BEGIN}".encode())
+    return text + b"\n", Signature.read(separator[1:] + rest)
+
+
 def signed_data(message: bytes, namespace: str, hash_name: str = "sha512") -> bytes:
     """Builds what a key really signs. For a passkey, this is the challenge."""
     return _MAGIC + _strings(namespace.encode(), b"", hash_name.encode(), hashlib.new(hash_name, message).digest())

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
@@ -14,16 +15,18 @@ from typing import NamedTuple
 from mcplock.airlock import control
 from mcplock.airlock.archive import past_receipts, stored_receipt
 from mcplock.airlock.folders import receipts_folder, using
-from mcplock.airlock.freeze import is_frozen
+from mcplock.airlock.freeze import freeze_in_force
+from mcplock.airlock.grant import Grant
+from mcplock.airlock.grant_files import SignedGrant
 from mcplock.airlock.queue import OpenRequest, Queue
-from mcplock.airlock.request import ID
+from mcplock.airlock.request import ID, Origin
 from mcplock.core.errors import AirlockError, McplockError, UsageError
 from mcplock.core.escaping import has_hidden, visible
 from mcplock.core.jsontext import Json, JsonObject, Number, encode_exact
 from mcplock.signing import sshsig
 from mcplock.signing.enrolled import administrator_lists, enrolled_signers
 from mcplock.signing.own_keys import enrolled_key, path_word
-from mcplock.signing.signers import APPROVAL, GUARD, Signer
+from mcplock.signing.signers import APPROVAL, GRANT, GUARD, Signer
 from mcplock.signing.sshsig import Signature
 from mcplock.station import passkeys
 from mcplock.system.files import is_present, make_private_folder, replace_file
@@ -31,6 +34,7 @@ from mcplock.system.folders import airlock_folder
 
 _PATIENCE = 600
 _MOST_RECEIPTS = 200
+_USUAL_GRANTS = (5 * 60, 15 * 60, 3600)
 # Rows and escapes that a page can draw quickly. What is over that is shown as compact JSON, and never left out.
 MOST_ELEMENTS = 3000
 # A longer list would push what follows it far out of sight.
@@ -110,14 +114,17 @@ class Actions:
 
     def state(self, given: JsonObject) -> JsonObject:
         """Gives the page's state, without `requests` if they cannot be read: it must still be able to freeze."""
+        freeze = freeze_in_force()
+        frozen = {"frozen": bool(freeze), "frozenCalls": freeze}
         try:
             requests, faults = self._queue.open_requests()
+            grants = list(map(_grant, self._queue.open_grants()))
             signers = [_signer(each) for each in enrolled_signers() if each.name != GUARD]
             lists = [visible(str(path)) for path in administrator_lists()]
         except McplockError as fault:
-            return {"frozen": is_frozen(), "faults": [explained(fault)]}
+            return {**frozen, "faults": [explained(fault)]}
         listed = {"requests": list(map(_summary, requests)), "signers": signers, "administratorLists": lists}
-        return {"frozen": is_frozen(), "faults": list(map(explained, faults)), **listed}
+        return {**frozen, "faults": list(map(explained, faults)), "grants": grants, **listed}
 
     def request(self, given: JsonObject) -> JsonObject:
         """The challenge comes from the same reading as what is shown, so a signature fits nothing else."""
@@ -129,13 +136,29 @@ class Actions:
             "rawPayload": _raw(call.payload),
             "rawRequest": _raw(call.request.encoded()),
             "challenge": passkeys.challenge(call.request.encoded(), APPROVAL),
+            "grantLengths": _grant_lengths(call.request.subject.max_grant),
         }
+
+    def terms(self, given: JsonObject) -> JsonObject:
+        """Drafts a grant that starts now, for the request whose challenge the page got with what it shows."""
+        request = self._queue.get(_text(given, "id"))[0].request
+        if _text(given, "shown") != passkeys.challenge(request.encoded(), APPROVAL):
+            raise AirlockError(f"request {request.id} was changed after it was shown")
+        grant = Grant.starting_with(request, int(time.time()), _number(given, "seconds"))
+        return {"created": grant.created, "challenge": passkeys.challenge(grant.encoded(), GRANT)}
+
+    def grant(self, given: JsonObject) -> JsonObject:
+        request = self._queue.get(_text(given, "id"))[0].request
+        grant = Grant.starting_with(request, _number(given, "created"), _number(given, "seconds"))
+        signer = self._queue.grant(grant, self._signature(given, grant.encoded(), GRANT))
+        return _summary(OpenRequest(request, {signer.name: b""}, grant=grant))
 
     def receipts(self, given: JsonObject) -> JsonObject:
         receipts, faults = past_receipts(_MOST_RECEIPTS)
         listed = [
             {"server": visible(each.server), "tool": visible(each.tool), "approvals": sorted(each.approvals)}
             | {"id": each.id, "outcome": each.outcome, "time": each.decided}
+            | {"origin": _origin(each.origin), "grant": each.grant, "unattended": each.unattended}
             for each in receipts
         ]
         more = len(receipts) + len(faults) == _MOST_RECEIPTS
@@ -156,7 +179,7 @@ class Actions:
         return _summary(self._queue.approve(request.id, self._signature(given, request.encoded(), APPROVAL))[1])
 
     def deny(self, given: JsonObject) -> JsonObject:
-        self._queue.deny(_text(given, "id"))
+        self._queue.refuse(_text(given, "id"))
         return {}
 
     def freeze(self, given: JsonObject) -> JsonObject:
@@ -199,7 +222,26 @@ def _summary(status: OpenRequest) -> JsonObject:
         "state": status.state,
         "approvals": sorted(status.approvals),
         "rejected": list(map(visible, status.rejected)),
+        "origin": _origin(subject.origin),
+        "grant": status.grant and status.grant.id,
     }
+
+
+def _grant(signed: SignedGrant) -> JsonObject:
+    grant, subject = signed.grant, signed.grant.subject
+    names = {"server": visible(subject.server), "tool": visible(subject.tool), "signer": signed.signer}
+    return {"id": grant.id, **names, "expires": grant.expires, "origin": _origin(subject.origin)}
+
+
+def _grant_lengths(longest: int) -> list[int]:
+    return [*(each for each in _USUAL_GRANTS if each < longest), longest] if longest else []
+
+
+def _origin(origin: Origin | None) -> JsonObject | None:
+    if origin is None:
+        return None
+    texts = {"project": visible(origin.project), "client": visible(origin.client or ""), "runs": visible(origin.runs)}
+    return {**texts, "variables": list(map(visible, origin.variables))}
 
 
 def _signer(signer: Signer) -> JsonObject:
@@ -240,6 +282,12 @@ def _for_the_terminal(name: str, key: bytes, comment: str) -> JsonObject:
 def _text(given: JsonObject, key: str) -> str:
     if not isinstance(value := given.get(key), str):
         raise UsageError(f"`{key}` must be a string", "reload the page")
+    return value
+
+
+def _number(given: JsonObject, key: str) -> int:
+    if type(value := given.get(key)) is not int or not 0 < value < 2**33:
+        raise UsageError(f"`{key}` must be a number of seconds", "reload the page")
     return value
 
 

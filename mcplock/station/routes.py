@@ -164,6 +164,7 @@ class Station:
         actions = Actions(access.origin)
         reads = [actions.state, actions.request, actions.outcome, actions.receipts]
         writes = [actions.approve, actions.deny, actions.freeze, actions.thaw, actions.enrol, actions.confirm]
+        writes += [actions.terms, actions.grant]
         self._actions: dict[str, tuple[str, _Action]] = {
             f"/api/{action.__name__}": (method, action)
             for method, group in (("GET", reads), ("POST", writes))

@@ -60,7 +60,8 @@ def test_from_enrolment_to_receipt_by_keyboard(world, tab):
 
     tab_to(tab, "#tab-receipts", "Shift+Tab")
     keyboard.press("Enter")
-    expect(tab["#receipt-list td:not(:first-child)"]).to_have_text(["pay on bank", "Ran", "alice", request])
+    cells = ["pay on bank", str(world.root), "Ran", "alice", request]
+    expect(tab["#receipt-list td:not(:first-child)"]).to_contain_text(cells)
     receipt = world.state / "state/airlock/receipts" / request
     assert stock_verify(world, receipt, "alice") == 0
     assert stock_verify(world, receipt, "alice", edit=b" ") != 0
@@ -261,3 +262,46 @@ def test_under_an_administrators_list_a_passkey_is_handed_over(world, browser):
         world.write(world.folder / "admin/allowed_signers", tab["#public-key"].text_content())
         expect(tab["#notice"]).to_contain_text("alice can now approve")
         assert tab.errors == [] and not (world.state / "allowed_signers").exists()
+
+
+def test_a_grant_is_given_for_what_is_shown_and_ended(world, tab):
+    tab.enrol()
+    bank = Bank(world)
+    request, call = bank.hold("pay", {"script": "if due:\n    pay()"})
+    expect(tab["#origin dd"]).to_contain_text([str(world.root), "bare", "scripted.py"])
+    expect(tab["#list"]).to_contain_text("in project")
+    expect(tab[".arguments dd br"]).to_have_count(1)
+    tab["#length"].select_option(label="Any call for 15 min")
+    expect(tab["#flags"]).to_contain_text("whatever its payload")
+
+    other, _ = bank.hold("transfer")
+    tab.show(other)
+    expect(tab["#length"]).to_be_hidden()
+    tab.show(request)
+    expect(tab["#approve"]).to_have_text("Approve")
+    tab["#length"].select_option(label="Any call for 15 min")
+    tab.page.get_by_role("button", name="Approve for 15 min").click()
+    assert not bank.client.reply(call)["result"].get("isError")
+    assert not bank.client.call("pay", to="carol")["result"].get("isError") and len(bank.calls) == 2
+    expect(tab["#grant-list"]).to_contain_text("14 min left")
+
+    last = world.events("mcp_call_sent")[-1]["request"]
+    trusted = world.write("trusted", world.run("signers", "list", "--export", expect=0).out)
+    world.run("receipts", "export", last, "--output", "exported", expect=0)
+    assert f"under grant {request}" in world.run("receipts", "verify", "exported", "--signers", trusted, expect=0).out
+    argv = ["ssh-keygen", "-Y", "verify", "-f", trusted, "-I", "alice", "-n", "mcplock-grant", "-s", "grant-alice.sig"]
+    subprocess.run(
+        argv, input=(world.root / "exported/grant.json").read_bytes(), cwd=world.root / "exported", check=True
+    )
+
+    tab["#grant-list button"].click()
+    expect(tab["#grants"]).to_be_hidden()
+    tab.show(bank.hold("pay", {"to": "dave"})[0])
+    assert len(bank.calls) == 2
+
+
+def test_a_freeze_that_allows_reads_can_be_widened(world, tab):
+    world.run("freeze", "--allow-reads", expect=0)
+    expect(tab["#frozen"]).to_contain_text("Reads go on")
+    tab["#freeze"].click()
+    expect(tab["#frozen-calls"]).to_have_text("Your guards refuse every call.")

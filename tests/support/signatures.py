@@ -9,12 +9,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 
-from mcplock.airlock.request import ApprovalRequest, Subject
+from mcplock.airlock.request import ApprovalRequest, Origin, Subject
 
 APPROVAL = "mcplock-approval"
 SK_ECDSA, SK_ED25519 = b"sk-ecdsa-sha2-nistp256@openssh.com", b"sk-ssh-ed25519@openssh.com"
 _DIGEST = "sha256:" + "0" * 64
 SUBJECT = Subject("s", _DIGEST, None, _DIGEST, "t", _DIGEST, _DIGEST, True, 1)
+GRANTABLE = SUBJECT._replace(max_grant=3600, origin=Origin("/shop", "editor", "db-server", ("DB=staging",)))
 REQUEST = ApprovalRequest("a" * 12, SUBJECT, _DIGEST, _DIGEST, "nonce", 1_800_000_000, 1_800_003_600)
 
 

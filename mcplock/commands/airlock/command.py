@@ -5,25 +5,29 @@ Example: mcplock airlock approve --key ~/.ssh/id_ed25519
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mcplock.airlock import folders
-from mcplock.airlock.freeze import is_frozen
-from mcplock.airlock.request import HeldCall
+from mcplock.airlock.freeze import freeze_in_force
 from mcplock.commands.airlock.held import own_key
-from mcplock.commands.airlock.text import call_lines, call_name, fault_lines, request_json, request_table
+from mcplock.commands.airlock.text import (
+    call_lines,
+    call_name,
+    fault_lines,
+    grant_json,
+    grant_table,
+    question_about,
+    request_json,
+    request_table,
+)
 from mcplock.commands.common import at_terminal, confirm
 from mcplock.commands.options import AuditedOptions, FormatOptions, argument, option, switch
 from mcplock.core.errors import AirlockError, UsageError
 from mcplock.core.escaping import json_text
-from mcplock.report.terminal import Line, Terminal, stderr, stdout
-from mcplock.report.text import done, error_lines, hint, labelled
+from mcplock.report.terminal import Line, stderr, stdout
+from mcplock.report.text import done, hint, labelled
 from mcplock.signing.own_keys import path_word
 
 # Every help page imports this module, so what needs `cryptography` is imported where it is used.
-if TYPE_CHECKING:
-    from mcplock.airlock.queue import OpenRequest, Queue
-    from mcplock.signing.sshsig import Signature
 
 _KEY_HELP = "Sign with this SSH key, or with its .pub file if ssh-agent has the key."
 _YES_HELP = "Sign without asking."
@@ -37,11 +41,15 @@ class ApproveOptions(AuditedOptions):
     id: str | None = argument("ID", "The request. Without it, each pending one in turn.")
     key: Path | None = option("--key", _KEY_HELP, "FILE")
     code: str | None = option("--code", "Take the code that `airlock sign` printed, in place of a key.", "CODE")
+    duration: str | None = option(
+        "--for", "Also sign for any further call of that tool, for a time such as 15m.", "TIME"
+    )
+    watch: bool = switch("--watch", "Keep waiting, and show each request as it comes.")
     yes: bool = switch("--yes", _YES_HELP)
 
 
 class DenyOptions(AuditedOptions):
-    id: str = argument("ID", "The request.", required=True)
+    id: str = argument("ID", "The request or the grant.", required=True)
 
 
 class ExportOptions(ShowOptions):
@@ -55,23 +63,32 @@ class SignOptions:
 
 
 def list_requests(options: FormatOptions) -> int:
-    """Show the open requests of all your guards, oldest first.
+    """Show the open requests of all your guards, oldest first, and the open grants.
 
     Example: mcplock airlock list
     """
     from mcplock.airlock.queue import Queue
 
-    requests, faults = Queue().open_requests()
+    queue, now, freeze = Queue(), time.time(), freeze_in_force()
+    (requests, faults), grants = queue.open_requests(), queue.open_grants()
     stderr().show(fault_lines(faults))
     if options.format == "json":
-        document = {"version": 1, "requests": list(map(request_json, requests)), "frozen": is_frozen()}
-        stdout().write(json_text(document | {"errors": [each.message for each in faults]}, indent=2) + "\n")
+        document = {
+            "version": 1,
+            "requests": list(map(request_json, requests)),
+            "grants": list(map(grant_json, grants)),
+        }
+        document |= {"frozen": bool(freeze), "frozenCalls": freeze, "errors": [each.message for each in faults]}
+        stdout().write(json_text(document, indent=2) + "\n")
         return 0
-    lines: list[Line] = list(request_table(requests, time.time())) if requests else [["No open requests"]]
-    if is_frozen():
-        lines.append(labelled("note", "yellow", "calls are frozen; `mcplock freeze --undo` lifts that"))
+    lines: list[Line] = list(request_table(requests, now)) if requests else [["No open requests"]]
+    if freeze:
+        which = "all calls" if freeze == "all" else "calls that may change something"
+        lines.append(labelled("note", "yellow", f"{which} are frozen; `mcplock freeze --undo` lifts that"))
     elif any(each.state == "pending" for each in requests):
         lines.append(hint(f"to review each and approve it, run `mcplock airlock approve --key {own_key()}`"))
+    if grants:
+        lines += [[], *grant_table(grants, now), hint(f"to end one, run `mcplock airlock deny {grants[0].grant.id}`")]
     stdout().show(lines)
     return 0
 
@@ -102,48 +119,45 @@ def approve(options: ApproveOptions) -> int:
     Example: mcplock airlock approve 3f9c2a71b04e --key ~/.ssh/id_ed25519
     """
     from mcplock.airlock import transfer
-    from mcplock.airlock.queue import Queue, refuse_if_frozen
+    from mcplock.airlock.queue import Queue
+    from mcplock.commands.airlock.approving import Approver, grant_seconds, keep_approval
 
     queue = Queue(options.audit_log)
     if options.code is not None:
         if options.key:
             raise UsageError("approve takes --key or --code, not both", "run it once for each person")
+        if options.watch or options.duration is not None:
+            raise UsageError("a code approves one call", "--for and --watch need --key")
         request_id, signature = transfer.read_code(options.code)
         if options.id not in (None, request_id):
             raise AirlockError(f"the code is for another request, {request_id}", "export this one, and have it signed")
-        _keep(queue, request_id, signature)
+        keep_approval(queue, request_id, signature)
         return 0
     if options.key is None:
         raise UsageError("approve needs a key or a code", f"add `--key {own_key()}`, or use `mcplock station`")
+    if options.watch and options.id is not None:
+        raise UsageError("--watch waits for every request, so it takes no id", "leave out one of them")
+    seconds = None if options.duration is None else grant_seconds(options.duration)
     _require_consent(yes=options.yes)
-    refuse_if_frozen()
-    if options.id is not None:
-        return _review(queue, options.id, options.key, yes=options.yes)
-    requests, faults = queue.open_requests()
-    stderr().show(fault_lines(faults))
-    codes: list[int] = []
-    for request_id in [each.request.id for each in requests if each.state == "pending"]:
-        try:
-            stdout().show([[]] if codes else [])
-            codes.append(_review(queue, request_id, options.key, yes=options.yes))
-        except AirlockError as error:
-            stderr().show(error_lines(error))
-            codes.append(2)
-    if not codes:
-        stdout().show([["No request waits for an approval"]])
-    return max(codes, default=0)
+    approver = Approver(queue, options.key, options.yes, seconds)
+    if options.watch:
+        approver.watch()
+    return approver.review_pending() if options.id is None else approver.review(options.id)
 
 
 def deny(options: DenyOptions) -> int:
-    """Refuse a held call, and its repeats for 15 minutes. Needs no key.
+    """Refuse a held call and its repeats for 15 minutes, or end a grant. Needs no key.
 
     Example: mcplock airlock deny 3f9c2a71b04e
     """
     from mcplock.airlock.queue import DENIAL_LASTS, Queue
 
-    request = Queue(options.audit_log).deny(options.id)
-    repeats = f"repeats are refused for {DENIAL_LASTS // 60} minutes"
-    stdout().show([done(f"Denied request {request.id}, {call_name(request)}; {repeats}", "red")])
+    request, grant = Queue(options.audit_log).refuse(options.id)
+    if grant:
+        stdout().show([done(f"Ended grant {grant.id}; calls to {call_name(grant)} are no longer covered by it", "red")])
+    if request:
+        repeats = f"repeats are refused for {DENIAL_LASTS // 60} minutes"
+        stdout().show([done(f"Denied request {request.id}, {call_name(request)}; {repeats}", "red")])
     return 0
 
 
@@ -154,8 +168,9 @@ def export(options: ExportOptions) -> int:
     """
     from mcplock.airlock import transfer
     from mcplock.airlock.queue import Queue
+    from mcplock.commands.airlock.approving import undenied
 
-    call, _ = _undenied(Queue(), options.id)
+    call, _ = undenied(Queue(), options.id)
     folders.write_file(options.output, transfer.export_file(call), private=True)
     stdout().show(
         [
@@ -173,13 +188,16 @@ def sign(options: SignOptions) -> int:
     Example: mcplock airlock sign request.json --key ~/.ssh/id_ed25519
     """
     from mcplock.airlock import transfer
+    from mcplock.commands.signing import signature_by
+    from mcplock.signing.signers import APPROVAL
 
     call = transfer.call_in(folders.read_file(options.file), time.time())
     _require_consent(yes=options.yes)
-    signature = _shown_and_signed(stderr(), call, None, options.key, yes=options.yes)
-    if signature is None:
+    stderr().show(call_lines(call, None, time.time(), stderr().width))
+    if not (options.yes or confirm(question_about(call.request))):
         stderr().show([["Not signed"]])
         return 1
+    signature = signature_by(options.key, call.request.encoded(), APPROVAL)
     stderr().show([hint(f"send this code back, for `mcplock airlock approve {call.request.id} --code CODE`")])
     stdout().write(transfer.code_for(call.request.id, signature) + "\n")
     return 0
@@ -188,54 +206,6 @@ def sign(options: SignOptions) -> int:
 def _require_consent(*, yes: bool) -> None:
     if not (yes or at_terminal()):
         raise UsageError("there is no terminal to ask on, so nothing was signed", "run it in a terminal, or add --yes")
-
-
-def _undenied(queue: "Queue", request_id: str) -> tuple[HeldCall, "OpenRequest"]:
-    call, status = queue.get(request_id)
-    if status.denied:
-        raise AirlockError(f"request {request_id} was denied", "once the denial has lapsed, a repeat is a new request")
-    return call, status
-
-
-def _review(queue: "Queue", request_id: str, key: Path, *, yes: bool) -> int:
-    call, status = _undenied(queue, request_id)
-    # A person who is asked must see it, wherever stdout goes.
-    signature = _shown_and_signed(stdout() if yes else stderr(), call, status, key, yes=yes)
-    if signature is None:
-        stdout().show([["Not approved"], hint(f"it stays open; to refuse it, run `mcplock airlock deny {request_id}`")])
-        return 1
-    _keep(queue, request_id, signature)
-    return 0
-
-
-def _shown_and_signed(
-    screen: Terminal, call: HeldCall, status: "OpenRequest | None", key: Path, *, yes: bool
-) -> "Signature | None":
-    """Both from the one `call` in memory, so a file that changes in between gains no signature."""
-    from mcplock.commands.signing import signature_by
-    from mcplock.signing.signers import APPROVAL
-
-    screen.show(call_lines(call, status, time.time(), screen.width))
-    if yes or confirm(f"Approve this call to {call_name(call.request)}?"):
-        return signature_by(key, call.request.encoded(), APPROVAL)
-    return None
-
-
-def _keep(queue: "Queue", request_id: str, signature: "Signature") -> None:
-    signer, status = queue.approve(request_id, signature)
-    if status.state == "approved":
-        lines = [
-            done(f"Approved request {request_id} as {signer.name}"),
-            hint("a call that still waits runs now; otherwise have the agent repeat it"),
-            hint("`mcplock receipts list` then shows its receipt"),
-        ]
-    else:
-        lines = [
-            done(f"Signed request {request_id} as {signer.name}; it needs a second person", "yellow"),
-            hint(f"here, they run `mcplock airlock approve {request_id} --key KEY`"),
-            hint(f"for another machine, run `mcplock airlock export {request_id} --output {request_id}.json`"),
-        ]
-    stdout().show(lines)
 
 
 COMMANDS = {

@@ -1,11 +1,11 @@
 """What other commands show of the airlock. Code that verifies signatures is loaded only if there is one to verify."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcplock.airlock.folders import requests_folder, using
+from mcplock.airlock.folders import grants_folder, requests_folder, using
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import McplockError
 from mcplock.signing.enrolled import administrator_lists, enrolled_signers
@@ -37,6 +37,32 @@ def enrolled_people() -> int:
     from mcplock.signing.signers import approvers
 
     return len(approvers(signers))
+
+
+def unattended_warnings() -> list[str]:
+    """Names each signer whose key is known to sign without asking. Whoever needs the list reports a fault in it."""
+    from mcplock.signing.unattended import known_unattended
+
+    try:
+        signers = enrolled_signers()
+        keys = known_unattended(signers)
+    except McplockError:
+        return []
+    return [
+        f"the signer `{name}` is unattended: their key signs without asking, so an agent could approve its own calls"
+        for name in dict.fromkeys(each.name for each in signers if each.key in keys)
+    ]
+
+
+def end_revoked_grants(servers: Callable[[], Collection[str]], log: Path | None) -> None:
+    """Ends the grants of these servers, or of all if none is named. Calls `servers` only if there is a grant."""
+    with using("the grants"):
+        if not (is_present(grants_folder()) and os.listdir(grants_folder())):
+            return
+    from mcplock.airlock.queue import Queue
+
+    ids = servers()
+    Queue(log).end_grants("revocation", lambda grant: not ids or grant.subject.server in ids)
 
 
 def key_flags() -> str:

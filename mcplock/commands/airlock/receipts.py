@@ -1,23 +1,34 @@
-"""List, export and check the receipts of held calls.
+"""List, export and check the receipts of held calls, and remove their payloads.
 
 Example: mcplock receipts list
 """
 
 import shlex
+import time
 from pathlib import Path
 
-from mcplock.airlock import folders
+from mcplock.airlock import folders, retention
+from mcplock.airlock.request import read_time
 from mcplock.commands.airlock.text import check_lines, fault_lines, receipt_json, receipt_table
 from mcplock.commands.options import FormatOptions, argument, option, switch
+from mcplock.core.durations import seconds_in
+from mcplock.core.errors import UsageError
 from mcplock.core.escaping import json_text
 from mcplock.report.terminal import stderr, stdout
 from mcplock.report.text import done, hint, labelled
+from mcplock.report.wording import count
 
 
 class ExportOptions:
     id: str = argument("ID", "The receipt, which has its request's id.", required=True)
     output: Path = option("--output", "A new or empty folder to write to.", "DIR", required=True)
     with_payload: bool = switch("--with-payload", "Add the call's arguments.")
+
+
+class ForgetOptions:
+    ids: list[str] | None = argument("ID", "The receipts.")
+    older_than: str | None = option("--older-than", "Those decided longer ago than this, such as 30d.", "TIME")
+    denied: bool = switch("--denied", "Those of denied calls.")
 
 
 class VerifyOptions(FormatOptions):
@@ -33,7 +44,9 @@ def list_receipts(options: FormatOptions) -> int:
     Example: mcplock receipts list --format json
     """
     from mcplock.airlock.archive import past_receipts
+    from mcplock.airlock.queue import Queue
 
+    Queue().tidy()
     receipts, faults = past_receipts()
     stderr().show(fault_lines(faults))
     if options.format == "json":
@@ -53,10 +66,11 @@ def export(options: ExportOptions) -> int:
     Example: mcplock receipts export 3f9c2a71b04e --output receipt
     """
     from mcplock.airlock.archive import receipt_files
-    from mcplock.airlock.queue import PAYLOAD_FILE
+    from mcplock.airlock.queue import Queue
 
+    Queue().tidy()
     files = receipt_files(options.id, with_payload=options.with_payload)
-    folders.write_folder(options.output, files, private=PAYLOAD_FILE)
+    folders.write_folder(options.output, files, private=folders.PAYLOAD_FILE)
     content = "with its payload" if options.with_payload else "without its payload"
     verify = shlex.join(["mcplock", "receipts", "verify", str(options.output), "--signers", "allowed_signers"])
     stdout().show(
@@ -66,6 +80,32 @@ def export(options: ExportOptions) -> int:
         ]
     )
     return 0
+
+
+def forget(options: ForgetOptions) -> int:
+    """Remove the payloads of past calls. Their receipts stay, and still verify.
+
+    Example: mcplock receipts forget --older-than 30d
+    """
+    from mcplock.airlock.archive import existing_receipt, past_receipts
+    from mcplock.airlock.queue import Queue
+
+    if bool(options.ids) == (options.denied or options.older_than is not None):
+        raise UsageError("forget needs either ids, or --older-than or --denied", "`--older-than 0` names every receipt")
+    if (age := seconds_in("0" if options.older_than is None else options.older_than)) is None:
+        raise UsageError("--older-than needs a length of time", "write it as 30d or 12h, or 0 for every receipt")
+    ids = list(map(existing_receipt, options.ids or ()))
+    receipts, faults = ([], []) if ids else past_receipts()
+    stderr().show(fault_lines(faults))
+    old = (each for each in receipts if read_time(each.decided) <= time.time() - age)
+    ids += [each.id for each in old if each.outcome == "denied" or not options.denied]
+    with folders.using("the receipts"):
+        removed = sum(map(retention.forget_payload, ids))
+    Queue().tidy()
+    stdout().show([done(f"Removed {count(removed, 'payload')}; each receipt keeps its digest")])
+    if faults:
+        stdout().show([hint("a damaged receipt keeps its payload until you give its id")])
+    return 1 if faults else 0
 
 
 def verify(options: VerifyOptions) -> int:
@@ -97,5 +137,6 @@ def verify(options: VerifyOptions) -> int:
 COMMANDS = {
     "list": (FormatOptions, list_receipts),
     "export": (ExportOptions, export),
+    "forget": (ForgetOptions, forget),
     "verify": (VerifyOptions, verify),
 }

@@ -7,7 +7,7 @@ import base64
 from pathlib import Path
 
 from mcplock.airlock.folders import read_file
-from mcplock.commands.airlock.held import own_key
+from mcplock.commands.airlock.held import own_key, unattended_warnings
 from mcplock.commands.airlock.text import people, table
 from mcplock.commands.options import FormatOptions, KeyOptions, argument, switch
 from mcplock.core.errors import AirlockError, UsageError
@@ -16,12 +16,14 @@ from mcplock.report.terminal import Line, stdout
 from mcplock.report.text import done, hint, labelled
 from mcplock.signing.enrolled import administrator_lists, administrators_way, enrolled_signers, signers_files
 from mcplock.signing.own_keys import LARGEST_PUBLIC_KEY, first_enrolment
+from mcplock.signing.unattended import UNATTENDED, known_unattended
 from mcplock.system.files import is_present
 
 
 class AddOptions(KeyOptions):
     name: str = argument("NAME", "The person's name in approvals and receipts.", required=True)
     public_key: Path = argument("KEY.pub", "Their public SSH key.", required=True)
+    unattended: bool = switch("--unattended", "Enrol a key that signs without asking, for automation.")
 
 
 class RemoveOptions(KeyOptions):
@@ -38,14 +40,27 @@ def add(options: AddOptions) -> int:
     Example: mcplock signers add bob bob.pub --key ~/.ssh/id_ed25519
     """
     from mcplock.airlock import control
-    from mcplock.commands.signing import present_signer
+    from mcplock.commands.signing import making_it_ask, present_signer
+    from mcplock.signing.keygen import signs_unasked
     from mcplock.signing.signers import GUARD
 
-    key, comment = _public_key(options.public_key.expanduser())
+    file = options.public_key.expanduser()
+    key, comment = _public_key(file)
+    if options.unattended and comment:
+        raise UsageError("a passkey always asks before it signs", "leave out --unattended")
+    if options.unattended:
+        comment = UNATTENDED
+    elif not administrator_lists() and signs_unasked(file, key):
+        raise AirlockError(
+            "that key signs without asking, so an agent could approve its own calls with it",
+            f"{making_it_ask(options.public_key)}; or for automation, add --unattended",
+        )
     sign = present_signer(options.key, "adding a signer")
     new = control.add_signer(options.name, key, sign, options.audit_log, comment=comment)
     signers = enrolled_signers()
     lines: list[Line] = [done(f"Enrolled {new.name} with the key {new.fingerprint}")]
+    if options.unattended:
+        lines.append(labelled("note", "yellow", "it is unattended, which `doctor` and its receipts will say"))
     person = {each.person for each in signers if each.name == new.name}
     names = {each.name for each in signers if each.name not in (new.name, GUARD) and each.person in person}
     if names:
@@ -75,11 +90,15 @@ def list_signers(options: ListOptions) -> int:
     for path in filter(is_present, signers_files()):
         warn_of_lines_passed_over(parse_file(signers_text(path, path.name), path.name), str(path))
     rows = [(each.name, sshsig.key_type(each.key), each.fingerprint) for each in signers]
+    unattended = known_unattended(signers)
     files, by_administrator = [str(path) for path in signers_files()], bool(administrator_lists())
     whose = f"An administrator's list, in place of your own: {' and '.join(files)}"
     source: list[Line] = [[whose if by_administrator else f"Your own list: {files[0]}"]]
     if options.format == "json":
-        listed = [dict(zip(("name", "type", "fingerprint"), row, strict=True)) for row in rows]
+        listed = [
+            {"name": name, "type": kind, "fingerprint": fingerprint, "unattended": each.key in unattended}
+            for (name, kind, fingerprint), each in zip(rows, signers, strict=True)
+        ]
         document = {"version": 1, "signers": listed, "people": len(approvers(signers))}
         document |= {"layer": "administrator" if by_administrator else "user", "files": files}
         stdout().write(json_text(document, indent=2) + "\n")
@@ -87,6 +106,7 @@ def list_signers(options: ListOptions) -> int:
         stdout().show(
             [*table(("name", "type", "key"), rows), [f"{people(len(approvers(signers)))} may approve"], *source]
         )
+        stdout().show(labelled("warning", "yellow", text) for text in unattended_warnings())
     else:
         way = administrators_way() or f"to enrol yourself, run `{first_enrolment()}`"
         stdout().show([["Nobody is enrolled"], *(source if by_administrator else []), hint(way)])

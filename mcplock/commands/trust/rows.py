@@ -8,6 +8,7 @@ from mcplock.admission.candidate import target_to_inspect
 from mcplock.admission.recording import declared_code_keys, reading_to_review
 from mcplock.airlock.held_tools import HeldTools, held_tools
 from mcplock.airlock.rules import rules_for
+from mcplock.commands.airlock.saving import saving_notes, saving_tools_of
 from mcplock.commands.airlock.text import held_json, request_json
 from mcplock.commands.observe.command import egress_cell, egress_summary
 from mcplock.commands.release_text import launch_words, tree_json, variable_names
@@ -123,6 +124,7 @@ class TrustRow(NamedTuple):
             yield f"the client runs this for its headers: {mask(' '.join(words))}"
         said = " ".join(gap.lack for gap in self.result.expectation.gaps)
         yield from (each.message for each in self.held.idle_settings if each.message not in said)
+        yield from saving_notes(self.result)
         for place in self.unheld:
             yield f"nothing is held for {place}, which has no guard with the airlock on"
         for other, names in self.shared_tools.items():
@@ -155,6 +157,7 @@ class TrustRow(NamedTuple):
             and {"launcher": self.not_understood.launcher.program, "flag": self.not_understood.flag},
             "lockedRelease": self.locked and tree_json(self.locked, self.locked_tree) | {"enforced": self.enforced},
             "wouldLock": self.would_lock and tree_json(self.would_lock.release, self.would_lock),
+            "savesToFile": saving_tools_of(self.result),
             "sharedTools": dict(self.shared_tools),
             "guarded": bool(self.result.declarations) and all(map(self.is_guarded, self.result.declarations)),
             "shadowedBy": [

@@ -27,6 +27,26 @@ export function sentence({ message, hint }) {
   return [message, hint].filter(Boolean).map((text) => `${text[0].toUpperCase()}${text.slice(1)}.`).join(" ");
 }
 
+export function timeLeft({ expires }) {
+  const seconds = Math.max(0, Math.floor(expires - Date.now() / 1000));
+  return seconds < 120 ? `${seconds} s left` : `${Math.floor(seconds / 60)} min left`;
+}
+
+export const folderName = ({ project }) => project.split(/[/\\]/).pop() || project;
+
+// The rows of a `dl` that tell one project's call from another's.
+export function originRows(origin) {
+  const facts = origin ? [
+    ["Project", origin.project],
+    ["Client", origin.client || "It gave no name"],
+    [/^https?:\/\//i.test(origin.runs) ? "URL" : "Command", origin.runs],
+    ["With", origin.variables.join("  ")],
+  ] : [["Project", "Not recorded by the older mcplock that held this call"]];
+  return facts.filter(([, text]) => text).map(([label, text]) => (
+    element("div", "", element("dt", "", label), element("dd", "", element("bdi", "", text)))
+  ));
+}
+
 export function table(titles, rows) {
   const body = element("tbody", "");
   for (const cells of rows) body.append(element("tr", "", ...cells.map((cell) => element("td", "", cell))));
@@ -67,7 +87,7 @@ function text({ kind, parts }) {
   const whole = element("bdi", `text ${kind}`);
   whole.dir = "ltr";
   parts.forEach((part, at) => {
-    if (at % 2) whole.append(element("mark", ["\\n", "\\t"].includes(part) ? "space" : "", part));
+    if (at % 2) whole.append(element("mark", { "\\n": "space line-end", "\\t": "space" }[part], part));
     else if (part.length <= BLOCK) whole.append(part);
     // In blocks, of which the browser lays out only those in view.
     else for (const [block] of part.matchAll(new RegExp(`[^]{1,${BLOCK}}`, "gu"))) whole.append(element("span", "block", block));

@@ -4,7 +4,8 @@
 // and only the person replaces the request that is shown.
 
 import { Refusal, get, post } from "/api.js";
-import { $, element, fill, sentence, setText, value } from "/draw.js";
+import { $, element, fill, folderName, originRows, sentence, setText, timeLeft, value } from "/draw.js";
+import * as grants from "/grants.js";
 import { sign } from "/passkeys.js";
 
 // A press that comes sooner after a request appears was meant for something else.
@@ -12,7 +13,7 @@ const SETTLE_MS = 600;
 export const OUTCOMES = {
   ok: ["Ran", "The call ran, and has a receipt."],
   error: ["Ran, with an error", "The call was sent, and the server answered with an error."],
-  unknown: ["Sent, no reply seen", "The call was sent. No reply has been seen, and it will not be sent again."],
+  unknown: ["Sent, no reply seen", "The call was sent. Neither a reply nor the end of its task has been seen, and it will not be sent again."],
   "not-sent": ["Not sent", "The call was approved, but did not run."],
   unreadable: ["Receipt damaged", "Its receipt is damaged. The call may have run."],
   denied: ["Denied", "The call was denied, and did not run."],
@@ -42,10 +43,11 @@ export async function update(state) {
   draw();
 }
 
-function add({ id, tool, server, pinned, needs }) {
+function add({ id, tool, server, pinned, needs, origin }) {
   const status = element("span", "status");
   const tags = [!pinned && element("span", "tag bad", "not as pinned"), needs > 1 && element("span", "tag warn", "two people")];
-  const where = element("span", "where", element("bdi", "", server), ...tags.filter(Boolean));
+  const place = origin ? [element("bdi", "muted", `in ${folderName(origin)}`)] : [];
+  const where = element("span", "where", element("bdi", "", server), ...place, ...tags.filter(Boolean));
   const top = element("span", "top", element("bdi", "name", tool), element("code", "", id.slice(0, 4)));
   const button = element("button", "", top, where, status);
   const entry = { id, status, button, row: element("li", "", button) };
@@ -60,6 +62,7 @@ async function show(entry, { focus = false } = {}) {
   const mine = (shown = { entry, challenge: null, isBusy: false });
   $("body").replaceChildren();
   $("more").hidden = true;
+  $("length").replaceChildren();
   draw();
   if (focus) {
     $("tab-requests").click();
@@ -70,6 +73,8 @@ async function show(entry, { focus = false } = {}) {
     if (shown !== mine) return;
     mine.request = request;
     $("body").replaceChildren(...body(request));
+    const further = request.grantLengths.map((seconds) => new Option(`Any call for ${grants.inWords(seconds)}`, seconds));
+    $("length").replaceChildren(new Option("This call only", ""), ...further);
     $("reading").scrollTop = 0;
     draw();
     await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve, SETTLE_MS)));
@@ -101,16 +106,12 @@ function body({ payload, description, rawPayload, rawRequest }) {
   ];
 }
 
-function timeLeft({ expires }) {
-  const seconds = Math.max(0, Math.floor(expires - Date.now() / 1000));
-  return seconds < 120 ? `${seconds} s left` : `${Math.floor(seconds / 60)} min left`;
-}
-
 // In a few words for the list, and in a sentence.
 function standing(entry) {
   if (entry.gone) return OUTCOMES[entry.outcome] ?? CLOSED;
   if (entry.state === "denied") return OUTCOMES.denied;
   const names = entry.approvals.join(" and ");
+  if (entry.grant) return ["Granted", `Covered by a grant from ${names}. It runs when the client repeats the call.`];
   if (entry.state === "approved") return ["Approved", `Signed by ${names}. It runs when the client repeats the call.`];
   if (names) return [`1 of ${entry.needs} signed`, `Signed by ${names}. It needs one more person.`];
   return ["Waiting", "Nobody has signed yet."];
@@ -136,7 +137,9 @@ function draw() {
 
 function drawShown({ entry, request, challenge, isBusy, isSettled }) {
   // From the reading that the challenge came with, once there is one.
-  const { tool, server, pinned, needs } = request ?? entry;
+  const { tool, server, pinned, needs, origin } = request ?? entry;
+  const seconds = isWaiting(entry) && Number($("length").value);
+  fill($("origin"), origin, () => originRows(origin));
   setText($("tool"), tool);
   setText($("server"), server);
   setText($("facts"), `Request ${entry.id}${isFinished(entry) ? "" : ` · ${timeLeft(entry)}`}`);
@@ -144,6 +147,7 @@ function drawShown({ entry, request, challenge, isBusy, isSettled }) {
     !isWaiting(entry) && [entry.outcome === "ok" ? "good" : "cold", `${standing(entry)[0]}.`, "There is nothing left to sign."],
     !pinned && ["bad", "Not as pinned.", "This tool is new, or has changed since it was reviewed. Check it with `mcplock diff` first."],
     needs > 1 && isWaiting(entry) && ["warn", "Needs two people.", "It runs only when two different signers have approved."],
+    seconds && ["warn", "A grant.", `For ${grants.inWords(seconds)}, every call to this tool from this project runs unasked, whatever its payload.`],
     ...entry.rejected.map((why) => ["warn", "A signature does not count.", why]),
   ].filter(Boolean);
   fill($("flags"), flags, () => flags.map(([kind, title, text]) => element("p", `flag ${kind}`, element("strong", "", title), ` ${text}`)));
@@ -151,6 +155,9 @@ function drawShown({ entry, request, challenge, isBusy, isSettled }) {
   // Not `disabled`, which would take the keyboard's focus away.
   $("approve").setAttribute("aria-disabled", !(isCurrent && challenge && isWaiting(entry)) || isBusy);
   $("deny").setAttribute("aria-disabled", !isSettled || isFinished(entry));
+  setText($("approve"), seconds ? `Approve for ${grants.inWords(seconds)}` : "Approve");
+  $("length").hidden = !isWaiting(entry) || $("length").length < 2;
+  $("length").disabled = isBusy;
   $("next").hidden = !nextWaiting();
   drawMore();
 }
@@ -181,7 +188,9 @@ async function approve() {
   mine.isBusy = true;
   draw();
   try {
-    Object.assign(entry, await post("approve", { id: entry.id, ...(await sign(challenge, able)) }));
+    const seconds = Number($("length").value);
+    if (seconds) Object.assign(entry, await grants.give(entry.id, challenge, seconds, able));
+    else Object.assign(entry, await post("approve", { id: entry.id, ...(await sign(challenge, able)) }));
   } finally {
     mine.isBusy = false;
   }
@@ -202,6 +211,7 @@ export function start(onPress) {
   onPress("deny", () => post("deny", { id: shown.entry.id }));
   onPress("clear", clearFinished);
   $("next").onclick = () => nextWaiting() && show(nextWaiting(), { focus: true });
+  $("length").onchange = draw;
   $("reading").onscroll = drawMore;
   $("list").onkeydown = (event) => {
     const row = event.target.closest("li");

@@ -1,7 +1,8 @@
 // The page as a whole: its sections, the freeze, signers and receipts, and asking the station for news.
 
 import { Refusal, connect, get, post } from "/api.js";
-import { $, element, fill, sentence, setText, table } from "/draw.js";
+import { $, element, fill, originRows, sentence, setText, table } from "/draw.js";
+import * as grants from "/grants.js";
 import { create, sign } from "/passkeys.js";
 import * as requests from "/requests.js";
 
@@ -40,7 +41,10 @@ async function load() {
     const state = await get("state");
     faults = state.faults;
     $("frozen").hidden = !state.frozen;
-    $("freeze").setAttribute("aria-disabled", state.frozen);
+    const readsGoOn = state.frozenCalls === "writes";
+    setText($("frozen-calls"), `Your guards refuse every call${readsGoOn ? " that may change something. Reads go on" : ""}.`);
+    $("freeze").setAttribute("aria-disabled", state.frozen && !readsGoOn);
+    if (state.grants) grants.draw(state.grants, attempt);
     if (state.signers) drawSigners(state.signers, state.administratorLists);
     await requests.update(state);
     if (!$("receipts").hidden) faults = [...faults, ...(await drawReceipts())];
@@ -66,15 +70,17 @@ async function drawReceipts() {
   const { receipts, more, faults } = await get("receipts");
   fill($("receipt-list"), [receipts, more], () => {
     if (!receipts.length) return [element("p", "", "There are none yet.")];
-    const rows = receipts.map(({ id, time, tool, server, outcome, approvals }) => [
+    const rows = receipts.map(({ id, time, tool, server, outcome, approvals, origin, grant, unattended }) => [
       new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
       element("span", "", element("bdi", "name", tool), " on ", element("bdi", "", server)),
+      origin ? element("dl", "origin", ...originRows(origin)) : "Not recorded",
       element("span", `tag ${outcome === "ok" ? "good" : "warn"}`, requests.OUTCOMES[outcome]?.[0] ?? outcome),
-      approvals.join(", ") || "nobody",
+      (approvals.map((name) => name + (unattended.includes(name) ? " (unattended)" : "")).join(", ") || "nobody")
+        + (grant ? `, under grant ${grant}` : ""),
       element("code", "", id),
     ]);
     const rest = more ? [element("p", "muted", "These are the newest. `mcplock receipts list` shows all.")] : [];
-    return [table(["When", "Call", "Outcome", "Signed by", "ID"], rows), ...rest];
+    return [table(["When", "Call", "Origin", "Outcome", "Signed by", "ID"], rows), ...rest];
   });
   return faults;
 }

@@ -170,7 +170,7 @@ def test_nothing_but_a_signers_signature_of_this_request_counts(world):
     assert "only in case" in refusal(client.call("pay", to="bob", To="eve"))
 
 
-def test_a_freeze_stops_every_guard_but_not_its_reads(world):
+def test_a_freeze_that_allows_reads_stops_every_guards_other_calls(world):
     bank = Bank(world, "")
     world.settings('[servers.notes]\nairlock-exempt = ["log_*"]\n', user=True)
     plain, locked = bank.guard(), bank.guard("--airlock")
@@ -180,7 +180,7 @@ def test_a_freeze_stops_every_guard_but_not_its_reads(world):
     call, _ = bank.hold(locked, n=4)
     bank.approve(approved)
 
-    bank.control("control.freeze()")
+    bank.control("control.freeze(allow_reads=True)")
     refusal(locked.reply(call))
     for client in (plain, locked):
         assert all("frozen" in refusal(client.call(name)) for name in ("pay", "log_it"))
@@ -197,7 +197,8 @@ def test_a_guard_that_starts_frozen_without_an_airlock(world, era):
     bank = Bank(world, "", "http", era)
     world.write(freeze_file(world), "")
     client = bank.guard()
-    assert "frozen" in refusal(client.call("pay")) and has_run(client.call("read_note")) and not bank.ran
+    assert all("frozen" in refusal(client.call(name)) for name in ("pay", "read_note"))
+    assert not bank.server.received("tools/call")
     freeze_file(world).unlink()
     eventually(lambda: has_run(client.call("pay")))
     assert not bank.requests
@@ -221,7 +222,7 @@ def test_an_approved_call_that_waits_in_the_channel_does_not_outlive_a_freeze(wo
         call = client.begin("tools/call", name="log_it", arguments={})
     client.send(b"{")
     eventually(lambda: client.replies(None))
-    bank.control("control.freeze()")
+    bank.control("control.freeze(allow_reads=True)")
     bank.server.set(hold=[], start={"deaf_after": []})
     assert "frozen" in refusal(client.reply(call))
     assert has_run(client.call("read_note")) and not bank.ran
@@ -365,4 +366,5 @@ def test_files_that_cannot_be_used_refuse_an_approved_call(world, fault):
         (bank.files / fault).write_text("")
     for arguments in ({}, {"new": 1}):
         assert "repeat exactly" not in refusal(client.call("pay", **arguments))
-    assert has_run(client.call("read_note")) and not bank.ran
+    assert has_run(client.call("read_note")) == (fault != "freeze") and not bank.ran
+    assert not world.events("mcp_call_sent")

@@ -43,7 +43,10 @@ def listed(world):
     return {each["id"]: each for each in world.run("airlock", "list", "--format", "json", expect=0).json["requests"]}
 
 
-def test_a_newcomer_follows_the_hints_to_an_approved_call(world, alice):
+def test_a_newcomer_follows_the_hints_to_an_approved_call(world):
+    alice = person(world, passphrase="open sesame")
+    (asker := world.write(world.folder / "askpass", "#!/bin/sh\necho open sesame\n")).chmod(0o755)
+    world.env |= {"SSH_ASKPASS": str(asker), "SSH_ASKPASS_REQUIRE": "force"}
     (world.home / ".ssh").mkdir()
     for file in (alice.key, alice.public):
         shutil.copy(file, world.home / ".ssh" / f"id_ed25519{file.suffix}")
@@ -73,10 +76,11 @@ def test_only_the_first_signer_is_free(world, alice, bob):
     assert "ssh-keygen -t ed25519" in world.run("signers", "list", expect=0).out
     private = world.run("signers", "add", "alice", alice.key, expect=2)
     assert "private key" in private.err and alice.key.read_text().split("\n")[1] not in private.text
-    world.run("signers", "add", "alice", alice.public, expect=0)
-    assert "--key" in world.run("signers", "add", "bob", bob.public, expect=2).err
-    assert "not an enrolled" in world.run("signers", "add", "bob", bob.public, "--key", bob.key, expect=2).err
-    assert "same person" in world.run("signers", "add", "al", alice.public, "--key", alice.key, expect=0).out
+    add = ("signers", "add", "--unattended")
+    world.run(*add, "alice", alice.public, expect=0)
+    assert "--key" in world.run(*add, "bob", bob.public, expect=2).err
+    assert "not an enrolled" in world.run(*add, "bob", bob.public, "--key", bob.key, expect=2).err
+    assert "same person" in world.run(*add, "al", alice.public, "--key", alice.key, expect=0).out
     world.run("signers", "remove", "alice", expect=2)
     world.run("signers", "remove", "alice", "--key", alice.key, expect=0)
     report = world.run("signers", "list", "--format", "json", expect=0).json
@@ -102,7 +106,7 @@ def test_show_is_whole_and_stays_text(world, bank):
     out = world.run("airlock", "show", request_id, expect=0).out
     assert "| Writes a note." in out and "not as pinned" not in out
     assert '    amount: 1.10\n    "as text": "1.10"\n' in out
-    assert r'note: "\x1b[2J\u202e[red]\{300 spaces}x\n  amount: 1"' in out
+    assert "note: 2 lines, with escapes\n      1 | \\x1b[2J\\u202e[red]\\{300 spaces}x\n      2 |   amount: 1\n" in out
     assert long in re.sub(r"\n +\|", "", out)
 
 
@@ -214,7 +218,7 @@ def test_freeze_voids_approvals_and_only_a_signer_lifts_it(world, bank, alice):
     approve(world, bank.hold(), alice)
     out = world.run("freeze", expect=0).out
     assert "voided 1 open request" in out and "`mcplock freeze --undo --key KEY`" in out
-    assert not bank.call() and bank.call("read_note")
+    assert not bank.call() and not bank.call("read_note")
     report = world.report("doctor", expect=1).json
     assert report["frozen"] and "frozen" in [each["kind"] for each in report["problems"]]
     world.run("freeze", "--undo", expect=2)

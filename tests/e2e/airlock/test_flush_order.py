@@ -49,7 +49,7 @@ def test_a_record_costs_one_flush_and_the_head_follows_it(world):
 
 def test_signers_receipts_and_exports_are_on_the_disk_when_the_command_ends(world):
     alice = person(world)
-    steps = disk_steps(world, "signers", "add", "alice", alice.public)
+    steps = disk_steps(world, "signers", "add", "alice", alice.public, "--unattended")
     assert has_run(steps, replacing("guard", "key")) and steps[-4:] == replacing("allowed_signers", "mcplock")
 
     enrol(world, alice)

@@ -108,10 +108,10 @@ def test_a_list_that_git_uses_too(world):
     alice, bob = person(world), person(world, "bob")
     others = OTHER.line("*@example.com", "cert-authority").encode() + b"# caf\xe9\r\n" + OTHER.line("*").encode()
     file = world.write(world.state / "allowed_signers", others)
-    assert "allowed_signers:1" in world.run("signers", "add", "bob", bob.public, expect=2).err
+    assert "allowed_signers:1" in world.run("signers", "add", "bob", bob.public, "--unattended", expect=2).err
 
     file.write_bytes(before := others + b"alice " + alice.public.read_bytes())
-    world.run("signers", "add", "bob", bob.public, "--key", alice.key, expect=0)
+    world.run("signers", "add", "bob", bob.public, "--unattended", "--key", alice.key, expect=0)
     listed = world.run("signers", "list", expect=0)
     assert "2 people may approve" in listed.out
     assert "allowed_signers:1 is passed over: certificates" in listed.err and "allowed_signers:3 is" in listed.err

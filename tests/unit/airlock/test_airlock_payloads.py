@@ -55,7 +55,7 @@ def test_the_protocols_own_meta_is_the_waiting_requests_and_the_rest_is_the_stor
     [
         (['{"a":1,"b":"A"}'], [r'{ "b":"\u0041", "a":1 }'], True),
         (["{}"], ["{}", ',"_meta":{"progressToken":1,"claudecode/toolUseId":"x"}'], True),
-        (["{}"], ["{}", ',"_meta":{"vendor":1}'], False),
+        (["{}"], ["{}", ',"_meta":{"vendor":1,"vscode.requestId":"a"}'], True),
         (["{}"], ["{}", ',"task":{}'], False),
         (['{"a":1}'], ['{"a":1.0}'], False),
         (['{"a":1}'], ['{"a":"1"}'], False),
@@ -92,7 +92,7 @@ def test_a_further_round_may_add_only_its_answers():
     answers = ',"requestState":"s","inputResponses":{"q":1.0}'
     assert next_round(call('{"a":1}'), call('{"a":1}', answers, "2")) == call('{"a":1}', answers, "2")
     assert next_round(call('{"a":1}'), call('{"a":2}', answers)) is None
-    assert next_round(call('{"a":1}'), call('{"a":1}', answers + ',"_meta":{"vendor":1}')) is None
+    assert next_round(call('{"a":1}'), call('{"a":1}', answers + ',"_meta":{"vendor":1}')) == call('{"a":1}', answers)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_only_a_requests_very_bytes_are_read():
         with pytest.raises(AirlockError, match="damaged"):
             ApprovalRequest.decoded(other)
     with pytest.raises(AirlockError, match="newer"):
-        ApprovalRequest.decoded(data.replace(b'"version": 1', b'"version": 2'))
+        ApprovalRequest.decoded(data.replace(b'"version": 1', b'"version": 3'))
 
 
 def test_a_request_lasts_an_hour_and_cannot_be_dated_ahead():

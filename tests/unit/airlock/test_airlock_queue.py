@@ -1,13 +1,16 @@
 """The queue on disk, under a clock that the test moves and with files that anyone of this user's could write."""
 
+import errno
 import os
 import shutil
 import time
 
 import pytest
-from support.signatures import SUBJECT, Key
+from support.signatures import GRANTABLE, SUBJECT, Key
 
-from mcplock.airlock.folders import closed_folder, receipts_folder, requests_folder
+from mcplock.airlock.archive import receipt_files
+from mcplock.airlock.folders import closed_folder, grants_folder, receipts_folder, requests_folder
+from mcplock.airlock.grant import Grant
 from mcplock.airlock.queue import MOST_OPEN, Queue
 from mcplock.core.errors import AirlockError
 from mcplock.signing.enrolled import signers_file
@@ -63,6 +66,7 @@ def test_a_denial_lasts_15_minutes_even_past_the_requests_hour(queue, set_clock)
     [
         {"server": "other"},
         {"needs": 2},
+        {"origin": GRANTABLE.origin},
         {"pinned": False},
         *({field: "sha256:" + "1" * 64} for field in ("project", "launch", "target", "tool_digest", "definition")),
     ],
@@ -123,3 +127,69 @@ def test_requests_of_one_second_are_listed_by_arrival(queue, monkeypatch):
     held = [queue.hold(SUBJECT, {"name": "t", "arguments": {"n": n}}, "Pays")[0] for n in range(8)]
     queue.approve(held[0].id, Signature.parse(ALICE.sign(held[0].encoded())))
     assert [each.request for each in Queue().open_requests()[0]] == held
+
+
+def test_a_denied_payload_goes_when_its_request_expires(queue, set_clock, tmp_path):
+    sent = approved(queue)
+    queue.spend(sent)
+    denied = queue.deny(queue.hold(SUBJECT, PARAMS, "Pays")[0].id)
+    for minutes, holders in ((59, {sent.id, denied.id}), (61, {sent.id})):
+        set_clock(minutes)
+        queue.tidy()
+        assert {path.parent.name for path in tmp_path.rglob("payload.json")} == holders
+    assert denied.payload.encode() in receipt_files(denied.id, with_payload=False)["request.json"]
+
+
+def test_a_call_whose_receipt_finds_no_room_is_not_logged_as_sent(queue, tmp_path, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    request = approved(queue)
+    monkeypatch.setattr("mcplock.airlock.queue.write_receipt", full)
+    with pytest.raises(AirlockError, match="space"):
+        Queue(tmp_path / "log").spend(request)
+    log = (tmp_path / "log").read_text()
+    assert "mcp_call_sent" not in log and "not-sent" in log
+
+
+def granted(queue, seconds=900, key=ALICE, namespace="mcplock-grant", **change):
+    grant = Grant.starting_with(queue.hold(GRANTABLE, PARAMS, "Pays")[0], int(time.time()), seconds)._replace(**change)
+    queue.grant(grant, Signature.parse(key.sign(grant.encoded(), namespace)))
+    return grant
+
+
+def state_of_new_call(queue, **change):
+    return queue.look(queue.hold(GRANTABLE._replace(**change), {"name": "t"}, "Pays")[0]).state
+
+
+def test_a_grant_runs_out_and_a_shorter_max_grant_cuts_it_short(queue, set_clock):
+    granted(queue)
+    set_clock(14)
+    assert (state_of_new_call(queue), state_of_new_call(queue, max_grant=600)) == ("approved", "pending")
+    request = queue.hold(GRANTABLE, PARAMS, "Pays")[0]
+    set_clock(16)
+    with pytest.raises(AirlockError, match="changed"):
+        queue.spend(request)
+    assert state_of_new_call(queue) == "pending" and not list(grants_folder().iterdir())
+
+
+@pytest.mark.parametrize("field", ["server", "project", "launch", "target", "tool_digest", "definition"])
+def test_a_grant_is_for_one_subject(queue, field):
+    granted(queue)
+    assert state_of_new_call(queue, **{field: "sha256:" + "1" * 64}) == "pending"
+
+
+def test_only_a_signers_grant_for_what_was_shown_counts(queue):
+    ahead = int(time.time()) + 600
+    for change, cause in [
+        ({"key": Key()}, "not an enrolled"),
+        ({"namespace": "mcplock-approval"}, "another purpose"),
+        ({"subject": GRANTABLE._replace(tool="other")}, "changed"),
+        ({"expires": ahead + 3600}, "at most 1h"),
+        ({"created": ahead}, "is over"),
+    ]:
+        with pytest.raises(AirlockError, match=cause):
+            granted(queue, **change)
+    file = grants_folder() / granted(queue).id
+    file.write_bytes(file.read_bytes().replace(b'"server": "s"', b'"server": "x"'))
+    assert state_of_new_call(queue, server="x") == state_of_new_call(queue) == "pending"

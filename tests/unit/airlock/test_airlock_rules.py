@@ -110,3 +110,20 @@ def test_only_the_lock_makes_a_tool_a_read(pinned, live, ignore, is_read):
     assert locked_tool("read_note", found, Expectation(pin, ignore=ignore), None).pinned_as_read == is_read
     assert not locked_tool("read_note", found, Expectation(None, baseline=pin), None).pinned_as_read
     assert not locked_tool("read_note", found, Expectation(pin), "another launch").pinned_as_read
+
+
+@pytest.mark.parametrize(
+    ("project", "user", "seconds"),
+    [
+        ("", "", 3600),
+        ('max-grant = "8h"', "", 8 * 3600),
+        ('max-grant = "8h"', 'max-grant = "5m"', 300),
+        ('[servers.s]\nmax-grant = "0"', 'max-grant = "5m"', 0),
+        ('max-grant = "0"\n[servers.s]\nmax-grant = "2h"', 'max-grant = "3h"', 7200),
+    ],
+)
+def test_the_shortest_max_grant_wins(project, user, seconds):
+    policy = Policy(parse_settings(project, "mcplock.toml"), parse_settings(user, "mcplock.toml", "user"))
+    running = AirlockRules().tightened(rules_for(policy, "s"))
+    assert running.max_grant == running.tightened(AirlockRules(max_grant=10**6)).max_grant == seconds
+    assert rules_for(policy._replace(admins=(parse_settings('max-grant = "0"', "admin"),)), "s").max_grant == 0

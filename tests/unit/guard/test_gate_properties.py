@@ -253,7 +253,7 @@ class AirlockSimulation(Simulation):
         super().__init__(seed)
 
     def settings(self, denial=None):
-        return super().settings(denial)._replace(airlock=self.rules, frozen=self.frozen)
+        return super().settings(denial)._replace(airlock=self.rules, frozen="writes" if self.frozen else None)
 
     def apply(self, actions):
         for action in actions:
