@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mcplock.admission.candidate import Candidate
 from mcplock.admission.decision import despite_fault, expectation_for
 from mcplock.admission.revocations import Keys, note_launch, read_revocations, running_keys, target_keys
-from mcplock.airlock.freeze import is_frozen
+from mcplock.airlock.freeze import freeze_in_force
 from mcplock.airlock.rules import AirlockRules, rules_for
 from mcplock.core.errors import LockError, McplockError
 from mcplock.core.jsontext import JsonObject
@@ -163,7 +163,7 @@ class Terms:
             receipts=bool(own.receipts),
             settle=own.settle or 0,
             airlock=self._airlock,
-            frozen=is_frozen(),
+            frozen=freeze_in_force(),
             lifted=(undo_count, *filter(None, map(stamp, thaw_files()))),
             release=self.locked_start.release if self.locked_start else None,
             is_stale=self._was_listed and expectation.pin is not None and not is_listed,
