@@ -91,6 +91,8 @@ def _revoke(ids: list[str], options: Options, log: Callable[..., None]) -> bool:
         message = f"the ids are revoked, but their launches may still run under other ids: {unstored.message}"
         stderr().show([labelled("error", "red", message), hint("free some space, and run this again")])
     stdout().show([hint(f"to lift it, run `{undo_command(ids, key_flags())}`")])
+    with contextlib.suppress(McplockError):  # No call gets through meanwhile, and lifting it ends them too.
+        _end_grants(ids, options)
     return is_complete and not unstored
 
 
@@ -138,7 +140,19 @@ def _lift(ids: list[str], options: Options) -> tuple[str | None, Revocations]:
     if ids and read_revocations().everything:
         raise UsageError("all servers are revoked", f"lift that with `{undo_command([], key_flags())}`")
     by = authorised(present_signer(options.key, "lifting a revocation"), UNREVOKE, servers=ids, all=not ids)
+    _end_grants(ids, options)
     return by, update_revocations(lambda old: old.lifting(ids))
+
+
+def _end_grants(ids: list[str], options: Options) -> None:
+    from mcplock.commands.airlock.held import end_revoked_grants
+    from mcplock.commands.revoke.reach import look_around
+
+    def covered() -> set[str]:
+        known = look_around(partial(project_of, options))
+        return {other for server in ids for other in (server, *known.ids_with(known.keys_of(server)))}
+
+    end_revoked_grants(covered, options.audit_log)
 
 
 def _lifted_lines(ids: list[str], left: Revocations, options: Options) -> Iterator[Line]:
