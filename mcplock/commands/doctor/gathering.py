@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from mcplock.airlock.freeze import is_frozen
-from mcplock.commands.airlock.held import enrolled_people, open_requests, own_key
+from mcplock.airlock.freeze import freeze_in_force, is_frozen
+from mcplock.commands.airlock.held import enrolled_people, open_requests, own_key, unattended_warnings
 from mcplock.commands.doctor.diagnosis import Facts, Problem, problems_of, unreadable
 from mcplock.commands.doctor.facts import Inspector, gather_configs
 from mcplock.commands.doctor.rules_in_force import Rule, rests_on_signers, rules_of
@@ -82,6 +82,7 @@ def diagnose() -> Diagnosis:
     missed = [_as_verify_says(result, project) for result, project in configs.verified if _is_missed(result, rows)]
     problems = [*by_message.values(), *missed, *map(_of_unchecked, configs.unchecked)]
     warnings, program = [*configs.warnings, *dict.fromkeys(_hollow_rules(admins))], shutil.which("mcplock")
+    warnings += unattended_warnings()
     settings = list(files.values())
     return Diagnosis(rows, configs.unchecked, problems, warnings, program, frozen, requests, settings, configs.folder)
 
@@ -119,7 +120,8 @@ def _signer_problems(rows: Sequence[Facts], *, frozen: bool, needs_signers: bool
         yield from unreadable([error], "mcplock signers list")
     key = f" --key {own_key()}" if enrolled else ""
     if frozen:
-        message = "calls are frozen, so guards refuse each one that may change something"
+        which = "each one that may change something" if freeze_in_force() == "writes" else "every one"
+        message = f"calls are frozen, so guards refuse {which}"
         yield Problem("frozen", message, f"mcplock freeze --undo{key}", "lift it only if the cause is gone")
     if enrolled is not None:
         yield from _too_few_signers(rows, enrolled, needs, key)
