@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from mcplock.commands.airlock.saving import saving_notes
 from mcplock.commands.common import ConsentOptions, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.diff.edits import Edit, Item, Missing, Review, Run
 from mcplock.commands.diff.reviews import against_lock, of_changes, pin_commands_of_seen, reviews_of
@@ -179,6 +180,8 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
         yield from _body_lines(Review(result, review.since_first_use), layout, stat=stat)
         yield ["  ", Styled("all that it offers:", "bold")]
     yield from _body_lines(review, layout, stat=stat)
+    for note in saving_notes(result, {change.name for change in changes if change.kind == "tool"}):
+        yield ["  ", *labelled("note", "yellow", note)]
 
 
 def _launch_lines(result: Result, layout: Layout) -> Iterator[Line]:
