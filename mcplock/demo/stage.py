@@ -75,7 +75,7 @@ def play_held_call(stage: Stage) -> None:
     (stage.project / "alice").write_bytes(
         key.private_bytes(form.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption())
     )
-    stage.run("signers add alice alice.pub")
+    stage.run("signers add alice alice.pub --unattended")
 
     stage.tell("An agent calls delete_note through `mcplock guard --airlock`. The call is held.")
     _call(stage, runs=False)

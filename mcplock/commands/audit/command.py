@@ -30,13 +30,13 @@ _COLUMNS = ("server", "runs", "clients", "state", "seen")
 _NO_ORIGIN = "(user and host not recorded)"
 _ORIGIN = (("", "user"), ("@", "host"), (" in ", "project"), (", client ", "client"))
 # The keys whose values would say nothing alone.
-_LABELLED = ("rule", "request", "needs", "signer", "signers", "key", "by", "voided", "file")
+_LABELLED = ("rule", "request", "grant", "stops", "needs", "signer", "signers", "key", "by", "voided", "file")
 _LABELS = {"signers": "signed by", "file": "after"}
 EVENTS = (
     *("mcp_tool_surface", "mcp_release_install", "policy_violation", "mcp_tool_call", "mcp_inventory"),
     *("pin_signed", "revocation", "revocation_lifted", "login_revocation"),
     *("mcp_call_held", "mcp_call_approved", "mcp_call_sent", "mcp_call_denied", "mcp_call_finished"),
-    *("signer_added", "signer_removed", "freeze", "freeze_lifted"),
+    *("grant_opened", "grant_ended", "signer_added", "signer_removed", "freeze", "freeze_lifted"),
     *("audit_rotated", "audit_torn_record", "audit_head_lost"),
 )
 # A verdict's, then an approved call's, then a login's revocation's.
