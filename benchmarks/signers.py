@@ -33,7 +33,7 @@ def _commands(project, text):
     home.mkdir(exist_ok=True)
     project.env["MCPLOCK_HOME"] = str(home)
     (home / "allowed_signers").write_text(f"{text}alice {key.with_suffix('.pub').read_text()}")
-    runs = (("add", "bob", f"{key}.pub", "--key", key), ("list",), ("remove", "bob", "--key", key))
+    runs = (("add", "bob", f"{key}.pub", "--unattended", "--key", key), ("list",), ("remove", "bob", "--key", key))
     return sum(project.run(MCPLOCK, "signers", *each).seconds for each in runs)
 
 
