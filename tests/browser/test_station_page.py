@@ -266,6 +266,8 @@ def test_under_an_administrators_list_a_passkey_is_handed_over(world, browser):
 
 def test_a_grant_is_given_for_what_is_shown_and_ended(world, tab):
     tab.enrol()
+    with (world.state / "allowed_signers").open("a") as signers:
+        signers.write(f"bob {person(world, 'bob').public.read_text()}")
     bank = Bank(world)
     request, call = bank.hold("pay", {"script": "if due:\n    pay()"})
     expect(tab["#origin dd"]).to_contain_text([str(world.root), "bare", "scripted.py"])

@@ -30,3 +30,17 @@ def test_a_call_is_approved_in_time_and_another_too_late(world, client, era):
     assert "Buy milk" in in_time.result and "Buy milk" in repeated.result
     assert [call["params"]["arguments"] for call in server.received("tools/call")] == [NOTE, late]
     assert len(world.events("mcp_call_held")) == len(world.events("mcp_call_sent")) == 2
+
+
+def test_an_approval_outlasts_a_restart_of_the_client(world, client):
+    """Each session's own variables reach the server, and must not make the repeat a new request."""
+    world.settings("airlock = true\nhold = 0\n")
+    server, alice = guarded(world, client), person(world)
+    enrol(world, alice)
+    held, repeated = Call("read_note", NOTE), Call("read_note", NOTE)
+
+    client.converse(Offered("read_note"), held)
+    sign_in_place(world, awaited(held.result), alice)
+    client.converse(Offered("read_note"), repeated)
+
+    assert "Buy milk" in repeated.result and len(server.received("tools/call")) == 1
