@@ -5,10 +5,12 @@ import json
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Collection, Mapping
 
 from mcplock.airlock.request import Origin
 from mcplock.core.digests import PREFIX
+from mcplock.core.launch import Target
 from mcplock.core.masking import MASK, is_secret_name, masked_url, masked_words
 from mcplock.guard.startup import GuardSetup
 
@@ -20,6 +22,7 @@ _OF_THE_SESSION = r"""(?ix)
     | SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION) | XDG_(SESSION_\w+|ACTIVATION_TOKEN) | DBUS_SESSION_BUS_ADDRESS
     | XAUTHORITY | DESKTOP_STARTUP_ID | INVOCATION_ID | JOURNAL_STREAM | SYSTEMD_EXEC_PID | GIO_LAUNCHED_\w+
     | SECURITYSESSIONID | LaunchInstanceID | XPC_\w+ | SESSIONNAME | CHROME_CRASHPAD_PIPE_NAME | TRACE(PARENT|STATE)
+    | PATH | FNM_MULTISHELL_PATH | npm_config_user_agent
     | (VSCODE|CURSOR|CLAUDE_CODE|GEMINI_CLI_IDE)_\w+ | (CLAUDE|CODEX|COPILOT|OPENCODE)\w*_(PID|(SESSION|THREAD|RUN)_ID)
     """
 _LONGEST_COMMAND, _LONGEST_VARIABLE, _MOST_VARIABLES = 2000, 200, 40
@@ -31,7 +34,7 @@ def target_digest(setup: GuardSetup, key: bytes) -> str:
     variables = {
         name: value for name, value in target.env.items() if name in declared or not re.fullmatch(_OF_THE_SESSION, name)
     }
-    local = [target.argv, target.cwd or os.getcwd(), variables] if target.argv else []
+    local = [target.argv, _program(target), target.cwd or os.getcwd(), variables] if target.argv else []
     parts = [_project_folder(setup), *local, target.url, dict(target.headers), target.oauth.client_id]
     return PREFIX + hmac.new(key, json.dumps(parts, sort_keys=True).encode(), "sha256").hexdigest()
 
@@ -46,6 +49,11 @@ def origin_of(setup: GuardSetup) -> Origin:
     if len(variables) > _MOST_VARIABLES:
         variables[_MOST_VARIABLES:] = [f"and {len(variables) - _MOST_VARIABLES} more"]
     return Origin(_project_folder(setup), None, _shortened(runs, _LONGEST_COMMAND), tuple(variables))
+
+
+def _program(target: Target) -> str:
+    """Finds the file that the command names. It stands in for `PATH`, to which Codex adds a new folder each time."""
+    return os.path.realpath(shutil.which(target.argv[0], path=target.env.get("PATH")) or target.argv[0])
 
 
 def _project_folder(setup: GuardSetup) -> str:
