@@ -5,7 +5,6 @@ Servers call such tools read-only, as Playwright's does `browser_snapshot`, alth
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from functools import lru_cache
 
 from mcplock.core.jsontext import Json, JsonObject, as_object, object_in
 from mcplock.core.lookalikes import folded
@@ -94,13 +93,11 @@ def _texts_about(parameter: Json, root: Json) -> Iterator[str]:
             stack.append(target)
 
 
-@lru_cache(maxsize=1024)  # Under the airlock, every call to a read-only tool asks.
 def _name_says_so(name: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower()
     return re.search(rf"\b(?:{_IN_NAME})\b", words) is not None
 
 
-@lru_cache(maxsize=1024)
 def _text_says_so(text: str) -> bool:
     sentences = re.split(r"[.;!?](?:\s|$)", text.lower())
     words = "".join(" ".join([*re.findall(r"[\w-]+", each), "| "]) for each in sentences)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from mcplock.airlock.saving import sets_any
 from mcplock.core import protocol
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
@@ -219,7 +220,8 @@ def _in_airlock(request: Request, name: str, context: Context) -> Decision | Non
     surface, rules, hold = context.surface, context.settings.airlock, request.hold
     assert surface.reading
     is_pinned, pinned_as_read, description = surface.locked_tool(name)
-    pinned_as_read = pinned_as_read and not _saves_to_file(request, name, context)
+    if pinned_as_read and (saving := surface.saving_parameters(name)):
+        pinned_as_read = not sets_any(protocol.params_of(request.message.body).get("arguments"), saving)
     freeze = context.settings.frozen
     if freeze and (freeze == "all" or rules.would_hold(name, pinned_as_read=pinned_as_read)):
         return _not_run(request, FROZEN[freeze], context)
@@ -242,14 +244,6 @@ def _in_airlock(request: Request, name: str, context: Context) -> Decision | Non
     if hold.timed_out and report.request_id:
         return _error_result(request, awaits_approval(report.request_id, needs - len(report.approvers)), context)
     return Wait(WaitReason.PERSON)
-
-
-def _saves_to_file(request: Request, name: str, context: Context) -> bool:
-    """Whether a call to a tool that is as pinned sets a parameter which saves to a file."""
-    from mcplock.airlock.saving import saving_parameters, sets_any  # Most guards have no airlock.
-
-    schema = in_any_case(context.surface.lists[TOOLS].named(name) or {}, "inputSchema")
-    return sets_any(protocol.params_of(request.message.body).get("arguments"), saving_parameters(schema))
 
 
 def _not_run(request: Request, why: str, context: Context) -> Answer:

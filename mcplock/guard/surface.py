@@ -4,9 +4,11 @@ import operator
 from collections.abc import Mapping
 
 from mcplock.airlock.rules import LockedTool, locked_tool
+from mcplock.airlock.saving import saving_parameters
 from mcplock.core.allowances import in_session
 from mcplock.core.errors import MalformedError, McplockError
 from mcplock.core.jsontext import Json, JsonObject
+from mcplock.core.lookalikes import in_any_case
 from mcplock.core.privilege import without_prompt_skipping
 from mcplock.core.protocol import PROMPTS, TEMPLATES, TOOLS, ListKind, Pager
 from mcplock.core.surface import Reading, Surface, ToolPin, name_of, reading_of
@@ -38,6 +40,7 @@ class JudgedSurface:
         self._accepted: dict[str, ToolPin] = {}
         self._last_recorded: object = None
         self._locked_tools: dict[str, LockedTool] = {}
+        self._saving: dict[str, frozenset[str]] = {}
 
     @property
     def pinned(self) -> Surface | None:
@@ -53,6 +56,12 @@ class JudgedSurface:
             self._locked_tools[name] = locked_tool(name, live, self.expectation, self.launch_digest)
         return self._locked_tools[name]
 
+    def saving_parameters(self, name: str) -> frozenset[str]:
+        """Names those of a listed tool that save to a file. This answer is kept too."""
+        if name not in self._saving:
+            self._saving[name] = saving_parameters(in_any_case(self.lists[TOOLS].named(name) or {}, "inputSchema"))
+        return self._saving[name]
+
     def judge_lists(self, lists: Mapping[ListKind, Pager], instructions: Json) -> Record | None:
         """Judges the surface with `lists` in place of those of their kinds. Raises `MalformedError`."""
         same_lists = all(_same_objects(self.lists.get(kind), new) for kind, new in lists.items())
@@ -66,6 +75,7 @@ class JudgedSurface:
                 cause = f"listed more tools in one session than the limit of {_MOST_TOOLS_IN_SESSION:,}"
                 raise MalformedError(cause, "reconnect it in the client")
             self._locked_tools.clear()
+            self._saving.clear()
             self._served = reading_of(tools, prompts, templates, instructions)
             self.reading = in_session(self._served, self.expectation, self.launch_digest)
         self.lists, self._instructions = merged, instructions
