@@ -32,6 +32,6 @@ def test_only_a_tool_that_every_reader_takes_for_read_only_passes(world, stop):
     ]
     server = world.server(tools=[*doubtful, tool("read", Title="Read", annotations={"readOnlyHint": True})])
     world.pin()
-    world.run("freeze", expect=0) if stop == "freeze" else world.settings("airlock = true")
+    world.run("freeze", "--allow-reads", expect=0) if stop == "freeze" else world.settings("airlock = true")
     client = Client.guarding(world, server).greet()
     assert all(refusal(client.call(name)) for name in ("pay", "a", "b")) and has_run(client.call("read"))
