@@ -5,6 +5,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from mcplock.airlock.saving import sets_any
 from mcplock.core import protocol
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
@@ -14,11 +15,13 @@ from mcplock.core.verdict import only_missing_tools
 from mcplock.guard import notices
 from mcplock.guard.actions import Actions, HeldTool, LogCall
 from mcplock.guard.client import MIB, AirlockReport, Request, Room
+from mcplock.guard.frozen import frozen_request
 from mcplock.guard.messages import RequestId
 from mcplock.guard.notices import Alerts
 from mcplock.guard.replies import (
     AMBIGUOUS,
     FROZEN,
+    NOT_RUN,
     Refusals,
     Refuse,
     awaits_approval,
@@ -127,6 +130,8 @@ def decide(request: Request, context: Context) -> Decision:
     kind, is_open = GATED.get(method), context.states.gate is GateState.OPEN
     if request.failed:
         return Wait(WaitReason.DISK) if context.actions.unwritten else context.refusals.no_reply()
+    if (freeze := context.settings.frozen) and not context.is_shut and (refusal := frozen_request(method, freeze)):
+        return refusal
     if kind is None:
         if decision := _ungated(request, context, is_open=is_open):
             return decision
@@ -215,14 +220,18 @@ def _in_airlock(request: Request, name: str, context: Context) -> Decision | Non
     surface, rules, hold = context.surface, context.settings.airlock, request.hold
     assert surface.reading
     is_pinned, pinned_as_read, description = surface.locked_tool(name)
-    if context.settings.frozen and rules.would_hold(name, pinned_as_read=pinned_as_read):
-        return _not_run(request, FROZEN, context)
+    if pinned_as_read and (saving := surface.saving_parameters(name)):
+        pinned_as_read = not sets_any(protocol.params_of(request.message.body).get("arguments"), saving)
+    freeze = context.settings.frozen
+    if freeze and (freeze == "all" or rules.would_hold(name, pinned_as_read=pinned_as_read)):
+        return _not_run(request, FROZEN[freeze], context)
     needs = max(rules.needs(name, pinned_as_read=pinned_as_read), hold.tool.needs if hold else 0)
     if not needs:
         return None
     if hold and hold.is_void:
         return _not_run(request, "a freeze or a block voided its approval", context)
-    tool = HeldTool(name, surface.reading.surface.tools[name], is_pinned, description, needs)
+    max_grant = rules.max_grant if rules.max_grant and needs == 1 else 0
+    tool = HeldTool(name, surface.reading.surface.tools[name], is_pinned, description, needs, max_grant)
     if hold is None and not context.held.admits(request.cost):
         return _not_run(request, f"it is over the limit of {context.held.limit}", context)
     if hold is None or (hold.tool != tool and not hold.spending):
@@ -242,6 +251,9 @@ def _not_run(request: Request, why: str, context: Context) -> Answer:
 
 
 def _error_result(request: Request, text: str, context: Context) -> Answer:
+    # A client that asked for a task can read only a task or an error, and SDKs drop the text of a failed task.
+    if not context.session.envelope and protocol.params_of(request.message.body).get("task") is not None:
+        return Answer(protocol.failure(request.id, NOT_RUN, text))
     return _own_result(request, notices.text_result(text) | {"isError": True}, context)
 
 
