@@ -96,6 +96,8 @@ class Context:
         self.alerts, self.actions, self.refusals = alerts, actions, refusals
         self.is_current, self.usable, self.text_of = is_current, usable, text_of
         self.held = Room(500, 32 * MIB, "calls that wait for a person")
+        # Of the last thing that the server's sandbox refused it.
+        self.refusal_notice: str | None = None
 
     @property
     def is_shut(self) -> bool:
@@ -117,8 +119,8 @@ class Context:
             return None if self.alerts.blocked else self.alerts.notice
         if self.settings.is_stale:
             return self.refusals.stale().message
-        changed = verdict.new_launch or not only_missing_tools(verdict.changes)
-        return self.refusals.drift() if changed and verdict.allows else None
+        changed = verdict.new_launch or verdict.grant_changes or not only_missing_tools(verdict.changes)
+        return self.refusals.drift() if changed and verdict.allows else self.refusal_notice
 
     def can_carry(self, tool: JsonObject) -> bool:
         return self.usable is None or not self.session.envelope or self.usable(tool)

@@ -106,7 +106,8 @@ class Gate:
         """Takes new settings, or the first. `decided`: a person has just pinned this server or undone a revocation."""
         surface, context = self._surface, self._context
         was_shut, withheld = context.is_shut, surface.withheld
-        replaced = self.states.running and settings.release != context.settings.release
+        before = context.settings
+        replaced = self.states.running and (settings.release, settings.sandbox) != (before.release, before.sandbox)
         was_stopped = settings.lifted != context.settings.lifted
         self._now, context.settings = now, settings
         if replaced:  # What the old code listed must not be held against the new release's pin.
@@ -208,6 +209,11 @@ class Gate:
             self._subscription_ended()
         elif request := self._requests.forwarded.get(request_id):
             self._fail_request(request, error)
+        return self._finish()
+
+    def sandbox_refused(self, notice: str) -> list[Action]:
+        self._context.refusal_notice = notice
+        self._alert()
         return self._finish()
 
     def notices_lost(self, now: float) -> list[Action]:

@@ -1,10 +1,11 @@
 """Writes down what the guard saw: in the audit log, the user's state and on stderr."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from mcplock.admission.recording import record, record_texts, with_log_fault, write_events
 from mcplock.core.errors import ServerError
+from mcplock.core.jsontext import JsonObject
 from mcplock.core.release import ReleaseError
 from mcplock.core.result import Report, Result
 from mcplock.core.surface import Surface
@@ -60,6 +61,12 @@ class Recorder:
         log = self._setup.audit_log
         if fault := write_events([event], log):
             self._conclude(with_log_fault(Report(), fault, log))
+
+    def log_refusals(self, event: JsonObject, refusals: Sequence[object]) -> None:
+        log = self._setup.audit_log
+        self._conclude(with_log_fault(Report(), write_events([event], log), log))
+        for refusal in refusals:
+            self.note(f"its sandbox refused it: it tried to {refusal}")
 
     def note(self, text: str) -> None:
         self._conclude(Report(warnings=(f"{self._setup.server}: {text}",)))

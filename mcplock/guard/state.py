@@ -23,6 +23,8 @@ class GuardSettings(NamedTuple):
     lifted: object = None
     # The one to run, if not the launch as written.
     release: Release | None = None
+    # Changes with what its sandbox grants.
+    sandbox: object = None
     # The lock listed this session's launch, and has moved on to another.
     is_stale: bool = False
     # Set while the lock or the settings cannot be read.

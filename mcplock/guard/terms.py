@@ -170,6 +170,7 @@ class Terms:
             frozen=freeze_in_force(),
             lifted=(undo_count, *filter(None, map(stamp, thaw_files()))),
             release=self.locked_start.release if self.locked_start else None,
+            sandbox=self.confinement.key if self.confinement else None,
             is_stale=self._was_listed and expectation.pin is not None and not is_listed,
         )
 

@@ -42,6 +42,13 @@ class Sandbox:
     """The surroundings of one confined start. Start its `target` in place of the given one. Raises `ServerError`."""
 
     target: Target
+    _program: str | None
+    _environment: dict[str, str]
+    _canary: Path
+    _gateway: Gateway
+    _engine: Engine
+    _link: socket.socket
+    # Ours to close, once the child has them.
     _for_child: tuple[int, ...]
 
     def __init__(self, target: Target, reach: Reach, report: Report) -> None:

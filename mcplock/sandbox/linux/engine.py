@@ -6,6 +6,8 @@ import socket
 import sys
 from collections.abc import Sequence
 
+assert sys.platform == "linux"
+
 from mcplock.sandbox.access import Access
 from mcplock.sandbox.gateway import Gateway
 from mcplock.sandbox.linux import kernel
@@ -16,8 +18,6 @@ from mcplock.sandbox.linux.processes import THREAD_SIGNALS, ProcessCalls
 from mcplock.sandbox.linux.sockets import PROXY, SocketCalls
 from mcplock.sandbox.refusals import Refusals
 from mcplock.system.threads import start_thread
-
-assert sys.platform == "linux"
 
 
 class Engine:

@@ -16,14 +16,14 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
+assert sys.platform == "linux"
+
 from mcplock.sandbox.access import Access, is_within
 from mcplock.sandbox.linux import kernel
 from mcplock.sandbox.linux.kernel import Call, opened
 from mcplock.sandbox.linux.places import WORKING_FOLDER, Place, locate
 from mcplock.sandbox.reach import PUBLIC
 from mcplock.sandbox.refusals import Refusals
-
-assert sys.platform == "linux"
 
 _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 _NO_REPLACE = 1

@@ -8,9 +8,9 @@ import functools
 import sys
 from collections.abc import Collection
 
-from mcplock.sandbox.linux.kernel import ALLOW, ASK, Rule, compiled, failing
-
 assert sys.platform == "linux"
+
+from mcplock.sandbox.linux.kernel import ALLOW, ASK, Rule, compiled, failing
 
 # They act on the process itself or on what it has open, or Landlock judges them. A call that is not listed fails as on
 # a kernel that lacks it, so a new one is closed too. Among those: ptrace, io_uring, System V IPC, keyrings, namespaces,

@@ -8,9 +8,9 @@ import stat
 import sys
 from typing import NamedTuple
 
-from mcplock.sandbox.linux.kernel import Call
-
 assert sys.platform == "linux"
+
+from mcplock.sandbox.linux.kernel import Call
 
 WORKING_FOLDER = -100
 _MOST_LINKS = 40

@@ -5,11 +5,11 @@ import errno
 import os
 import sys
 
+assert sys.platform == "linux"
+
 from mcplock.core.grants import Refusal
 from mcplock.sandbox.linux.kernel import Call, facts_of
 from mcplock.sandbox.refusals import Refusals
-
-assert sys.platform == "linux"
 
 # Landlock keeps these inside the sandbox from its sixth version on.
 THREAD_SIGNALS = ("tgkill", "tkill")

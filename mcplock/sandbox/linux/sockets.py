@@ -15,6 +15,8 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+assert sys.platform == "linux"
+
 from mcplock.core.grants import Host, Refusal, address_in
 from mcplock.sandbox.access import Access, is_within
 from mcplock.sandbox.gateway import Gateway
@@ -23,8 +25,6 @@ from mcplock.sandbox.linux.names import RESOLVER, Names
 from mcplock.sandbox.linux.places import WORKING_FOLDER, locate
 from mcplock.sandbox.refusals import Refusals
 from mcplock.system.threads import in_background
-
-assert sys.platform == "linux"
 
 PROXY = Host(RESOLVER, 3128)
 _DNS = Host(RESOLVER, 53)
