@@ -128,7 +128,7 @@ class Gateway:
         """Pass bytes both ways until both have ended. Raises `OSError` if either broke."""
         faults: list[OSError] = []
         with self.holding(outer):
-            if outer.family != socket.AF_UNIX:
+            if outer.family in (socket.AF_INET, socket.AF_INET6):
                 outer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sending = start_thread(partial(self._pump, inner, outer, faults), shallow=True)
             self._pump(outer, inner, faults)

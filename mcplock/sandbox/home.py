@@ -9,8 +9,6 @@ from pathlib import Path
 
 from mcplock.system.files import make_private_folder, replace_file
 
-assert sys.platform != "win32"
-
 # Beside the home, where the server cannot write.
 _RECORD = "links.json"
 
@@ -46,6 +44,7 @@ def _link(folder: int, name: str, target: str) -> None:
 @contextlib.contextmanager
 def _folder_of(home: Path, name: str) -> Iterator[int]:
     """Open the folder that holds a name. No link is followed, since the server could lead us out of its home."""
+    assert sys.platform != "win32"
     with contextlib.ExitStack() as opened:
         folder = os.open(home, os.O_RDONLY)
         opened.callback(os.close, folder)

@@ -14,6 +14,7 @@ from mcplock.core.grants import Host, Refusal
 from mcplock.core.launch import Target
 from mcplock.sandbox.access import Access, is_within
 from mcplock.sandbox.gateway import PROXY_VARIABLES, Gateway
+from mcplock.sandbox.home import furnish
 from mcplock.sandbox.reach import Reach, in_home
 from mcplock.sandbox.refusals import Refusals
 from mcplock.sandbox.runtime import CERTIFICATES, around, is_code, program_path, runtime_paths, system_paths
@@ -71,8 +72,6 @@ class Sandbox:
     def _prepare(self, target: Target, reach: Reach, report: Report) -> None:
         if sys.platform == "win32":
             raise NoSandboxError("Windows has none")
-        from mcplock.sandbox.home import furnish
-
         self._program = program_path(target.argv[0], target) if target.argv else None
         if target.argv and self._program is None:
             from mcplock.core.masking import masked_words

@@ -136,6 +136,7 @@ def _steps(found: Sequence[Standing], accepted: Sequence[Standing], invocation: 
     signs = ["--sign", "--key", "KEY"] if any(each.result.expectation.needs_signature for each in pending) else []
     if pending:
         ids, flags = [each.result.server for each in pending], ["--allow-widening"] if widens else []
+        flags += ["--release"] if any(each.result.gains_release for each in pending) else []
         yield f"to approve the grants, run `{invocation.command('pin', ids, *flags, *signs)}`"
 
 

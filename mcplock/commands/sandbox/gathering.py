@@ -61,7 +61,7 @@ def _obstacle(result: Result) -> tuple[str, str | None] | None:
         return "is remote, so there is nothing to confine", None
     if starts_image(launch.words):
         return "runs an image, which its container engine confines", None
-    if fetches(launch.words) and not (result.expectation.pin and result.expectation.pin.release):
+    if fetches(launch.words) and result.release is None:
         return (
             "is fetched by its launcher at every start, which a sandbox would stop; lock its release first",
             "--release",
