@@ -16,6 +16,7 @@ _ORDINARY = (
     r"^/(proc|sys)(/|$)(?!\d+/(environ|mem|cmdline)$)|^/dev(/(tty|shm|dri|bus|snd|input|log|nvidia|video)|$)"
     r"|^/run/(udev|dbus|nscd|systemd|avahi-daemon|mount|user/\d+/(bus|dconf))|^/var/cache/fontconfig|/\.uuid$"
     r"|/(__pycache__|\.?fonts|\.?fontconfig|\.pki|mesa_shader_cache\w*|dconf|gtk-[\d.]+|glib-2\.0|vulkan|pulse)(/|$)"
+    r"|/(openssl\.cnf|mcplock-[0-9a-f]{10})$"
     r"|/(package\.json|pyvenv\.cfg|user-dirs\.dirs|mimeapps\.list|\.drirc|\.local/share/(mime|applications|pki)(/.*)?)$"
 )
 # Any program makes these in its home, and finds the user's there too.
