@@ -1,8 +1,8 @@
 """What differs between two trees."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.packages import order
@@ -17,6 +17,13 @@ class PackageChange(NamedTuple):
     new: tuple[str, ...]
 
 
+class Origin(NamedTuple):
+    """What a registry says of how one version was published."""
+
+    publisher: str | None
+    has_provenance: bool
+
+
 class ReleaseChange(NamedTuple):
     old: Release | None
     new: Release | None
@@ -28,6 +35,8 @@ class ReleaseChange(NamedTuple):
     rehashed: tuple[str, ...] = ()
     # The packages whose install script is new to the tree, or comes in another version or other bytes.
     new_scripts: tuple[str, ...] = ()
+    # By name, the versions of a moved package that both trees hold.
+    kept: Mapping[str, tuple[str, ...]] = {}
 
     @property
     def dependency_count(self) -> int:
@@ -76,9 +85,20 @@ def release_change(old: Tree | None, new: Tree | None) -> ReleaseChange:
             moved.append(change)
     rehashed = sorted(key for key, hashes in hashed.items() if not hashes <= known.get(key, hashes))
     scripts = sorted({each.name for each in new.packages - old_packages if each.has_script})
+    kept = {name: _in_order(new, after[name] - set(come)) for name, _, come in moved}
     return ReleaseChange(
-        old_release, new.release, tuple(added), tuple(removed), tuple(moved), tuple(rehashed), tuple(scripts)
+        old_release, new.release, tuple(added), tuple(removed), tuple(moved), tuple(rehashed), tuple(scripts), kept
     )
+
+
+def origin_changes(old: Origin | None, new: Origin | None) -> Iterator[tuple[Literal["publisher", "provenance"], str]]:
+    """Say what is worth a look in how a version was published. Where the registry says nothing, nothing is known."""
+    if old is None or new is None:
+        return
+    if old.publisher and new.publisher and old.publisher != new.publisher:
+        yield "publisher", f"{old.publisher} -> {new.publisher}"
+    if old.has_provenance and not new.has_provenance:
+        yield "provenance", "the old version had it"
 
 
 def replaced_packages(old: Tree, new: Tree) -> list[str]:
