@@ -1,5 +1,6 @@
 """What each package manager does for one launch."""
 
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ from mcplock.core.release import Tree
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from mcplock.core.release_changes import Origin
     from mcplock.releases.data.places import Launcher
 
 
@@ -57,6 +59,10 @@ class Manager(Protocol):
     def published(self, name: str, version: str) -> "datetime | None":
         """When that version of a package appeared, if the registry says and still has it."""
         return None
+
+    def origins(self, versions: Mapping[str, Collection[str]]) -> "Mapping[tuple[str, str], Origin]":
+        """Who published these versions of each package, by name and version, as far as the registry says."""
+        return {}
 
     def runtime(self, tree: Tree) -> str:
         """Installs are shared where this and the platform are equal. Every start asks, so it must be quick."""

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ from mcplock.releases.variables import manager_environment, runtime_environment
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from mcplock.core.release_changes import Origin
     from mcplock.releases.data.places import Launcher
     from mcplock.releases.npm.command import Npm
 _NODES = ("node.exe", "node.cmd") if os.name == "nt" else ("node",)
@@ -58,6 +60,11 @@ class NpmManager(Manager):
         listing = self._npm.listing(name)
         return listing.times.get(version) if version in listing.versions else None
 
+    def origins(self, versions: Mapping[str, Collection[str]]) -> "Mapping[tuple[str, str], Origin]":
+        from mcplock.releases.npm.publishers import origins
+
+        return origins(self._npm, versions)
+
     def runtime(self, tree: Tree) -> str:
         """Asks for Node's major version in the server's folder and environment, by which a version manager chooses."""
         try:
@@ -79,6 +86,9 @@ class NpmManager(Manager):
             )
 
     def is_usable(self, tree: Tree, folder: Path) -> bool:
+        # An earlier release, which is installed only to be compared, may have nothing that this launch could start.
+        if not self._launch.named(tree.release.name).runs_from(entries_in(tree.files)):
+            return os.path.isdir(folder / "node_modules")
         return os.path.isfile(self._program(tree, folder))
 
     def launcher(self) -> "Launcher":
