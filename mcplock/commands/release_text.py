@@ -94,14 +94,34 @@ def release_lines(change: ReleaseChange, width: int, *, stat: bool) -> Iterator[
     summary = version_move(change)
     if counts := dependency_counts(change):
         summary += f"; {counts}"
-    yield ["  ", Styled("release:", "bold"), " ", summary]
-    if not stat and change.old:
-        yield from _dependency_lines(change)
-    elif not stat and change.added:
+    yield release_line(summary)
+    if not stat and change.added:
         names = ", ".join(f"{each.name} {_versions(each.new)}" for each in change.added)
         yield from wrapped([Styled(names, "dim")], width, [_INDENT])
-    for alarm in _alarms(change):
-        yield ["    ", Styled("!", "bold red"), " ", alarm]
+    yield from alarm_lines(change)
+
+
+def release_line(text: str) -> Line:
+    return ["  ", Styled("release:", "bold"), " ", text]
+
+
+def alarm_lines(change: ReleaseChange) -> Iterator[Line]:
+    return (["    ", Styled("!", "bold red"), " ", alarm] for alarm in _alarms(change))
+
+
+def dependency_lines(change: ReleaseChange, width: int, *, in_full: bool) -> Iterator[Line]:
+    """Name the dependencies that are added, and count the rest; or list them all."""
+    if not change.dependency_count:
+        return
+    label: Line = ["  ", Styled("dependencies:", "bold"), " "]
+    if in_full:
+        yield [*label, dependency_counts(change).partition(" ")[2]]
+        yield from _dependency_lines(change)
+        return
+    names = ", ".join(each.name for each in change.added)
+    parts = [f"{len(change.added):,} added ({names})"] if names else []
+    parts += [f"{len(each):,} {kind}" for kind, each in (("removed", change.removed), ("moved", change.moved)) if each]
+    yield from wrapped([", ".join(parts)], width, label, [_INDENT])
 
 
 def _alarms(change: ReleaseChange) -> Iterator[str]:
@@ -128,10 +148,13 @@ def _dependency_lines(change: ReleaseChange) -> Iterator[Line]:
     yield from (line("added", each, _versions(each.new)) for each in change.added)
     yield from (line("removed", each, _versions(each.old)) for each in change.removed)
     for each in change.moved:
+        kept = _versions(change.kept.get(each.name, ()))
         if each.old and each.new:
             yield line("modified", each, f"{_versions(each.old)} -> {_versions(each.new)}")
+        elif each.new:
+            yield line("added", each, f"{_versions(each.new)}, as another copy beside {kept}")
         else:
-            yield line("modified", each, f"{'also' if each.new else 'no longer'} {_versions(each.new or each.old)}")
+            yield line("removed", each, f"{_versions(each.old)}; its copy of {kept} stays")
 
 
 def _versions(versions: Sequence[str]) -> str:

@@ -133,6 +133,7 @@ class PythonIndex:
         executables=(),
         pipx_run=None,
         code="",
+        files=None,
         build_fails=False,
     ):
         """Adds one file. `dependencies` are requirements, such as `a>=1; extra == "b"`. `age=None` gives no time."""
@@ -150,6 +151,7 @@ class PythonIndex:
                 f"{stem}.dist-info",
                 {
                     f"{_module(name)}.py": f"VERSION = {version!r}\nTAMPERED = {tampered}\n{code}",
+                    **(files or {}),
                     f"{stem}.dist-info/METADATA": metadata,
                     f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
                     f"{stem}.dist-info/entry_points.txt": f"[console_scripts]\n{entry_points}",

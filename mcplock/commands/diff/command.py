@@ -1,4 +1,4 @@
-"""`diff`: widenings first, then added tools in full, then the rest, with repetition folded."""
+"""`diff`: widenings first, then added tools in full, the rest with repetition folded, and an upgrade's code."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,6 +7,7 @@ from typing import Literal
 from mcplock.commands.common import ConsentOptions, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.diff.edits import Edit, Item, Missing, Review, Run
 from mcplock.commands.diff.reviews import against_lock, of_changes, pin_commands_of_seen, reviews_of
+from mcplock.commands.diff.upgrades import CodeView, code_keys, code_view, compared, is_upgrade, upgrade_lines
 from mcplock.commands.options import option, switch
 from mcplock.commands.pin_hints import pin_command_lines, pin_hint_lines
 from mcplock.commands.prose import Layout, revealed, short, whole_lines
@@ -23,7 +24,7 @@ from mcplock.report.json_report import json_report
 from mcplock.report.steps import removal_steps, ways_to_read
 from mcplock.report.terminal import Line, Styled, plain, stdout, wrapped
 from mcplock.report.text import MARKS, change_lines, finding_lines, hint, labelled, mark, problem_lines, why_lines
-from mcplock.report.wording import count
+from mcplock.report.wording import Invocation, count
 from mcplock.survey.options import Purpose, SurveyOptions
 
 _MARKDOWN_WIDTH = 100
@@ -36,6 +37,7 @@ _DIFF_MARKS = {"[-": "\\x5b-", "-]": "-\\x5d", "{+": "\\x7b+", "+}": "+\\x7d"}
 class Options(ResolveOptions, ConsentOptions):
     stat: bool = switch("--stat", "Name what changed, without the text.")
     all: bool = switch("--all", "Fold nothing and cut nothing.")
+    code: bool = switch("--code", "Show an upgrade's whole code diffs: of the packages named after it, or of all.")
     exit_code: bool = switch("--exit-code", "Exit 1 if anything changed.")
     base: str | None = option("--base", "Compare this git revision's lock with the working one.", "REF")
     run_base: bool = switch("--run-base", "Get missing old text by starting the servers as the base configured them.")
@@ -56,26 +58,39 @@ def run(options: Options) -> int:
         raise UsageError(f"{flags[0]} reads the server now", "leave out --seen and --offline")
     project, survey = project_of(options), survey_options(options, Purpose.DIFF)
     survey = survey._replace(offline=options.offline, keep_texts=True, releases=releases_of(options, survey.releases))
+    view = code_view(project, survey.ids, _again(project, options), whole=options.code)
+    options.ids = [word for word in survey.ids if word not in view.packages]
+    survey = survey._replace(ids=options.ids)
     report, reviews = reviews_of(
         project, survey, options.base, options.audit_log, run_base=options.run_base, seen=options.seen
     )
     show_diagnostics(report)
+    if not options.stat:
+        reviews = compared(project, survey, report, reviews, view)
 
     differs = any(review.result.verdict.outcome != "pass" for review in reviews)
     code = report.error_code or int(options.exit_code and differs)
     if options.format == "json":
         shown = report._replace(results=tuple(review.result for review in reviews))
-        more = [_review_keys(review, stat=options.stat) for review in reviews]
+        more = [_review_keys(review, stat=options.stat) | code_keys(review, view) for review in reviews]
         stdout().write(json_report(shown, code, more, token=report.token))
     elif options.format == "markdown":
-        stdout().write(_markdown(_lines(project, survey, report, reviews, options)))
+        stdout().write(_markdown(_lines(project, survey, report, reviews, options, view)))
     else:
-        stdout().show(_lines(project, survey, report, reviews, options))
+        stdout().show(_lines(project, survey, report, reviews, options, view))
     return code
 
 
+def _again(project: Project, options: Options) -> Invocation:
+    """Give the flags with which another `diff` compares the same releases."""
+    usual = invocation_of(options, project)
+    flags = [*release_flags(options), *(["--base", options.base] if options.base else [])]
+    flags += [flag for flag, given in (("--offline", options.offline), ("--yes", options.yes)) if given]
+    return usual._replace(flags=[*usual.flags, *flags])
+
+
 def _lines(
-    project: Project, survey: SurveyOptions, report: Report, reviews: list[Review], options: Options
+    project: Project, survey: SurveyOptions, report: Report, reviews: list[Review], options: Options, view: CodeView
 ) -> list[Line]:
     """Show the reviews that differ, those that widen first, and end with the commands that approve them."""
     layout = Layout(stdout().width if options.format == "text" else _MARKDOWN_WIDTH, options.all)
@@ -92,10 +107,10 @@ def _lines(
     differing = [review for review in reviews if _differs(review.result)]
     differing.sort(key=lambda review: not any(item.change.widened for item in review.items + review.since_first_use))
     lines: list[Line] = []
-    for review in differing:
+    for review, *alike in _grouped(differing):
         if lines:
             lines.append([])
-        lines += review_lines(review, report, layout, stat=options.stat)
+        lines += review_lines(review, report, layout, stat=options.stat, view=view, alike=alike)
     lines += problem_lines(report)
     remarks = wording.left_out(report)
     if not differing and not report.problems:
@@ -108,6 +123,22 @@ def _lines(
     lines += map(hint, ways_to_read((review.result for review in reviews), invocation, "diff", *again))
     lines += map(hint, removal_steps(report.results, plain_flags))
     return lines + approve
+
+
+def _grouped(reviews: Sequence[Review]) -> list[list[Review]]:
+    """Put together the reviews of one upgrade that several configs declare."""
+    groups: list[list[Review]] = []
+    for review in reviews:
+        same = (group for group in groups if is_upgrade(review) and _is_one_review(group[0], review))
+        if group := next(same, None):
+            group.append(review)
+        else:
+            groups.append([review])
+    return groups
+
+
+def _is_one_review(one: Review, other: Review) -> bool:
+    return one.result.says_the_same_as(other.result) and (one.scope, one.release) == (other.scope, other.release)
 
 
 def _differs(result: Result) -> bool:
@@ -155,14 +186,39 @@ def _review_keys(review: Review, *, stat: bool) -> JsonObject:
     }
 
 
-def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool = False) -> Iterator[Line]:
-    result, changes = review.result, [item.change for item in review.items]
-    if result.reading is None or not (changes or review.scope or review.release or result.renamed_from):
-        yield from finding_lines(result, report)
-        yield from _launch_lines(result, layout)
-        if review.release:
-            yield from release_lines(review.release, layout.width, stat=stat)
+def review_lines(
+    review: Review,
+    report: Report,
+    layout: Layout,
+    *,
+    stat: bool = False,
+    view: CodeView | None = None,
+    alike: Sequence[Review] = (),
+) -> Iterator[Line]:
+    """Show one review. `alike` are those of other configs, which say the same."""
+    result, release = review.result, review.release
+    is_read = result.reading is not None and bool(review.items or review.scope or release or result.renamed_from)
+    if alike:
+        report = Report((result,))  # So that the title names no one config.
+    yield from _opening_lines(review, report) if is_read else finding_lines(result, report)
+    if alike:
+        places = ", ".join(each.place for one in (review, *alike) for each in one.result.declarations)
+        yield from wrapped([places], layout.width, ["  ", Styled("declared in: ", "bold")])
+    launches = (list(_launch_lines(each.result, layout)) for each in (review, *alike))
+    for lines in {tuple(map(plain, lines)): lines for lines in launches}.values():
+        yield from lines
+    yield from _start_lines(review, report)
+    offers = list(_offer_lines(review, layout, stat=stat)) if is_read else []
+    if is_upgrade(review) and not stat:
+        yield from upgrade_lines(review, offers, layout, view)
         return
+    if release:
+        yield from release_lines(release, layout.width, stat=stat)
+    yield from offers
+
+
+def _opening_lines(review: Review, report: Report) -> Iterator[Line]:
+    result = review.result
     yield _title(review, report)
     if result.renamed_from:
         yield [f"  it was renamed from {result.renamed_from}"]
@@ -170,13 +226,21 @@ def review_lines(review: Review, report: Report, layout: Layout, *, stat: bool =
         yield [f"  it {wording.DISPUTED}"]
     elif result.verdict.new_launch:
         yield ["  its launch changed: the command, arguments, URL or variables"]
-    yield from _launch_lines(result, layout)
-    if review.release:
-        yield from release_lines(review.release, layout.width, stat=stat)
+
+
+def _start_lines(review: Review, report: Report) -> Iterator[Line]:
+    """Say how the new code's start went. A failure has a line of its own already."""
+    # A review of two locks has no start of its own.
+    started = [review.result] if review.result.declarations else report.by_server().get(review.result.server, [])
+    if is_upgrade(review) and any(row.reading for row in started):
+        yield ["  ", Styled("start:", "bold"), " it starts and answers"]
+
+
+def _offer_lines(review: Review, layout: Layout, *, stat: bool) -> Iterator[Line]:
     if review.since_first_use:
         counts = wording.change_counts(item.change for item in review.since_first_use)
         yield ["  ", Styled("since its first use here:", "bold"), f" {counts}"]
-        yield from _body_lines(Review(result, review.since_first_use), layout, stat=stat)
+        yield from _body_lines(Review(review.result, review.since_first_use), layout, stat=stat)
         yield ["  ", Styled("all that it offers:", "bold")]
     yield from _body_lines(review, layout, stat=stat)
 

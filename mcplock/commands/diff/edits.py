@@ -8,16 +8,20 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from enum import Enum
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from mcplock.core.changes import Change
 from mcplock.core.digests import canonical
 from mcplock.core.escaping import has_hidden
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.masking import MaskedText
+from mcplock.core.release import Tree
 from mcplock.core.release_changes import ReleaseChange, release_change
 from mcplock.core.result import Result
 from mcplock.core.surface import FIELDS, Surface
+
+if TYPE_CHECKING:
+    from mcplock.review.comparison import Code
 
 # Words first; then sentences, where words would cost too much.
 _UNITS = (re.compile(r"\s*+\S++|\s++"), re.compile(r"[^.\n]*+[.\n]|[^.\n]++"))
@@ -152,11 +156,21 @@ class Review:
     wanted: frozenset[str] = frozenset()
     # Of a server that is not pinned: what differs from this machine's baseline.
     since_first_use: list[Item] = field(default_factory=list)
+    code: "Code | None" = None
 
     @cached_property
     def release(self) -> ReleaseChange | None:
         use = self.result.release_use
         return release_change(use.locked, use.chosen) if use and (use.moved or use.dropped) else None
+
+    @property
+    def trees(self) -> tuple[Tree, Tree] | None:
+        """The old and the new tree, if it is an upgrade between packages of one ecosystem."""
+        use = self.result.release_use
+        if not (use and use.locked and use.locked.files and use.chosen and use.chosen.files):
+            return None
+        old, new = use.locked.release, use.chosen.release
+        return (use.locked, use.chosen) if old.tree != new.tree and old.ecosystem == new.ecosystem else None
 
     def lacks(self, side: Literal["old", "new"]) -> bool:
         return any(getattr(edit, side) is Missing.UNKNOWN for item in self.items for edit in item.edits)

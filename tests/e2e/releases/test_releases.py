@@ -120,7 +120,7 @@ def test_an_upgrade_is_found_reviewed_and_approved_exactly(world, npm_project):
     assert (npm_project.committed, world.audit_log.read_bytes(), npm_project.starts) == before
 
     review = world.run("diff", "--upgrade", "--yes", expect=0)
-    shown = ("1.0.0 -> 1.1.0", "+ extra 3.0.0", "~ dep 1.0.0 -> 1.1.0", "extra has a new install script", "{+")
+    shown = ("1.0.0 -> 1.1.0", "{+", "extra has a new install script", "1 added (extra), 1 moved")
     assert sorted(shown, key=review.out.index) == list(shown)
     assert npm_project.committed == before[0]
 
@@ -131,7 +131,7 @@ def test_an_upgrade_is_found_reviewed_and_approved_exactly(world, npm_project):
     assert versions(npm_project.starts[-1]) == ("1.1.0", "1.2.0")
 
     npm_project.on_fresh_machine()
-    between = world.run("diff", "--base", "main", "--run-base", expect=0).out
+    between = world.run("diff", "--base", "main", "--run-base", "--all", expect=0).out
     assert "~ dep 1.0.0 -> 1.2.0" in between and "{+" in between
     assert versions(npm_project.starts[-1]) == ("1.0.0", "1.0.0")
 

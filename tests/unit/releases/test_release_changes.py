@@ -2,9 +2,10 @@
 
 import pytest
 
-from mcplock.commands.release_text import release_lines
+from mcplock.commands.release_text import dependency_lines, release_lines
 from mcplock.core.release import LockedPackage, Release, Tree
 from mcplock.core.release_changes import lowered_packages, release_change
+from mcplock.report.terminal import plain
 
 
 def tree(digest, hashed="a"):
@@ -63,3 +64,16 @@ def test_a_package_that_was_only_bundled_is_added_once_it_is_downloaded(old, new
 
     change = release_change(holding("1", old), holding("2", new))
     assert (change.added, change.dependency_count) == (((("dep", (), ("1.0.0",)),), 1) if added else ((), 0))
+
+
+def test_another_copy_of_a_package_is_told_with_the_one_that_stays():
+    def holding(*versions):
+        packages = frozenset(LockedPackage("dep", each, frozenset({each})) for each in versions)
+        return Tree(Release("npm:srv", "1.0.0", ""), {}, packages)
+
+    one, two = holding("1.0.0"), holding("1.0.0", "2.1.0")
+    lines = [list(dependency_lines(release_change(*pair), 80, in_full=True))[-1] for pair in ((one, two), (two, one))]
+    assert list(map(plain, lines)) == [
+        "    + dep 2.1.0, as another copy beside 1.0.0",
+        "    - dep 2.1.0; its copy of 1.0.0 stays",
+    ]

@@ -1,0 +1,1 @@
+"""Compares the code of two installed releases, and runs none of it."""

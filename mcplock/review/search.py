@@ -1,0 +1,143 @@
+"""Searches the code of packages: every file but the side files that nothing loads."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from mcplock.core.jsontext import JsonObject, object_in
+from mcplock.review.abilities import abilities_in, modules_in
+from mcplock.review.addresses import Kind, Mark, addresses_in
+from mcplock.review.files import NATIVE, File, Package, UnreadableError, language_of, text_of
+from mcplock.review.side_files import SideFiles, is_side, paths_in, paths_of_module
+from mcplock.review.source import Language, searchable
+
+_WIDEST_LINE = 200
+_AROUND = 45
+_INSTALL_SCRIPTS = ("preinstall", "install", "postinstall")
+# The members of a package.json that only describe it, or are for its developers.
+_DESCRIPTIVE = re.compile(
+    r"_.*|author|contributors|maintainers|homepage|bugs|repository|funding|description|licen[cs]es?|keywords|readme|"
+    r"scripts|devDependencies|publishConfig|packageManager|mcpName|\$schema"
+)
+
+
+class Spot(NamedTuple):
+    kind: Kind
+    value: str
+    # None where it is about the whole file.
+    line: int | None
+    excerpt: str
+
+
+class Searched(NamedTuple):
+    # The first of each kind and value.
+    spots: Sequence[Spot] = ()
+    # What may name a file that it loads.
+    paths: frozenset[str] = frozenset()
+    why_not: str | None = None
+
+
+class Search:
+    """Reads each distinct file once, whichever trees and packages hold it."""
+
+    def __init__(self) -> None:
+        self._done: dict[tuple[str, str], Searched] = {}
+
+    def code_of(self, packages: Sequence[Package]) -> list[dict[str, Searched]]:
+        """Searches each package, and gives its files by name."""
+        side, found = SideFiles(), [dict[str, Searched]() for _ in packages]
+        waiting = []
+        for owner, package in enumerate(packages):
+            for name in package.files:
+                if is_side(name):
+                    side.add(owner, package.name, name)
+                else:
+                    waiting.append((owner, name))
+        while waiting:
+            owner, name = waiting.pop()
+            if name in found[owner]:
+                continue
+            searched = found[owner][name] = self._search(name, packages[owner].files[name])
+            for other, loaded, path in side.named_by(searched.paths, from_side=is_side(name)):
+                # Another package's file is named with that package, or for Python from the top.
+                if other == owner or path.startswith((f"{packages[other].name}/", loaded.partition("/")[0] + "/")):
+                    waiting.append((other, loaded))
+        return found
+
+    def _search(self, name: str, file: File) -> Searched:
+        key = (name, file.content)
+        if key not in self._done:
+            self._done[key] = _search(name, file)
+        return self._done[key]
+
+
+def _search(name: str, file: File) -> Searched:
+    try:
+        text = text_of(file)
+    except UnreadableError as fault:
+        spots = [Spot("native", name.rpartition("/")[2], None, "")] if fault.why == NATIVE else []
+        return Searched([*spots, *_hooks(name, "")], why_not=fault.why)
+    language = language_of(name, text)
+    source = searchable(text, language, name)
+    marks, paths = list(addresses_in(source.text)), set[str]()
+    # Node.js runs a file of any name that it is told to load.
+    as_code: Language = "javascript" if language == "other" else language
+    if name.rpartition("/")[2] == "package.json":
+        marks, paths = _of_manifest(object_in(text), source.text, marks)
+    elif name.endswith("entry_points.txt"):
+        paths = {path for module in re.findall(r"= *([\w.]+)", text) for path in paths_of_module(module)}
+    elif as_code != "json":
+        modules = list(modules_in(source.text, as_code))
+        marks += abilities_in(source.text, as_code, modules)
+        paths = paths_in(source.text)
+        if as_code == "python":
+            paths |= {path for _, module in modules for path in paths_of_module(module)}
+    first = sorted({mark[1:]: mark for mark in sorted(marks, reverse=True)}.values())
+    lines = text.split("\n") if first else []
+    spots = [
+        Spot(mark.kind, mark.value, number, _excerpt(lines[number - 1], source.text, mark.offset))
+        for mark, number in zip(first, source.lines_at([mark.offset for mark in first]), strict=True)
+    ]
+    return Searched([*spots, *_hooks(name, text)], frozenset(paths))
+
+
+def _excerpt(line: str, text: str, offset: int) -> str:
+    """Gives the line as it is written, or of a long one the words around the offset."""
+    if len(line) <= _WIDEST_LINE:
+        return " ".join(line.split())
+    before = text[max(offset - _AROUND, 0) : offset].rpartition("\n")[2]
+    after = text[offset : offset + _AROUND].partition("\n")[0]
+    return f"...{' '.join((before + after).split())}..."
+
+
+def _of_manifest(manifest: JsonObject, text: str, marks: list[Mark]) -> tuple[list[Mark], set[str]]:
+    """Keeps the marks in what a package.json does, and gives the files that it has loaded."""
+    active = {key: value for key, value in manifest.items() if not _DESCRIPTIVE.fullmatch(key)}
+    scripts = _install_scripts(manifest)
+    held = {mark.value for mark in addresses_in(json.dumps([active, scripts]))}
+    written = json.dumps([manifest.get(key) for key in ("main", "bin", "exports", "imports")])
+    entries = (path for path, is_key in re.findall(r'"([^"]*)"(:?)', written) if not is_key)
+    paths = {path for path in entries if not re.search(r"\.d\.[cm]?ts$|/$", path)}
+    paths |= {word for command in scripts.values() for word in re.findall(r"[\w./-]+", command)}
+    kept = (mark for mark in marks if mark.value in held)
+    return [mark for mark in kept if not text.endswith('"homepage": "https://', 0, mark.offset)], paths
+
+
+def _install_scripts(manifest: JsonObject) -> dict[str, str]:
+    scripts = manifest.get("scripts")
+    return {key: str(scripts[key]) for key in _INSTALL_SCRIPTS if isinstance(scripts, dict) and key in scripts}
+
+
+def _hooks(name: str, text: str) -> Iterator[Spot]:
+    """Finds what runs although nothing imports it."""
+    if name == "package.json":
+        for key, command in _install_scripts(object_in(text)).items():
+            number = text.count("\n", 0, max(text.find(f'"{key}"'), 0)) + 1
+            yield Spot("script", f"{key}: {command}", number, "")
+    elif name == "binding.gyp":
+        yield Spot("script", "install: node-gyp rebuild", None, "")
+    elif re.fullmatch(r"[^/]*\.pth|(?:site|user)customize(?:\.py|/__init__\.py)", name):
+        lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()[:1] not in "#"]
+        number, line = next((each for each in lines if each[1].startswith("import")), lines[0] if lines else (1, ""))
+        yield Spot("startup", name, number, _excerpt(line, line, 0))
