@@ -11,6 +11,7 @@ from floods import held_repeats, oversized_payload
 from policy import many_deny_rules
 from releases import install_presence, locked_start, locked_verify
 from remote import remote_call, remote_first_list
+from review import code_comparison, real_upgrades
 from sessions import audit_append, guard_memory, guarded_call, recheck
 from signers import many_signers
 from startup import guard_start
@@ -25,6 +26,7 @@ BENCHMARKS = {
         locked_verify,
         install_presence,
         many_deny_rules,
+        code_comparison,
         guarded_call,
         recheck,
         guard_memory,
@@ -39,10 +41,12 @@ BENCHMARKS = {
         remote_call,
     )
 }
+# It fetches two dozen releases, so it runs only when it is named.
+KNOWN = BENCHMARKS | {"real_upgrades": real_upgrades}
 
-if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
-    sys.exit(f"no benchmark is called {min(unknown)}; they are {', '.join(BENCHMARKS)}")
+if unknown := set(sys.argv[1:]) - KNOWN.keys():
+    sys.exit(f"no benchmark is called {min(unknown)}; they are {', '.join(KNOWN)}")
 print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}; medians")
 for name in sys.argv[1:] or BENCHMARKS:
     with tempfile.TemporaryDirectory() as scratch:
-        BENCHMARKS[name](scratch)
+        KNOWN[name](scratch)

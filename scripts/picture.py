@@ -1,4 +1,4 @@
-"""Draws docs/diff.svg from a real `mcplock diff` of a server-filesystem upgrade. Run it with `make picture`."""
+"""Draws docs/diff.svg from a real `mcplock diff --upgrade`. Run it with `make picture`, on Linux."""
 
 import io
 import json
@@ -14,6 +14,7 @@ from rich.text import Text
 
 ROOT = Path(__file__).resolve().parent.parent
 WIDTH = 112
+PACKAGE, SINCE = "@modelcontextprotocol/server-memory", "2025-12-01"
 
 
 def diff_of_upgrade(folder: Path) -> str:
@@ -21,22 +22,17 @@ def diff_of_upgrade(folder: Path) -> str:
     environment.pop("NO_COLOR", None)
     (folder / ".git").mkdir()
     (folder / ".mcp.json").write_text(
-        json.dumps({"mcpServers": {"files": {"command": "node", "args": ["server/dist/index.js", "."]}}})
+        json.dumps({"mcpServers": {"memory": {"command": "npx", "args": ["-y", PACKAGE]}}})
     )
-    output = ""
-    for release, command in (("filesystem-old", "pin"), ("filesystem-new", "diff")):
-        (folder / "server").unlink(missing_ok=True)
-        (folder / "server").symlink_to(ROOT / ".tools/node/node_modules" / release)
-        output = subprocess.check_output(
-            [sys.executable, "-m", "mcplock", command], cwd=folder, env=environment, text=True
-        )
-    return output
+    mcplock = [sys.executable, "-P", str(ROOT / "benchmarks/no_network.py")]
+    subprocess.check_output([*mcplock, "pin", "--as-of", SINCE, "--yes"], cwd=folder, env=environment)
+    return subprocess.check_output([*mcplock, "diff", "--upgrade", "--yes"], cwd=folder, env=environment, text=True)
 
 
 with tempfile.TemporaryDirectory() as scratch:
     console = Console(record=True, width=WIDTH, file=io.StringIO(), force_terminal=True)
-    console.print(Text.from_ansi("$ mcplock diff\n" + diff_of_upgrade(Path(scratch)).rstrip()))
-    picture = console.export_svg(title="server-filesystem 2025.11.25 to 2026.8.31", unique_id="diff")
+    console.print(Text.from_ansi("$ mcplock diff --upgrade --yes\n" + diff_of_upgrade(Path(scratch)).rstrip()))
+    picture = console.export_svg(title=f"server-memory, locked on {SINCE}", unique_id="diff")
     picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
     # Without its web fonts, the picture fetches nothing.
     (ROOT / "docs/diff.svg").write_text(re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.DOTALL))

@@ -20,7 +20,7 @@ jobs:
       - uses: your-org/mcplock@0000000000000000000000000000000000000000 # your copy of mcplock, at a commit
         with:
           offline: ${{ github.event.pull_request.head.repo.fork == true }}
-      - name: Show reviewers the text behind the lock's diff
+      - name: Show reviewers the text and the code behind the lock's diff
         if: ${{ !cancelled() && github.event_name == 'pull_request' && !github.event.pull_request.head.repo.fork }}
         env:
           BASE: ${{ github.event.pull_request.base.sha }}
