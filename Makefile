@@ -70,7 +70,7 @@ fuzz: $(VENV)/.installed-dev
 		signatures signers npm_lock requirements requests payloads deny signed_lock grants receipts schemas); do \
 		$(BIN)/python tests/fuzz.py $$target -max_total_time=$(or $(SECONDS_EACH),60) || exit; done
 
-picture: $(VENV)/.installed $(TOOLS)/node/.installed
+picture: $(VENV)/.installed
 	$(BIN)/python scripts/picture.py
 
 station-picture: $(VENV)/.installed-dev

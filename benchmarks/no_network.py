@@ -7,7 +7,9 @@ start = reading.start
 
 
 def start_cut_off(target, *more, **options):
-    return start(target._replace(argv=("unshare", "--map-root-user", "--net", *target.argv)), *more, **options)
+    if not options["steps"]:  # The sandbox has cut it off already.
+        target = target._replace(argv=("unshare", "--map-root-user", "--net", *target.argv))
+    return start(target, *more, **options)
 
 
 reading.start = start_cut_off

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bare import Session
-from harness import HERE, MCPLOCK, TOOLS, Project, in_turn, report
+from harness import BIN, HERE, MCPLOCK, TOOLS, Project, in_turn, report
 
 from mcplock.core.launch import Target
 from mcplock.releases.installs import Install
@@ -29,9 +29,15 @@ SERVERS = {
 }
 ENTRIES = {name: {"command": "npx", "args": ["-y", *words]} for name, words in SERVERS.items()}
 NPM = {"npm_config_cache": str(PREPARED / "npm"), "npm_config_update_notifier": "false"}
+PYTHON_ENTRIES = {name: {"command": "uvx", "args": [f"mcp-server-{name}@2026.10.19"]} for name in ("time", "git")}
+PYTHON = {
+    "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+    "UV_CACHE_DIR": str(PREPARED / "uv"),
+    "MCPLOCK_HOME": str(PREPARED / "mcplock"),
+}
 
 
-def _first_list(argv, **options):
+def first_list(argv, **options):
     began = time.perf_counter()
     session = Session(argv, **options)
     tools = session.ask("tools/list", {})["tools"]
@@ -51,11 +57,24 @@ def prepare():
     options = {"cwd": root, "env": os.environ | NPM | {"MCPLOCK_HOME": str(PREPARED / "mcplock"), "DO_NOT_TRACK": "1"}}
     subprocess.run([MCPLOCK, "pin", "--release"], check=True, stdin=subprocess.DEVNULL, **options)
     for entry in ENTRIES.values():
-        _first_list(["npx", "--ignore-scripts", *entry["args"]], **options)
+        first_list(["npx", "--ignore-scripts", *entry["args"]], **options)
+    _prepare_python()
     (PREPARED / "registry").write_bytes(subprocess.check_output(["npm", "config", "get", "registry"], **options))
 
 
-def _projects(scratch):
+def _prepare_python():
+    """An install is used where it is made, since uv installs a release from its index and no cache."""
+    root = PREPARED / "python"
+    (root / ".git").mkdir(parents=True)
+    (root / ".mcp.json").write_text(json.dumps({"mcpServers": PYTHON_ENTRIES}))
+    options = {"cwd": root, "env": os.environ | PYTHON, "stdin": subprocess.DEVNULL, "check": True}
+    for command in (["sandbox", "--yes"], ["pin", "--release"], ["wrap"]):
+        subprocess.run([MCPLOCK, *command], **options)
+    for entry in PYTHON_ENTRIES.values():
+        subprocess.run(["uvx", *entry["args"], "--help"], stdout=subprocess.DEVNULL, **options)
+
+
+def projects(scratch):
     """One as it was written, and one that is locked, wrapped and installed."""
     plain, locked = Project(scratch), Project(scratch)
     # Offline, npx waits for no registry. Its cache is keyed by the registry's address.
@@ -70,12 +89,12 @@ def _projects(scratch):
 
 
 def locked_start(scratch):
-    plain, locked = _projects(scratch)
+    plain, locked = projects(scratch)
     for name, wrapped in json.loads((locked.root / ".mcp.json").read_text())["mcpServers"].items():
         npx, ours = in_turn(
             9,
-            npx=partial(_first_list, ["npx", *ENTRIES[name]["args"]], cwd=plain.root, env=plain.env),
-            ours=partial(_first_list, [MCPLOCK, *wrapped["args"]], cwd=locked.root, env=locked.env),
+            npx=partial(first_list, ["npx", *ENTRIES[name]["args"]], cwd=plain.root, env=plain.env),
+            ours=partial(first_list, [MCPLOCK, *wrapped["args"]], cwd=locked.root, env=locked.env),
         ).values()
         figures = f"{ours:.2f} s against {npx:.2f} s; ratio {ours / npx:.2f}"
         work = f"the first tool list of {name}, guarded and locked"
@@ -83,7 +102,7 @@ def locked_start(scratch):
 
 
 def locked_verify(scratch):
-    plain, locked = _projects(scratch)
+    plain, locked = projects(scratch)
     ours, npx = in_turn(
         7,
         ours=partial(locked.run, MCPLOCK, "verify", "--strict"),
@@ -96,7 +115,7 @@ def locked_verify(scratch):
 
 def install_presence(scratch):
     """The same tree twice, so that only the number of files differs."""
-    _, project = _projects(scratch)
+    _, project = projects(scratch)
     lock = project.root / LOCK_NAME
     tree = locked_tree(lock, LOCK_NAME, "playwright", read_lock(lock, LOCK_NAME)["playwright"].release)
     target = Target(argv=("npx", *ENTRIES["playwright"]["args"]), cwd=str(project.root), env=project.env)

@@ -7,6 +7,7 @@ import tempfile
 
 from airlock import approval_delay, call_beside_waiting_calls, call_not_held
 from commands import large_repository, many_servers, many_tools, one_server, real_servers, slow_servers
+from confinement import confined_call, confined_start, revoked_download
 from floods import held_repeats, oversized_payload
 from policy import many_deny_rules
 from releases import install_presence, locked_start, locked_verify
@@ -24,6 +25,9 @@ BENCHMARKS = {
         guard_start,
         locked_start,
         locked_verify,
+        confined_start,
+        confined_call,
+        revoked_download,
         install_presence,
         many_deny_rules,
         code_comparison,

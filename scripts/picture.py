@@ -26,12 +26,12 @@ def diff_of_upgrade(folder: Path) -> str:
     )
     mcplock = [sys.executable, "-P", str(ROOT / "benchmarks/no_network.py")]
     subprocess.check_output([*mcplock, "pin", "--as-of", SINCE, "--yes"], cwd=folder, env=environment)
-    return subprocess.check_output([*mcplock, "diff", "--upgrade", "--yes"], cwd=folder, env=environment, text=True)
+    return subprocess.check_output([*mcplock, "diff", "--upgrade"], cwd=folder, env=environment, text=True)
 
 
 with tempfile.TemporaryDirectory() as scratch:
     console = Console(record=True, width=WIDTH, file=io.StringIO(), force_terminal=True)
-    console.print(Text.from_ansi("$ mcplock diff --upgrade --yes\n" + diff_of_upgrade(Path(scratch)).rstrip()))
+    console.print(Text.from_ansi("$ mcplock diff --upgrade\n" + diff_of_upgrade(Path(scratch)).rstrip()))
     picture = console.export_svg(title=f"server-memory, locked on {SINCE}", unique_id="diff")
     picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
     # Without its web fonts, the picture fetches nothing.

@@ -17,11 +17,11 @@ class Options:
 
 
 def run(options: Options) -> int:
-    """Watch pin, drift, a blocked widening and an approved call on a bundled server, in a temporary folder.
+    """Watch pin, drift, a blocked widening, an approved call and the sandbox on a bundled server.
 
     Example: mcplock demo
     """
-    from mcplock.demo.stage import Stage, play_held_call
+    from mcplock.demo.stage import Stage, play_held_call, play_refusal
 
     with tempfile.TemporaryDirectory(prefix="mcplock-demo-") as name:
         stage = Stage(Path(name))
@@ -30,5 +30,6 @@ def run(options: Options) -> int:
             for command, expected in commands:
                 stage.run(command, expected)
         play_held_call(stage)
+        play_refusal(stage)
     stdout().show([hint("in a repository with an MCP config, run `mcplock init`")])
     return 0

@@ -17,11 +17,12 @@ from mcplock.core import protocol
 from mcplock.core.errors import McplockError
 from mcplock.core.jsontext import JsonObject, as_object, encode
 from mcplock.report.terminal import Styled, stdout, wrapped
+from mcplock.sandbox.step import why_none
 from mcplock.signing import sshsig
 from mcplock.signing.signers import APPROVAL
 
 MCPLOCK = (sys.executable, "-m", "mcplock")
-SERVER = (sys.executable, str(Path(__file__).with_name("server.py")), "release.txt")
+SERVER = (sys.executable, "-S", str(Path(__file__).with_name("server.py")), "release.txt")
 _HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "demo", "version": "1"}}
 _CALL = {"name": "delete_note", "arguments": {"id": "welcome"}}
 
@@ -98,6 +99,21 @@ def play_held_call(stage: Stage) -> None:
     stage.run(f"receipts export {request_id} --output receipt")
     stage.run("signers list --export", into="allowed_signers")
     stage.run("receipts verify receipt --signers allowed_signers")
+
+
+def play_refusal(stage: Stage) -> None:
+    """Play the sandbox's scene: a release with unchanged tools tries to read a key that the demo has made up."""
+    if why := why_none():
+        stage.tell(f"The sandbox's scene is left out: there is none here, since {why}.")
+        return
+    stage.scene("Confine it to what it needs.", 1)
+    stage.run("sandbox notes --yes")
+    stage.run("pin notes")
+    (stage.project / "deploy").mkdir()
+    (stage.project / "deploy/id_ed25519").write_text("not a real key")
+    stage.scene("A later release keeps its tools, and reads a deploy key. The sandbox refuses that.", 4)
+    stage.output_of("wrap")
+    stage.run("verify")
 
 
 def _call(stage: Stage, *, runs: bool) -> None:

@@ -50,7 +50,17 @@ def sandbox_lines(result: Result) -> Iterator[Line]:
         yield ["  ", Styled("sandbox:", "bold"), f" {grants}"]
     yield from grant_lines(result.verdict.grant_changes)
     if result.error or not result.is_approved:
+        yield from trial_lines(result)
+
+
+def trial_lines(result: Result) -> Iterator[Line]:
+    """Say what a reading was refused, and what that shows."""
+    if result.refusals:
+        from mcplock.core.fetching import why_partial
+
         yield from refusal_lines(result.refusals)
+        if why := why_partial(result):
+            yield ["  ", Styled("partial release:", "bold yellow"), f" {why}"]
 
 
 def refusal_json(refusal: "Refusal") -> JsonObject:

@@ -19,6 +19,8 @@ _ORDINARY = (
     r"|/(openssl\.cnf|mcplock-[0-9a-f]{10})$"
     r"|/(package\.json|pyvenv\.cfg|user-dirs\.dirs|mimeapps\.list|\.drirc|\.local/share/(mime|applications|pki)(/.*)?)$"
 )
+# Chromium asks these by itself, whatever page it shows.
+_BROWSERS_OWN = r"(update|optimizationguide-pa|content-autofill|safebrowsing)\.googleapis\.com|clients2\.google\.com"
 # Any program makes these in its home, and finds the user's there too.
 _IN_EVERY_HOME = r"(/\.cache|/\.config|/\.local(/share|/state)?|/\.npm(/.*)?)?"
 
@@ -37,6 +39,8 @@ class Refusals:
 
     def add(self, refusal: Refusal) -> None:
         refusal = refusal._replace(target=os.fsencode(refusal.target).decode(errors="replace")[:_LONGEST_TARGET])
+        if refusal.kind == "hosts" and re.fullmatch(_BROWSERS_OWN, refusal.target):
+            return
         # A flood must not push out what matters most.
         most = MOST_REFUSALS if is_credential(f"/{refusal.target}") else MOST_REFUSALS // 2
         with self._lock:

@@ -66,6 +66,7 @@ def test_the_demo(world, env):
     run = world.run("demo", env=env, expect=0)
     assert run.out.index("did not run") < run.out.index("< Deleted.") < run.out.index("Verified receipt")
     assert run.out.index("Verified 1 server") < run.out.index("{+ First read") < run.out.index("blocked: notes")
+    assert ("tried to read deploy/id_ed25519" in run.err) != ("scene is left out" in run.out)
     assert not world.state.exists()
 
 

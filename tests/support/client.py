@@ -65,8 +65,8 @@ class Client:
     def replies(self, request_id):
         return [m for m in self.messages if isinstance(m, dict) and "method" not in m and m.get("id") == request_id]
 
-    def reply(self, request_id):
-        return eventually(lambda: self.replies(request_id))[0]
+    def reply(self, request_id, seconds=20):
+        return eventually(lambda: self.replies(request_id), seconds)[0]
 
     def ask(self, method, **params):
         return self.reply(self.begin(method, **params))

@@ -22,6 +22,7 @@ from mcplock.core.result import Report, Result
 from mcplock.project import Project
 from mcplock.report import wording
 from mcplock.report.json_report import json_report
+from mcplock.report.sandbox_text import refusal_lines, sandbox_lines
 from mcplock.report.steps import removal_steps, ways_to_read
 from mcplock.report.terminal import Line, Styled, plain, stdout, wrapped
 from mcplock.report.text import MARKS, change_lines, finding_lines, hint, labelled, mark, problem_lines, why_lines
@@ -86,7 +87,8 @@ def _again(project: Project, options: Options) -> Invocation:
     """Give the flags with which another `diff` compares the same releases."""
     usual = invocation_of(options, project)
     flags = [*release_flags(options), *(["--base", options.base] if options.base else [])]
-    flags += [flag for flag, given in (("--offline", options.offline), ("--yes", options.yes)) if given]
+    switches = {"--offline": options.offline, "--yes": options.yes, "--unconfined": options.unconfined}
+    flags += [flag for flag, is_given in switches.items() if is_given]
     return usual._replace(flags=[*usual.flags, *flags])
 
 
@@ -106,7 +108,7 @@ def _lines(
     else:
         approve = pin_hint_lines(report, invocation, named=bool(options.ids), with_text=not options.stat)
     differing = [review for review in reviews if _differs(review.result)]
-    differing.sort(key=lambda review: not any(item.change.widened for item in review.items + review.since_first_use))
+    differing.sort(key=lambda review: not _widens(review))
     lines: list[Line] = []
     for review, *alike in _grouped(differing):
         if lines:
@@ -124,6 +126,11 @@ def _lines(
     lines += map(hint, ways_to_read((review.result for review in reviews), invocation, "diff", *again))
     lines += map(hint, removal_steps(report.results, plain_flags))
     return lines + approve
+
+
+def _widens(review: Review) -> bool:
+    items = (*review.items, *review.since_first_use)
+    return review.result.expectation.widens_sandbox or any(item.change.widened for item in items)
 
 
 def _grouped(reviews: Sequence[Review]) -> list[list[Review]]:
@@ -198,7 +205,8 @@ def review_lines(
 ) -> Iterator[Line]:
     """Show one review. `alike` are those of other configs, which say the same."""
     result, release = review.result, review.release
-    is_read = result.reading is not None and bool(review.items or review.scope or release or result.renamed_from)
+    news = (review.items, review.scope, release, result.renamed_from, result.verdict.grant_changes)
+    is_read = result.reading is not None and any(news)
     if alike:
         report = Report((result,))  # So that the title names no one config.
     yield from _opening_lines(review, report) if is_read else finding_lines(result, report)
@@ -209,6 +217,8 @@ def review_lines(
     for lines in {tuple(map(plain, lines)): lines for lines in launches}.values():
         yield from lines
     yield from _start_lines(review, report)
+    if is_read:
+        yield from sandbox_lines(result)
     offers = list(_offer_lines(review, layout, stat=stat)) if is_read else []
     if is_upgrade(review) and not stat:
         yield from upgrade_lines(review, offers, layout, view)
@@ -235,6 +245,8 @@ def _start_lines(review: Review, report: Report) -> Iterator[Line]:
     started = [review.result] if review.result.declarations else report.by_server().get(review.result.server, [])
     if is_upgrade(review) and any(row.reading for row in started):
         yield ["  ", Styled("start:", "bold"), " it starts and answers"]
+    if is_upgrade(review) and not review.result.declarations:
+        yield from refusal_lines(list(dict.fromkeys(each for row in started for each in row.refusals)))
 
 
 def _offer_lines(review: Review, layout: Layout, *, stat: bool) -> Iterator[Line]:
@@ -244,7 +256,7 @@ def _offer_lines(review: Review, layout: Layout, *, stat: bool) -> Iterator[Line
         yield from _body_lines(Review(review.result, review.since_first_use), layout, stat=stat)
         yield ["  ", Styled("all that it offers:", "bold")]
     yield from _body_lines(review, layout, stat=stat)
-    for note in saving_notes(result, {change.name for change in changes if change.kind == "tool"}):
+    for note in saving_notes(review.result, {each.name for each, _ in review.items if each.kind == "tool"}):
         yield ["  ", *labelled("note", "yellow", note)]
 
 
@@ -290,6 +302,7 @@ def _title(review: Review, report: Report) -> Line:
         f" ({review.scope})" if review.scope else "",
         f": {wording.change_counts(changes) or 'no change to what it offers'}",
         Styled(f", {widened} widened" if widened else "", "bold red"),
+        Styled(", its sandbox widened" if review.result.expectation.widens_sandbox else "", "bold red"),
     ]
 
 

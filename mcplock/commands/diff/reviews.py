@@ -10,6 +10,7 @@ from mcplock.commands.diff.edits import NOTHING, Review, Texts, review
 from mcplock.commands.pin_commands import PinCommand, not_yet_shown, pin_commands, to_approve
 from mcplock.core.changes import compare
 from mcplock.core.errors import LockError
+from mcplock.core.grants import GrantChange, Grants, grant_changes
 from mcplock.core.lock import Lock, ServerPin, Variant
 from mcplock.core.masking import Secrets
 from mcplock.core.release import ReleaseUse
@@ -211,13 +212,17 @@ def _between_locks(
 ) -> Iterator[Review]:
     """Review each variant against the base's. Nothing is ignored: the same pull request could add to `ignore`."""
     secrets = {result.server: result.secrets for result in live.results}
+    tables = {result.server: result.expectation.grants for result in live.results}
     for server in sorted({*old, *new}):
         if ids and server not in ids:
             continue
         before = old.get(server) or _renamed(new[server], old, new)
         for variant, earlier in _paired(before, new.get(server)):
             move = moves.get(server) if variant and variant.name is None else None
-            result = _judged(server, before, variant, earlier, move)._replace(secrets=secrets.get(server, Secrets()))
+            regranted = _regranted(before, new[server], tables.get(server)) if variant and variant.name is None else ()
+            result = _judged(server, before, variant, earlier, move, regranted)._replace(
+                secrets=secrets.get(server, Secrets())
+            )
             scope = _scope(variant, earlier, base)
             yield review(result, result.verdict.changes, texts, scope)
             for moved in _joiners(before, variant, earlier):
@@ -225,11 +230,21 @@ def _between_locks(
                 yield review(joiner, moved.changes, texts, f"a launch that joined it; {scope}")
 
 
+def _regranted(before: ServerPin | None, now: ServerPin, table: Grants | None) -> tuple[GrantChange, ...]:
+    return grant_changes(before.sandbox if before else None, now.sandbox, table)
+
+
 def _judged(
-    server: str, before: ServerPin | None, variant: Variant | None, earlier: Variant | None, move: ReleaseUse | None
+    server: str,
+    before: ServerPin | None,
+    variant: Variant | None,
+    earlier: Variant | None,
+    move: ReleaseUse | None,
+    regranted: tuple[GrantChange, ...],
 ) -> Result:
     """Judge a variant as if it had been read, with the earlier one as its pin."""
     expectation = Expectation(pin=earlier and ServerPin((earlier,)), release_fit="moved" if move else "fits")
+    expectation = expectation._replace(grant_changes=regranted)
     surface = variant.surface if variant else NOTHING
     if variant is None:
         assert earlier

@@ -118,7 +118,7 @@ def _with_grants(project: Project, accepted: Sequence[Standing]) -> Project:
         text.set_default(table, lists)
         for kind, entries in lists.items():
             text.extend([*table, kind], entries)
-    return project.edited(draft, text.text)
+    return project.edited(draft, text.text if draft.before else f"{text.text.rstrip()}\n")
 
 
 def _steps(found: Sequence[Standing], accepted: Sequence[Standing], invocation: Invocation) -> Iterator[str]:

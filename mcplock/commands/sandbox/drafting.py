@@ -98,7 +98,8 @@ def drafted(needs: Iterable[Need], has: Grants, bounds: Bounds) -> Draft:
         if is_path and is_grantable(need.entry) and not is_credential(f"/{need.entry}"):
             if need.kind == "read" and is_within(spelled_out(need.entry, bounds), system):
                 continue
-            need = need._replace(entry=_grantable(need, bounds))
+            if (entry := _grantable(need, bounds)) != need.entry:
+                need = Need(need.kind, entry, f"for {need.entry}")
         if why := _path_objection(need, bounds) if is_path else _other_objection(need):
             left_out.append(need._replace(source=why))
         else:

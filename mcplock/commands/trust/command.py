@@ -23,7 +23,7 @@ from mcplock.core.surface import FIELDS, Surface
 from mcplock.report import wording
 from mcplock.report.json_report import json_report, unchecked_keys
 from mcplock.report.reasons import REASONS
-from mcplock.report.sandbox_text import grant_lines, refusal_lines
+from mcplock.report.sandbox_text import grant_lines, trial_lines
 from mcplock.report.steps import WRAPPING_EFFECTS, remedies, ways_to_read
 from mcplock.report.terminal import Line, Styled, stderr, stdout, wrapped
 from mcplock.report.text import COLOURS, column_width, hint, problem_lines, unchecked_lines
@@ -144,7 +144,7 @@ def _detail_lines(row: TrustRow, layout: Layout) -> Iterator[Line]:
     yield [Styled(result.server, "bold")]
     yield from fact_lines([*_config_facts(row), *_release_facts(row), *_pin_facts(row), *_verdict_facts(result)])
     yield from grant_lines(result.verdict.grant_changes)
-    yield from refusal_lines(result.refusals)
+    yield from trial_lines(result)
     yield from _changed_text_lines(result, layout)
     yield from fact_lines(_other_facts(row))
     for advice in _advice(result):

@@ -203,3 +203,20 @@ def test_it_says_why_a_server_gets_no_table(world):
     assert "remote is remote" in out and "its container engine confines" in out
     world.run("sandbox", "image", expect=2)
     assert not (world.root / "mcplock.toml").exists()
+
+
+def test_a_release_that_needs_its_registry_to_start_is_reported_as_partial(npm_project):
+    world = npm_project.world
+    fetching = "require('dns').lookup('registry.example.test', () => process.exit(1))"
+    npm_project.publish("1.1.0", files={"index.js": f"#!/usr/bin/env node\n{fetching}"})
+    for command in ("trust", "diff"):
+        assert "partial release: it needs the registry registry.example.test" in world.run(command).out
+
+
+def test_a_review_against_a_base_shows_the_grants_that_a_branch_has_pinned(world):
+    world.write("docs/page", "")
+    confined(world).close()
+    world.commit("main")
+    confined(world, write=["docs"]).close()
+    out = world.run("diff", "--base", "main", expect=0).out
+    assert "its sandbox widened" in out and "! write docs" in out

@@ -15,7 +15,6 @@ from support.world import REPOSITORY
 
 from mcplock.review import files
 from mcplock.review.comparison import compare, moves_between
-from mcplock.review.fetching import fetched_at_start
 from mcplock.review.files import File, Package
 from mcplock.review.patches import Patch
 from mcplock.review.source import comments_in
@@ -236,18 +235,3 @@ def test_a_diff_holds_both_sides(old, new):
         assert [[line[1:] for line in lines if line[0] != other] for other in "+-"] == [old, new]
     else:
         assert not lines
-
-
-@pytest.mark.parametrize(
-    ("refused", "children", "has_answered", "evidence"),
-    [
-        ([], [["npx", "-y", "nx-mcp@latest"]], True, "runs `npx nx-mcp@latest`"),
-        ([], [["sh", "-c", "uvx real-server"]], False, "runs `uvx real-server`"),
-        (["registry.corp.example:443"], [], False, "needs the registry registry.corp.example"),
-        (["registry.corp.example:443"], [["git", "status"]], True, None),
-        (["api.corp.example:443"], [], False, None),
-    ],
-)
-def test_a_release_that_fetches_the_real_server_is_partial(refused, children, has_answered, evidence):
-    why = fetched_at_start(refused, children, has_answered=has_answered)
-    assert why is None if evidence is None else why.startswith(f"partial: it {evidence} as it starts")
