@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mcplock.core.command_line import programs_in
+from mcplock.core.command_line import program_of, programs_in, python_modules
 from mcplock.core.launch import Target
 from mcplock.sandbox.access import Bounds, is_within
 from mcplock.sandbox.reach import PUBLIC, paths_in
@@ -66,6 +66,13 @@ def runtime_paths(target: Target, bounds: Bounds) -> Iterator[str]:
             yield from (script, *_beside_script(Path(script)))
     # Only the user's own: a config could name any folder.
     yield from (path for name in CERTIFICATES if (path := os.environ.get(name)) and target.env.get(name) == path)
+
+
+def searched_folders(target: Target, runtime: Iterable[str]) -> set[str]:
+    """Name the folders that Python lists in search of modules, and does without."""
+    folders = {os.path.dirname(path) for path in runtime if path.endswith(".py")}
+    is_by_name = python_modules(target.argv) or ("python" in map(program_of, target.argv[:1]) and "-c" in target.argv)
+    return {*folders, os.path.realpath(target.cwd or ".")} if is_by_name else folders
 
 
 def _interpreters(program: str) -> list[str]:

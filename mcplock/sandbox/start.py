@@ -17,7 +17,7 @@ from mcplock.sandbox.gateway import PROXY_VARIABLES, Gateway
 from mcplock.sandbox.home import furnish
 from mcplock.sandbox.reach import Reach, in_home
 from mcplock.sandbox.refusals import Refusals
-from mcplock.sandbox.runtime import CERTIFICATES, around, is_code, program_path, runtime_paths, system_paths
+from mcplock.sandbox.runtime import CERTIFICATES, around, program_path, runtime_paths, searched_folders, system_paths
 from mcplock.system.files import for_system
 from mcplock.system.temporary import temporary
 
@@ -37,6 +37,7 @@ _EVERY_PROGRAMS = (
     r"|(ASDF|MISE)_(DATA_DIR|[A-Z]+_VERSION)|VOLTA_HOME"
 )
 _ENTRY_PATIENCE = 60.0
+_LONGEST_TMPDIR = 32
 
 
 class Sandbox:
@@ -90,7 +91,7 @@ class Sandbox:
         own = tuple(map(os.path.realpath, (str(home), str(own_temporary), *reach.own)))
         access, code = _access(target, reach, runtime, own)
         cwd = os.path.realpath(target.cwd or ".")
-        refusals = Refusals(access, own[0], {cwd, *map(os.path.dirname, filter(is_code, runtime))}, report)
+        refusals = Refusals(access, own[0], searched_folders(target, runtime), report)
         self._gateway = Gateway(reach, target.env if reach.hosts else {}, refusals.add)
         self._undo.callback(self._gateway.cut)
         self._engine = engine = Engine(access, refusals, self._gateway, cwd, code)
@@ -144,7 +145,9 @@ class Sandbox:
 
 def _scratch_folder() -> Path:
     """Make one whose path is short, since that of a socket in it must be."""
-    folder = Path(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"), f"mcplock-{os.urandom(5).hex()}")
+    usual = os.environ.get("TMPDIR", "")
+    base = usual if os.path.isabs(usual) and len(usual) <= _LONGEST_TMPDIR else "/tmp"
+    folder = Path(os.path.realpath(base), f"mcplock-{os.urandom(5).hex()}")
     folder.mkdir(0o700)
     return folder
 

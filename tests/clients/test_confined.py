@@ -27,10 +27,10 @@ def test_a_confined_server_works_and_a_person_hears_of_a_refusal(world, client):
     files = npm_server("filesystem-new")
     confine(world, client, files=files | {"args": [*files["args"], str(docs)]})
     read = Call("read_text_file", {"path": str(docs / "page")})
-    planted = Call("write_file", {"path": str(docs / "secret/.mcp.json"), "content": "{}"})
-    client.converse(Offered("write_file"), read, planted)
+    planted = Call("create_directory", {"path": str(docs / "secret/.cursor")})
+    client.converse(Offered("create_directory"), read, planted)
     assert "the page" in str(read.result) and "EACCES" in str(planted.result)
-    assert not (docs / "secret/.mcp.json").exists()
+    assert not (docs / "secret/.cursor").exists()
     assert any("its sandbox refused" in each for each in world.notifications)
 
 
