@@ -20,8 +20,10 @@ def pin_hint_lines(report: Report, invocation: Invocation, *, named: bool, with_
     `named` says that it is of some servers only. Unless it was shown `with_text`, changed text needs a review first.
     """
     news = {server: rows for server, rows in report.fully_read().items() if any(map(_has_news, rows))}
+    bare = [server for server, rows in news.items() if rows[0].expectation.lacks_sandbox]
+    news = {server: rows for server, rows in news.items() if server not in bare}
     unseen = [] if with_text else [server for server, rows in news.items() if any(row.verdict.changes for row in rows)]
-    lines = [hint(each) for each in step("changed", unseen, invocation)]
+    lines = [hint(each) for each in (*step("unconfined", bare, invocation), *step("changed", unseen, invocation))]
     to_add = [server for server, rows in news.items() if server not in unseen and _needs_add(rows, invocation)]
     to_pin = [server for server in news if server not in (*unseen, *to_add)]
     part = Report(tuple(row for row in report.results if row.server in to_pin))

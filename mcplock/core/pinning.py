@@ -145,7 +145,8 @@ def _new_pin(server: str, old: ServerPin | None, rows: list[Result], options: Pi
 def _settled(result: Result, action: Action) -> Result:
     if action != "kept" and not result.set_aside:
         return result._replace(verdict=result.verdict._replace(outcome="pass"))
-    if result.verdict.outcome == "fail":  # The posture is about verifying; to `pin` this is only something to say.
+    if result.verdict.outcome == "fail" and not result.expectation.lacks_sandbox:
+        # The posture is about verifying; to `pin` this is only something to say.
         return result._replace(verdict=result.verdict._replace(outcome="warn"))
     return result
 

@@ -179,6 +179,10 @@ class Expectation(NamedTuple):
         return any(each.reason == "unsigned" for each in self.unmet)
 
     @property
+    def lacks_sandbox(self) -> bool:
+        return any(each.reason == "unconfined" for each in self.unmet)
+
+    @property
     def revoked(self) -> bool:
         return self.denial is not None and self.denial.kind == "revoked"
 
@@ -199,7 +203,9 @@ class Expectation(NamedTuple):
 
     def for_review(self) -> "Expectation":
         """Leave out what the clients enforce, since a review is about what is to be approved."""
-        return self._replace(gaps=(), unmet=tuple(each for each in self.unmet if each.reason == "unsigned"))
+        return self._replace(
+            gaps=(), unmet=tuple(each for each in self.unmet if each.reason in ("unsigned", "unconfined"))
+        )
 
     def variants_for(self, launch_digest: str | None) -> tuple[Variant, ...]:
         approved = self.pin or self.baseline

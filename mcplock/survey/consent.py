@@ -16,6 +16,7 @@ from mcplock.store import state
 from mcplock.survey.options import Purpose, SurveyOptions
 
 _NOT_CONFINED = Withheld("it cannot be tried in a sandbox here", None)
+_NO_TABLE = Withheld("it may run only in a sandbox", None)
 
 
 def startable(project: Project, plans: Sequence[Planned], options: SurveyOptions) -> list[Planned]:
@@ -49,10 +50,12 @@ def _with_consent(project: Project, plans: Sequence[Planned], options: SurveyOpt
 
 def _terms(project: Project, item: Planned, secrets_sent: str | None, options: SurveyOptions) -> Terms:
     result, target = item
-    if options.purpose is Purpose.DRAFT:
+    is_pinning = options.purpose is Purpose.PIN and (options.consent.unconfined or options.consent.rehearses)
+    if is_pinning and result.expectation.lacks_sandbox:
+        return Terms(withheld=_NO_TABLE)
+    if options.purpose is Purpose.DRAFT or result.expectation.lacks_sandbox:
         is_possible = has_sandbox(options) and result.expectation.release_fit != "other"
         return Terms(is_trial=True, is_confined=True) if is_possible else Terms(withheld=_NOT_CONFINED)
-    is_pinning = options.purpose is Purpose.PIN and (options.consent.unconfined or options.consent.rehearses)
     if is_pinning and result.expectation.widens_sandbox and not options.may_widen:
         return Terms(withheld=WIDER)
     if target is None or (options.consent.unconfined and result.expectation.release_fit != "other"):

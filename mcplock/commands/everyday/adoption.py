@@ -15,6 +15,7 @@ from mcplock.commands.options import LoggedOptions, filled, option, switch
 from mcplock.commands.pin.writing import configured_launches, planned_pins, with_following_edits, write_pins
 from mcplock.commands.prose import Layout
 from mcplock.commands.release_options import ResolveOptions, releases_of
+from mcplock.commands.sandbox.tables import with_required_tables
 from mcplock.commands.wrap.writing import Guarding, plan_rewrite
 from mcplock.core.errors import ConfigError
 from mcplock.core.launch import Declaration
@@ -124,6 +125,9 @@ def planned_adoption(project: Project, options: AdoptOptions, ids: Sequence[str]
     """Work out each server's release and guard. No server's code is run."""
     if project.configs.problems:
         raise project.configs.problems[0]
+    # A draft of the user's own settings would not be read. A renamed server brings its table along.
+    if project.policy.required_by("sandbox") and not project.user:
+        project = with_required_tables(with_settings_renamed(project, renames(project), ids), ids)
     to_wrap, obstacles = _wrappable(project, ids)
     local = {each.id for each in project.configs.declarations if each.launch and not each.launch.remote}
     wanted = {each for each in local if not project.policy.declines_release(each)} - {each.server for each in obstacles}

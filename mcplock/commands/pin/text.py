@@ -11,7 +11,7 @@ from mcplock.core.release_changes import release_change
 from mcplock.core.result import Result
 from mcplock.report import wording
 from mcplock.report.sandbox_text import sandbox_lines
-from mcplock.report.steps import removal_steps, ways_to_read
+from mcplock.report.steps import removal_steps, step, ways_to_read
 from mcplock.report.terminal import Line, Styled
 from mcplock.report.text import change_lines, done, finding_lines, hint, labelled, problem_lines
 from mcplock.report.wording import Invocation, count
@@ -52,6 +52,7 @@ def unpinned_hints(outcome: PinResult, invocation: Invocation, again: Sequence[s
     if widened := wording.ids_of(row for row in kept if row.verdict.reason == "widened"):
         review = invocation.command("diff", widened, *again)
         yield f"review with `{review}`, which ends with the `--allow-widening` command that accepts it"
+    yield from step("unconfined", wording.ids_of(row for row in kept if row.expectation.lacks_sandbox), invocation)
     yield from removal_steps(kept, invocation)
 
 

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from mcplock.commands.common import at_terminal, confirm, invocation_of, project_of, show_diagnostics, survey_options
 from mcplock.commands.options import FormatOptions, LoggedOptions, ReadOptions, argument, filled, switch
 from mcplock.commands.sandbox.gathering import Standing, has_news, standings
+from mcplock.commands.sandbox.tables import with_grants
 from mcplock.config.drafts import write_draft
-from mcplock.config.settings import SETTINGS_NAME
-from mcplock.config.settings_edits import SettingsText
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject
-from mcplock.project import Project
 from mcplock.report.json_report import VERSION
 from mcplock.report.sandbox_text import grant_lines, refusal_json, refusal_lines
 from mcplock.report.terminal import Line, Styled, stderr, stdout
@@ -51,7 +49,7 @@ def run(options: Options) -> int:
     drafted = [standing for standing in found if has_news(standing)]
     may_ask = at_terminal() and options.format == "text"
     accepted = [each for each in drafted if options.yes or (may_ask and confirm(_question(each)))]
-    edited = _with_grants(project, accepted)
+    edited = with_grants(project, {each.result.server: each.draft.grants for each in accepted if each.draft})
     for draft in edited.drafts.values():
         write_draft(draft)
     steps = list(_steps(found, accepted, invocation))
@@ -102,23 +100,6 @@ def _lines(standing: Standing, invocation: Invocation) -> Iterator[Line]:
             yield ["    ", Styled("+", "green"), f" {f'{kind} {entry}'.ljust(width)}  ", Styled(source, "dim")]
     for kind, entry, why in draft.left_out[:_MOST_REFUSALS] if draft else ():
         yield ["  ", Styled("not drafted:", "dim"), f" {kind} {entry}, which {why}"]
-
-
-def _with_grants(project: Project, accepted: Sequence[Standing]) -> Project:
-    if not accepted:
-        return project
-    draft = project.settings_draft()
-    if project.user:
-        draft = project.draft_of(project.root / SETTINGS_NAME, str(project.root / SETTINGS_NAME))
-    text = SettingsText(draft.path, draft.shown, draft.after)
-    for standing in accepted:
-        table, lists = ("servers", standing.result.server, "sandbox"), dict[str, list[str]]()
-        for kind, entry, _ in standing.draft.grants if standing.draft else ():
-            lists.setdefault(kind, []).append(entry)
-        text.set_default(table, lists)
-        for kind, entries in lists.items():
-            text.extend([*table, kind], entries)
-    return project.edited(draft, text.text if draft.before else f"{text.text.rstrip()}\n")
 
 
 def _steps(found: Sequence[Standing], accepted: Sequence[Standing], invocation: Invocation) -> Iterator[str]:

@@ -1,16 +1,15 @@
 """Gathers what each local server is granted, was refused, and seems to need."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mcplock.admission.candidate import target_to_inspect
 from mcplock.admission.confinement import policy_exclusion
 from mcplock.admission.gaps import starts_image
 from mcplock.admission.unapproved import fetches
 from mcplock.commands.sandbox import drafting
 from mcplock.commands.sandbox.drafting import Draft, Need
+from mcplock.commands.sandbox.tables import needs_of_launch
 from mcplock.core.errors import McplockError
 from mcplock.core.grants import Grants, Host, Refusal
 from mcplock.core.result import Report, Result
@@ -95,11 +94,8 @@ def _first_needs(project: Project, result: Result, bounds: Bounds) -> Iterator[N
     declaration, pin = result.declarations[0], result.expectation.pin
     if declaration.launch is None or declaration.launch.remote:
         return
-    target = target_to_inspect(declaration, project.policy).target
     surface = result.surface or (pin and pin.main.surface)
-    writes = not surface or surface.tiers["execute"] > 0
-    values = (value for name in declaration.launch.env if name != "PATH" and (value := target.env.get(name)))
-    yield from drafting.of_launch(target, (each for each in values if os.sep in each), bounds, writes=writes)
+    yield from needs_of_launch(project, declaration, bounds, writes=not surface or surface.tiers["execute"] > 0)
     yield from drafting.of_listing(result.used, bounds)
     with contextlib.suppress(McplockError):  # `observe` reports a file that is damaged.
         if observation := observations.latest(project.lock_path, result.server, declaration.launch.digests):

@@ -248,9 +248,13 @@ def test_a_table_on_an_image_a_url_or_an_unwrapped_server_is_no_green(project):
 
 
 def test_a_required_sandbox_keeps_a_server_without_one_from_starting(project):
-    project.configure("notes", entry())
     project.pin()
+    project.started.unlink()
     project.administer('require = ["sandbox"]')
+    assert "`mcplock sandbox notes`" in project.run("pin", expect=1).out
+    assert "`mcplock sandbox notes`" in project.run("diff", "--unconfined").out
+    assert not project.started.exists()
+    project.configure("notes", entry())
     failed = project.run("verify", expect=1)
     assert "has no sandbox" in failed.out and "`mcplock sandbox notes`" in failed.out
     assert code_of(Trying(project).ask("tools/list")) == GATE_SHUT
@@ -258,6 +262,9 @@ def test_a_required_sandbox_keeps_a_server_without_one_from_starting(project):
     project.pin()
     assert project.report("verify", expect=1).server["reason"] == "unwrapped"
     project.run("wrap", expect=0)
+    own = entry("pass", "docs")
+    added = project.run("add", "more", "--yes", "--", own["command"], *own["args"], expect=0)
+    assert "sandbox: write docs" in added.out
     project.run("verify", "--strict", expect=0)
 
 
