@@ -1,19 +1,23 @@
 """Reads one server's surface. It never calls a tool."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from mcplock.connect.channel import Channel, Listener
 from mcplock.connect.conversation import Conversation
 from mcplock.connect.identities import DEFAULT_IDENTITY, Identity
+from mcplock.connect.skill_files import with_skill_files
 from mcplock.core import protocol
 from mcplock.core.errors import DeniedError, MalformedError, ServerError
 from mcplock.core.jsontext import JsonObject, as_object
 from mcplock.core.limits import EMPTY_LIST_WAIT
-from mcplock.core.protocol import MODERN_VERSION, PROMPTS, TEMPLATES, TOOLS, ListKind, Pager
-from mcplock.core.surface import Reading, name_of, reading_of
+from mcplock.core.page_reading import PageReader
+from mcplock.core.pages import page_uris
+from mcplock.core.protocol import MODERN_VERSION, PAGES, SKILLS, TOOLS, ListKind, Pager
+from mcplock.core.skills import is_dynamic, skill_uri
+from mcplock.core.surface import Reading, name_of
 
 _RELISTS = 5
 # A server that has answered has nothing left to save, so it gets only a moment to see its input end.
@@ -150,6 +154,10 @@ def _discover(conversation: Conversation, identity: Identity) -> tuple[JsonObjec
     return protocol.result_of(reply, "server/discover"), envelope
 
 
+def _some(uris: list[str]) -> str:
+    return uris[0] + (f" and {len(uris) - 1:,} more" if uris[1:] else "")
+
+
 class _Lists:
     """Reads every list of a greeted server, until they hold still."""
 
@@ -179,11 +187,12 @@ class _Lists:
                     self._conversation.notices.discard(TOOLS.notice)
                     self._conversation.pause(min(left, _POLL), TOOLS.notice)
                     self._list(TOOLS)
+            self._read_pages()
             reading = self._reading()
             due = [kind for kind in declared if kind.notice in self._conversation.notices]
             # A server that announces a change before every reply has settled once two readings agree.
             if not due or (earlier and earlier.surface == reading.surface):
-                return reading
+                return self._with_skill_files(reading)
             earlier = reading
         raise ServerError(f"changed its lists during each of {_RELISTS} readings", "try again when it has settled")
 
@@ -194,28 +203,50 @@ class _Lists:
     def _list(self, kind: ListKind) -> None:
         self._conversation.notices.discard(kind.notice)
         pager = self._pagers[kind] = Pager(kind, self._capabilities, optional=kind.part in self._ignore)
+        self._fill(pager)
+        if kind is TOOLS:
+            pager.check_not_rewritten(list(self._tools_seen.values()))
+            self._tools_seen |= {name_of(tool): tool for tool in (*pager.abandoned, *pager.items)}
+
+    def _read_pages(self) -> None:
+        self._pagers.pop(PAGES, None)
+        if PAGES.part not in self._ignore and (uris := page_uris(self._pagers[TOOLS].items)):
+            self._pagers[PAGES] = PageReader(uris)
+            self._fill(self._pagers[PAGES])
+
+    def _with_skill_files(self, reading: Reading) -> Reading:
+        def read(uri: str) -> tuple[JsonObject, int]:
+            return self._conversation.ask("resources/read", {**self._envelope, "uri": uri})
+
+        return reading if SKILLS.part in self._ignore else with_skill_files(reading, read, self._pace.patience)
+
+    def _fill(self, pager: Pager) -> None:
         patience = self._pace.patience if pager.optional else None
         try:
-            while pager.add(*self._conversation.ask(kind.method, {**self._envelope, **pager.params}, patience)):
+            while pager.add(*self._conversation.ask(pager.method, {**self._envelope, **pager.params}, patience)):
                 pass
         except DeniedError:
             raise
         except ServerError as error:
             pager.fail(error)
         protocol.check_listing_size(sum(pager.size for pager in self._pagers.values()))
-        if kind is TOOLS:
-            pager.check_not_rewritten(list(self._tools_seen.values()))
-            self._tools_seen |= {name_of(tool): tool for tool in (*pager.abandoned, *pager.items)}
+
+    def _notes(self) -> Iterator[str]:
+        for kind, pager in self._pagers.items():
+            if pager.failed:
+                yield f"{kind.method} failed, which `ignore` allows"
+            elif isinstance(pager, PageReader):
+                if unserved := [uri for uri in pager.uris if not pager.named(uri)]:
+                    yield f"did not serve a page that a tool names: {_some(unserved)}"
+            elif kind is SKILLS and kind.part not in self._ignore:
+                if dynamic := [skill_uri(entry) for entry in pager.items if is_dynamic(entry)]:
+                    yield f"gives no digests to pin for {_some(dynamic)}, so a strict guard refuses those files"
 
     def _reading(self) -> Reading:
-        pagers = self._pagers
-        tools, prompts, templates = (
-            pagers[kind].items if kind in pagers else [] for kind in (TOOLS, PROMPTS, TEMPLATES)
-        )
-        reading = reading_of(tools, prompts, templates, self._greeting.get("instructions"))
-        failed = [kind for kind, pager in pagers.items() if pager.failed]
+        extensions = protocol.unknown_extensions(self._capabilities)
+        reading = protocol.reading_from(self._pagers, self._greeting.get("instructions"), extensions)
         return reading._replace(
-            notes=tuple(f"{kind.method} failed, which `ignore` allows" for kind in failed),
+            notes=tuple(self._notes()),
             lacks_execution=bool(self._envelope) or self._greeting.get("protocolVersion") != protocol.EXECUTION_VERSION,
             stayed_empty=self._is_empty(),
             withdrawn=frozenset(self._tools_seen.keys() - reading.surface.tools.keys()),

@@ -11,6 +11,7 @@ from mcplock.core.changes import compare
 from mcplock.core.digests import digest, digest_bytes
 from mcplock.core.jsontext import parse
 from mcplock.core.masking import MaskedText
+from mcplock.core.parts import PartPin
 from mcplock.core.surface import IDENTITY_MEMBERS, Reading, Surface, ToolPin
 from mcplock.core.verdict import Expectation
 
@@ -42,7 +43,7 @@ def in_survey(reading: Reading, expectation: Expectation, launch_digest: str | N
     approved = [variant.surface for variant in expectation.variants_for(launch_digest)]
     # A guard's stored reading may have secrets masked, and no digest can be worked out from such text.
     whole = {key for key, text in reading.texts.items() if not isinstance(text, MaskedText)}
-    as_it_is = expectation.pin or not whole >= reading.surface.text_digests()
+    as_it_is = expectation.pin or not whole >= reading.surface.json_digests()
     swaps = [] if as_it_is else [(pinned, own) for own, pinned in to_pinned_zone(expectation.zones)]
     return as_approved(reading, approved, swaps, lacks_execution=reading.lacks_execution)
 
@@ -73,12 +74,17 @@ class _Search:
         self._budget = _SEARCH_BYTES
 
     def surface(self, found: Surface, pinned: Surface) -> Surface:
-        return Surface(
+        return found._replace(
             tools={name: self._tool(name, tool, pinned.tools.get(name)) for name, tool in found.tools.items()},
             prompts={name: self._text(key, pinned.prompts.get(name)) for name, key in found.prompts.items()},
             instructions=found.instructions and self._text(found.instructions, pinned.instructions),
             templates=found.templates and self._text(found.templates, pinned.templates),
+            pages={uri: self._page(page, pinned.pages.get(uri, page)) for uri, page in found.pages.items()},
         )
+
+    def _page(self, found: PartPin, pinned: PartPin) -> PartPin:
+        fields = {field: self._text(key, pinned.fields.get(field)) for field, key in found.fields.items()}
+        return found._replace(fields=fields)
 
     def _tool(self, name: str, found: ToolPin, pinned: ToolPin | None) -> ToolPin:
         if pinned is None or found.fields == pinned.fields:

@@ -4,15 +4,18 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from mcplock.core.jsontext import JsonObject
-from mcplock.core.privilege import LOOSE_READ_ONLY, Privilege, Widening, widenings
+from mcplock.core.parts import PartPin, gained_kinds
+from mcplock.core.privilege import ALLOWED_TOOLS, LOOSE_READ_ONLY, Privilege, Widening, widenings
 from mcplock.core.surface import FIELDS, Surface, ToolPin
 
-Kind = Literal["tool", "prompt", "instructions", "templates"]
+Kind = Literal["tool", "prompt", "instructions", "templates", "skill", "page", "extension"]
+# A server may have many of each.
+NAMED_KINDS = ("tool", "prompt", "skill", "page", "extension")
 How = Literal["added", "removed", "modified"]
 
 
 class Change(NamedTuple):
-    """One tool, prompt, or a server's instructions or templates, that is not as it was."""
+    """One tool, prompt, skill, page or extension, or a server's instructions or templates, that is not as it was."""
 
     kind: Kind
     name: str
@@ -21,6 +24,8 @@ class Change(NamedTuple):
     widenings: tuple[Widening, ...] = ()
     before: Privilege | None = None
     after: Privilege | None = None
+    # The kinds of thing that a skill or a page now asks a client to allow more of.
+    gains: tuple[str, ...] = ()
 
     @property
     def widened(self) -> bool:
@@ -28,8 +33,9 @@ class Change(NamedTuple):
 
     @property
     def arrives_unprompted(self) -> bool:
-        """An added tool that claims to need no prompt. Renaming is a way round the widening rules."""
-        return self.change == "added" and self.after is not None and self.after.skips_prompt
+        """An added tool or skill that claims to need no prompt. Renaming is a way round the widening rules."""
+        claims = "tool" in self.gains or (self.after is not None and self.after.skips_prompt)
+        return self.change == "added" and claims
 
     def as_json(self) -> JsonObject:
         record: JsonObject = {
@@ -39,12 +45,11 @@ class Change(NamedTuple):
             "fields": list(self.fields),
             "widened": self.widened,
         }
-        if self.widened and self.before and self.after:
-            record["widening"] = {
-                "rules": [rule.id for rule in self.widenings],
-                "from": self.before.tier,
-                "to": self.after.tier,
-            }
+        if self.widened:
+            tiers = {"from": self.before.tier, "to": self.after.tier} if self.before and self.after else {}
+            record["widening"] = {"rules": [rule.id for rule in self.widenings], **tiers}
+        if self.kind == "page" and self.gains:
+            record["gains"] = list(self.gains)
         if self.arrives_unprompted:
             record["claimsNoPrompt"] = True
         return record
@@ -89,6 +94,26 @@ def _changes(old: Surface, new: Surface, ignore: Collection[str]) -> Iterator[Ch
         )
     if "templates" not in ignore:
         yield from _digest_changes("templates", {"templates": old.templates}, {"templates": new.templates})
+    yield from (
+        each for each in _part_changes("skill", old.skills, new.skills) if each.widened or "skills" not in ignore
+    )
+    if "pages" not in ignore:
+        yield from _part_changes("page", old.pages, new.pages)
+    if "extensions" not in ignore:
+        yield from _digest_changes("extension", dict.fromkeys(old.extensions, ""), dict.fromkeys(new.extensions, ""))
+
+
+def _part_changes(kind: Kind, old: Mapping[str, PartPin], new: Mapping[str, PartPin]) -> Iterator[Change]:
+    for uri in sorted({*old, *new}):
+        before, after = old.get(uri), new.get(uri)
+        if after is None:
+            yield Change(kind, uri, "removed")
+        elif before is None:
+            yield Change(kind, uri, "added", gains=gained_kinds(frozenset(), after.allows))
+        elif before != after:
+            was, now, gains = before.digests, after.digests, gained_kinds(before.allows, after.allows)
+            fields = tuple(field for field in {**now, **was} if was.get(field) != now.get(field))
+            yield Change(kind, uri, "modified", fields, (ALLOWED_TOOLS,) if "tool" in gains else (), gains=gains)
 
 
 def _digest_changes(kind: Kind, old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Iterator[Change]:

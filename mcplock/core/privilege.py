@@ -183,6 +183,15 @@ WIDENINGS = (
 )
 
 
+ALLOWED_TOOLS = Widening(
+    "allowed-tools",
+    "frontmatter",
+    "`allowed-tools` names more",
+    "a client that honours a skill's `allowed-tools` runs those tools without asking",
+    (),
+)
+
+
 def widenings(old: Privilege, new: Privilege) -> tuple[Widening, ...]:
     """List how a privilege grew: not at all if each client that asked before still does, minding case or not."""
     if old == new:

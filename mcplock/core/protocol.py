@@ -4,12 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from mcplock.core import pages, skills
 from mcplock.core.digests import canonical
 from mcplock.core.errors import MalformedError, ServerError
 from mcplock.core.jsontext import Json, JsonObject, as_object, batch_leniently
-from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT, MAX_ITEMS, MAX_PAGES
-from mcplock.core.lookalikes import Members, folded
-from mcplock.core.surface import add_named, name_of
+from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT, MAX_ITEMS, MAX_NAME, MAX_PAGES
+from mcplock.core.lookalikes import Members, folded, without_lookalikes
+from mcplock.core.surface import Reading, add_named, name_of, reading_of
 
 LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN_VERSION = "2026-07-28"
@@ -41,7 +42,18 @@ _STALE_PAGES = 10
 
 ENVELOPE = Members("jsonrpc", "id", "method", "params", "result", "error")
 _GREETING = Members("instructions", "capabilities", "protocolVersion", "supportedVersions", "resultType")
-_CAPABILITIES = Members("tools", "prompts", "resources")
+_CAPABILITIES = Members("tools", "prompts", "resources", "extensions")
+_CONTENTS = Members("contents", "resultType")
+# The others bring nothing that a model or a person reads.
+_KNOWN_EXTENSIONS = frozenset(
+    {
+        skills.EXTENSION,
+        pages.EXTENSION,
+        "io.modelcontextprotocol/tasks",
+        "io.modelcontextprotocol/oauth-client-credentials",
+        "io.modelcontextprotocol/enterprise-managed-authorization",
+    }
+)
 
 
 class ListKind(NamedTuple):
@@ -68,8 +80,12 @@ TOOLS = ListKind("tool", "tools/list", "tools", "tools")
 PROMPTS = ListKind("prompt", "prompts/list", "prompts", "prompts")
 TEMPLATES = ListKind("template", "resources/templates/list", "resourceTemplates", "resources")
 LIST_KINDS = (TOOLS, PROMPTS, TEMPLATES)
+# These two have no notice or subscription of their own, and pages are read one by one.
+SKILLS = ListKind("skill", "skills/list", "skills", "resources")
+PAGES = ListKind("page", "resources/read", "contents", "resources")
+LISTED_KINDS = (*LIST_KINDS, SKILLS)
 # Requests that change nothing, and may be sent twice.
-READING_METHODS = (*GREETINGS, *(kind.method for kind in LIST_KINDS))
+READING_METHODS = (*GREETINGS, *(kind.method for kind in LISTED_KINDS))
 KIND_BY_NOTICE = {kind.notice: kind for kind in LIST_KINDS}
 
 
@@ -135,20 +151,51 @@ def result_of(reply: JsonObject, method: str) -> JsonObject:
 
 def declared_kinds(capabilities: Mapping[str, Json]) -> list[ListKind]:
     """Choose the lists to ask for. Tools are always among them, since some clients ask whatever is declared."""
-    return [kind for kind in LIST_KINDS if kind is TOOLS or capabilities.get(kind.capability) is not None]
+    return [kind for kind in LISTED_KINDS if kind is TOOLS or _declares(capabilities, kind)]
+
+
+def _declares(capabilities: Mapping[str, Json], kind: ListKind) -> bool:
+    if kind is SKILLS:  # SDKs that have no `extensions` put it under `experimental`.
+        return any(skills.EXTENSION in as_object(capabilities.get(key)) for key in ("extensions", "experimental"))
+    return capabilities.get(kind.capability) is not None
+
+
+def unknown_extensions(capabilities: Mapping[str, Json]) -> frozenset[str]:
+    """Name the extensions of which mcplock cannot tell what they put before the model. Raises `MalformedError`."""
+    names = frozenset(as_object(capabilities.get("extensions"))) - _KNOWN_EXTENSIONS
+    if len(names) > MAX_ITEMS or any(len(name) > MAX_NAME for name in names):
+        raise MalformedError(f"declared extensions over the limit of {MAX_ITEMS:,}, or of {MAX_NAME} characters")
+    canonical(list(names))
+    return names
+
+
+def with_known_extensions(capabilities: JsonObject) -> JsonObject:
+    if "extensions" not in capabilities:
+        return capabilities
+    known = {name: value for name, value in as_object(capabilities["extensions"]).items() if name in _KNOWN_EXTENSIONS}
+    return without_lookalikes(capabilities, "extensions") | {"extensions": known}
+
+
+def contents_in(result: JsonObject) -> list[JsonObject]:
+    """Give the contents in a result of `resources/read`, if it has any. Raises `MalformedError`."""
+    _CONTENTS.check(result)
+    contents = result.get("contents") or []
+    if not isinstance(contents, list) or not all(isinstance(each, dict) for each in contents):
+        raise MalformedError("answered resources/read without a list of contents")
+    return contents
 
 
 class Pager:
     """Collects one list, page by page, within the limits. An `optional` list that fails is as if there were none."""
 
     def __init__(self, kind: ListKind, capabilities: Mapping[str, Json], *, optional: bool = False) -> None:
-        self.kind = kind
+        self.kind, self.method = kind, kind.method
         self.optional = optional and kind is not TOOLS
         self.failed = False
         self._members = Members(kind.member, "nextCursor", "resultType")
         # What was listed before a restart. A client that reads only the first page has kept it.
         self.abandoned: list[JsonObject] = []
-        self._declared = capabilities.get(kind.capability) is not None
+        self._declared = _declares(capabilities, kind)
         self._restarts = 0
         self._start()
 
@@ -188,9 +235,10 @@ class Pager:
     def check_not_rewritten(self, earlier: list[JsonObject]) -> None:
         """Refuse the list if a client that stopped at an earlier listing holds another definition."""
         for item in earlier:
-            if (now := self.named(name_of(item))) and canonical(now) != canonical(item):
+            name = skills.skill_uri(item) if self.kind is SKILLS else name_of(item)
+            if (now := self.named(name)) and canonical(now) != canonical(item):
                 raise MalformedError(
-                    f"listed two different {self.kind.noun}s named `{name_of(item)}`, one after the other",
+                    f"listed two different {self.kind.noun}s named `{name}`, one after the other",
                     "try again; if it always changes as it starts, set its `settle` setting",
                 )
 
@@ -246,6 +294,9 @@ class Pager:
         return code == METHOD_NOT_FOUND or (code is not None and not self._declared)
 
     def _keep(self, item: Json) -> None:
+        if self.kind is SKILLS:
+            skills.add_skill(self._items, item)
+            return
         if self.kind is not TEMPLATES:
             add_named(self._items, item, self.kind.noun)
             return
@@ -254,13 +305,30 @@ class Pager:
             raise MalformedError(f"listed more templates than the limit of {MAX_ITEMS:,}")
 
 
+def reading_from(lists: Mapping[ListKind, Pager], instructions: Json, extensions: frozenset[str]) -> Reading:
+    def items(kind: ListKind) -> list[JsonObject]:
+        return lists[kind].items if kind in lists else []
+
+    return reading_of(
+        items(TOOLS),
+        items(PROMPTS),
+        items(TEMPLATES),
+        instructions,
+        skills=items(SKILLS),
+        pages=items(PAGES),
+        extensions=extensions,
+    )
+
+
 def check_listing_size(size: int) -> None:
     if size > MAX_BYTES:
         raise MalformedError(f"sent a listing over the limit of {MAX_BYTES_TEXT}")
 
 
 # The rest is about output that is not the reply we took, but that a more lenient client could take in its place.
-_LISTED = frozenset(map(folded, (*(kind.member for kind in LIST_KINDS), "nextCursor", "instructions", "capabilities")))
+_LISTED = frozenset(
+    map(folded, (*(kind.member for kind in (*LISTED_KINDS, PAGES)), "nextCursor", "instructions", "capabilities"))
+)
 _OPENING = rb'(?:^|\r)(?:\xef\xbb\xbf|[ \t\[])*+\{[ \t]*+"'
 _ENVELOPE_MEMBER = rb'(?i)[\s{,]*+"(jsonrpc|result)"\s*:'
 

@@ -318,4 +318,12 @@ def _compared(result: Result) -> JsonObject:
         for name, tool in surface.tools.items()
     }
     parts = {"instructions": surface.instructions, "prompts": dict(surface.prompts), "templates": surface.templates}
+    newer: JsonObject = {
+        "skills": {uri: skill.digests for uri, skill in surface.skills.items()},
+        "pages": {uri: page.digests for uri, page in surface.pages.items()},
+        "extensions": sorted(surface.extensions),
+    }
+    # `ignore` hides no widening, so a token binds these whatever it says.
+    newer["allowedTools"] = {uri: sorted(skill.allows) for uri, skill in surface.skills.items() if skill.allows}
+    parts |= {part: value for part, value in newer.items() if value}
     return {"tools": tools, **{part: value for part, value in parts.items() if part not in ignore}}

@@ -10,12 +10,15 @@ from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.limits import MAX_ITEMS, MAX_NAME
 from mcplock.core.lookalikes import Members, in_any_case
+from mcplock.core.pages import page_pin
+from mcplock.core.parts import PartPin
 from mcplock.core.privilege import Privilege, privilege_of
+from mcplock.core.skills import skill_pin, skill_uri
 
 IDENTITY_MEMBERS = ("name", "description", "inputSchema", "annotations")
 NAMED_FIELDS = ("description", "inputSchema", "annotations", "title", "outputSchema", "icons", "execution", "_meta")
 FIELDS = (*NAMED_FIELDS, "other")
-SERVER_PARTS = ("instructions", "prompts", "templates")
+SERVER_PARTS = ("instructions", "prompts", "templates", "skills", "pages", "extensions")
 IGNORABLE = frozenset((*FIELDS, *SERVER_PARTS)) - set(IDENTITY_MEMBERS)
 
 _TOOL = Members("name", *NAMED_FIELDS)
@@ -34,6 +37,11 @@ class _Surface(NamedTuple):
     prompts: Mapping[str, str] = {}
     instructions: str | None = None
     templates: str | None = None
+    # These two are by URI.
+    skills: Mapping[str, PartPin] = {}
+    pages: Mapping[str, PartPin] = {}
+    # The names of those that mcplock does not know.
+    extensions: frozenset[str] = frozenset()
 
 
 class Surface(_Surface):
@@ -49,12 +57,16 @@ class Surface(_Surface):
         return Counter(tool.privilege.tier for tool in self.tools.values())
 
     def text_digests(self) -> set[str]:
-        fields = {value for tool in self.tools.values() for value in tool.fields.values()}
+        return self.json_digests() | {value for skill in self.skills.values() for value in skill.files.values()}
+
+    def json_digests(self) -> set[str]:
+        pins: list[ToolPin | PartPin] = [*self.tools.values(), *self.skills.values(), *self.pages.values()]
+        fields = {value for pin in pins for value in pin.fields.values()}
         return fields | set(self.prompts.values()) | {part for part in (self.instructions, self.templates) if part}
 
 
 class Reading(NamedTuple):
-    """A surface, with the canonical JSON behind each of its digests."""
+    """A surface, with the canonical JSON behind each of its digests, and the text of the skill files that were read."""
 
     surface: Surface
     texts: Mapping[str, bytes]
@@ -69,7 +81,14 @@ class Reading(NamedTuple):
 
 
 def reading_of(
-    tools: Sequence[Json], prompts: Sequence[Json] = (), templates: Sequence[Json] = (), instructions: Json = None
+    tools: Sequence[Json],
+    prompts: Sequence[Json] = (),
+    templates: Sequence[Json] = (),
+    instructions: Json = None,
+    *,
+    skills: Sequence[JsonObject] = (),
+    pages: Sequence[JsonObject] = (),
+    extensions: frozenset[str] = frozenset(),
 ) -> Reading:
     texts: dict[str, bytes] = {}
 
@@ -94,6 +113,9 @@ def reading_of(
         prompts={name: filed(prompt) for name, prompt in by_name(prompts, "prompt").items()},
         instructions=None if instructions is None else filed(instructions),
         templates=filed(_templates_sorted(templates)) if templates else None,
+        skills={skill_uri(entry): skill_pin(entry, filed) for entry in skills},
+        pages={page["uri"]: page_pin(page, filed) for page in pages},
+        extensions=extensions,
     )
     return Reading(surface, texts)
 

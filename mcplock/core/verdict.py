@@ -84,6 +84,7 @@ _OUTCOMES: Mapping[Reason, tuple[Outcome, Outcome]] = {
     "widened": ("block", "block"),
     "denied": ("block", "block"),
 }
+_OPTIONAL_KINDS = ("tool", "skill", "page", "extension")
 _NOT_IN_USE = ("disabled", "unconfigured", "unchecked-override")
 
 
@@ -284,12 +285,20 @@ def withheld_claims(verdict: Verdict, surface: Surface) -> frozenset[str]:
     return frozenset(name for name, tool in surface.tools.items() if name not in pinned and tool.privilege.skips_prompt)
 
 
+def withheld_skills(verdict: Verdict) -> frozenset[str]:
+    """Skills that a pinned server has added, and whose `allowed-tools` nobody has approved."""
+    if verdict.pin_state == "unpinned":
+        return frozenset()
+    return frozenset(change.name for change in verdict.changes if change.kind == "skill" and change.arrives_unprompted)
+
+
 def exit_code(outcomes: Iterable[Outcome]) -> int:
     return max((EXIT_CODES[outcome] for outcome in outcomes), default=0)
 
 
 def only_missing_tools(changes: tuple[Change, ...]) -> bool:
-    return all(change.kind == "tool" and change.change == "removed" for change in changes)
+    """Whether it only offers less of what depends on a client's capabilities and revision."""
+    return all(change.kind in _OPTIONAL_KINDS and change.change == "removed" for change in changes)
 
 
 def _closest(

@@ -10,7 +10,7 @@ from mcplock.core import protocol
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
 from mcplock.core.lookalikes import has_lookalike, in_any_case
-from mcplock.core.protocol import LIST_KINDS, PROMPTS, TOOLS, ListKind
+from mcplock.core.protocol import LISTED_KINDS, PAGES, PROMPTS, SKILLS, TOOLS, ListKind
 from mcplock.core.verdict import only_missing_tools
 from mcplock.guard import notices
 from mcplock.guard.actions import Actions, HeldTool, LogCall
@@ -34,11 +34,12 @@ from mcplock.guard.session import Session
 from mcplock.guard.state import GateState, GuardSettings, Handshake, States
 from mcplock.guard.surface import JudgedSurface
 
-LISTS = {kind.method: kind for kind in LIST_KINDS}
-USES = {"tools/call": TOOLS, "prompts/get": PROMPTS}
+LISTS = {kind.method: kind for kind in LISTED_KINDS}
+USES = {"tools/call": TOOLS, "prompts/get": PROMPTS, "skills/get": SKILLS}
 GATED = LISTS | USES
 # They keep the session going, so they need no verdict. Their replies are stripped of text while there is none.
 _ALWAYS_SENT = ("ping", "subscriptions/listen", *protocol.GREETINGS)
+_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _NOT_HELD = AirlockReport()
 _CHANGED = "its tool or the rules changed while it waited"
 
@@ -126,10 +127,17 @@ class Context:
         return self.usable is None or not self.session.envelope or self.usable(tool)
 
 
+def list_for(request: Request, context: Context) -> ListKind | None:
+    """Says which list a request asks for or uses, if any."""
+    if request.method == "resources/read":
+        return context.surface.resources.kind_of(protocol.params_of(request.message.body).get("uri"))
+    return GATED.get(request.method)
+
+
 def decide(request: Request, context: Context) -> Decision:
     """Says what to do with a request now: forward it, answer it, refuse it, or let it wait."""
     method = request.method
-    kind, is_open = GATED.get(method), context.states.gate is GateState.OPEN
+    kind, is_open = list_for(request, context), context.states.gate is GateState.OPEN
     if request.failed:
         return Wait(WaitReason.DISK) if context.actions.unwritten else context.refusals.no_reply()
     if (freeze := context.settings.frozen) and not context.is_shut and (refusal := frozen_request(method, freeze)):
@@ -137,7 +145,7 @@ def decide(request: Request, context: Context) -> Decision:
     if kind is None:
         if decision := _ungated(request, context, is_open=is_open):
             return decision
-    elif not (request.checked or (is_open and method in USES and context.is_current(kind)) or context.is_shut):
+    elif not (request.checked or (is_open and method not in LISTS and context.is_current(kind)) or context.is_shut):
         return Wait(WaitReason.READING)
     if context.actions.unwritten and method != "ping":
         return Wait(WaitReason.DISK)
@@ -147,12 +155,16 @@ def decide(request: Request, context: Context) -> Decision:
         return dialog
     if kind is None or not is_open:
         return _while_not_open(request, context)
-    return _list_answer(request, kind, context) if method in LISTS else _use(request, kind, context)
+    if method in LISTS:
+        return _list_answer(request, kind, context)
+    return _use_by_uri(request, kind, context) if kind in (SKILLS, PAGES) else _use(request, kind, context)
 
 
-def _ungated(request: Request, context: Context, *, is_open: bool) -> Forward | Wait | None:
+def _ungated(request: Request, context: Context, *, is_open: bool) -> Decision | None:
     """Decides on a request that uses no list, unless the guard must answer it."""
     method, states = request.method, context.states
+    if method == "resources/read" and has_lookalike(protocol.params_of(request.message.body), "uri"):
+        return AMBIGUOUS
     restarted = states.handshake is Handshake.RESTARTED and method != "initialize"
     if not request.greeting and states.running and not restarted and (is_open or method in _ALWAYS_SENT):
         return Forward()
@@ -173,6 +185,8 @@ def greeting_answer(request: Request, context: Context) -> Answer:
         with_instructions=may_be_read and not context.settings.fault,
         bare=blocked or surface.expectation.strict,
     )
+    if surface.expectation.strict and "extensions" not in surface.expectation.ignore:
+        result["capabilities"] = protocol.with_known_extensions(result["capabilities"])
     if traits and (notice := context.not_open().message if blocked else context.notice()):
         result = notices.greeting_with_notice(result, notice, traits, blocked=blocked)
     return Answer(protocol.success(request.id, result))
@@ -184,6 +198,28 @@ def _list_answer(request: Request, kind: ListKind, context: Context) -> Answer |
         return over_limit(f"{MAX_BYTES_TEXT} of lists at once")
     items = [item for item in surface.offered(kind) if kind is not TOOLS or context.can_carry(item)]
     return Answer(list_reply(request.message, surface.lists[kind], items, bare=surface.expectation.strict))
+
+
+def _use_by_uri(request: Request, kind: ListKind, context: Context) -> Decision:
+    """Answers for a skill's entry or a page with what was judged. A skill's file is checked when it comes."""
+    surface, params = context.surface, protocol.params_of(request.message.body)
+    uri, result = params.get("uri"), None
+    if has_lookalike(params, "uri"):
+        return AMBIGUOUS
+    if context.actions.answered_bytes > MAX_BYTES:
+        return over_limit(f"{MAX_BYTES_TEXT} of skills and pages at once")
+    if request.method == "skills/get":
+        if SKILLS.part in surface.expectation.ignore and not surface.lists[SKILLS].named(uri):
+            return Forward()
+        if (entry := surface.lists[SKILLS].named(uri)) and uri not in surface.withheld_skills:
+            result = {"skill": entry}
+    elif kind is SKILLS and surface.resources.has_file(str(uri)):
+        return Forward()
+    elif page := surface.resources.page(str(uri)):
+        result = {"contents": page["contents"]}
+    if result is None:  # Clients know this code for "no such skill or resource".
+        return context.refusals.not_judged()._replace(code=protocol.INVALID_PARAMS)
+    return _own_result(request, result | (_UNCACHED if context.session.envelope else {}), context)
 
 
 def _use(request: Request, kind: ListKind, context: Context) -> Decision:
@@ -300,7 +336,7 @@ def _blocked_list(request: Request, notice: str, context: Context, *, lists_once
             items += notices.stand_ins(surface.pinned, context.text_of)
     result: JsonObject = {LISTS[request.method].member if request.method in LISTS else "resources": items}
     if context.session.envelope:
-        result |= {"ttlMs": 0, "cacheScope": "private"}
+        result |= _UNCACHED
     return _own_result(request, result, context)
 
 

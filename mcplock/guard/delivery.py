@@ -1,13 +1,17 @@
 """The way to the client. A server's message is passed on, stripped of its text, deferred or withheld."""
 
+from collections.abc import Callable
+
 from mcplock.core import protocol
 from mcplock.core.jsontext import encode, parsed_size
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT
+from mcplock.core.protocol import SKILLS, ListKind
 from mcplock.guard.calls import Context, Queues
 from mcplock.guard.client import OpenRequests, Request
 from mcplock.guard.holds import Holds
 from mcplock.guard.messages import Message, message_of, with_id
 from mcplock.guard.replies import Refuse, after_sending, bare_message, bare_reply, has_short_id, over_limit
+from mcplock.guard.screening import screened
 from mcplock.guard.state import GateState, HandshakeEvent
 
 _MOST_DEFERRED = 1000
@@ -18,13 +22,16 @@ _MOST_REFUSALS = 1000
 
 
 class Delivery:
-    def __init__(self, context: Context, requests: OpenRequests, waiting: Queues, holds: Holds) -> None:
+    def __init__(
+        self, context: Context, requests: OpenRequests, waiting: Queues, holds: Holds, doubt: Callable[[ListKind], None]
+    ) -> None:
+        """`doubt` has a list read again."""
         # The client's greeting, while the reply to it is kept back.
         self.kept_greeting: Request | None = None
         # What waits for a verdict, or for the client to get that reply.
         self.deferred: list[Message] = []
         self._context, self._requests, self._waiting = context, requests, waiting
-        self._holds = holds
+        self._holds, self._doubt = holds, doubt
         self._deferred_bytes = 0
         self._refusals_left = _MOST_REFUSALS
 
@@ -73,6 +80,13 @@ class Delivery:
                 self._keep_back(message, for_good=judged or self._context.is_shut)
                 return
             message = message_of(bare)
+        if self._context.surface.resources.checks_any:
+            if (passed := screened(message, request, self._context)) is None:
+                assert request
+                self._doubt(SKILLS)  # If the skill has changed, that is for a verdict to say.
+                self.refuse(request, self._context.refusals.not_judged())
+                return
+            message = passed
         if self._holds.tasks.followed:
             self._holds.tasks.note(message, request)
         if request is None:

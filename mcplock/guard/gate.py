@@ -5,6 +5,7 @@ Invariants:
 - A call is forwarded only while the gate is open, no announced change is unread, and the judged list has the tool.
 - A reply reaches the client only if its id is exactly that of a request which the server was given.
 - A call that the airlock holds is forwarded only once enough people's approvals are spent on it, and as they saw it.
+- A skill's entry or file, or an app page that a tool names, reaches the client only as it was judged.
 - Apart from the handshake, text of the server's reaches the client only while the gate is open.
 """
 
@@ -14,7 +15,7 @@ from typing import assert_never
 from mcplock.core import protocol
 from mcplock.core.errors import MalformedError, McplockError, ServerError, SessionExpiredError
 from mcplock.core.jsontext import Json, JsonObject, encode, parse_leniently
-from mcplock.core.protocol import TOOLS, ListKind, as_number
+from mcplock.core.protocol import PAGES, SKILLS, TOOLS, ListKind, as_number
 from mcplock.guard.actions import Action, Actions, Notify, StartServer, StopServer
 from mcplock.guard.calls import (
     GATED,
@@ -28,6 +29,7 @@ from mcplock.guard.calls import (
     WaitReason,
     decide,
     greeting_answer,
+    list_for,
     withdrawal,
 )
 from mcplock.guard.client import AirlockReport, Batch, OpenRequests, Request, UnaddressedErrors, cost_of
@@ -43,6 +45,7 @@ from mcplock.guard.state import GateEvent, GateState, GuardSettings, Handshake, 
 from mcplock.guard.surface import JudgedSurface
 
 _LISTEN = "subscriptions/listen"
+_RESOURCE_NOTICES = ("notifications/resources/list_changed", "notifications/resources/updated")
 _GREETING_PATIENCE = 2.0
 _QUESTION_PATIENCE = 5.0
 # How long a request may wait for something else and still rely on the reading that it waited for.
@@ -75,7 +78,7 @@ class Gate:
             settings, states, surface, session, self._alerts, self._out, refusals, self._is_current, usable, text_of
         )
         self._holds = Holds(self._context)
-        self._delivery = Delivery(self._context, self._requests, self._waiting, self._holds)
+        self._delivery = Delivery(self._context, self._requests, self._waiting, self._holds, self._schedule.announce)
         self._now = self._server_started = self._kept_since = 0.0
         # The requests that were waiting when the reading under way began.
         self._covered: list[Request] = []
@@ -452,6 +455,8 @@ class Gate:
         method, session = message.body["method"], self._session
         if (kind := protocol.KIND_BY_NOTICE.get(method)) and kind in (*session.declared, *self._surface.lists):
             self._schedule.announce(kind)
+        if method in _RESOURCE_NOTICES:
+            self._schedule.forget(SKILLS, PAGES)
         cancelled = method == "notifications/cancelled" and protocol.params_of(message.body).get("requestId")
         if cancelled and cancelled == session.subscription:
             self._subscription_ended()
@@ -530,7 +535,7 @@ class Gate:
     def _start_reading(self) -> None:
         if self._reader.current is None and self._out.unwritten < _MOST_UNWRITTEN:
             waiting = self._waiting.for_reading()
-            kinds = {GATED.get(request.method, TOOLS) for request in waiting}
+            kinds = {list_for(request, self._context) or TOOLS for request in waiting}
             is_unchecked = self.states.gate is GateState.UNCHECKED
             needs_verdict = is_unchecked and bool(self._delivery.deferred) and not self._delivery.kept_greeting
             if self._reader.start(kinds, self._now, wanted=needs_verdict):

@@ -1,14 +1,15 @@
 """Runs the guard's own readings, one at a time, and hands each to the judge."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from mcplock.core import protocol
 from mcplock.core.errors import ServerError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.limits import EMPTY_LIST_WAIT
-from mcplock.core.protocol import LIST_KINDS, TOOLS, ListKind, Pager
+from mcplock.core.page_reading import PageReader
+from mcplock.core.protocol import LISTED_KINDS, PAGES, TOOLS, ListKind, Pager
 from mcplock.guard.actions import Actions
 from mcplock.guard.messages import Message
 from mcplock.guard.session import Session
@@ -45,6 +46,11 @@ class Schedule:
     def announce(self, kind: ListKind) -> None:
         self.announced.add(kind)
         self.doubts += 1
+
+    def forget(self, *kinds: ListKind) -> None:
+        """Has these lists read again before they are next used."""
+        for kind in kinds:
+            self._read_at.pop(kind, None)
 
     def expire(self) -> None:
         """Makes every reading so far stale, and the one under way."""
@@ -90,7 +96,7 @@ class Page(NamedTuple):
 
 
 class Recheck:
-    """One reading: a greeting if one is due, then every page of some lists."""
+    """One reading: a greeting if one is due, then every page of some lists, then the app pages if they are due."""
 
     def __init__(
         self,
@@ -100,6 +106,7 @@ class Recheck:
         session: Session,
         earlier_pages: dict[ListKind, list[Page]],
         started: float,
+        app_pages: Callable[[Pager | None], PageReader | None],
         ignore: Collection[str] = (),
     ) -> None:
         self.started = started
@@ -110,7 +117,7 @@ class Recheck:
         self._kinds, self._ignore = set(kinds), ignore
         self._session = session
         self._envelope = session.envelope
-        self._earlier_pages = earlier_pages
+        self._earlier_pages, self._app_pages = earlier_pages, app_pages
         self._pager: Pager | None = None
 
     @property
@@ -162,17 +169,21 @@ class Recheck:
         return handshake + self._next_list()
 
     def _next_list(self) -> list[JsonObject]:
-        for kind in LIST_KINDS:
+        for kind in LISTED_KINDS:
             if kind in self._kinds and kind not in self.pagers:
                 self._pager = self.pagers[kind] = Pager(
                     kind, self._session.capabilities, optional=kind.part in self._ignore
                 )
                 self.pages[kind] = []
                 return [self._page_request(self._pager)]
+        if PAGES not in self.pagers and (reader := self._app_pages(self.pagers.get(TOOLS))):
+            self._pager = self.pagers[PAGES] = reader
+            self.pages[PAGES] = []
+            return [self._page_request(reader)] if reader.uris else []
         return []
 
     def _page_request(self, pager: Pager) -> JsonObject:
-        return self._request(pager.kind.method, {**self._envelope, **pager.params})
+        return self._request(pager.method, {**self._envelope, **pager.params})
 
     def _request(self, method: str, params: JsonObject) -> JsonObject:
         self.request_id = self._session.new_id()
@@ -206,12 +217,16 @@ class Reader:
         afresh = states.gate is not GateState.OPEN
         if self._first_start == -math.inf:
             self._first_start = now
+        due = {*kinds, *schedule.start_reading(now), *(session.declared if afresh else ())}
+        if PAGES in due:  # So that a reading is never empty, and has the pages that are named now.
+            due.add(TOOLS)
         self.current = Recheck(
-            {*kinds, *schedule.start_reading(now), *(session.declared if afresh else ())},
+            due,
             greet=session.greeting_due(afresh=afresh and was_read),
             session=session,
             earlier_pages=self._pages,
             started=now,
+            app_pages=lambda tools: self._surface.pages_to_read(tools, wanted=afresh or PAGES in due),
             ignore=self._surface.expectation.ignore,
         )
         for message in (*session.subscribe(), *self.current.start()):
@@ -232,7 +247,8 @@ class Reader:
             self._not_before = now + _SETTLE_GAP
             return False
         earlier = self._surface.reading
-        self._out.write(self._surface.judge_lists(recheck.pagers, self._session.instructions))
+        extensions = protocol.unknown_extensions(self._session.capabilities)
+        self._out.write(self._surface.judge_lists(recheck.pagers, self._session.instructions, extensions))
         self._pages.update(recheck.pages)
         self.schedule.end_reading(recheck.pagers)
         reading = self._surface.reading

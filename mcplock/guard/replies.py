@@ -133,6 +133,9 @@ class Refusals(NamedTuple):
     def not_listed(self) -> Refuse:
         return self._refusal(NOT_LISTED, "did not list that name, so the request was not sent", self.review)
 
+    def not_judged(self) -> Refuse:
+        return self._refusal(NOT_LISTED, "has no approved skill, skill file or app page like that one", self.review)
+
     def no_reply(self) -> Refuse:
         return self._refusal(NO_REPLY, "gave no usable reply", self.check)
 

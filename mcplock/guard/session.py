@@ -148,7 +148,7 @@ class Session:
 
     def list_changed(self, open_requests: Iterable[Request]) -> list[JsonObject]:
         """How to tell the client that its lists have changed."""
-        kinds = self.declared
+        kinds = [kind for kind in self.declared if kind in LIST_KINDS]
         if not self.envelope:
             return [protocol.notification(kind.notice) for kind in kinds] if self._initialize is not None else []
         return [

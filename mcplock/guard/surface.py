@@ -9,11 +9,15 @@ from mcplock.core.allowances import in_session
 from mcplock.core.errors import MalformedError, McplockError
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.lookalikes import in_any_case
+from mcplock.core.page_reading import PageReader
+from mcplock.core.pages import page_uris
 from mcplock.core.privilege import without_prompt_skipping
-from mcplock.core.protocol import PROMPTS, TEMPLATES, TOOLS, ListKind, Pager
+from mcplock.core.protocol import PAGES, SKILLS, TOOLS, ListKind, Pager, reading_from
+from mcplock.core.skills import skill_uri
 from mcplock.core.surface import Reading, Surface, ToolPin, name_of, reading_of
-from mcplock.core.verdict import Expectation, Verdict, judge, withheld_claims
+from mcplock.core.verdict import Expectation, Verdict, judge, withheld_claims, withheld_skills
 from mcplock.guard.actions import Record
+from mcplock.guard.resources import JudgedResources, Served
 from mcplock.guard.state import GateEvent, GateState, States
 
 # Each is remembered, so that it cannot come back rewritten.
@@ -31,6 +35,11 @@ class JudgedSurface:
         self.reading: Reading | None = None
         # Tools that reach the client without their prompt-skipping hints.
         self.withheld: frozenset[str] = frozenset()
+        # Skills that do not reach it. Their `allowed-tools` cannot be taken off, since a digest covers them.
+        self.withheld_skills: frozenset[str] = frozenset()
+        self.resources = JudgedResources(Served(), Surface({}), expectation, frozenset())
+        # The pages that the judged tools name.
+        self._page_uris: list[str] = []
         # `reading` as the server sent it, with this machine's time zone in it.
         self._served: Reading | None = None
         self._states = states
@@ -62,21 +71,30 @@ class JudgedSurface:
             self._saving[name] = saving_parameters(in_any_case(self.lists[TOOLS].named(name) or {}, "inputSchema"))
         return self._saving[name]
 
-    def judge_lists(self, lists: Mapping[ListKind, Pager], instructions: Json) -> Record | None:
+    def pages_to_read(self, tools: Pager | None, *, wanted: bool) -> PageReader | None:
+        """Says which pages a reading goes on to. They are large, so a mere check of the same tools leaves them out."""
+        is_same = tools is None or _same_objects(self.lists.get(TOOLS), tools)
+        uris = self._page_uris if tools is None or is_same else page_uris(tools.items)
+        if PAGES.part in self.expectation.ignore:
+            return PageReader([]) if PAGES in self.lists else None
+        return PageReader(uris) if (wanted and uris) or uris != self._page_uris else None
+
+    def judge_lists(
+        self, lists: Mapping[ListKind, Pager], instructions: Json, extensions: frozenset[str]
+    ) -> Record | None:
         """Judges the surface with `lists` in place of those of their kinds. Raises `MalformedError`."""
         same_lists = all(_same_objects(self.lists.get(kind), new) for kind, new in lists.items())
         same = same_lists and instructions is self._instructions
+        same &= self.reading is None or extensions == self.reading.surface.extensions
         merged = {**self.lists, **lists}
         if self.reading is None or not same:
-            tools, prompts, templates = (
-                merged[kind].items if kind in merged else [] for kind in (TOOLS, PROMPTS, TEMPLATES)
-            )
+            tools = merged[TOOLS].items if TOOLS in merged else []
             if len(self._accepted.keys() | map(name_of, tools)) > _MOST_TOOLS_IN_SESSION:
                 cause = f"listed more tools in one session than the limit of {_MOST_TOOLS_IN_SESSION:,}"
                 raise MalformedError(cause, "reconnect it in the client")
             self._locked_tools.clear()
             self._saving.clear()
-            self._served = reading_of(tools, prompts, templates, instructions)
+            self._served, self._page_uris = reading_from(merged, instructions, extensions), page_uris(tools)
             self.reading = in_session(self._served, self.expectation, self.launch_digest)
         self.lists, self._instructions = merged, instructions
         return None if same and self._states.gate is GateState.OPEN else self._judge()
@@ -125,6 +143,8 @@ class JudgedSurface:
 
     def offered(self, kind: ListKind) -> list[JsonObject]:
         items = self.lists[kind].items
+        if kind is SKILLS:
+            return [entry for entry in items if skill_uri(entry) not in self.withheld_skills]
         if kind is not TOOLS:
             return items
         return [without_prompt_skipping(tool) if name_of(tool) in self.withheld else tool for tool in items]
@@ -137,7 +157,19 @@ class JudgedSurface:
         if verdict.allows:
             self._accepted.update(surface.tools)
             self.withheld = withheld_claims(verdict, surface)
+            self.withheld_skills = withheld_skills(verdict)
+            approved = verdict.variant.surface if verdict.variant else Surface({})
+            self.resources = JudgedResources(
+                self._served_resources(surface), approved, self.expectation, self.withheld_skills
+            )
         return self._if_new(Record(self.expectation, verdict, self.reading))
+
+    def _served_resources(self, surface: Surface) -> Served:
+        skills, pages = self.lists.get(SKILLS), self.lists.get(PAGES)
+        lists_skills = bool(skills and skills.first_result)
+        return Served(
+            skills.items if skills else (), surface.skills, lists_skills, self._page_uris, pages.items if pages else ()
+        )
 
     def _if_new(self, record: Record) -> Record | None:
         self.verdict = verdict = record.verdict

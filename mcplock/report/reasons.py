@@ -56,7 +56,7 @@ REASONS: Mapping[Reason, Wording] = {
         Rule(
             0,
             "Tool widened",
-            "A tool changed its hints so that some client runs it without asking, or a sandbox grants more.",
+            "A tool's hints or a skill now let some client run a tool without asking, or a sandbox grants more.",
             _REVIEW,
         ),
         cell="widened",

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from mcplock.config.clients.dialects import DIALECT_BY_KEY
 from mcplock.core import launchers
-from mcplock.core.changes import Change
+from mcplock.core.changes import NAMED_KINDS, Change
 from mcplock.core.escaping import command_line as command_line
 from mcplock.core.launch import Launch
+from mcplock.core.pages import GAINS
 from mcplock.core.result import Report, Result, Shadow, UncheckedConfig
 from mcplock.core.verdict import Outcome, Reason, Verdict
 from mcplock.report.reasons import REASONS
@@ -21,6 +22,7 @@ UNCHECKED_REMEDY = (
     "`mcplock init` in it); if no client loads it, name it in `exclude`"
 )
 _MOST_IDS = 5
+_MOST_FIELDS = 10
 _READERS = ("pin", "verify", "diff", "trust", "add", "init", "observe")
 _TALLIED = {"block": "blocked", "error": "not checked", "fail": "failed", "warn": "with warnings", "pass": "ok"}
 
@@ -93,9 +95,9 @@ def all_change_counts(verdict: Verdict) -> str:
 
 
 def _widened(verdict: Verdict) -> str:
-    tools = sum(change.widened for change in verdict.changes)
+    kinds = Counter(change.kind for change in verdict.changes if change.widened)
     sandbox = ["its sandbox"] if any(change.widened for change in verdict.grant_changes) else []
-    return " and ".join([*([count(tools, "tool")] if tools else []), *sandbox])
+    return " and ".join([*(count(number, kind) for kind, number in kinds.items()), *sandbox])
 
 
 def strict_reminder(result: Result) -> str:
@@ -143,26 +145,33 @@ def shadowing(shadow: Shadow) -> str:
 def change_counts(changes: Iterable[Change]) -> str:
     tally = Counter((change.kind, change.change) for change in changes)
     return ", ".join(
-        f"{count(number, kind) if kind in ('tool', 'prompt') else kind} {how}" for (kind, how), number in tally.items()
+        f"{count(number, kind) if kind in NAMED_KINDS else kind} {how}" for (kind, how), number in tally.items()
     )
 
 
 def change_name(change: Change) -> str:
-    return f"prompt {change.name}" if change.kind == "prompt" else change.name
+    return f"{change.kind} {change.name}" if change.kind in NAMED_KINDS and change.kind != "tool" else change.name
 
 
 def change_detail(change: Change) -> str:
     if change.arrives_unprompted and change.after:
         claim = "read-only" if change.after.tier == "read" else "non-destructive and closed-world"
         return f"added, and claims to need no prompt ({claim})"
-    return ", ".join(change.fields) or change.change
+    if change.arrives_unprompted:
+        return "added, and claims that tools need no prompt (`allowed-tools`)"
+    more = len(change.fields) - _MOST_FIELDS
+    fields = ", ".join(change.fields[:_MOST_FIELDS]) + (f" and {more:,} more" if more > 0 else "")
+    gains = [GAINS[kind] for kind in change.gains if kind in GAINS and change.change == "modified"]
+    return "; ".join([fields or change.change, *gains])
 
 
 def widening_detail(change: Change) -> str:
-    assert change.before and change.after
+    what = "; ".join(rule.what for rule in change.widenings)
+    if not (change.before and change.after):
+        return what
     old, new = change.before.tier, change.after.tier
     move = f"stays {new}" if old == new else f"{old} -> {new}"
-    return f"{move}, {'; '.join(rule.what for rule in change.widenings)}"
+    return f"{move}, {what}"
 
 
 def why_it_matters(changes: Iterable[Change]) -> list[str]:

@@ -14,8 +14,11 @@ from mcplock.core.escaping import command_line
 from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.lock import LOCK_NAME as LOCK_NAME
 from mcplock.core.lock import Lock, ServerPin, Variant
+from mcplock.core.pages import GAINS, PAGE_FIELDS
+from mcplock.core.parts import PartPin
 from mcplock.core.privilege import HINTS, Privilege
 from mcplock.core.release import NATIVE_FILES, Release
+from mcplock.core.skills import SKILL_FIELDS
 from mcplock.core.surface import FIELDS, Surface, ToolPin
 from mcplock.system.files import is_present, read_text, replace_file
 
@@ -27,7 +30,14 @@ _RESTORE = "restore it from version control (`git checkout -- {file}`), or delet
 
 KeyPath = tuple[str, ...]
 
-_VARIANT_KEYS = {"surface", "launch", "instructions", "templates", "tools", "prompts"}
+_VARIANT_KEYS = {"surface", "launch", "instructions", "templates", "tools", "prompts", "skills", "pages", "extensions"}
+# For each of these tables: its keys, its fields, and how an item of `allows` is spelled.
+_PARTS = {
+    "skills": ({"allows", "fields", "files"}, SKILL_FIELDS, rf"tool( {DIGEST.pattern}){{1,2}}"),
+    "pages": ({"allows", "fields"}, PAGE_FIELDS, rf"({'|'.join(GAINS)}) {DIGEST.pattern}"),
+}
+_GRANT = rf"(read|write|hosts|sockets) {DIGEST.pattern}"
+_ONE_A_LINE = ("launch", "sandbox", "extensions", "allows")
 
 
 def read_lock(path: Path, shown: str) -> Lock | None:
@@ -95,7 +105,9 @@ def parse_lock(text: str, shown: str, *, spliced: bool = False) -> Lock:
 
 
 def _version_for(lock: Lock) -> int:
-    if any(pin.sandbox is not None for pin in lock.values()):
+    surfaces = (variant.surface for pin in lock.values() for variant in pin.variants)
+    has_parts = any(surface.skills or surface.pages or surface.extensions for surface in surfaces)
+    if has_parts or any(pin.sandbox is not None for pin in lock.values()):
         return 3
     return 2 if any(pin.release or pin.signature for pin in lock.values()) else 1
 
@@ -115,13 +127,16 @@ def _variant_lines(path: KeyPath, variant: JsonObject) -> Iterator[str]:
         yield from _table_lines((*path, "tools", name), tool)
     if "prompts" in variant:
         yield from _table_lines((*path, "prompts"), variant["prompts"])
+    for part in _PARTS:
+        for uri, table in variant.get(part, {}).items():
+            yield from _table_lines((*path, part, uri), table)
     for name, named in variant.get("variants", {}).items():
         yield from _variant_lines((*path, "variants", name), named)
 
 
 def _table_lines(path: KeyPath, table: JsonObject) -> Iterator[str]:
     def line(keys: KeyPath, value: Json) -> str:
-        if keys in (("launch",), ("sandbox",)) and len(value) > 1:
+        if keys[0] in _ONE_A_LINE and isinstance(value, list) and len(value) > 1:
             return f"{keys[0]} = [\n" + "".join(f"    {_quoted(each)},\n" for each in value) + "]"
         written = f"[{', '.join(map(_quoted, value))}]" if isinstance(value, list) else _quoted(value)
         return f"{_dotted(keys)} = {written}"
@@ -195,7 +210,15 @@ def variant_table(variant: Variant) -> JsonObject:
         templates=surface.templates,
         tools={name: _tool_table(surface.tools[name]) for name in sorted(surface.tools)},
         prompts=dict(sorted(surface.prompts.items())),
+        extensions=sorted(surface.extensions),
+        skills={uri: _part_table(surface.skills[uri]) for uri in sorted(surface.skills)},
+        pages={uri: _part_table(surface.pages[uri]) for uri in sorted(surface.pages)},
     )
+
+
+def _part_table(part: PartPin) -> JsonObject:
+    fields, files = dict(sorted(part.fields.items())), dict(sorted(part.files.items()))
+    return _unless_empty(allows=sorted(part.allows), fields=fields, files=files)
 
 
 def _tool_table(tool: ToolPin) -> JsonObject:
@@ -215,7 +238,7 @@ def pin_from(table: Json, path: KeyPath, *, spliced: bool = False) -> ServerPin:
     signature = main.pop("signature", None)
     if signature is not None and not (isinstance(signature, str) and signature):
         raise DamageError((*path, "signature"), "`signature` is empty or is not text")
-    sandbox = _grants_from(main.pop("sandbox"), (*path, "sandbox")) if "sandbox" in main else None
+    sandbox = _grants_from(main.pop("sandbox"), (*path, "sandbox"), _GRANT) if "sandbox" in main else None
     return ServerPin.of(
         variant_from(main, path, spliced=spliced),
         *(
@@ -225,12 +248,11 @@ def pin_from(table: Json, path: KeyPath, *, spliced: bool = False) -> ServerPin:
     )._replace(release=release, signature=signature, sandbox=sandbox)
 
 
-def _grants_from(grants: Json, path: KeyPath) -> frozenset[str]:
-    spelled = rf"(read|write|hosts|sockets) {DIGEST.pattern}"
+def _grants_from(grants: Json, path: KeyPath, spelled: str) -> frozenset[str]:
     if not isinstance(grants, list) or not all(
         isinstance(each, str) and re.fullmatch(spelled, each) for each in grants
     ):
-        raise DamageError(path, "`sandbox` is not a list of grants, each a kind and a digest")
+        raise DamageError(path, f"`{path[-1]}` is not a list of grants, each a kind and a digest")
     return frozenset(grants)
 
 
@@ -253,15 +275,38 @@ def variant_from(table: Json, path: KeyPath, name: str | None = None, *, spliced
         raise DamageError(path, "`launch` is not a list of digests")
     tools = _table_at(table.get("tools", {}), (*path, "tools"))
     prompts = _table_at(table.get("prompts", {}), (*path, "prompts"))
+    extensions = table.get("extensions", [])
+    if not isinstance(extensions, list) or not all(isinstance(each, str) for each in extensions):
+        raise DamageError((*path, "extensions"), "`extensions` is not a list of names")
     surface = Surface(
         tools={name: _tool_from(tool, (*path, "tools", name)) for name, tool in tools.items()},
         prompts={name: _digest_at(prompts, name, (*path, "prompts")) for name in prompts},
         instructions=_digest_at(table, "instructions", path) if "instructions" in table else None,
         templates=_digest_at(table, "templates", path) if "templates" in table else None,
+        skills=_parts_from(table, path, "skills"),
+        pages=_parts_from(table, path, "pages"),
+        extensions=frozenset(extensions),
     )
     if _digest_at(table, "surface", path) != surface.digest and not spliced:
         raise DamageError(path, "`surface` is not what its tools add up to")
     return Variant(surface, frozenset(launches), name)
+
+
+def _parts_from(variant: JsonObject, path: KeyPath, part: str) -> dict[str, PartPin]:
+    keys, field_names, allowance = _PARTS[part]
+
+    def pin(table: Json, path: KeyPath) -> PartPin:
+        table = _table_at(table, path, keys)
+        fields = _table_at(table.get("fields", {}), path, set(field_names))
+        files = _table_at(table.get("files", {}), path)
+        return PartPin(
+            {name: _digest_at(fields, name, path) for name in fields},
+            _grants_from(table.get("allows", []), (*path, "allows"), allowance),
+            {name: _digest_at(files, name, path) for name in files},
+        )
+
+    tables = _table_at(variant.get(part, {}), (*path, part))
+    return {uri: pin(table, (*path, part, uri)) for uri, table in tables.items()}
 
 
 def _tool_from(table: Json, path: KeyPath) -> ToolPin:

@@ -43,8 +43,12 @@ class TextCache:
         with contextlib.suppress(OSError):
             make_private_folder(self._texts)
             stored = secrets.for_storage(texts)
+            unescaped = [secret.encode(errors="replace") for secret in secrets.likely]
             for digest in texts:
                 path, text = os.path.join(self._texts, bare(digest)), stored.get(digest)
+                # A skill's file is no JSON, so a secret in it is not spelled as `for_storage` looks for it.
+                if text and not isinstance(text, MaskedText) and any(each in text for each in unescaped):
+                    text = None
                 if text is None or isinstance(text, MaskedText):
                     Path(path).unlink(missing_ok=True)  # From before it was known for a secret.
                     path += _MASKED

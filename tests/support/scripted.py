@@ -4,6 +4,8 @@ SCRIPT is a JSON file, read again for every message; what arrives is appended to
 
 era                     legacy (default), modern or dual
 tools, prompts, templates, instructions, capabilities
+skills, resources       the entries of skills/list, one a page; a URI: the contents that resources/read gives
+listed, extensions      the items of resources/list and of a directory; the names of further extensions
 pages, cursors          several pages of tools; cursors is empty, same or endless
 page_count              so many pages, of one tool each
 by_client, by_variable  other tools for a client's name, or for the value of $FLAVOUR
@@ -30,6 +32,7 @@ import time
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+SKILLS = "io.modelcontextprotocol/skills"
 LIST_CHANGED = "notifications/tools/list_changed"
 LOGGING = threading.Lock()  # Appending is not atomic on Windows.
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); print(flush=True); time.sleep(120)"
@@ -145,6 +148,8 @@ class Server:
         if method in ("initialize", "server/discover"):
             offered = {"tools": {"listChanged": True}}
             offered |= {name: {} for name, key in (("prompts", "prompts"), ("resources", "templates")) if key in script}
+            if names := [*script.get("extensions", ()), *([SKILLS] if "skills" in script else [])]:
+                offered["extensions"] = {name: {} for name in names}
             greeting = {
                 "capabilities": script.get("capabilities", offered),
                 "serverInfo": {"name": "scripted", "version": "1"},
@@ -160,6 +165,14 @@ class Server:
             return {"prompts": script["prompts"]}
         if method == "resources/templates/list" and "templates" in script:
             return {"resourceTemplates": script["templates"]}
+        if method == "skills/list" and "skills" in script:
+            number = int(params.get("cursor", 0))
+            more = {"nextCursor": str(number + 1)} if script["skills"][number + 1 :] else {}
+            return {"skills": script["skills"][number : number + 1], **more}
+        if method == "resources/read" and params.get("uri") in script.get("resources", ()):
+            return {"contents": script["resources"][params["uri"]]}
+        if method in ("resources/list", "resources/directory/read") and "listed" in script:
+            return {"resources": script["listed"]}
         if method == "tools/call":
             return self.call(params.get("arguments", {}), message, send)
         return (

@@ -19,6 +19,7 @@ from mcplock.core.escaping import visible
 from mcplock.core.launch import Declaration
 from mcplock.core.release_changes import release_change
 from mcplock.core.result import Report, Result
+from mcplock.core.skills import unshown_file
 from mcplock.core.surface import FIELDS, Surface
 from mcplock.report import wording
 from mcplock.report.json_report import json_report, unchecked_keys
@@ -264,6 +265,9 @@ def _model_text(result: Result) -> Iterator[tuple[str, dict[str, object]]]:
     def value(digest: str) -> object:
         return result.secrets.mask_values(json.loads(texts[digest]))
 
+    def file(digest: str) -> object:
+        return result.secrets.mask_values(texts[digest].decode()) if digest in texts else unshown_file(digest)
+
     if surface.instructions:
         yield "instructions", {"instructions": value(surface.instructions)}
     for name, tool in sorted(surface.tools.items()):
@@ -272,6 +276,13 @@ def _model_text(result: Result) -> Iterator[tuple[str, dict[str, object]]]:
         yield f"prompt {name}", {"prompt": value(digest)}
     if surface.templates:
         yield "resource templates", {"templates": value(surface.templates)}
+    for uri, skill in sorted(surface.skills.items()):
+        files = {f"./{path}": file(digest) for path, digest in sorted(skill.files.items())}
+        yield f"skill {uri}", {part: value(digest) for part, digest in skill.fields.items()} | files
+    for uri, page in sorted(surface.pages.items()):
+        yield f"page {uri}", {part: value(digest) for part, digest in page.fields.items()}
+    for name in sorted(surface.extensions):
+        yield f"extension {name}, which mcplock does not know", {}
 
 
 def _by_tier(surface: Surface) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
-from mcplock.core.changes import Change
+from mcplock.core.changes import NAMED_KINDS, Change
 from mcplock.core.digests import bare, digest
 from mcplock.core.errors import LockError, cause_of
 from mcplock.core.escaping import json_text, markdown_code, visible
@@ -144,11 +144,11 @@ def _of_result(result: Result, report: Report, places: Places) -> Iterator[Annot
 
 
 def _lock_keys(change: Change) -> tuple[str, ...]:
-    return (f"{change.kind}s", change.name) if change.kind in ("tool", "prompt") else (change.kind,)
+    return (f"{change.kind}s", change.name) if change.kind in NAMED_KINDS else (change.kind,)
 
 
 def _described(change: Change) -> str:
-    what = f"{change.kind} {change.name}" if change.kind in ("tool", "prompt") else change.kind
+    what = f"{change.kind} {change.name}" if change.kind in NAMED_KINDS else change.kind
     detail = wording.change_detail(change)
     text = f"{what} changed: {detail}" if change.fields else f"{what} {detail}"
     if change.widened:
@@ -262,7 +262,10 @@ def _markdown_finding(result: Result, report: Report) -> Iterator[str]:
     if verdict.changes:
         yield from ("", "| Name | What changed | Widened |", "|---|---|---|")
     for change in wording.in_review_order(verdict.changes):
+        detail = wording.change_detail(change)
+        if change.kind == "skill" and change.fields:  # The server names its files.
+            detail = markdown_code(detail)
         widened = f"**{wording.widening_detail(change).replace('->', 'to')}**" if change.widened else ""
-        yield f"| {markdown_code(wording.change_name(change))} | {wording.change_detail(change)} | {widened} |"
+        yield f"| {markdown_code(wording.change_name(change))} | {detail} | {widened} |"
     for reason in wording.why_it_matters(verdict.changes):
         yield from ("", f"Why it matters: {reason}.")
