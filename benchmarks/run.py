@@ -7,10 +7,12 @@ import tempfile
 
 from airlock import approval_delay, call_beside_waiting_calls, call_not_held
 from commands import large_repository, many_servers, many_tools, one_server, real_servers, slow_servers
+from confinement import confined_call, confined_start, revoked_download
 from floods import held_repeats, oversized_payload
 from policy import many_deny_rules
 from releases import install_presence, locked_start, locked_verify
 from remote import remote_call, remote_first_list
+from review import code_comparison, real_upgrades
 from sessions import audit_append, guard_memory, guarded_call, recheck
 from signers import many_signers
 from startup import guard_start
@@ -23,8 +25,12 @@ BENCHMARKS = {
         guard_start,
         locked_start,
         locked_verify,
+        confined_start,
+        confined_call,
+        revoked_download,
         install_presence,
         many_deny_rules,
+        code_comparison,
         guarded_call,
         recheck,
         guard_memory,
@@ -39,10 +45,12 @@ BENCHMARKS = {
         remote_call,
     )
 }
+# It fetches two dozen releases, so it runs only when it is named.
+KNOWN = BENCHMARKS | {"real_upgrades": real_upgrades}
 
-if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
-    sys.exit(f"no benchmark is called {min(unknown)}; they are {', '.join(BENCHMARKS)}")
+if unknown := set(sys.argv[1:]) - KNOWN.keys():
+    sys.exit(f"no benchmark is called {min(unknown)}; they are {', '.join(KNOWN)}")
 print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}; medians")
 for name in sys.argv[1:] or BENCHMARKS:
     with tempfile.TemporaryDirectory() as scratch:
-        BENCHMARKS[name](scratch)
+        KNOWN[name](scratch)

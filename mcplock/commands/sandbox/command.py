@@ -118,7 +118,7 @@ def _with_grants(project: Project, accepted: Sequence[Standing]) -> Project:
         text.set_default(table, lists)
         for kind, entries in lists.items():
             text.extend([*table, kind], entries)
-    return project.edited(draft, text.text)
+    return project.edited(draft, text.text if draft.before else f"{text.text.rstrip()}\n")
 
 
 def _steps(found: Sequence[Standing], accepted: Sequence[Standing], invocation: Invocation) -> Iterator[str]:
@@ -136,6 +136,7 @@ def _steps(found: Sequence[Standing], accepted: Sequence[Standing], invocation: 
     signs = ["--sign", "--key", "KEY"] if any(each.result.expectation.needs_signature for each in pending) else []
     if pending:
         ids, flags = [each.result.server for each in pending], ["--allow-widening"] if widens else []
+        flags += ["--release"] if any(each.result.gains_release for each in pending) else []
         yield f"to approve the grants, run `{invocation.command('pin', ids, *flags, *signs)}`"
 
 
