@@ -18,6 +18,7 @@ from mcplock.core.masking import MaskedText
 from mcplock.core.release import Tree
 from mcplock.core.release_changes import ReleaseChange, release_change
 from mcplock.core.result import Result
+from mcplock.core.skills import unshown_file
 from mcplock.core.surface import FIELDS, Surface
 
 if TYPE_CHECKING:
@@ -182,7 +183,7 @@ def review(result: Result, changes: tuple[Change, ...], texts: Texts, scope: str
     unknown: set[str] = set()
     unchecked: set[str] = set()
 
-    def value(digest: str | None) -> Json:
+    def value(digest: str | None, load: Callable[[bytes], Json] = json.loads) -> Json:
         if digest is None:
             return Missing.ABSENT
         text = texts(digest)
@@ -191,11 +192,20 @@ def review(result: Result, changes: tuple[Change, ...], texts: Texts, scope: str
             return Missing.UNKNOWN
         if isinstance(text := result.secrets.unmasked(text, digest), MaskedText):
             unchecked.add(digest)
-        return result.secrets.mask_values(json.loads(text))
+        return result.secrets.mask_values(load(text))
+
+    def file_edits(path: str, was: str | None, now: str | None) -> Iterator[Edit]:
+        before, after = (value(each, lambda text: text.decode(errors="replace")) for each in (was, now))
+        if now and after is Missing.UNKNOWN:
+            after = unshown_file(now)
+        yield Edit(path, Missing.UNKNOWN if was in unchecked else before, after)
 
     def edits(change: Change) -> Iterator[Edit]:
         before, after = _digests(NOTHING if change.change == "added" else old, change), _digests(new, change)
-        for part in change.fields or [part for part in (*FIELDS, change.kind) if part in after]:
+        for part in change.fields or ([part for part in FIELDS if part in after] if change.kind == "tool" else after):
+            if part.startswith("./"):
+                yield from file_edits(part, before.get(part), after.get(part))
+                continue
             context: Context = "schema" if part in ("inputSchema", "outputSchema") else "data"
             yield from _edits((part,), value(before.get(part)), value(after.get(part)), context)
             if before.get(part) in unchecked and part in after:  # A forged copy must not hide what is new.
@@ -210,12 +220,15 @@ def review(result: Result, changes: tuple[Change, ...], texts: Texts, scope: str
 def _digests(surface: Surface, change: Change) -> dict[str, str]:
     if change.kind == "tool":
         return dict(surface.tools[change.name].fields) if change.name in surface.tools else {}
+    if change.kind in ("skill", "page"):
+        pin = (surface.skills if change.kind == "skill" else surface.pages).get(change.name)
+        return pin.digests if pin else {}
     whole = {
         "prompt": surface.prompts.get(change.name),
         "instructions": surface.instructions,
         "templates": surface.templates,
     }
-    return {change.kind: digest} if (digest := whole[change.kind]) else {}
+    return {change.kind: digest} if (digest := whole.get(change.kind)) else {}
 
 
 def _edits(path: tuple[str | int, ...], old: Json, new: Json, context: Context) -> Iterator[Edit]:
