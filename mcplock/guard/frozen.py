@@ -10,13 +10,13 @@ from mcplock.guard.replies import FROZEN, NOT_RUN, Refuse, not_run
 _NEVER_STOPPED = frozenset(
     {
         *protocol.GREETINGS,
-        *(kind.method for kind in protocol.LIST_KINDS),
+        *(kind.method for kind in protocol.LISTED_KINDS),
         *("ping", "logging/setLevel", "subscriptions/listen"),
         *("resources/list", "resources/subscribe", "resources/unsubscribe"),
         *("tasks/get", "tasks/list", "tasks/result", "tasks/cancel"),
     }
 )
-_READS = frozenset({"resources/read", "prompts/get", "completion/complete"})
+_READS = frozenset({"resources/read", "resources/directory/read", "prompts/get", "skills/get", "completion/complete"})
 
 
 def frozen_request(method: str, freeze: Freeze) -> Refuse | None:
