@@ -235,12 +235,12 @@ class _Lists:
         for kind, pager in self._pagers.items():
             if pager.failed:
                 yield f"{kind.method} failed, which `ignore` allows"
-            elif isinstance(pager, PageReader):
-                if unserved := [uri for uri in pager.uris if not pager.named(uri)]:
-                    yield f"did not serve a page that a tool names: {_some(unserved)}"
-            elif kind is SKILLS and kind.part not in self._ignore:
-                if dynamic := [skill_uri(entry) for entry in pager.items if is_dynamic(entry)]:
-                    yield f"gives no digests to pin for {_some(dynamic)}, so a strict guard refuses those files"
+            if isinstance(pager, PageReader) and (unserved := [uri for uri in pager.uris if not pager.named(uri)]):
+                yield f"did not serve a page that a tool names: {_some(unserved)}"
+        skills = self._pagers.get(SKILLS)
+        dynamic = [skill_uri(entry) for entry in skills.items if is_dynamic(entry)] if skills else []
+        if dynamic and SKILLS.part not in self._ignore:
+            yield f"gives no digests to pin for {_some(dynamic)}, so a strict guard refuses those files"
 
     def _reading(self) -> Reading:
         extensions = protocol.unknown_extensions(self._capabilities)
