@@ -67,7 +67,7 @@ def check_tools(
     """Judge a whole tool list against the lock, as `mcplock verify` would, and log the result.
 
     `tools` is one list of the tools of every page, as parsed JSON: the SDK's typed models drop members.
-    Instructions, prompts and templates are not judged; `guarded` covers those. `lock` defaults to the project's.
+    Only tools are judged; `guarded` covers all that a server offers. `lock` defaults to the project's.
 
     Raises `CheckFailed` on a fail, `Blocked` on a block, and `McplockError` if the check could not be made.
     """

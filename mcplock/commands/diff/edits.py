@@ -195,9 +195,10 @@ def review(result: Result, changes: tuple[Change, ...], texts: Texts, scope: str
         return result.secrets.mask_values(load(text))
 
     def file_edits(path: str, was: str | None, now: str | None) -> Iterator[Edit]:
+        if now and texts(now) is None:
+            yield Edit(path, unshown_file(was) if was else Missing.ABSENT, unshown_file(now))
+            return
         before, after = (value(each, lambda text: text.decode(errors="replace")) for each in (was, now))
-        if now and after is Missing.UNKNOWN:
-            after = unshown_file(now)
         yield Edit(path, Missing.UNKNOWN if was in unchecked else before, after)
 
     def edits(change: Change) -> Iterator[Edit]:

@@ -1,6 +1,7 @@
 """Skills, app pages and extensions under `pin`, `verify`, `diff` and `trust`."""
 
 import asyncio
+import re
 import subprocess
 import sys
 
@@ -51,6 +52,15 @@ def test_a_change_is_shown_and_more_allowed_tools_block(world):
     assert "widened 1 skill" in world.run("verify", expect=3).text
     world.run("pin", "notes", expect=3)
     world.run("pin", "notes", "--allow-widening", expect=0)
+
+
+@pytest.mark.parametrize("later", [{"body": "other"}, {"html": "other"}])
+def test_a_review_approves_only_the_text_that_it_showed(world, later):
+    server = world.server(**offering())
+    token = re.search(r"--expect (\S+)", world.run("diff").text)[1]
+    server.set(**offering(**later))
+    world.run("pin", "--expect", token, expect=1)
+    assert not world.lock.exists()
 
 
 def test_a_file_that_belies_its_entry_is_an_error_and_a_dynamic_skill_is_noted(world):
