@@ -1,6 +1,7 @@
 """`client.py direct|guarded URL`: an SDK client that uses all that a conformance server offers."""
 
 import asyncio
+import contextlib
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 import mcp
 from mcp import types
 from mcp.client import oauth
+from mcp.extensions.skills.client import SkillsClient, SkillVerificationError
 
 import mcplock
 
@@ -65,9 +67,22 @@ def arguments_for(schema):
     return {name: SAMPLES.get(schema["properties"][name].get("type")) for name in schema.get("required", ())}
 
 
+async def load_skills(client):
+    """Reads each skill's other files only if its SKILL.md is accepted, which is how the suite tells."""
+    skills = SkillsClient(client)
+    for skill in (await skills.list_skills()).skills:
+        if "no-prefetch" not in SCENARIO:
+            with contextlib.suppress(SkillVerificationError, mcp.MCPError):
+                for uri in sorted((file.uri for file in skill.resources), key=lambda uri: uri != skill.uri):
+                    await skills.read_file(skill, uri)
+
+
 async def use(server, **options):
     callbacks = {"elicitation_callback": fill_in, "sampling_callback": sample, "list_roots_callback": no_roots}
     async with mcp.Client(server, mode="auto" if IS_MODERN else "legacy", **callbacks, **options) as client:
+        if SCENARIO.startswith("sep-2640"):
+            await load_skills(client)
+            return
         for name, arguments in calls_for((await client.list_tools()).tools):
             await client.call_tool(name, arguments)
         if SCENARIO == "http-standard-headers":
