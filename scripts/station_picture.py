@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
 from support.browser import Tab, launch  # noqa: E402
+from support.people import enrol_too, person  # noqa: E402
 from support.station import Bank, Station  # noqa: E402
 from support.world import World, tool  # noqa: E402
 
@@ -26,9 +27,7 @@ def photograph(world: World, target: Path) -> None:
     with sync_playwright() as playwright:
         tab = Tab(launch(playwright).new_context(viewport={"width": 1040, "height": 620}), Station(world).link)
         tab.enrol("alice")
-        tab.create_passkey("bob")
-        tab["#confirm"].click()
-        tab["#pending"].wait_for(state="hidden")
+        enrol_too(world, person(world, "bob"))
         bank = Bank(world, TOOLS)
         request, _ = bank.hold("transfer", TRANSFER)
         other, _ = bank.hold("add_payee", {"name": "Example Freight"})

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from mcplock.airlock import candidates
 from mcplock.airlock.folders import using
 from mcplock.airlock.freeze import freeze_in_force, is_frozen, record_thaw, set_frozen
 from mcplock.airlock.queue import Queue
@@ -16,6 +17,7 @@ from mcplock.signing import signers, sshsig
 from mcplock.signing.enrolled import administrator_lists, enrolled_signers, signers_file, signers_files
 from mcplock.signing.signers import GUARD, NAME, RECEIPT, SIGNERS, THAW, Signer
 from mcplock.signing.sshsig import Signature
+from mcplock.signing.unattended import UNATTENDED
 from mcplock.system import native
 from mcplock.system.files import exclusive, flush_names, is_present, make_private_folder, replace_file
 from mcplock.system.folders import freeze_files
@@ -37,9 +39,11 @@ def add_signer(name: str, key: bytes, sign: Sign, log: Path | None = None, *, co
         raise AirlockError("that is the guard's own key, which is no person's")
     if any((each.name, each.key) == (name, key) for each in signers.parse_signers(text, str(signers_file()))):
         raise AirlockError(f"`{name}` is enrolled with that key already")
-    by = authorised(sign, SIGNERS, add=name, key=new.fingerprint)
+    unattended = {"unattended": True} if comment == UNATTENDED else {}
+    by = authorised(sign, SIGNERS, add=name, key=new.fingerprint, **unattended)
     log_event(log, "signer_added", signer=name, key=new.fingerprint, by=by)
     _replace_signers(text, text + "\n" * (text[-1:] not in ("", "\n")) + line)
+    candidates.withdraw(new)
     return new
 
 

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
-from mcplock.airlock import grant_files, retention
+from mcplock.airlock import grant_files, presence, retention
 from mcplock.airlock.folders import (
     LARGEST_PART,
     PAYLOAD_FILE,
@@ -75,6 +75,11 @@ class OpenRequest(NamedTuple):
         return (
             "denied" if self.denied else "approved" if len(self.approvals) >= self.request.subject.needs else "pending"
         )
+
+    @property
+    def is_awaited(self) -> bool | None:
+        """Whether a client still waits for the call. None if its guard is too old to say."""
+        return presence.is_in_hand(self.request.id) if self.request.subject.origin else None
 
 
 class Queue:
@@ -199,7 +204,7 @@ class Queue:
         if not is_present(requests_folder()):
             return 0
         with self._locked():
-            voided = [request_id for request_id in self._remove_old() if self._closure(request_id) is None]
+            voided = [request_id for request_id in self._remove_old() if self.closure(request_id) is None]
             for request_id in voided:
                 self._close(request_id, "void")
                 shutil.rmtree(requests_folder() / request_id, ignore_errors=True)
@@ -294,7 +299,7 @@ class Queue:
 
     def _is_repeat(self, request: ApprovalRequest, key: str, description: bytes) -> bool:
         """Whether a call may join the request. Anyone can write one, so it must show the same description too."""
-        if self._closure(request.id) == "denied":
+        if self.closure(request.id) == "denied":
             return True  # Its payload may be gone, and joining it sends nothing.
         return request.description == digest_bytes(description) and repeat_key(self._call(request.id).params) == key
 
@@ -330,7 +335,7 @@ class Queue:
         native.flush_folder(closed_folder())
         _wake_guards(request_id)
 
-    def _closure(self, request_id: str) -> Closure | None:
+    def closure(self, request_id: str) -> Closure | None:
         try:
             text = native.when_free((closed_folder() / request_id).read_bytes).decode(errors="replace")
         except FileNotFoundError:
@@ -342,8 +347,12 @@ class Queue:
     def _refuse_if_closed(self, request_id: str, *, may_be_denied: bool) -> None:
         if not ID.fullmatch(request_id):
             raise AirlockError("that is not a request's id", "`mcplock airlock list` shows the open ones")
-        closure = self._closure(request_id)
-        if closure and not (closure == "denied" and may_be_denied and (requests_folder() / request_id).exists()):
+        closure = self.closure(request_id)
+        if closure == "denied" and (requests_folder() / request_id).exists():
+            if not may_be_denied:
+                hint = f"repeats are refused for {DENIAL_LASTS // 60} minutes from then, and later make a new request"
+                raise AirlockError(f"request {request_id} was denied already", hint)
+        elif closure:
             raise AirlockError(
                 f"request {request_id} {_WHY_CLOSED[closure]}", "a repeat of the call makes a new request"
             )
@@ -365,14 +374,14 @@ class Queue:
         request = ApprovalRequest.decoded(self._read(request_id, REQUEST_FILE))
         if request.id != request_id:
             raise AirlockError("the request is damaged: it has another request's id")
-        if request.has_expired(time.time()) and self._closure(request_id) != "denied":  # A denial has its own time.
+        if request.has_expired(time.time()) and self.closure(request_id) != "denied":  # A denial has its own time.
             raise AirlockError(f"request {request_id} has expired", "a repeat of the call makes a new request")
         return request
 
     def _call(self, request_id: str, *, may_be_denied: bool = False) -> HeldCall:
         self._refuse_if_closed(request_id, may_be_denied=may_be_denied)
         request = self._request(request_id).encoded()
-        if self._closure(request_id) and not is_present(requests_folder() / request_id / PAYLOAD_FILE):
+        if self.closure(request_id) and not is_present(requests_folder() / request_id / PAYLOAD_FILE):
             raise AirlockError(f"request {request_id} was denied, and its payload has been removed")
         return HeldCall.checked(request, self._read(request_id, PAYLOAD_FILE), self._read(request_id, DESCRIPTION_FILE))
 
@@ -393,7 +402,7 @@ class Queue:
                 rejected.append(f"{name}: {error.message}")
         people = people_among(signed, signers) if signed else []
         approvals = {signer.name: signature for signer, signature in signed.items() if signer.name in people}
-        status = OpenRequest(request, approvals, self._closure(request.id) == "denied", tuple(rejected))
+        status = OpenRequest(request, approvals, self.closure(request.id) == "denied", tuple(rejected))
         for each in grants if status.state == "pending" else ():
             if each.grant.covers(request.subject, now or time.time()):
                 return status._replace(approvals={each.signer: each.signature}, grant=each.grant)
@@ -419,10 +428,11 @@ class Queue:
                 os.unlink(entry.path)
         grant_files.remove_expired_grants(now)
         retention.forget_expired(now)
+        presence.remove_stale_notes()
         return sorted(left)
 
     def _is_over(self, entry: os.DirEntry[str], now: float) -> bool:
-        if closure := self._closure(entry.name):
+        if closure := self.closure(entry.name):
             return closure != "denied" or now - (closed_folder() / entry.name).stat().st_mtime > DENIAL_LASTS
         try:
             return ApprovalRequest.decoded(self._read(entry.name, REQUEST_FILE)).has_expired(now)

@@ -1,26 +1,27 @@
 """Getting a person's signature, on a change or on the entries that `pin` writes, and saying how to give one."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from mcplock.airlock.asking import ask_station
 from mcplock.airlock.control import Sign
-from mcplock.commands.airlock.held import own_key
+from mcplock.commands.airlock.held import has_passkey_signer, has_ssh_signer, own_key
 from mcplock.commands.common import at_terminal, confirm
 from mcplock.core.errors import McplockError, UsageError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.lock import Lock, ServerPin
 from mcplock.core.pinning import PinResult, not_read
 from mcplock.core.result import Result
-from mcplock.report.terminal import stderr
+from mcplock.report.terminal import Line, stderr
 from mcplock.report.text import hint, labelled
 from mcplock.report.wording import command_line, count
 from mcplock.signing.enrolled import enrolled_signers
 from mcplock.signing.keygen import Signed, sign_all, sign_with
 from mcplock.signing.own_keys import path_word
 from mcplock.signing.signed_pins import NotSignedError, as_written, signature_of, signer_of_pin
-from mcplock.signing.signers import LOCK, Signer, SignersFile
+from mcplock.signing.signers import LOCK, SIGNERS, Signer, SignersFile
 from mcplock.signing.sshsig import Signature
 from mcplock.signing.unattended import note_signature
 from mcplock.store.lockfile import signed_message
@@ -59,11 +60,36 @@ def present_signer(key: Path | None, change: str) -> Sign:
     """Returns how to sign a change that is free while nobody is enrolled, so `--key` is missed only if needed."""
 
     def sign(message: bytes, namespace: str) -> Signature:
-        if key is None:
-            raise UsageError(f"{change} needs the key of a present signer", f"add `--key {own_key()}`")
-        return signature_by(key, message, namespace)
+        if key:
+            return signature_by(key, message, namespace)
+        ways = [f"add `--key {own_key()}`"] if has_ssh_signer() or not has_passkey_signer() else []
+        if has_passkey_signer():
+            if at_terminal():
+                return _by_passkey(change, message, namespace)
+            place = "under Signers" if namespace == SIGNERS else "at the top of the page"
+            ways.append(f"do it with a passkey in `mcplock station`, {place}")
+        raise UsageError(f"{change} needs the key of a present signer", ", or ".join(ways))
 
     return sign
+
+
+def _by_passkey(change: str, message: bytes, namespace: str) -> Signature:
+    lines: list[Line] = [[f"Waiting for a passkey to confirm {change}. Stop with Ctrl-C."]]
+    lines.append(
+        hint("confirm it in the station, under Signers; if none is open, run `mcplock station` in another terminal")
+    )
+    if has_ssh_signer():
+        lines.append(hint(f"for an SSH key, run this again with `--key {own_key()}`"))
+    stderr().show(lines)
+    return ask_station(message, namespace)
+
+
+def _entry_signatures(key: Path | None, messages: Mapping[str, bytes]) -> list[Signature]:
+    if key is None:
+        return [_by_passkey(f"the entry of {server}", message, LOCK) for server, message in messages.items()]
+    made = sign_all(key.expanduser(), list(messages.values()), LOCK)
+    _warn_if_unattended(key, made[0])
+    return [each.signature for each in made]
 
 
 class SignedPins(NamedTuple):
@@ -80,7 +106,7 @@ class SignedPins(NamedTuple):
         ]
 
 
-def signed_pins(key: Path, planned: PinResult) -> SignedPins:
+def signed_pins(key: Path | None, planned: PinResult) -> SignedPins:
     """Sign the entries that no enrolled signer has signed, after a warning of what this run has not confirmed."""
     signers, rows = enrolled_signers(), planned.report.fully_read()
     entries = {
@@ -94,18 +120,17 @@ def signed_pins(key: Path, planned: PinResult) -> SignedPins:
     stderr().show(labelled("warning", "yellow", text) for text in warnings)
     if warnings and at_terminal() and not confirm("Sign that too?"):
         raise UsageError("nothing was signed or pinned", "`mcplock diff --base REF` shows what the lock has gained")
-    made = sign_all(key.expanduser(), [signed_message(server, pin) for server, pin in entries.items()], LOCK)
-    _warn_if_unattended(key, made[0])
+    made = _entry_signatures(key, {server: signed_message(server, pin) for server, pin in entries.items()})
     new = {
-        server: pin._replace(signature=as_written(each.signature))
+        server: pin._replace(signature=as_written(each))
         for (server, pin), each in zip(entries.items(), made, strict=True)
-        if _key_of(server, pin) != each.signature.key
+        if _key_of(server, pin) != each.key
     }
     signer = _signer(*next(iter({**entries, **new}.items())), enrolled_signers())
     if signer is None:
         text = "that key is not enrolled to sign pins here, so its signature counts only where it is"
         stderr().show([labelled("warning", "yellow", text)])
-    return SignedPins(new, Signer("", made[0].signature.key).fingerprint, signer)
+    return SignedPins(new, Signer("", made[0].key).fingerprint, signer)
 
 
 def _unconfirmed(server: str, pin: ServerPin, rows: list[Result], signers: Sequence[Signer]) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 from typing import assert_never
 
+from mcplock.airlock import presence
 from mcplock.airlock.folders import requests_folder
 from mcplock.airlock.payload import params_to_hold, request_with
 from mcplock.airlock.queue import Queue
@@ -51,6 +52,7 @@ class AirlockWorker:
         self._watched: dict[int, _Watched] = {}
         # Each call that was sent, with the outcome that its receipt was last given.
         self._spent: dict[int, tuple[Decision, Outcome | None]] = {}
+        self._in_hand: set[str] = set()
         self._polled = self._fully_polled = self._notified = 0.0
         self._tidied = time.monotonic()
 
@@ -58,10 +60,26 @@ class AirlockWorker:
         """Performs the actions until it takes None."""
         while True:
             with contextlib.suppress(Empty):
-                if (action := actions.get(timeout=_POLL if self._watched else _TIDY_GAP)) is None:
+                if (action := actions.get(timeout=self._pause())) is None:
                     return
                 self._attempt(action.number, partial(self._perform, action))
+                self._note_presence(renew=False)
             self._poll(time.monotonic())
+
+    def _pause(self) -> float:
+        if self._watched:
+            return _POLL
+        return _FULL_POLL if self._in_hand else _TIDY_GAP
+
+    def _note_presence(self, *, renew: bool) -> None:
+        """Lets approvers see for which requests a client waits, and which sent calls have not ended."""
+        now = {each.request.id for each in self._watched.values()}
+        now |= {sent.call.request.id for sent, outcome in self._spent.values() if outcome in (None, "unknown")}
+        for request_id in now if renew else now - self._in_hand:
+            presence.note_in_hand(request_id)
+        for request_id in self._in_hand - now:
+            presence.note_let_go(request_id)
+        self._in_hand = now
 
     def _attempt(self, number: int, work: Callable[[], None]) -> None:
         """Does the work, and refuses the call if that fails. The person gets the hint; the model does not."""
@@ -156,6 +174,7 @@ class AirlockWorker:
         self._polled, everything = now, now - self._fully_polled >= _FULL_POLL
         if everything:
             self._fully_polled = now
+            self._note_presence(renew=True)
         # The newest first: of two equal calls, the client may have given up on the older without a word.
         for number, watched in reversed(list(self._watched.items())):
             found = stamp(watched.folder)

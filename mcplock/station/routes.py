@@ -23,6 +23,7 @@ from mcplock.core.errors import MalformedError, McplockError, UsageError, cause_
 from mcplock.core.escaping import json_text
 from mcplock.core.jsontext import JsonObject, parse
 from mcplock.station.actions import Actions, explained
+from mcplock.station.changes import SignerActions
 
 _TRIES = 20
 _MOST_TABS = 100
@@ -161,10 +162,11 @@ class Station:
 
     def __init__(self, access: Access) -> None:
         self._access = access
-        actions = Actions(access.origin)
-        reads = [actions.state, actions.request, actions.outcome, actions.receipts]
-        writes = [actions.approve, actions.deny, actions.freeze, actions.thaw, actions.enrol, actions.confirm]
-        writes += [actions.terms, actions.grant]
+        actions, signed = Actions(access.origin), SignerActions(access.origin)
+        reads = [actions.state, actions.request, actions.outcome, actions.receipts, actions.receipt]
+        writes = [actions.approve, actions.deny, actions.freeze, actions.terms, actions.grant, actions.end]
+        writes += [signed.thaw, signed.unrevoke, signed.remove, signed.enrol, signed.admit, signed.discard]
+        writes += [signed.confirm, signed.answer, signed.decline]
         self._actions: dict[str, tuple[str, _Action]] = {
             f"/api/{action.__name__}": (method, action)
             for method, group in (("GET", reads), ("POST", writes))

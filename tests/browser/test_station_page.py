@@ -7,7 +7,7 @@ import subprocess
 
 from playwright.sync_api import expect
 from support.browser import Tab
-from support.people import administer, enrol, person, request_folders, sign_in_place
+from support.people import administer, enrol, enrol_too, person, request_folders, sign_in_place
 from support.station import Bank, Station
 from support.world import eventually, tool
 
@@ -60,8 +60,8 @@ def test_from_enrolment_to_receipt_by_keyboard(world, tab):
 
     tab_to(tab, "#tab-receipts", "Shift+Tab")
     keyboard.press("Enter")
-    cells = ["pay on bank", str(world.root), "Ran", "alice", request]
-    expect(tab["#receipt-list td:not(:first-child)"]).to_contain_text(cells)
+    facts = ["pay on bank", "Ran", f"Signed by alice · {request}", str(world.root)]
+    expect(tab[".receipt > summary > *"]).to_contain_text(facts)
     receipt = world.state / "state/airlock/receipts" / request
     assert stock_verify(world, receipt, "alice") == 0
     assert stock_verify(world, receipt, "alice", edit=b" ") != 0
@@ -89,10 +89,10 @@ def test_a_reload_works_and_a_closed_tab_has_a_way_back(tab, station):
 def test_dual_control_with_a_passkey_and_an_ssh_key(world, tab):
     enrol(world, bob := person(world, "bob"))
     tab.create_passkey("alice")
-    expect(tab["#public-key"]).to_contain_text("sk-ecdsa-sha2-nistp256@openssh.com ")
-    expect(tab["#confirm"]).to_be_hidden()
+    expect(tab["#pending"]).to_contain_text("Enrol a key for alice")
+    expect(tab[".confirm"]).to_be_hidden()
     assert "alice" not in (world.state / "allowed_signers").read_text()
-    world.run(*shlex.split(tab["#command"].inner_text())[1:-1], bob.key, expect=0)
+    world.run(*shlex.split(tab[".command"].inner_text())[1:-1], bob.key, expect=0)
     expect(tab["#notice"]).to_contain_text("alice can now approve")
 
     bank = Bank(world)
@@ -143,15 +143,8 @@ def test_signatures_that_must_not_count(world, tab, station):
     assert bank.calls == [] and not list(world.state.rglob("approval-*"))
 
 
-def test_a_later_passkey_and_a_thaw_need_a_signer(world, tab, station):
+def test_a_thaw_needs_a_signer(world, tab, station):
     tab.enrol()
-    tab.create_passkey("bob")
-    expect(tab["#pending"]).to_be_visible()
-    assert "bob" not in (world.state / "allowed_signers").read_text()
-    tab["#confirm"].click()
-    expect(tab["#signer-list td:first-child"]).to_have_text(["alice", "bob"])
-    assert [event["by"] for event in world.events("signer_added")] == [None, "alice"]
-
     bank = Bank(world)
     request, call = bank.hold()
     tab.show(request)
@@ -189,7 +182,7 @@ def test_hostile_text_stays_text(world, tab):
     exact = ["12345678901234567890123", "0.10000000000000000001", "1E+2"]
     expect(tab["#body dd .text"]).to_have_text([MARKUP, escaped, "1", "x", *exact, "\\r"])
     expect(tab[".description .text"]).to_have_text(f"{MARKUP}\\x1b[2J")
-    tab["summary"].click()
+    tab["#body summary"].click()
     expect(tab[".raw-payload .text"]).to_have_text((request_folders(world)[0] / "payload.json").read_text())
     tab["#deny"].click()
     assert bank.client.reply(call)["result"]["isError"] and bank.calls == []
@@ -257,17 +250,16 @@ def test_under_an_administrators_list_a_passkey_is_handed_over(world, browser):
         tab["#start"].click()
         expect(tab["#enrol-rule"]).to_contain_text("An administrator says who")
         tab.page.keyboard.type("alice\n")
-        expect(tab["#by-administrator"]).to_be_visible()
-        expect(tab["#by-signer"]).to_be_hidden()
-        world.write(world.folder / "admin/allowed_signers", tab["#public-key"].text_content())
+        expect(tab["#handover"]).to_be_visible()
+        expect(tab["#pending"]).to_be_hidden()
+        world.write(world.folder / "admin/allowed_signers", tab["#line"].text_content())
         expect(tab["#notice"]).to_contain_text("alice can now approve")
         assert tab.errors == [] and not (world.state / "allowed_signers").exists()
 
 
 def test_a_grant_is_given_for_what_is_shown_and_ended(world, tab):
     tab.enrol()
-    with (world.state / "allowed_signers").open("a") as signers:
-        signers.write(f"bob {person(world, 'bob').public.read_text()}")
+    enrol_too(world, person(world, "bob"))
     bank = Bank(world)
     request, call = bank.hold("pay", {"script": "if due:\n    pay()"})
     expect(tab["#origin dd"]).to_contain_text([str(world.root), "bare", "scripted.py"])

@@ -37,6 +37,10 @@ class Tab:
     def __getitem__(self, selector):
         return self.page.locator(selector)
 
+    def hesitate(self, hesitates=True):
+        """Leaves each passkey prompt open, or with False confirms it."""
+        self.devtools.send("WebAuthn.setAutomaticPresenceSimulation", self.authenticator | {"enabled": not hesitates})
+
     def create_passkey(self, name):
         self["#tab-signers"].click()
         self["#name"].fill(name)

@@ -30,6 +30,11 @@ def enrol(world, *people, into=None):
     world.write(into or world.state / "allowed_signers", "".join(lines))
 
 
+def enrol_too(world, who):
+    with (world.state / "allowed_signers").open("a") as signers:
+        signers.write(f"{who.name} {who.public.read_text()}")
+
+
 def administer(world, text, *signers):
     world.administer(f'signers = "allowed_signers"\n{text}')
     enrol(world, *signers, into=world.folder / "admin/allowed_signers")

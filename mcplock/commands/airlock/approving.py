@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn
 from mcplock.airlock.grant import Grant, why_no_grant
 from mcplock.airlock.queue import OpenRequest, Queue, refuse_if_frozen
 from mcplock.airlock.request import ApprovalRequest, HeldCall
+from mcplock.commands.airlock.held import approving_way
 from mcplock.commands.airlock.text import call_lines, call_name, fault_lines, question_about
 from mcplock.commands.common import answer_to
 from mcplock.commands.signing import signature_by
@@ -19,10 +20,16 @@ from mcplock.report.text import done, error_lines, hint, labelled
 from mcplock.signing.keygen import require_key
 from mcplock.signing.signers import APPROVAL, GRANT
 from mcplock.signing.sshsig import Signature
+from mcplock.station.revoked import refuse_if_revoked
 
 _WATCH_GAP = 0.25
 _USUAL_GRANT = 15 * 60
 _RUNS_NOW = "a call that still waits runs now; otherwise have the agent repeat it"
+_WHAT_FOLLOWS = {
+    True: "the client still waits, so the call runs now",
+    False: "the client no longer waits, so have the agent repeat the call",
+    None: _RUNS_NOW,
+}
 
 
 def grant_seconds(text: str) -> int:
@@ -96,6 +103,7 @@ class Approver(NamedTuple):
         """Shows and signs from the one `call` in memory, so a file that changes in between gains no signature."""
         # A person who is asked must see it, wherever stdout goes.
         screen, request, seconds = stdout() if self.yes else stderr(), call.request, self.seconds or 0
+        refuse_if_revoked(request.subject)
         screen.show(call_lines(call, status, time.time(), screen.width))
         if seconds and (why := why_no_grant(request.subject, seconds)):
             screen.show([labelled("note", "yellow", f"{why}, so this is for one call")])
@@ -154,17 +162,20 @@ def _drop_typed_keys() -> None:
 
 
 def keep_approval(queue: Queue, request_id: str, signature: Signature) -> None:
+    call, before = queue.get(request_id)
+    refuse_if_revoked(call.request.subject)
+    is_awaited = before.is_awaited
     signer, status = queue.approve(request_id, signature)
     if status.state == "approved":
         lines = [
             done(f"Approved request {request_id} as {signer.name}"),
-            hint(_RUNS_NOW),
+            hint(_WHAT_FOLLOWS[is_awaited]),
             hint("`mcplock receipts list` then shows its receipt"),
         ]
     else:
         lines = [
             done(f"Signed request {request_id} as {signer.name}; it needs a second person", "yellow"),
-            hint(f"here, they run `mcplock airlock approve {request_id} --key KEY`"),
+            hint(f"here, they {approving_way(request_id, status.approvals)}"),
             hint(f"for another machine, run `mcplock airlock export {request_id} --output {request_id}.json`"),
         ]
     stdout().show(lines)

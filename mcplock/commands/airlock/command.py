@@ -5,10 +5,11 @@ Example: mcplock airlock approve --key ~/.ssh/id_ed25519
 
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcplock.airlock import folders
 from mcplock.airlock.freeze import freeze_in_force
-from mcplock.commands.airlock.held import own_key
+from mcplock.commands.airlock.held import approving_way, own_key
 from mcplock.commands.airlock.text import (
     call_lines,
     call_name,
@@ -21,11 +22,14 @@ from mcplock.commands.airlock.text import (
 )
 from mcplock.commands.common import at_terminal, confirm
 from mcplock.commands.options import AuditedOptions, FormatOptions, argument, option, switch
-from mcplock.core.errors import AirlockError, UsageError
+from mcplock.core.errors import AirlockError, McplockError, UsageError
 from mcplock.core.escaping import json_text
 from mcplock.report.terminal import Line, stderr, stdout
 from mcplock.report.text import done, hint, labelled
 from mcplock.signing.own_keys import path_word
+
+if TYPE_CHECKING:
+    from mcplock.airlock.queue import OpenRequest
 
 # Every help page imports this module, so what needs `cryptography` is imported where it is used.
 
@@ -71,7 +75,7 @@ def list_requests(options: FormatOptions) -> int:
 
     queue, now, freeze = Queue(), time.time(), freeze_in_force()
     (requests, faults), grants = queue.open_requests(), queue.open_grants()
-    stderr().show(fault_lines(faults))
+    stderr().show(fault_lines([*faults, *_revocation_faults(requests)]))
     if options.format == "json":
         document = {
             "version": 1,
@@ -86,7 +90,7 @@ def list_requests(options: FormatOptions) -> int:
         which = "all calls" if freeze == "all" else "calls that may change something"
         lines.append(labelled("note", "yellow", f"{which} are frozen; `mcplock freeze --undo` lifts that"))
     elif any(each.state == "pending" for each in requests):
-        lines.append(hint(f"to review each and approve it, run `mcplock airlock approve --key {own_key()}`"))
+        lines.append(hint(f"to review each and approve it, {approving_way()}"))
     if grants:
         lines += [[], *grant_table(grants, now), hint(f"to end one, run `mcplock airlock deny {grants[0].grant.id}`")]
     stdout().show(lines)
@@ -102,11 +106,12 @@ def show(options: ShowOptions) -> int:
 
     call, status = Queue().get(options.id)
     stdout().show(call_lines(call, status, time.time(), stdout().width))
-    if status.state == "pending":
-        key = own_key(besides=status.approvals)
+    if faults := _revocation_faults([status]):
+        stdout().show(fault_lines(faults))
+    elif status.state == "pending":
         stdout().show(
             [
-                hint(f"to approve it, run `mcplock airlock approve {options.id} --key {key}`"),
+                hint(f"to approve it, {approving_way(options.id, status.approvals)}"),
                 hint(f"to deny it, run `mcplock airlock deny {options.id}`"),
             ]
         )
@@ -134,7 +139,9 @@ def approve(options: ApproveOptions) -> int:
         keep_approval(queue, request_id, signature)
         return 0
     if options.key is None:
-        raise UsageError("approve needs a key or a code", f"add `--key {own_key()}`, or use `mcplock station`")
+        raise UsageError(
+            "approve needs a key or a code", f"add `--key {own_key()}`, or use a passkey in `mcplock station`"
+        )
     if options.watch and options.id is not None:
         raise UsageError("--watch waits for every request, so it takes no id", "leave out one of them")
     seconds = None if options.duration is None else grant_seconds(options.duration)
@@ -201,6 +208,19 @@ def sign(options: SignOptions) -> int:
     stderr().show([hint(f"send this code back, for `mcplock airlock approve {call.request.id} --code CODE`")])
     stdout().write(transfer.code_for(call.request.id, signature) + "\n")
     return 0
+
+
+def _revocation_faults(requests: "list[OpenRequest]") -> list[AirlockError]:
+    from mcplock.station.revoked import refuse_if_revoked
+
+    faults = []
+    for each in requests:
+        try:
+            if not each.denied:
+                refuse_if_revoked(each.request.subject)
+        except McplockError as fault:
+            faults.append(AirlockError(f"request {each.request.id}: {fault.message}", fault.hint))
+    return faults
 
 
 def _require_consent(*, yes: bool) -> None:

@@ -8,7 +8,7 @@ from mcplock.report.wording import count
 
 class Options(KeyOptions):
     allow_reads: bool = switch("--allow-reads", "Let calls go on to tools that are pinned as read-only.")
-    undo: bool = switch("--undo", "Lift the freeze. Needs --key, if any signer is enrolled.")
+    undo: bool = switch("--undo", "Lift the freeze. Needs a signer's --key or passkey, if any is enrolled.")
 
 
 def run(options: Options) -> int:

@@ -68,9 +68,40 @@ def end_revoked_grants(servers: Callable[[], Collection[str]], log: Path | None)
 def key_flags() -> str:
     """Gives the flags of a command that needs a present signer. Whatever is broken, the hint is still shown."""
     try:
+        if _signs_in_the_station():
+            return ""
         return f" --key {own_key()}" if administrator_lists() or enrolled_people() else ""
     except (McplockError, ImportError):
         return " --key KEY"
+
+
+def approving_way(request_id: str = "", besides: Collection[str] = ()) -> str:
+    """Says how to approve, with the kinds of key that are enrolled."""
+    if _signs_in_the_station(besides):
+        return "use a passkey in `mcplock station`"
+    command = " ".join(filter(None, ["mcplock airlock approve", request_id, "--key", own_key(besides)]))
+    return f"run `{command}`" + ", or use `mcplock station`" * has_passkey_signer(besides)
+
+
+def has_passkey_signer(besides: Collection[str] = ()) -> bool:
+    return True in _are_passkeys(besides)
+
+
+def has_ssh_signer(besides: Collection[str] = ()) -> bool:
+    return False in _are_passkeys(besides)
+
+
+def _signs_in_the_station(besides: Collection[str] = ()) -> bool:
+    return _are_passkeys(besides) == {True}
+
+
+def _are_passkeys(besides: Collection[str]) -> set[bool]:
+    if not (signers := enrolled_signers()):
+        return set()
+    from mcplock.signing.signers import GUARD
+    from mcplock.signing.sshsig import is_passkey
+
+    return {is_passkey(each.key) for each in signers if each.name not in (GUARD, *besides)}
 
 
 def own_key(besides: Collection[str] = ()) -> str:

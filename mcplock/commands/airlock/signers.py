@@ -3,11 +3,10 @@
 Example: mcplock signers add alice ~/.ssh/id_ed25519.pub
 """
 
-import base64
 from pathlib import Path
 
 from mcplock.airlock.folders import read_file
-from mcplock.commands.airlock.held import own_key, unattended_warnings
+from mcplock.commands.airlock.held import approving_way, unattended_warnings
 from mcplock.commands.airlock.text import people, table
 from mcplock.commands.options import FormatOptions, KeyOptions, argument, switch
 from mcplock.core.errors import AirlockError, UsageError
@@ -35,7 +34,7 @@ class ListOptions(FormatOptions):
 
 
 def add(options: AddOptions) -> int:
-    """Enrol a person. The first is free; any later one needs --key of a present signer.
+    """Enrol a person. The first is free; any later one needs a present signer's --key or passkey.
 
     Example: mcplock signers add bob bob.pub --key ~/.ssh/id_ed25519
     """
@@ -66,7 +65,7 @@ def add(options: AddOptions) -> int:
     if names:
         same = f"this is the same person as {', '.join(sorted(names))}, and counts once for dual control"
         lines.append(labelled("warning", "yellow", same))
-    lines.append(hint(f"when a call is held, run `mcplock airlock approve --key {own_key()}`"))
+    lines.append(hint(f"when a call is held, {approving_way()}"))
     stdout().show(lines)
     return 0
 
@@ -114,7 +113,7 @@ def list_signers(options: ListOptions) -> int:
 
 
 def remove(options: RemoveOptions) -> int:
-    """Remove a person. Needs --key of a present signer. Their approvals of open requests no longer count.
+    """Remove a person. Needs a present signer's --key or passkey. Their open approvals no longer count.
 
     Example: mcplock signers remove bob --key ~/.ssh/id_ed25519
     """
@@ -133,21 +132,16 @@ def remove(options: RemoveOptions) -> int:
 
 def _public_key(path: Path) -> tuple[bytes, str]:
     """Reads a public key, and a passkey's comment. No error repeats the text, which may be a private key."""
-    from mcplock.signing import sshsig
+    from mcplock.airlock.candidates import public_key_in
     from mcplock.signing.signers import Signer
     from mcplock.station.passkeys import credential_of
 
     data = read_file(path, LARGEST_PUBLIC_KEY).strip()
     if b"PRIVATE KEY-----" in data:
         raise AirlockError(f"{path} is a private key", f"give its public half, usually {path}.pub")
-    try:
-        kind, encoded, *words = data.split()
-        key = base64.b64decode(encoded, validate=True)
-        if len(data.splitlines()) == 1 and sshsig.key_type(key).encode() == kind:
-            comment = b" ".join(words).decode(errors="replace")
-            return key, comment if credential_of(Signer("", key, comment=comment)) else ""
-    except ValueError:
-        pass
+    if public := public_key_in(data):
+        key, comment = public
+        return key, comment if credential_of(Signer("", key, comment=comment)) else ""
     raise AirlockError(f"{path} is not one public SSH key", "give a .pub file, as `ssh-keygen -t ed25519` makes")
 
 

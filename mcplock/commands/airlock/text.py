@@ -191,6 +191,8 @@ def receipt_json(receipt: "Receipt") -> JsonObject:
 
 def approved_by(receipt: "Receipt") -> str:
     names = ", ".join(name + " (unattended)" * (name in receipt.unattended) for name in sorted(receipt.approvals))
+    if names and receipt.outcome == "denied":
+        return f"{names}, before the denial"
     return f"{names}, under grant {receipt.grant}" if receipt.grant else names
 
 

@@ -54,7 +54,7 @@ export function table(titles, rows) {
   return element("table", "", head, body);
 }
 
-// A node of a payload, as the station's `readable` module makes them.
+// A node of a payload, as the station's `drawing` module makes them.
 export function value(node) {
   if (node.parts) return leaf(node);
   const rows = node.rows?.map(([key, each]) => [leaf(key), each]) ?? node.items.map((each, at) => [`${at + 1}.`, each]);
@@ -94,4 +94,31 @@ function text({ kind, parts }) {
     if (at % 2 && part === "\\n") whole.append(element("br", ""));
   });
   return whole;
+}
+
+export function payloadParts({ payload, description, rawPayload, rawRequest }) {
+  const part = (name, title, content) => element("section", name, element("h3", "", title), content);
+  const count = payload.arguments?.rows ? ` (${payload.arguments.rows.length})` : "";
+  const raw = element("details", "", element("summary", "", "Raw payload and request"));
+  raw.addEventListener("toggle", () => raw.append(
+    part("raw-payload", "payload.json, which holds the params", value(rawPayload)),
+    part("raw-request", "request.json, which signers sign", value(rawRequest)),
+  ), { once: true });
+  const none = (text) => element("p", "muted", text);
+  return [
+    element("div", "payload", ...[
+      part("arguments", `Arguments${count}`, payload.arguments ? value(payload.arguments) : none("None.")),
+      payload._meta && part("meta", "With it: _meta", value(payload._meta)),
+      payload.other && part("other", "With it: other parameters", value(payload.other)),
+    ].filter(Boolean)),
+    // A receipt keeps no description.
+    description !== undefined && part("description", "The server's description of the tool, as pinned", description ? value(description) : none("None is at hand.")),
+    raw,
+  ].filter(Boolean);
+}
+
+export function button(className, text, onclick, label) {
+  const made = Object.assign(element("button", className, text), { onclick });
+  if (label) made.setAttribute("aria-label", label);
+  return made;
 }

@@ -10,16 +10,16 @@ export function inWords(seconds) {
 }
 
 // `shown` is the challenge that came with the request on the screen.
-export async function give(id, shown, seconds, signers) {
+export async function give(id, shown, seconds, signers, signal) {
   const { created, challenge } = await post("terms", { id, shown, seconds });
-  return post("grant", { id, seconds, created, ...(await sign(challenge, signers)) });
+  return post("grant", { id, seconds, created, ...(await sign(challenge, signers, signal)) });
 }
 
 export function draw(grants, attempt) {
   $("grants").hidden = !grants.length;
   fill($("grant-list"), grants, () => grants.map(({ id, tool, server, signer, origin }) => {
     const end = element("button", "danger", "End");
-    end.onclick = () => attempt(() => post("deny", { id }));
+    end.onclick = () => attempt(() => post("end", { id }));
     end.setAttribute("aria-label", `End the grant for ${tool} on ${server}`);
     const where = element("span", "", element("bdi", "", server), " in ", element("bdi", "", folderName(origin)));
     where.title = `${origin.project}\n${[...origin.variables, origin.runs].join(" ")}`;

@@ -4,28 +4,25 @@
 // and only the person replaces the request that is shown.
 
 import { Refusal, get, post } from "/api.js";
-import { $, element, fill, folderName, originRows, sentence, setText, timeLeft, value } from "/draw.js";
+import { $, element, fill, folderName, originRows, payloadParts, sentence, setText, timeLeft } from "/draw.js";
 import * as grants from "/grants.js";
-import { sign } from "/passkeys.js";
+import { UNUSED, cancelPrompt, newPrompt, sign } from "/passkeys.js";
+import { isFinished, isWaiting, standing } from "/standing.js";
 
 // A press that comes sooner after a request appears was meant for something else.
 const SETTLE_MS = 600;
-export const OUTCOMES = {
-  ok: ["Ran", "The call ran, and has a receipt."],
-  error: ["Ran, with an error", "The call was sent, and the server answered with an error."],
-  unknown: ["Sent, no reply seen", "The call was sent. Neither a reply nor the end of its task has been seen, and it will not be sent again."],
-  "not-sent": ["Not sent", "The call was approved, but did not run."],
-  unreadable: ["Receipt damaged", "Its receipt is damaged. The call may have run."],
-  denied: ["Denied", "The call was denied, and did not run."],
-};
-const CLOSED = ["Closed", "This request has expired or was voided. The call did not run."];
 
 const entries = new Map();
 let signers = [], shown = null, isCurrent = false;
 
-const isWaiting = (entry) => !entry.gone && entry.state === "pending";
-const isFinished = (entry) => entry.gone || entry.state === "denied";
-const nextWaiting = () => [...entries.values()].find((entry) => isWaiting(entry) && entry !== shown?.entry);
+// The first after the one that is shown, and then round from the top.
+function nextWaiting() {
+  const all = [...entries.values()], at = all.indexOf(shown?.entry);
+  return [...all.slice(at + 1), ...all.slice(0, Math.max(at, 0))].find(isWaiting);
+}
+
+// The end of a task may change an outcome, so that of the shown call is always asked for.
+const mayChange = (entry) => !entry.gone || ["running", "unknown"].includes(entry.outcome) || entry === shown?.entry;
 
 export async function update(state) {
   isCurrent = Boolean(state?.requests);
@@ -33,13 +30,15 @@ export async function update(state) {
     signers = state.signers;
     const open = new Set(state.requests.map((request) => request.id));
     for (const request of state.requests) Object.assign(entries.get(request.id) ?? add(request), request, { gone: false });
-    const left = [...entries.values()].filter((entry) => !open.has(entry.id) && (!entry.gone || entry.outcome === "unknown"));
+    const left = [...entries.values()].filter((entry) => !open.has(entry.id) && mayChange(entry));
     await Promise.all(left.map(async (entry) => {
       Object.assign(entry, await get(`outcome?id=${entry.id}`), { gone: true });
     }));
     if (!shown && nextWaiting()) show(nextWaiting());
+    else if (shown?.hasFailed) read(shown);
     drawEmpty(state.frozen);
   }
+  if (shown?.isBusy && !isWaiting(shown.entry)) cancelPrompt();
   draw();
 }
 
@@ -58,77 +57,70 @@ function add({ id, tool, server, pinned, needs, origin }) {
   return entry;
 }
 
-async function show(entry, { focus = false } = {}) {
-  const mine = (shown = { entry, challenge: null, isBusy: false });
+function show(entry, { focus = false } = {}) {
+  if (shown?.isBusy) cancelPrompt();
+  shown = { entry, challenge: null, isBusy: false };
   $("body").replaceChildren();
   $("more").hidden = true;
   $("length").replaceChildren();
   draw();
   if (focus) {
-    $("tab-requests").click();
+    if ($("requests").hidden) $("tab-requests").click();
+    entry.row.scrollIntoView({ block: "nearest", inline: "nearest" });
     $("call").focus();
   }
+  read(shown);
+}
+
+async function read(mine) {
+  const { entry } = mine;
+  mine.hasFailed = false;
   try {
-    const request = await get(`request?id=${entry.id}`);
+    if (entry.gone && !entry.hasReceipt) throw new Refusal({ message: "its payload is no longer kept" });
+    const request = await get(`${entry.gone ? "receipt" : "request"}?id=${entry.id}`);
     if (shown !== mine) return;
-    mine.request = request;
-    $("body").replaceChildren(...body(request));
-    const further = request.grantLengths.map((seconds) => new Option(`Any call for ${grants.inWords(seconds)}`, seconds));
-    $("length").replaceChildren(new Option("This call only", ""), ...further);
+    $("body").replaceChildren(...payloadParts(request));
     $("reading").scrollTop = 0;
-    draw();
-    await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve, SETTLE_MS)));
-    mine.challenge = request.challenge;
+    if (request.challenge) await offer(mine, request);
   } catch (error) {
+    mine.hasFailed = true;
     if (shown === mine) $("body").replaceChildren(element("p", "muted", sentence(error)));
   }
   mine.isSettled = true;
   draw();
 }
 
-function body({ payload, description, rawPayload, rawRequest }) {
-  const part = (name, title, content) => element("section", name, element("h3", "", title), content);
-  const count = payload.arguments?.rows ? ` (${payload.arguments.rows.length})` : "";
-  const raw = element("details", "", element("summary", "", "Raw payload and request"));
-  raw.addEventListener("toggle", () => raw.append(
-    part("raw-payload", "payload.json, whose params are sent", value(rawPayload)),
-    part("raw-request", "request.json, which you sign", value(rawRequest)),
-  ), { once: true });
-  const none = (text) => element("p", "muted", text);
-  return [
-    element("div", "payload", ...[
-      part("arguments", `Arguments${count}`, payload.arguments ? value(payload.arguments) : none("None.")),
-      payload._meta && part("meta", "Also sent: _meta", value(payload._meta)),
-      payload.other && part("other", "Also sent: other parameters", value(payload.other)),
-    ].filter(Boolean)),
-    part("description", "The server's description of the tool, as pinned", description ? value(description) : none("None is at hand.")),
-    raw,
-  ];
+async function offer(mine, request) {
+  mine.request = request;
+  const further = request.grantLengths.map((seconds) => new Option(`Any call for ${grants.inWords(seconds)}`, seconds));
+  $("length").replaceChildren(new Option("This call only", ""), ...further);
+  draw();
+  await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve, SETTLE_MS)));
+  mine.challenge = request.challenge;
 }
 
-// In a few words for the list, and in a sentence.
-function standing(entry) {
-  if (entry.gone) return OUTCOMES[entry.outcome] ?? CLOSED;
-  if (entry.state === "denied") return OUTCOMES.denied;
-  const names = entry.approvals.join(" and ");
-  if (entry.grant) return ["Granted", `Covered by a grant from ${names}. It runs when the client repeats the call.`];
-  if (entry.state === "approved") return ["Approved", `Signed by ${names}. It runs when the client repeats the call.`];
-  if (names) return [`1 of ${entry.needs} signed`, `Signed by ${names}. It needs one more person.`];
-  return ["Waiting", "Nobody has signed yet."];
+// Those with a passkey who are not the same person as one who has signed.
+function ableSigners({ approvals }) {
+  const signed = signers.filter((signer) => approvals.includes(signer.name)).map((signer) => signer.person);
+  return signers.filter((signer) => signer.passkey && !signed.includes(signer.person));
 }
+
+const isOpen = (entry) => !entry.gone && !isFinished(entry);
+const lifeLeft = (entry) => (isOpen(entry) ? ` · ${timeLeft(entry)}` : "");
 
 function draw() {
   const all = [...entries.values()], waiting = all.filter(isWaiting).length;
   for (const entry of all) {
-    setText(entry.status, standing(entry)[0] + (isFinished(entry) ? "" : ` · ${timeLeft(entry)}`));
+    setText(entry.status, standing(entry)[0] + lifeLeft(entry));
     entry.row.classList.toggle("finished", isFinished(entry));
     entry.button.setAttribute("aria-current", entry === shown?.entry);
     // The list is one stop for the Tab key, and the arrows move within it.
     entry.button.tabIndex = entry === (shown?.entry ?? all.find((each) => each.row.isConnected)) ? 0 : -1;
   }
-  setText($("count"), `${waiting}`);
-  $("count").classList.toggle("some", waiting > 0);
-  document.title = `${waiting ? `(${waiting}) ` : ""}mcplock station`;
+  document.body.classList.toggle("current", isCurrent);
+  setText($("count"), isCurrent ? `${waiting}` : "?");
+  $("count").classList.toggle("some", isCurrent && waiting > 0);
+  document.title = `${isCurrent ? (waiting ? `(${waiting}) ` : "") : "(?) "}mcplock station`;
   $("clear").disabled = !all.some((entry) => isFinished(entry) && entry.row.isConnected);
   $("detail").hidden = !shown;
   $("empty").hidden = Boolean(shown) || !isCurrent;
@@ -142,24 +134,30 @@ function drawShown({ entry, request, challenge, isBusy, isSettled }) {
   fill($("origin"), origin, () => originRows(origin));
   setText($("tool"), tool);
   setText($("server"), server);
-  setText($("facts"), `Request ${entry.id}${isFinished(entry) ? "" : ` · ${timeLeft(entry)}`}`);
+  setText($("facts"), `Request ${entry.id}${lifeLeft(entry)}`);
   const flags = [
-    !isWaiting(entry) && [entry.outcome === "ok" ? "good" : "cold", `${standing(entry)[0]}.`, "There is nothing left to sign."],
+    !isWaiting(entry) && [entry.outcome === "ok" ? "good" : "cold", `${standing(entry)[0]}.`, "There is nothing to sign."],
+    entry.gone && entry.grant && ["warn", "Under a grant.", "Its signer may not have seen this payload."],
     !pinned && ["bad", "Not as pinned.", "This tool is new, or has changed since it was reviewed. Check it with `mcplock diff` first."],
     needs > 1 && isWaiting(entry) && ["warn", "Needs two people.", "It runs only when two different signers have approved."],
     seconds && ["warn", "A grant.", `For ${grants.inWords(seconds)}, every call to this tool from this project runs unasked, whatever its payload.`],
     ...entry.rejected.map((why) => ["warn", "A signature does not count.", why]),
   ].filter(Boolean);
   fill($("flags"), flags, () => flags.map(([kind, title, text]) => element("p", `flag ${kind}`, element("strong", "", title), ` ${text}`)));
-  setText($("progress"), isBusy ? "Confirm with your passkey…" : standing(entry)[1]);
+  setText($("progress"), isBusy ? "Confirm with your passkey…" : `${isCurrent ? "" : "When last heard: "}${standing(entry)[1]}`);
   // Not `disabled`, which would take the keyboard's focus away.
   $("approve").setAttribute("aria-disabled", !(isCurrent && challenge && isWaiting(entry)) || isBusy);
-  $("deny").setAttribute("aria-disabled", !isSettled || isFinished(entry));
-  setText($("approve"), seconds ? `Approve for ${grants.inWords(seconds)}` : "Approve");
+  $("deny").setAttribute("aria-disabled", !isSettled || !isOpen(entry));
+  setText($("approve"), approveLabel(entry, seconds));
   $("length").hidden = !isWaiting(entry) || $("length").length < 2;
   $("length").disabled = isBusy;
   $("next").hidden = !nextWaiting();
   drawMore();
+}
+
+function approveLabel(entry, seconds) {
+  if (seconds) return `Approve for ${grants.inWords(seconds)}`;
+  return isWaiting(entry) && entry.approvals.length ? "Approve as second person" : "Approve";
 }
 
 function drawMore() {
@@ -177,23 +175,32 @@ function drawEmpty(isFrozen) {
 }
 
 async function approve() {
-  const mine = shown, { entry, challenge } = mine;
-  const able = signers.filter((signer) => signer.passkey && !entry.approvals.includes(signer.name));
+  const mine = shown, { entry, challenge } = mine, able = ableSigners(entry);
+  const already = entry.approvals.length && `this has the signature of ${entry.approvals.join(" and ")} already, and nobody counts twice`;
   if (!able.length) {
-    throw new Refusal({
-      message: entry.approvals.length ? "no other signer has a passkey" : "no passkey is enrolled",
-      hint: `enrol one under Signers, or run \`mcplock airlock approve ${entry.id} --key FILE\``,
-    });
+    const command = `\`mcplock airlock approve ${entry.id} --key FILE\``;
+    throw new Refusal(already
+      ? { message: already, hint: `no other signer has a passkey, so the second person runs ${command}` }
+      : { message: "no passkey is enrolled", hint: `enrol one under Signers, or run ${command}` });
   }
+  const signal = newPrompt(), seconds = Number($("length").value);
   mine.isBusy = true;
   draw();
   try {
-    const seconds = Number($("length").value);
-    if (seconds) Object.assign(entry, await grants.give(entry.id, challenge, seconds, able));
-    else Object.assign(entry, await post("approve", { id: entry.id, ...(await sign(challenge, able)) }));
+    if (seconds) Object.assign(entry, await grants.give(entry.id, challenge, seconds, able, signal));
+    else Object.assign(entry, await post("approve", { id: entry.id, ...(await sign(challenge, able, signal)) }));
+  } catch (error) {
+    if (!already || error.status !== UNUSED) throw error;
+    const others = [...new Set(able.map((signer) => signer.name))].join(" or ");
+    throw new Refusal({ message: already, hint: `it needs the passkey of ${others}, and none was given` });
   } finally {
     mine.isBusy = false;
   }
+}
+
+async function deny() {
+  cancelPrompt();
+  await post("deny", { id: shown.entry.id });
 }
 
 function clearFinished() {
@@ -208,14 +215,14 @@ function clearFinished() {
 
 export function start(onPress) {
   onPress("approve", approve);
-  onPress("deny", () => post("deny", { id: shown.entry.id }));
+  onPress("deny", deny);
   onPress("clear", clearFinished);
   $("next").onclick = () => nextWaiting() && show(nextWaiting(), { focus: true });
   $("length").onchange = draw;
   $("reading").onscroll = drawMore;
   $("list").onkeydown = (event) => {
-    const row = event.target.closest("li");
-    const other = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
+    const row = event.target.closest("li"), after = row?.nextElementSibling, before = row?.previousElementSibling;
+    const other = { ArrowDown: after, ArrowRight: after, ArrowUp: before, ArrowLeft: before }[event.key];
     if (!other) return;
     event.preventDefault();
     other.firstChild.focus();

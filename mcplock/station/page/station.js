@@ -1,36 +1,18 @@
-// The page as a whole: its sections, the freeze, signers and receipts, and asking the station for news.
+// The page as a whole: its sections, the freeze and revocations, and asking the station for news.
 
-import { Refusal, connect, get, post } from "/api.js";
-import { $, element, fill, originRows, sentence, setText, table } from "/draw.js";
+import { connect, get, post } from "/api.js";
+import { $, button, element, fill, sentence, setText } from "/draw.js";
 import * as grants from "/grants.js";
-import { create, sign } from "/passkeys.js";
+import * as notices from "/notices.js";
+import { cancelPrompt } from "/passkeys.js";
+import * as receipts from "/receipts.js";
 import * as requests from "/requests.js";
+import * as signers from "/signers.js";
 
 const POLL_MS = 1000;
 const SECTIONS = ["requests", "receipts", "signers"];
-let signers = [], pending = null, linkFault = null, refreshed = Promise.resolve();
-
-const passkeys = () => signers.filter((signer) => signer.passkey);
-
-function tell(kind, text) {
-  $("notice").className = `flag ${kind}`;
-  $("notice").hidden = false;
-  $("notice-text").textContent = text;
-}
-
-async function attempt(action) {
-  $("notice").hidden = true;
-  try {
-    await action();
-  } catch (error) {
-    tell("bad", sentence(error));
-  }
-  await refresh();
-}
-
-function onPress(id, action) {
-  $(id).onclick = () => $(id).getAttribute("aria-disabled") === "true" || attempt(action);
-}
+const NOT_FROZEN = "The station does not answer, so nothing is known to be frozen. Run `mcplock freeze` in a terminal.";
+let linkFault = null, refreshed = Promise.resolve();
 
 // One at a time, so that an older answer never overwrites a newer one.
 const refresh = () => (refreshed = refreshed.then(load));
@@ -39,17 +21,18 @@ async function load() {
   let faults;
   try {
     const state = await get("state");
-    faults = state.faults;
-    $("frozen").hidden = !state.frozen;
-    const readsGoOn = state.frozenCalls === "writes";
-    setText($("frozen-calls"), `Your guards refuse every call${readsGoOn ? " that may change something. Reads go on" : ""}.`);
-    $("freeze").setAttribute("aria-disabled", state.frozen && !readsGoOn);
-    if (state.grants) grants.draw(state.grants, attempt);
-    if (state.signers) drawSigners(state.signers, state.administratorLists);
+    [faults, linkFault] = [state.faults, null];
+    notices.stationAnswers();
+    drawFreeze(state);
+    if (state.requests) {
+      drawRevoked(state.revoked);
+      grants.draw(state.grants, notices.attempt);
+      signers.draw(state);
+    }
     await requests.update(state);
-    if (!$("receipts").hidden) faults = [...faults, ...(await drawReceipts())];
+    if (!$("receipts").hidden) faults = [...faults, ...(await receipts.draw())];
   } catch (error) {
-    faults = [linkFault ?? error];
+    faults = [error.status === 401 && linkFault?.status === 401 ? linkFault : error];
     await requests.update(null);
   }
   const texts = faults.map(sentence);
@@ -57,74 +40,49 @@ async function load() {
   $("faults").hidden = !texts.length;
 }
 
+function drawFreeze({ frozen, frozenCalls }) {
+  const readsGoOn = frozenCalls === "writes";
+  $("frozen").hidden = !frozen;
+  setText($("frozen-calls"), `Your guards refuse every call${readsGoOn ? " that may change something. Reads go on" : ""}.`);
+  $("freeze").setAttribute("aria-disabled", frozen && !readsGoOn);
+}
+
+// The empty name stands for all servers.
+function drawRevoked(servers) {
+  $("revoked").hidden = !servers.length;
+  fill($("revoked"), servers, () => servers.map((server) => {
+    const lift = () => notices.attempt(async () => {
+      notices.tell("warn", `Lifting the revocation of ${server || "all servers"}…`);
+      await signers.change("unrevoke", { server }, `revoke --undo ${server ? "ID" : "--all"}`);
+      notices.tell("good", `Lifted the revocation of ${server || "all servers"}.`);
+    });
+    const text = element("p", "", element("strong", "", "Revoked: "), element("bdi", "", server || "all servers"));
+    return element("div", "", text, button("", "Lift", lift, `Lift the revocation of ${server || "all servers"}`));
+  }));
+}
+
+async function freeze() {
+  cancelPrompt();
+  setText($("freeze"), "Freezing…");
+  try {
+    await post("freeze");
+  } catch (error) {
+    if (error.status === 401) Object.assign(error, { message: `nothing was frozen: ${error.message}`, hint: "run `mcplock freeze` in a terminal" });
+    throw error;
+  } finally {
+    setText($("freeze"), "Freeze");
+  }
+}
+
 function open(name) {
+  if ($(name).hidden) cancelPrompt();
   for (const each of SECTIONS) {
     $(each).hidden = each !== name;
     $(`tab-${each}`).setAttribute("aria-current", each === name && "page");
   }
+  document.body.dataset.section = name;
   $("notice").hidden = true;
   refresh();
-}
-
-async function drawReceipts() {
-  const { receipts, more, faults } = await get("receipts");
-  fill($("receipt-list"), [receipts, more], () => {
-    if (!receipts.length) return [element("p", "", "There are none yet.")];
-    const rows = receipts.map(({ id, time, tool, server, outcome, approvals, origin, grant, unattended }) => [
-      new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
-      element("span", "", element("bdi", "name", tool), " on ", element("bdi", "", server)),
-      origin ? element("dl", "origin", ...originRows(origin)) : "Not recorded",
-      element("span", `tag ${outcome === "ok" ? "good" : "warn"}`, requests.OUTCOMES[outcome]?.[0] ?? outcome),
-      (approvals.map((name) => name + (unattended.includes(name) ? " (unattended)" : "")).join(", ") || "nobody")
-        + (grant ? `, under grant ${grant}` : ""),
-      element("code", "", id),
-    ]);
-    const rest = more ? [element("p", "muted", "These are the newest. `mcplock receipts list` shows all.")] : [];
-    return [table(["When", "Call", "Origin", "Outcome", "Signed by", "ID"], rows), ...rest];
-  });
-  return faults;
-}
-
-function drawSigners(now, lists) {
-  signers = now;
-  const row = ({ name, passkey, fingerprint }) => [name, passkey ? "Passkey" : "SSH key", element("code", "", fingerprint)];
-  fill($("signer-list"), signers, () => (signers.length ? [table(["Name", "Key", "Fingerprint"], signers.map(row))] : []));
-  setText($("enrol-rule"), lists.length
-    ? `An administrator says who the signers are. You get a line for them to add to ${lists.join(" and ")}.`
-    : signers.length
-    ? "A present signer must confirm it. Use one name for all of a person's keys: two names count as two people."
-    : "The first signer needs nobody's consent, so enrol now. Later changes need a present signer.");
-  if (pending && signers.some((signer) => signer.fingerprint === pending.fingerprint)) enrolled(pending.name);
-  $("confirm").hidden = !passkeys().length;
-}
-
-function enrolled(name) {
-  pending = null;
-  $("pending").hidden = true;
-  $("enrol").reset();
-  tell("good", `${name} can now approve calls with this passkey. If a call was refused, have the client repeat it.`);
-}
-
-async function enrol() {
-  const made = await create($("name").value);
-  const { ticket, command, publicKey, fingerprint, line } = await post("enrol", made);
-  if (!ticket && !line) return enrolled(made.name);
-  pending = { ...made, fingerprint };
-  setText($("pending-title"), `The passkey of ${made.name} waits for ${line ? "an administrator" : "a present signer"}`);
-  setText($("command"), command ?? "");
-  setText($("public-key"), line ?? publicKey);
-  $("by-signer").hidden = Boolean(line);
-  $("by-administrator").hidden = !line;
-  $("pending").hidden = false;
-  $("pending").focus();
-}
-
-// Begins a change, and signs its one-time statement if it has one.
-async function change(path, body, otherWay) {
-  const { ticket, challenge } = await post(path, body);
-  if (!ticket) return;
-  if (!passkeys().length) throw new Refusal({ message: "this needs a signer, and none has a passkey", hint: otherWay });
-  await post("confirm", { ticket, ...(await sign(challenge, passkeys())) });
 }
 
 async function enter() {
@@ -137,15 +95,11 @@ $("start").onclick = () => {
   open("signers");
   $("name").focus();
 };
-$("dismiss").onclick = () => ($("notice").hidden = true);
-$("enrol").onsubmit = (event) => {
-  event.preventDefault();
-  attempt(enrol);
-};
-onPress("confirm", () => change("enrol", pending, "run the command that is shown"));
-onPress("freeze", () => post("freeze"));
-onPress("thaw", () => change("thaw", {}, "run `mcplock freeze --undo --key FILE`"));
-requests.start(onPress);
+notices.start(refresh);
+notices.onPress("freeze", freeze, NOT_FROZEN);
+notices.onPress("thaw", () => signers.change("thaw", {}, "freeze --undo"));
+requests.start(notices.onPress);
+signers.start();
 // A key that is held down must not go on to press whatever gets the focus next.
 addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 addEventListener("hashchange", enter);

@@ -11,8 +11,9 @@ from support.people import enrol, person
 from support.station import Bank, Station
 from support.world import World, eventually
 
-READS = ["/api/state", "/api/request?id=0", "/api/outcome?id=0", "/api/receipts"]
-WRITES = [f"/api/{name}" for name in ("approve", "deny", "freeze", "thaw", "enrol", "confirm")]
+READS = ["/api/state", "/api/request?id=0", "/api/outcome?id=0", "/api/receipts", "/api/receipt?id=0"]
+WRITES = [f"/api/{name}" for name in ("approve", "deny", "freeze", "thaw", "enrol", "confirm", "end")]
+WRITES += [f"/api/{name}" for name in ("unrevoke", "remove", "admit", "discard", "answer", "decline")]
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,12 @@ def test_data_needs_a_token_in_the_header(station):
         ("/api/enrol", {"name": "a", "publicKey": "é"}, {}, 400),
         ("/api/enrol", {"name": "a", "publicKey": "AAAA", "credential": "AAAA"}, {}, 409),
         ("/api/confirm", {"ticket": "0"}, {}, 409),
+        ("/api/enrol", {"name": "a", "sshKey": "ssh-ed25519 é"}, {}, 409),
+        ("/api/admit", {"name": "a", "fingerprint": "b"}, {}, 409),
+        ("/api/answer", {"id": "../key"}, {}, 409),
+        ("/api/unrevoke", {"server": "none"}, {}, 409),
+        ("/api/receipt?id=../key", None, {}, 409),
+        ("/api/outcome?id=../key", None, {}, 400),
         ("/../routes.py", None, {}, 404),
     ],
     ids=lambda value: str(value)[:24],

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mcplock.core.escaping import has_hidden
 from mcplock.core.jsontext import encode_exact, parse_exact
-from mcplock.station.actions import DEEPEST, LONGEST_LIST, MOST_ELEMENTS, Drawing, sections
+from mcplock.station.drawing import DEEPEST, LONGEST_LIST, MOST_ELEMENTS, Drawing, sections
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
