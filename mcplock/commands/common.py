@@ -111,6 +111,13 @@ def flag_words(named: Sequence[tuple[str, object]]) -> list[str]:
     return [word for flag, value in named if value for word in (flag, str(value))]
 
 
+def passkey_at_hand() -> bool:
+    """Whether a command may wait for a passkey's signature from the station."""
+    from mcplock.commands.airlock import held
+
+    return at_terminal() and held.has_passkey_signer()
+
+
 def key_flags() -> str:
     from mcplock.commands.airlock import held
 

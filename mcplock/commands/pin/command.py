@@ -10,6 +10,7 @@ from mcplock.commands.common import (
     at_terminal,
     confirm,
     invocation_of,
+    passkey_at_hand,
     plain_invocation,
     project_of,
     show_diagnostics,
@@ -42,7 +43,7 @@ class Options(ResolveOptions, FormatOptions):
     variant: str | None = option("--variant", "Add this reading as a further variant of the server.", "NAME")
     seen: bool = switch("--seen", "Pin what a guard last saw, starting nothing.")
     no_release: bool = switch("--no-release", "Stop locking the code behind a launch.")
-    sign: bool = switch("--sign", "Sign each pinned entry with --key.")
+    sign: bool = switch("--sign", "Sign each pinned entry, with --key or a passkey.")
     key: Path | None = option("--key", "The SSH key that signs.", "FILE")
     yes: bool = switch("--yes", "Approve changed text without being shown it and asked.")
     dry_run: bool = switch("--dry-run", "Say what would change, and write nothing.")
@@ -136,7 +137,7 @@ def _pin_and_record(
     outcome = planned_pins(project, report, pin_options) if as_expected else refusal(report, pin_options)
     signed = None
     if as_expected and report.results and not options.dry_run:
-        if options.key:  # Before the lock is held: a person may take long.
+        if options.sign:  # Before the lock is held: a person may take long.
             from mcplock.commands.signing import signed_pins
 
             signed = signed_pins(options.key, outcome)
@@ -180,8 +181,11 @@ def _check_usage(options: Options) -> None:
         raise UsageError("--variant needs a server id", "write `mcplock pin ID --variant NAME`")
     if options.variant is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", options.variant, re.A):
         raise UsageError("that is not a variant name", "use up to 64 letters, digits, dots, dashes and underscores")
-    if options.sign != (options.key is not None):
-        raise UsageError("--sign and --key go together", "write `mcplock pin --sign --key ~/.ssh/id_ed25519`")
+    if options.sign != (options.key is not None) and not (options.sign and passkey_at_hand()):
+        raise UsageError(
+            "--sign and --key go together",
+            "write `mcplock pin --sign --key ~/.ssh/id_ed25519`; for an enrolled passkey, run it in a terminal",
+        )
     if options.key and not options.key.expanduser().is_file():
         raise UsageError(f"there is no key at {options.key}", "give --key the file of an SSH key")
     if (flags := release_flags(options)) and options.no_release:
