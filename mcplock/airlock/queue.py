@@ -176,6 +176,10 @@ class Queue:
         try:
             return self.deny(some_id), grant
         except AirlockError:
+            if grant is None and ID.fullmatch(some_id) and grant_files.has_ended(some_id):
+                raise AirlockError(
+                    f"grant {some_id} has ended already", "`mcplock airlock list` shows the open ones"
+                ) from None
             if grant is None:
                 raise
             return None, grant
@@ -352,6 +356,10 @@ class Queue:
             if not may_be_denied:
                 hint = f"repeats are refused for {DENIAL_LASTS // 60} minutes from then, and later make a new request"
                 raise AirlockError(f"request {request_id} was denied already", hint)
+        elif closure == "sent":
+            raise AirlockError(
+                f"request {request_id} {_WHY_CLOSED[closure]}", "`mcplock receipts list` shows how it ended"
+            )
         elif closure:
             raise AirlockError(
                 f"request {request_id} {_WHY_CLOSED[closure]}", "a repeat of the call makes a new request"

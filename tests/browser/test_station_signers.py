@@ -69,7 +69,7 @@ def test_commands_in_a_terminal_wait_for_the_passkey(world, tab, terminal):
         (["signers", "remove", "bob"], "Remove the signer bob", "Removed bob"),
         (["revoke", "--undo", "other"], "Lift the revocation of other", "Lifted the revocation"),
         (["freeze", "--undo"], "Lift the freeze", "Lifted the freeze"),
-        (["pin", "--sign"], "Sign the lock's entry of bank", "alice"),
+        (["pin", "--sign"], "Sign the lock's entry of bank", "1 tool; signed"),
     ]:
         running = terminal(*command)
         tab[".card"].filter(has_text=words).locator(".confirm").click()

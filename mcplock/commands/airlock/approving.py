@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from mcplock.admission.revocations import read_revocations
 from mcplock.airlock.grant import Grant, why_no_grant
 from mcplock.airlock.queue import OpenRequest, Queue, refuse_if_frozen
 from mcplock.airlock.request import ApprovalRequest, HeldCall
@@ -20,7 +21,7 @@ from mcplock.report.text import done, error_lines, hint, labelled
 from mcplock.signing.keygen import require_key
 from mcplock.signing.signers import APPROVAL, GRANT
 from mcplock.signing.sshsig import Signature
-from mcplock.station.revoked import refuse_if_revoked
+from mcplock.station.revoked import refuse_if_revoked, revoked_as
 
 _WATCH_GAP = 0.25
 _USUAL_GRANT = 15 * 60
@@ -84,7 +85,9 @@ class Approver(NamedTuple):
             stdout().show([[]])
 
     def _pending(self) -> list[str]:
-        return [each.request.id for each in self.queue.open_requests()[0] if each.state == "pending"]
+        requests = [each.request for each in self.queue.open_requests()[0] if each.state == "pending"]
+        revocations = read_revocations()
+        return [each.id for each in requests if revoked_as(each.subject, revocations) is None]
 
     def _review_each(self, request_ids: Iterable[str]) -> list[int]:
         codes: list[int] = []

@@ -215,7 +215,7 @@ def check_lines(check: "ReceiptCheck") -> Iterator[Line]:
     yield [f"  outcome      {receipt.outcome}: {_OUTCOMES[receipt.outcome]}"]
     yield [f"  decided      {receipt.decided}"]
     yield [f"  payload      {'the one that the request names' if check.has_payload else 'not included'}"]
-    if receipt.grant:
+    if receipt.grant not in (None, receipt.id):
         yield labelled("note", "yellow", "a grant approves any payload, so its signer may not have seen this one")
     if receipt.unattended:
         yield labelled("note", "yellow", "an unattended key signs without asking, so no person may have seen this call")

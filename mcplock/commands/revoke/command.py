@@ -48,9 +48,10 @@ def run(options: Options) -> int:
 
     is_complete = True
     if options.undo:
+        before = read_revocations()
         by, left = _lift(ids, options)
         log("revocation_lifted", ids, by=by)
-        stdout().show(_lifted_lines(ids, left, options))
+        stdout().show(_lifted_lines(ids, before, left, options))
     else:
         is_complete = _revoke(ids, options, log)
     if unlogged and options.audit_log:
@@ -155,8 +156,17 @@ def _end_grants(ids: list[str], options: Options) -> None:
     end_revoked_grants(covered, options.audit_log)
 
 
-def _lifted_lines(ids: list[str], left: Revocations, options: Options) -> Iterator[Line]:
-    yield done(f"Lifted the revocation of {', '.join(ids) or 'all servers'}; guards reopen once a reading passes")
+def _lifted_lines(ids: list[str], before: Revocations, left: Revocations, options: Options) -> Iterator[Line]:
+    lifted = [server for server in ids if server in before.servers]
+    if lifted or (not ids and (before.servers or before.everything)):
+        yield done(
+            f"Lifted the revocation of {', '.join(lifted) or 'all servers'}; guards reopen once a reading passes"
+        )
+    elif not ids:
+        yield ["Nothing was revoked"]
+    if others := [server for server in ids if server not in lifted]:
+        still = f"; the revoked ids are {', '.join(sorted(left.servers))}" if left.servers else ""
+        yield _warning(f"no revocation names {', '.join(others)}{still}")
     if left.servers:
         from mcplock.commands.revoke.reach import look_around
 

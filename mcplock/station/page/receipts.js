@@ -20,7 +20,7 @@ export async function draw() {
 
 function row({ id, origin, grant }) {
   const payload = element("div", "");
-  const unseen = grant ? [element("p", "flag warn", "A grant approves any payload, so its signer may not have seen this one.")] : [];
+  const unseen = grant && grant !== id ? [element("p", "flag warn", "A grant approves any payload, so its signer may not have seen this one.")] : [];
   const made = element("details", "receipt", element("summary", ""), ...unseen, payload);
   made.dataset.receipt = id;
   made.ontoggle = async () => {

@@ -81,6 +81,8 @@ async function read(mine) {
     if (shown !== mine) return;
     $("body").replaceChildren(...payloadParts(request));
     $("reading").scrollTop = 0;
+    // Where the whole page scrolls, the list makes way for the payload.
+    if (document.activeElement === $("call")) $("heading").scrollIntoView();
     if (request.challenge) await offer(mine, request);
   } catch (error) {
     mine.hasFailed = true;
@@ -137,7 +139,7 @@ function drawShown({ entry, request, challenge, isBusy, isSettled }) {
   setText($("facts"), `Request ${entry.id}${lifeLeft(entry)}`);
   const flags = [
     !isWaiting(entry) && [entry.outcome === "ok" ? "good" : "cold", `${standing(entry)[0]}.`, "There is nothing to sign."],
-    entry.gone && entry.grant && ["warn", "Under a grant.", "Its signer may not have seen this payload."],
+    entry.gone && entry.grant && entry.grant !== entry.id && ["warn", "Under a grant.", "Its signer may not have seen this payload."],
     !pinned && ["bad", "Not as pinned.", "This tool is new, or has changed since it was reviewed. Check it with `mcplock diff` first."],
     needs > 1 && isWaiting(entry) && ["warn", "Needs two people.", "It runs only when two different signers have approved."],
     seconds && ["warn", "A grant.", `For ${grants.inWords(seconds)}, every call to this tool from this project runs unasked, whatever its payload.`],

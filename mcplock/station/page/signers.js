@@ -90,6 +90,7 @@ function drawWaiting(cards) {
 function cardParts({ key, words: [title, ...effects], more, confirm, refuse }) {
   const confirmation = () => {
     confirming = key;
+    tell("warn", `Your passkey is asked for this: ${title}.`);
     return confirm().finally(() => (confirming = null));
   };
   const yes = passkeys().length ? [button("primary confirm", "Confirm with a passkey", () => attempt(confirmation))] : [];
