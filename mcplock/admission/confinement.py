@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from mcplock.config.environment import DECLARED_VARIABLE
+from mcplock.core.errors import NoSandboxError
 from mcplock.core.grants import Grants, Host
 from mcplock.core.launch import Declaration, Target
 from mcplock.core.policy import Policy
 from mcplock.project import Project
 from mcplock.releases.variables import declared_variables
 from mcplock.sandbox.reach import Reach, granted, on_trial, project_bounds
-from mcplock.sandbox.step import why_none
+from mcplock.sandbox.step import probe_fault
 from mcplock.store.state import ServerState
 from mcplock.system.folders import sandboxes_folder
 
@@ -21,13 +22,10 @@ def is_required(policy: Policy, server: str) -> bool:
     return by_table or policy.required_by("sandbox", server) is not None
 
 
-def may_run_unconfined(policy: Policy, server: str) -> bool:
-    """Whether the user lets it run where there is no sandbox, and nothing requires one."""
-    return server in policy.user.unconfined and not is_required(policy, server)
-
-
 def runs_unconfined(policy: Policy, server: str) -> bool:
-    return may_run_unconfined(policy, server) and why_none() is not None
+    """Whether this machine has no sandbox, the user lets the server run without, and nothing requires one."""
+    is_exempt = server in policy.user.unconfined and not is_required(policy, server)
+    return is_exempt and isinstance(probe_fault(), NoSandboxError)
 
 
 def declared_reach(

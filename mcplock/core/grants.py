@@ -12,7 +12,7 @@ from mcplock.core.patterns import host_matches, normal_host
 
 MOST_GRANTS = 256
 _USUAL_PORT = 443
-_HOST = r"(?P<name>\*|(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
+_HOST = r"(?P<name>\*|(?:\*\.)?[\w-]{1,63}(?:\.[\w-]{1,63}){0,30}\.?|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
 _LONGEST_PATH = 1024
 
 
@@ -83,6 +83,8 @@ class Grants(NamedTuple):
     write: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     sockets: tuple[str, ...] = ()
+    # No key of the table. The file's `pass-env` gives a confined server more too, so the lock holds it with the grants.
+    variables: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, table: JsonObject) -> "Grants":

@@ -231,7 +231,8 @@ class Settings(NamedTuple):
 
     def sandbox_of(self, server: str, same: tuple[str, ...] = ()) -> "Grants | None":
         """Find the server's sandbox table, or else that of another id with its launch."""
-        return next(filter(None, (self.for_server(each).sandbox for each in (server, *same))), None)
+        table = next(filter(None, (self.for_server(each).sandbox for each in (server, *same))), None)
+        return table and table._replace(variables=self.for_server(server).pass_env)
 
     def is_strict(self, server: str | None) -> bool:
         """Whether this file asks for strict checks. A signature is worth little if the unsigned only warns."""

@@ -1,13 +1,14 @@
 """Starts the guarded server in its sandbox, and sees to it that a person learns what it was refused."""
 
 import re
+import sys
 from collections import Counter, deque
 from collections.abc import Sequence
 
 from mcplock.admission.confinement import declared_reach, runs_unconfined
 from mcplock.connect.channel import Channel
 from mcplock.connect.start import Proceed
-from mcplock.core.escaping import command_line
+from mcplock.core.escaping import command_line, visible
 from mcplock.core.grants import Grants, Refusal
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Target
@@ -37,6 +38,8 @@ class Confinement:
     def step(self, target: Target, proceed: Proceed) -> Channel:
         project, server = self._project, self._setup.server
         if runs_unconfined(project.policy, server):
+            warning = f"{server} runs unconfined, as your settings allow: there is no sandbox here"
+            print(f"mcplock: warning: {visible(warning)}", file=sys.stderr)
             return proceed(target)
         declarations = [each for each in project.configs.declarations if each.id == server]
         reach = declared_reach(project, server, self._tables, declarations, target)

@@ -21,7 +21,7 @@ _CLIENTS = "|".join([*dict.fromkeys(_client_places()), r"\.claude(\.json|-plugin
 CLIENT_CONFIG = f"/({_CLIENTS})(/|$)"
 # What a client, git or mcplock obeys, in any project that a grant holds. git runs programs that its config names.
 OBEYED = (
-    rf"/({_CLIENTS}|{LOCK_NAME}|mcp-tools\.d|mcplock\.toml)(/|$)|/\.git$"
+    rf"/({_CLIENTS}|{LOCK_NAME}|mcp-tools\.d|mcplock\.toml|\.husky|\.pre-commit-config\.yaml)(/|$)|/\.git$"
     r"|/\.git/(modules/.*/|worktrees/[^/]*/)?(hooks|config|config\.worktree|commondir|gitdir)(/|$)"
 )
 # A link here would put other files in the place of obeyed ones.
@@ -53,7 +53,9 @@ class Bounds(NamedTuple):
         # The project itself may lie in a client's folder, as Claude Code's work trees do.
         below = path.removeprefix(self.root.rstrip("/")) if is_within(path, [self.root]) else path
         is_listed = is_within(path.lower(), (each.lower() for each in (*self.protected, *self.hidden)))
-        return is_listed or re.search(OBEYED, below, re.I) is not None
+        # With this file, git takes any folder for a repository, and obeys the `config` beside it.
+        makes_repository = path.endswith("/HEAD") and "/.git/" not in path
+        return is_listed or makes_repository or re.search(OBEYED, below, re.I) is not None
 
     def leads_to_protected(self, path: str) -> bool:
         is_above = any(is_within(each.lower(), [path.lower()]) for each in (*self.protected, *self.hidden))

@@ -44,7 +44,8 @@ def _link(folder: int, name: str, target: str) -> None:
 @contextlib.contextmanager
 def _folder_of(home: Path, name: str) -> Iterator[int]:
     """Open the folder that holds a name. No link is followed, since the server could lead us out of its home."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError("Windows has no sandbox")
     with contextlib.ExitStack() as opened:
         folder = os.open(home, os.O_RDONLY)
         opened.callback(os.close, folder)

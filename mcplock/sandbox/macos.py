@@ -9,12 +9,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from mcplock.core.credentials import CREDENTIAL
+from mcplock.core.credentials import CREDENTIAL, NO_CREDENTIAL
 from mcplock.core.grants import Host
 from mcplock.sandbox.access import CLIENT_CONFIG, HIDDEN_IN_HOME, OBEYED, Access, is_within
 from mcplock.sandbox.gateway import Gateway
 from mcplock.sandbox.proxy import serve_proxy
 from mcplock.sandbox.refusals import Refusals
+from mcplock.sandbox.runtime import around
 from mcplock.system.threads import start_thread
 
 PROGRAM = "/usr/bin/sandbox-exec"
@@ -33,15 +34,20 @@ _BASE = """\
 """
 
 
-def profile(access: Access, proxy_port: int) -> str:
+def profile(access: Access, cwd: str, proxy_port: int) -> str:
     """Write the profile. Of two rules that match, the later one holds."""
     bounds, folders = access.bounds, (*access.screened, *access.writable)
-    screened = [_regex(CREDENTIAL), *_subpaths(bounds.hidden), *([_regex(CLIENT_CONFIG)] if access.is_trial else [])]
+    credentials = f"(require-all {_regex(CREDENTIAL)} (require-not {_regex(NO_CREDENTIAL)}))"
+    # The project itself may lie in a client's folder.
+    obeyed = f"^{re.escape(bounds.root)}(/.*)?({OBEYED})" if re.search(OBEYED, bounds.root) else OBEYED
+    repository = f"(require-all {_regex('/HEAD$')} (require-not {_regex('/[.]git/')}))"
+    screened = [credentials, *_subpaths(bounds.hidden), *([_regex(CLIENT_CONFIG)] if access.is_trial else [])]
     holding_home = [each for each in folders if is_within(bounds.home, [each])]
     others = [each for each in folders if each not in holding_home]
     above = {folder for path in bounds.protected for folder in _folders_above(path)}
     sockets = [*_subpaths(access.own), *_subpaths(access.sockets)]
     rules = [
+        ("allow file-read-data", [f"(literal {_quoted(cwd)})"]),  # `getcwd` needs it.
         ("allow file-read*", _subpaths(holding_home)),
         ("allow file-write*", _subpaths(each for each in holding_home if each in access.writable)),
         ("deny file-read* file-write*", [_regex(f"^{re.escape(bounds.home)}{HIDDEN_IN_HOME}")]),
@@ -50,8 +56,10 @@ def profile(access: Access, proxy_port: int) -> str:
         ("deny file-read* file-write*", screened),
         ("allow file-read* file-map-executable", _subpaths((*access.whole, *access.files))),
         ("allow file-write*", _subpaths(each for each in access.writable if each in (*access.whole, *access.files))),
-        ("deny file-write*", [_regex(OBEYED), *_subpaths(bounds.protected)]),
+        ("deny file-write*", [_regex(obeyed), repository, *_subpaths(bounds.protected)]),
         ("deny file-write-unlink file-write-create", [f"(literal {_quoted(each)})" for each in sorted(above)]),
+        # Nothing here can look into a folder that is moved, so none may leave.
+        *(("deny file-write-unlink", [f"(require-all {each} (vnode-type DIRECTORY))"]) for each in _subpaths(folders)),
         ("allow file-read* file-write* file-ioctl file-map-executable", _subpaths(access.own)),
         *(("allow network-bind", [f"(local unix-socket {each})"]) for each in _subpaths(access.own)),
         *(("allow network-outbound", [f"(remote unix-socket {each})"]) for each in sockets),
@@ -89,8 +97,8 @@ class Engine:
         self.used: set[str] = set()
         self.proxy = Host(*self._door.getsockname())
         # Our own Python makes the probe, inside the profile.
-        ours = map(os.path.realpath, (sys.base_prefix, sys.prefix, os.path.dirname(__file__)))
-        self.command = (PROGRAM, "-p", profile(access._replace(whole=(*access.whole, *ours)), self.proxy.port))
+        ours = around((sys.base_prefix, sys.prefix, os.path.dirname(__file__)), access.bounds)
+        self.command = (PROGRAM, "-p", profile(access._replace(whole=(*access.whole, *ours)), cwd, self.proxy.port))
 
     def orders(self) -> tuple[()]:
         return ()

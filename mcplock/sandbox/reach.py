@@ -25,6 +25,7 @@ Exclusion = Callable[[Host], str | None]
 # Their files are given one by one, and only if anyone may read them.
 PUBLIC = ("/etc", "/proc", "/sys", "/usr/etc", "/usr/local/etc")
 _LOGIN_IN_GIT_CONFIG = rb"(?i)extraheader|://[^/\s@]+:[^/\s@]+@|https://[^/\s@]{20,}@"
+_NAMED_IN_GIT_CONFIG = r'(?im)^\s*(hookspath|path)\s*=\s*"?([^\s"#;\0][^"#;\n\0]*?)"?\s*$'
 
 
 class Reach(NamedTuple):
@@ -65,8 +66,18 @@ def project_bounds(project: Project, *, writes: bool) -> Bounds:
     configs = [file.path for file in (*project.configs.files, *project.usual_configs.files, *user_files())]
     lock = [project.lock_path, project.lock_path.with_suffix(".d")]
     code = [sys.prefix, sys.base_prefix, Path(__file__).parents[1]]
-    paths = (*settings, *configs, *lock, *code, project.root / ".git/hooks", project.root / ".git/config")
+    paths = (*settings, *configs, *lock, *code, *_obeyed_by_git(project.root))
     return bounds._replace(protected=tuple(dict.fromkeys(os.path.realpath(str(each)) for each in paths)))
+
+
+def _obeyed_by_git(root: Path) -> Iterator[Path]:
+    """List git's configs, and the hooks and further configs that they name."""
+    repository, home = folders.repository_top(root) or root, folders.home()
+    configs = [repository / ".git/config", home / ".gitconfig", home / ".config/git/config"]
+    yield from (*configs, repository / ".git/hooks")
+    for config in configs:
+        for key, value in re.findall(_NAMED_IN_GIT_CONFIG, os.fsdecode(_start_of(str(config)))):
+            yield (config.parent if key.lower() == "path" else repository) / os.path.expanduser(value)
 
 
 def granted(tables: Sequence[tuple[str, Grants]], bounds: Bounds) -> Reach:
@@ -127,9 +138,15 @@ def grant_fault(kind: str, entry: str, bounds: Bounds, written: Collection[str] 
     return None
 
 
+def links_on(path: str) -> list[str]:
+    """List the links that a path passes through, each under its real folder."""
+    links = (each for each in (Path(path), *Path(path).parents) if os.path.islink(each))
+    return [os.path.join(os.path.realpath(each.parent), each.name) for each in links]
+
+
 def _is_plain_link(kind: str, path: str, real: str, bounds: Bounds, written: Collection[str]) -> bool:
     """Whether a path's links are the system's, such as /var/run, or a dotfile's. No checkout or server made those."""
-    links = [str(each) for each in (Path(path), *Path(path).parents) if each.is_symlink()]
+    links = links_on(path)
     shared = [*written, *([] if bounds.root == bounds.home else [bounds.root])]
     if any(is_within(link, shared) for link in links) or (is_credential(real) and not is_credential(path)):
         return False
@@ -162,11 +179,15 @@ def on_trial(target: Target, bounds: Bounds, repository: Path | None) -> Reach:
     named = [*paths_in(target, bounds), *([str(repository)] if repository else [])]
     real = dict.fromkeys(map(os.path.realpath, named))
     # A checkout in CI has its token there.
-    logins = tuple(config for each in real if _holds_login(config := os.path.join(each, ".git/config")))
+    logins = tuple(config for each in real if holds_login(config := os.path.join(each, ".git/config")))
     bounds = bounds._replace(hidden=(*bounds.hidden, *logins))
     # What only a grant of the whole home would hold is as private when an argument names it.
     everything = Access(bounds, screened=("/", bounds.root), is_trial=True)
-    read = tuple(each for each in real if everything.may_read(each) and not is_within(each, (*PUBLIC, "/dev")))
+    read = tuple(
+        each
+        for each in real
+        if everything.may_read(each) and not (is_within(each, (*PUBLIC, "/dev")) or holds_login(each))
+    )
     linked = in_home((each for each in named if os.path.realpath(each) in read), bounds)
     return Reach(bounds, read, in_home=tuple(linked), is_trial=True)
 
@@ -182,9 +203,15 @@ def paths_in(target: Target, bounds: Bounds) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _holds_login(git_config: str) -> bool:
+def holds_login(path: str) -> bool:
+    """Whether it is a repository's or a submodule's git config, with a token or a password in it."""
+    is_config = re.search(r"/\.git/(.*/)?config$", path)
+    return bool(is_config and re.search(_LOGIN_IN_GIT_CONFIG, _start_of(path)))
+
+
+def _start_of(path: str) -> bytes:
     with contextlib.suppress(OSError):
-        if os.path.isfile(git_config):
-            with open(git_config, "rb") as file:
-                return re.search(_LOGIN_IN_GIT_CONFIG, file.read(2**20)) is not None
-    return False
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(2**20)
+    return b""

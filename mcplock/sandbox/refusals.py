@@ -13,7 +13,7 @@ from mcplock.sandbox.access import Access, is_within
 MOST_REFUSALS = 200
 _LONGEST_TARGET = 300
 _ORDINARY = (
-    r"^/(proc|sys)(/|$)(?!\d+/(environ|mem|cmdline)$)|^/dev(/(tty|shm|dri|bus|snd|input|log|nvidia|video)|$)"
+    r"^/(proc|sys)(/|$)(?!\d+/(environ|mem|cmdline)$)|^/dev(/(tty|dri|bus|snd|input|log|nvidia|video)|$)"
     r"|^/run/(udev|dbus|nscd|systemd|avahi-daemon|mount|user/\d+/(bus|dconf))|^/var/cache/fontconfig|/\.uuid$"
     r"|/(__pycache__|\.?fonts|\.?fontconfig|\.pki|mesa_shader_cache\w*|dconf|gtk-[\d.]+|glib-2\.0|vulkan|pulse)(/|$)"
     r"|/(openssl\.cnf|mcplock-[0-9a-f]{10})$"

@@ -5,18 +5,20 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from mcplock.core.command_line import program_of, programs_in, python_modules
 from mcplock.core.launch import Target
-from mcplock.sandbox.access import Bounds, is_within
-from mcplock.sandbox.reach import PUBLIC, paths_in
+from mcplock.sandbox.access import Access, Bounds, is_within
+from mcplock.sandbox.reach import PUBLIC, Reach, links_on, paths_in
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store", "/snap", "/opt/google"),
-    *("/opt/microsoft", "/opt/homebrew", "/home/linuxbrew/.linuxbrew/Cellar", "/var/lib/ca-certificates"),
+    *("/opt/microsoft", "/home/linuxbrew/.linuxbrew/Cellar", "/var/lib/ca-certificates"),
     *("/var/cache/fontconfig", "/etc/ld.so.cache", "/System", "/Library/Frameworks", "/Library/Developer"),
     *("/Library/Apple", "/private/var/db/timezone", "/private/var/select"),
+    *(f"/opt/homebrew/{name}" for name in ("Cellar", "bin", "lib", "opt", "share", "etc/ca-certificates")),
 )
 # Not the whole prefix, since `~/.local` and `~/.cargo` hold logins too.
 _OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "conf", "ssl/cacert.pem", "ssl/openssl.cnf")
@@ -26,7 +28,9 @@ CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NIX_SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
 )
+_SHIMS = r"/\.?(pyenv|nodenv|rbenv|asdf|mise)/shims$|/\.volta/bin$"
 _MOST_PROGRAMS = 32
+_LARGEST_BUNDLE = 4 * 2**20
 
 
 def program_path(name: str, target: Target) -> str | None:
@@ -46,31 +50,53 @@ def system_paths(bounds: Bounds) -> list[str]:
     return around(_SYSTEM, bounds)
 
 
-def runtime_paths(target: Target, bounds: Bounds) -> Iterator[str]:
-    """List what the command's programs need, as it is spelled. Not all of it exists."""
+def runtime_paths(target: Target, reach: Reach) -> list[str]:
+    """List what the command's programs and scripts need, as it is spelled. Not all of it exists."""
+    bounds, is_given = reach.bounds, partial(_is_given, reach)
     waiting = [program_path(name, target) for name in programs_in(target.argv)]
-    seen: set[str] = set()
-    while waiting and len(seen) < _MOST_PROGRAMS:
+    programs, needed = set[str](), list[str]()
+    while waiting and len(programs) < _MOST_PROGRAMS:
         program = waiting.pop()
-        if program is None or program in seen:
+        if program is None or program in programs or not is_given(program):
             continue
-        seen.add(program)
-        yield program
-        yield from _of_prefix(Path(program), target, bounds)
-        yield from _beside_script(Path(program))
+        programs.add(program)
+        needed += [program, *_of_prefix(Path(program), target, bounds), *_beside_script(Path(program))]
+        folder, name = os.path.split(program)
         if os.path.islink(program):
-            waiting.append(os.path.normpath(os.path.join(os.path.dirname(program), os.readlink(program))))
-        waiting += [os.path.realpath(program), *(program_path(name, target) for name in _interpreters(program))]
-    for script in (os.path.realpath(path) for path in paths_in(target, bounds)):
-        if is_code(script):
-            yield from (script, *_beside_script(Path(script)))
-    # Only the user's own: a config could name any folder.
-    yield from (path for name in CERTIFICATES if (path := os.environ.get(name)) and target.env.get(name) == path)
+            waiting.append(os.path.normpath(os.path.join(folder, os.readlink(program))))
+        waiting += [os.path.join(os.path.realpath(folder), name), os.path.realpath(program)]
+        waiting += [program_path(interpreter, target) for interpreter in _interpreters(program)]
+    for script in filter(is_given, filter(is_code, paths_in(target, bounds))):
+        needed += [script, *_beside_script(Path(script))]
+    needed += filter(_holds_only_certificates, (target.env.get(name, "") for name in CERTIFICATES))
+    return list(filter(is_given, needed))
+
+
+def _is_given(reach: Reach, path: str) -> bool:
+    """Whether a path may count as code. A config can name any file, and a checkout or the server can make any link."""
+    bounds, real = reach.bounds, os.path.realpath(path)
+    screen = Access(bounds, screened=("/", bounds.root), is_trial=reach.is_trial)
+    is_program = os.path.isfile(real) and os.access(real, os.X_OK)
+    is_private = (is_program or is_code(real)) and not (screen.may_read(real) or re.search("/(bin|shims)/", real))
+    if screen.is_secret(real) or (is_private and reach.is_trial):
+        return False
+    shared = [*reach.write, *([] if bounds.root == bounds.home else [bounds.root])]
+    if real != path and any(is_within(link, shared) for link in links_on(path)):
+        return is_program and not is_private
+    return True
+
+
+def _holds_only_certificates(path: str) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isabs(path) and os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_BUNDLE:
+            text = Path(path).read_bytes()
+            return b"-----BEGIN CERTIFICATE-----" in text and b"PRIVATE KEY" not in text
+    return False
 
 
 def searched_folders(target: Target, runtime: Iterable[str]) -> set[str]:
     """Name the folders that Python lists in search of modules, and does without."""
-    folders = {os.path.dirname(path) for path in runtime if path.endswith(".py")}
+    folders = {os.path.dirname(os.path.realpath(path)) for path in runtime if path.endswith(".py")}
     is_by_name = python_modules(target.argv) or ("python" in map(program_of, target.argv[:1]) and "-c" in target.argv)
     return {*folders, os.path.realpath(target.cwd or ".")} if is_by_name else folders
 
@@ -91,12 +117,10 @@ def _interpreters(program: str) -> list[str]:
 
 def _of_prefix(program: Path, target: Target, bounds: Bounds) -> Iterator[str]:
     prefix = program.parent.parent
-    if program.parent.name == "shims" or prefix.name == ".volta":
-        if program.parent.as_posix() in os.get_exec_path():  # A version manager of the user's.
-            cwd = Path(target.cwd or os.getcwd())
-            places = (cwd, *cwd.parents, Path(bounds.home))
-            yield from (str(prefix), *(str(place / name) for place in places for name in _CHOOSES_A_VERSION))
-            yield os.path.join(bounds.home, ".config/mise/config.toml")
+    if re.search(_SHIMS, str(program.parent)):
+        cwd = Path(target.cwd or os.getcwd())
+        places = (cwd, *cwd.parents, Path(bounds.home))
+        yield from (str(prefix), *(str(place / name) for place in places for name in _CHOOSES_A_VERSION))
     elif program.parent.name == "bin" and os.path.realpath(prefix) not in (bounds.home, bounds.root):
         yield from (str(prefix / name) for name in _OF_A_PREFIX)
 
@@ -113,7 +137,7 @@ def _beside_script(script: Path) -> Iterator[str]:
 
 def around(paths: Iterable[str], bounds: Bounds) -> list[str]:
     """Resolve paths that are to be given whole. A folder that holds a sensitive one gives way to its other entries."""
-    holes = (*bounds.sensitive, *PUBLIC)
+    holes = (*bounds.sensitive, *PUBLIC, "/usr/local/var")
     waiting, found = list(dict.fromkeys(map(os.path.realpath, paths))), []
     while waiting:
         path = waiting.pop()

@@ -84,7 +84,7 @@ class Sandbox:
         own_temporary.mkdir()
         self._canary.touch()
         reach = reach._replace(bounds=reach.bounds._replace(hidden=(*reach.bounds.hidden, str(scratch))))
-        runtime = list(runtime_paths(target, reach.bounds))
+        runtime = runtime_paths(target, reach)
         # A version manager looks for itself in the home.
         managers = (each for each in runtime if os.path.isdir(f"{each}/shims") or each.endswith("/.volta"))
         furnish(home, reach.bounds.home, [*reach.in_home, *in_home(managers, reach.bounds)])
@@ -146,7 +146,7 @@ class Sandbox:
 def _scratch_folder() -> Path:
     """Make one whose path is short, since that of a socket in it must be."""
     usual = os.environ.get("TMPDIR", "")
-    base = usual if os.path.isabs(usual) and len(usual) <= _LONGEST_TMPDIR else "/tmp"
+    base = usual if os.path.isabs(usual) and os.access(usual, os.W_OK) and len(usual) <= _LONGEST_TMPDIR else "/tmp"
     folder = Path(os.path.realpath(base), f"mcplock-{os.urandom(5).hex()}")
     folder.mkdir(0o700)
     return folder
@@ -155,33 +155,24 @@ def _scratch_folder() -> Path:
 def _access(target: Target, reach: Reach, runtime: list[str], own: tuple[str, ...]) -> tuple[Access, list[str]]:
     """Work out all that it may reach. Also returns the folders that hold its code."""
     bounds, install = reach.bounds, target.install
-    screen = Access(bounds, is_trial=reach.is_trial)
     system = system_paths(bounds)
-    # A config could name any file as its program, and a link in a checkout could lead anywhere.
-    needed = (os.path.realpath(each) for each in runtime if _leads_to_code(each, screen))
-    code = around((each for each in needed if not is_within(each, system)), bounds)
+    code = around((each for each in map(os.path.realpath, runtime) if not is_within(each, system)), bounds)
     code += list(map(os.path.realpath, install.folders)) if install else []
     folders = [each for each in reach.read if os.path.isdir(each)]
     files = tuple(each for each in reach.read if os.path.isfile(each))
     devices = [each for each in reach.write if each not in (*folders, *files)]
     is_screened = {each: reach.is_trial or around([each], bounds) != [each] or each == "/dev" for each in folders}
-    access = screen._replace(
+    access = Access(
+        bounds,
         whole=(*system, *code, *(each for each in reach.read if not is_screened.get(each))),
         screened=tuple(filter(is_screened.get, folders)),
         files=files,
         writable=reach.write,
         own=(*own, *_DEVICES, *devices),
         sockets=reach.sockets,
+        is_trial=reach.is_trial,
     )
     return access._replace(is_data=install.is_data) if install else access, code
-
-
-def _leads_to_code(path: str, screen: Access) -> bool:
-    real, root = os.path.realpath(path), screen.bounds.root
-    leaves_checkout = root != screen.bounds.home and is_within(path, [root]) and not is_within(real, [root])
-    if leaves_checkout and not (os.path.isfile(real) and os.access(real, os.X_OK)):
-        return False
-    return not screen.is_secret(real)
 
 
 def environment(

@@ -1,8 +1,8 @@
 """The sandbox as a step in a server's start, and whether this machine has one."""
 
 import functools
+import os
 import subprocess
-from pathlib import Path
 
 from mcplock.connect.channel import Channel
 from mcplock.connect.start import Proceed
@@ -16,19 +16,27 @@ from mcplock.system.folders import home
 
 
 @functools.cache
-def why_none() -> str | None:
-    """Probe this machine, and say why it has no sandbox. None if it has one."""
+def probe_fault() -> ServerError | None:
+    """Probe this machine, and give what kept the sandbox from holding. Only a `NoSandboxError` means it has none."""
     try:
-        sandbox = Sandbox(Target(cwd=Path.home().anchor), Reach(users_bounds(home())), lambda refusal: None)
+        sandbox = Sandbox(Target(cwd=os.sep), Reach(users_bounds(home())), lambda refusal: None)
         with sandbox, spared(functools.partial(spawn, sandbox.target, subprocess.DEVNULL)) as process, process:
             try:
                 sandbox.enter()
             finally:
                 process.kill()
-    except NoSandboxError as error:
-        return error.why
     except ServerError as error:
-        return f"it {error.message}"
+        return error
+    return None
+
+
+def why_none() -> str | None:
+    """Say why nothing can be confined here. None if it can."""
+    fault = probe_fault()
+    if isinstance(fault, NoSandboxError):
+        return fault.why
+    if fault is not None:
+        return f"its probe {fault.message}"
     return None
 
 

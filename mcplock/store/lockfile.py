@@ -36,7 +36,7 @@ _PARTS = {
     "skills": ({"allows", "fields", "files"}, SKILL_FIELDS, rf"tool( {DIGEST.pattern}){{1,2}}"),
     "pages": ({"allows", "fields"}, PAGE_FIELDS, rf"({'|'.join(GAINS)}) {DIGEST.pattern}"),
 }
-_GRANT = rf"(read|write|hosts|sockets) {DIGEST.pattern}"
+_GRANT = rf"(read|write|hosts|sockets|variables) {DIGEST.pattern}"
 _ONE_A_LINE = ("launch", "sandbox", "extensions", "allows")
 
 

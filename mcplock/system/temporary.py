@@ -28,4 +28,5 @@ def _remove(path: Path) -> None:
     try:
         path.unlink()
     except OSError:
-        shutil.rmtree(path, ignore_errors=True)
+        with contextlib.suppress(RecursionError):  # A server can nest folders deeper than Python 3.11 follows.
+            shutil.rmtree(path, ignore_errors=True)

@@ -1,6 +1,6 @@
 """Finds out whether a server's sandbox would hold on this machine, and what it was refused."""
 
-from mcplock.admission.confinement import is_required, may_run_unconfined
+from mcplock.admission.confinement import is_required, runs_unconfined
 from mcplock.commands.doctor.diagnosis import SandboxFacts
 from mcplock.core.errors import SandboxError
 from mcplock.core.result import Result
@@ -18,7 +18,7 @@ def sandbox_facts(project: Project, result: Result) -> SandboxFacts | None:
         return None
     policy, server = project.policy, result.server
     if why := why_none():
-        return SandboxFacts((), None, why, may_run_unconfined(policy, server), is_required(policy, server))
+        return SandboxFacts((), None, why, runs_unconfined(policy, server), is_required(policy, server))
     facts = SandboxFacts(store.refused(ServerState(project.lock_path, server), tables))
     try:
         granted(tables, project_bounds(project, writes=True))

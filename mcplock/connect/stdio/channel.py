@@ -1,5 +1,6 @@
 """The stdio channel: one message a line."""
 
+import contextlib
 import threading
 from functools import partial
 from typing import IO
@@ -12,6 +13,7 @@ from mcplock.core.jsontext import Json, JsonObject
 from mcplock.core.launch import Target
 from mcplock.system.threads import start_thread
 
+_STDERR = 2
 _STDERR_BYTES = 16 * 1024
 _STDERR_LINES = 10
 _SETTLE = 1.0
@@ -20,7 +22,9 @@ _SETTLE = 1.0
 class StdioChannel:
     def __init__(self, target: Target, listener: Listener, *, share_stderr: bool) -> None:
         self._listener = listener
-        self._tree = ProcessTree(target, share_stderr=share_stderr)
+        # Our stderr may be a terminal or a log, which a confined server must not get to read or to cut short.
+        self._copies_stderr = share_stderr and target.on_start is not None
+        self._tree = ProcessTree(target, share_stderr=share_stderr and not self._copies_stderr)
         self._process = process = self._tree.process
         self.pid: int | None = process.pid
         assert process.stdin and process.stdout
@@ -58,6 +62,8 @@ class StdioChannel:
         self._tree.end()
         self._close_input(_SETTLE / 4)  # A write that the server left waiting has failed by now.
         self._stdout_thread.join(grace)
+        if self._copies_stderr and self._stderr_thread:
+            self._stderr_thread.join(_SETTLE / 4)
 
     def _close_input(self, patience: float) -> None:
         if self._outbox.finish(patience) and self._process.stdin:
@@ -89,6 +95,9 @@ class StdioChannel:
         with stderr:
             for chunk in chunks(stderr.fileno()):
                 self._stderr = (self._stderr + chunk)[-_STDERR_BYTES:]
+                if self._copies_stderr:
+                    with contextlib.suppress(OSError), open(_STDERR, "wb", closefd=False) as ours:
+                        ours.write(chunk)
 
     def _ending(self) -> ServerError:
         status = self._process.returncode

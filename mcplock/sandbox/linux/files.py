@@ -22,11 +22,14 @@ from mcplock.sandbox.access import Access, is_within
 from mcplock.sandbox.linux import kernel
 from mcplock.sandbox.linux.kernel import Call, opened
 from mcplock.sandbox.linux.places import WORKING_FOLDER, Place, locate
-from mcplock.sandbox.reach import PUBLIC
+from mcplock.sandbox.reach import PUBLIC, holds_login
 from mcplock.sandbox.refusals import Refusals
 
 _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 _NO_REPLACE = 1
+_MODES = os.O_WRONLY | os.O_RDWR
+# Of the machine's network, but not its sockets.
+_INTERFACES = ("dev", "route", "if_inet6", "ipv6_route")
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _MOST_MOVED = 100_000
 # The older form of a call has no descriptors to start from. Each says where the newer form's arguments are: an index,
@@ -45,6 +48,9 @@ _OLDER_FORMS: Mapping[str, tuple[str, tuple[int | list[int], ...]]] = {
     "truncate": ("truncate", (_HERE, 0, 1)),
     "chmod": ("fchmodat", (_HERE, 0, 1)),
     "fchmod": ("fchmodat", (0, [0], 1)),
+    "chown": ("fchownat", (_HERE, 0, 1, 2, [0])),
+    "lchown": ("fchownat", (_HERE, 0, 1, 2, [_NO_FOLLOW])),
+    "fchown": ("fchownat", (0, [0], 1, 2, [0])),
     "execve": ("execveat", (_HERE, 0)),
     "access": ("faccessat", (_HERE, 0)),
     "faccessat2": ("faccessat", (0, 1)),
@@ -79,6 +85,7 @@ class FileCalls:
             "symlinkat": self._make_link,
             "truncate": self._truncate,
             "fchmodat": self._set_mode,
+            "fchownat": self._set_owner,
             "utimensat": self._set_times,
             "execveat": self._run,
             "faccessat": self._look,
@@ -109,8 +116,10 @@ class FileCalls:
     def _open(self, call: Call) -> None:
         flags = call.integer(2)
         # Landlock knows of truncation only from its third version on, and takes such an open for a read.
-        if flags & os.O_TRUNC and flags & os.O_ACCMODE not in (os.O_WRONLY, os.O_RDWR):
-            raise PermissionError(errno.EACCES, "truncates without writing")
+        truncates_unseen = flags & os.O_TRUNC and flags & _MODES == os.O_RDONLY
+        # Nor does it judge the fourth mode, which neither reads nor writes, but allows `ioctl`.
+        if truncates_unseen or flags & _MODES == _MODES:
+            raise PermissionError(errno.EACCES, "not judged by Landlock")
         text, may_write = _text_of(call), flags & (_WRITES | os.O_CREAT)
         if not text or flags & os.O_PATH or (not may_write and text.startswith(self.known_code) and "/.." not in text):
             return call.proceed()
@@ -123,8 +132,10 @@ class FileCalls:
         with self._at(call, "write" if may_write else "read", text, follow=follow) as place:
             if place is None or not (place.status or flags & os.O_CREAT):
                 return call.proceed()
+            if place.status is None and text.endswith("/"):
+                raise IsADirectoryError(errno.EISDIR, "names a folder")
             writes = bool(flags & _WRITES) or place.status is None
-            if self._is_ours_to_write(place) if writes else self._is_ours_to_read(call, place):
+            if self._is_ours_to_write(place.path) if writes else self._is_ours_to_read(call, place):
                 return self._open_for(call, place, flags)
         return call.proceed()
 
@@ -135,7 +146,8 @@ class FileCalls:
             return False
         if is_within(path, PUBLIC) and self._is_public(call, place):
             return True
-        if access.may_read(path) and not is_within(path, ("/proc", "/sys")):
+        is_withheld = is_within(path, ("/proc", "/sys")) or (access.is_trial and holds_login(path))
+        if access.may_read(path) and not is_withheld:
             if access.is_trial and len(self.used) < _MOST_MOVED:
                 self.used.add(path)
             return True
@@ -147,19 +159,20 @@ class FileCalls:
         assert place.status
         bounds = self._access.bounds
         if process := re.match(r"/proc/(\d+)(?:/|$)", place.path):
-            return place.name != "mem" and self._is_confined(call, int(process[1]))
+            is_withheld = place.name == "mem" or ("/net/" in place.path and place.name not in _INTERFACES)
+            return not is_withheld and self._is_confined(call, int(process[1]))
         if self._access.is_secret(place.path) or is_within(place.path, {bounds.home, bounds.root} - {"/"}):
             return False
         folders = Path(place.path).parents[:-2]
         return bool(place.status.st_mode & stat.S_IROTH) and all(each.stat().st_mode & stat.S_IXOTH for each in folders)
 
-    def _is_ours_to_write(self, place: Place, allows: Callable[[str], bool] | None = None) -> bool:
+    def _is_ours_to_write(self, path: str, allows: Callable[[str], bool] | None = None) -> bool:
         """Whether the supervisor must change it. A place that Landlock will refuse is noted."""
-        if is_within(place.path, self._access.own):
+        if is_within(path, self._access.own):
             return False
-        if (allows or self._access.may_write)(place.path) and not is_within(place.path, ("/proc", "/sys")):
+        if (allows or self._access.may_write)(path) and not is_within(path, ("/proc", "/sys")):
             return True
-        self._refusals.add_path("write", place.path)
+        self._refusals.add_path("write", path)
         return False
 
     def _open_for(self, call: Call, place: Place, flags: int) -> None:
@@ -169,30 +182,28 @@ class FileCalls:
         if place.status and stat.S_IFMT(place.status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
             raise PermissionError(errno.EACCES, "not a file")
         place.check(call)
-        mode = self._new_mode(call, place, call.integer(3)) if flags & os.O_CREAT else 0
+        mode = self._without_powers(place.path, call.integer(3)) & ~_umask_of(call) if flags & os.O_CREAT else 0
         with opened(place.name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, mode, place.folder) as file:
             os.set_blocking(file, not flags & os.O_NONBLOCK)
             call.finish_with(file, flags)
 
-    def _new_mode(self, call: Call, place: Place, asked: int) -> int:
-        return self._without_powers(place, asked) & ~int(call.facts()["Umask"], 8)
-
-    def _without_powers(self, place: Place, mode: int) -> int:
-        """No file gets set-user-id, and no data file in an install becomes a program."""
-        is_data = self._access.is_data(place.path) and not place.is_a(stat.S_IFDIR)
-        return mode & (0o666 if is_data else 0o1777)
+    def _without_powers(self, path: str, mode: int, *, is_folder: bool = False) -> int:
+        """No file gets set-user-id or set-group-id, and no data file in an install becomes a program."""
+        if is_folder:
+            return mode & 0o3777
+        return mode & (0o666 if self._access.is_data(path) else 0o1777)
 
     def _make_folder(self, call: Call) -> None:
         with self._at(call, "write", _text_of(call), follow=False) as place:
-            if place is None or place.status or not self._is_ours_to_write(place):
+            if place is None or place.status or not self._is_ours_to_write(place.path):
                 return call.proceed()
             place.check(call)
-            os.mkdir(place.name, call.integer(2) & 0o1777 & ~int(call.facts()["Umask"], 8), dir_fd=place.folder)
+            os.mkdir(place.name, call.integer(2) & 0o1777 & ~_umask_of(call), dir_fd=place.folder)
         return call.finish()
 
     def _remove(self, call: Call) -> None:
         with self._at(call, "write", _text_of(call), follow=False) as place:
-            if not (place and place.status and self._is_ours_to_write(place, self._may_remove(place))):
+            if not (place and place.status and self._is_ours_to_write(place.path, self._may_remove(place))):
                 return call.proceed()
             place.check(call)
             (os.rmdir if call.integer(2) & _REMOVE_FOLDER else os.unlink)(place.name, dir_fd=place.folder)
@@ -204,7 +215,7 @@ class FileCalls:
     def _make_link(self, call: Call) -> None:
         shifted = call._replace(arguments=call.arguments[1:])
         with self._at(shifted, "write", _text_of(shifted), follow=False) as place:
-            if place is None or place.status or not self._is_ours_to_write(place, self._access.may_link):
+            if place is None or place.status or not self._is_ours_to_write(place.path, self._access.may_link):
                 return call.proceed()
             target = call.text(0)
             place.check(call)
@@ -245,9 +256,9 @@ class FileCalls:
                 return
             places = (old, new)
             are_own = [is_within(each.path, self._access.own) for each in places]
-            ours = [self._is_ours_to_write(each, self._may_remove(old)) for each in places]
+            ours = [self._is_ours_to_write(each.path, self._may_remove(old)) for each in places]
             if new.is_a(stat.S_IFLNK) and ours[1]:
-                ours[1] = self._is_ours_to_write(new, self._access.may_link)
+                ours[1] = self._is_ours_to_write(new.path, self._access.may_link)
             if not all(map(max, ours, are_own)) or all(are_own):
                 yield None
                 return
@@ -275,43 +286,50 @@ class FileCalls:
                     waiting.append(name)
 
     @contextlib.contextmanager
-    def _to_change(self, call: Call, *, follow: bool = True) -> Iterator[tuple[Place, str] | None]:
-        """Give a file's place and a path that stays that file. Landlock does not judge these calls, so none proceeds.
-
-        None stands for an open file without a name, such as a pipe, which is left as it is.
-        """
+    def _to_change(self, call: Call, flags: int = 0) -> Iterator[tuple[str, str]]:
+        """Give a file's real path, and one that stays that file. Landlock judges no such call, so none proceeds."""
         text = call.text(1) if call.arguments[1] else ""
-        with locate(call, call.integer(0), text, follow=follow or not text) as place:
-            if place.status is None and not text:
-                yield None
-                return
-            if place.status is None:
-                raise FileNotFoundError(errno.ENOENT, "no such file")
-            if not (is_within(place.path, self._access.own) or self._is_ours_to_write(place)):
+        if call.arguments[1] and not text and not flags & _EMPTY_PATH:
+            raise FileNotFoundError(errno.ENOENT, "no path")
+        with contextlib.ExitStack() as held:
+            if text:
+                place = held.enter_context(locate(call, call.integer(0), text, follow=not flags & _NO_FOLLOW))
+                place.check(call)
+                file = held.enter_context(opened(place.name, os.O_PATH | os.O_NOFOLLOW, folder=place.folder))
+            elif os.path.lexists(descriptor := f"/proc/{call.thread}/fd/{call.integer(0)}"):
+                file = held.enter_context(opened(descriptor, os.O_PATH))
+                call.check_waiting()
+            else:
+                raise OSError(errno.EBADF, "not open")
+            # The kernel stops at the file behind this path, also if that is a link.
+            handle = f"/proc/self/fd/{file}"
+            path, status = os.readlink(handle), os.fstat(file)
+            is_nameless = status.st_nlink == 0 or not path.startswith("/")
+            is_allowed = is_nameless or is_within(path, self._access.own) or self._is_ours_to_write(path)
+            if not is_allowed or stat.S_IFMT(status.st_mode) in (stat.S_IFCHR, stat.S_IFBLK):
                 raise PermissionError(errno.EACCES, "not granted")
-            place.check(call)
-            with opened(place.name, os.O_PATH | os.O_NOFOLLOW, folder=place.folder) as file:
-                # The kernel stops at the file behind this path, also if that is a link.
-                is_device = stat.S_IFMT(os.fstat(file).st_mode) in (stat.S_IFCHR, stat.S_IFBLK)
-                yield None if is_device else (place, f"/proc/self/fd/{file}")
+            yield path, handle
 
     def _truncate(self, call: Call) -> None:
-        with self._to_change(call) as found:
-            if found:
-                os.truncate(found[1], min(call.arguments[2], sys.maxsize))
+        with self._to_change(call) as (_, handle):
+            os.truncate(handle, min(call.arguments[2], sys.maxsize))
         call.finish()
 
     def _set_mode(self, call: Call) -> None:
-        with self._to_change(call) as found:
-            if found:
-                os.chmod(found[1], self._without_powers(found[0], call.integer(2)))
+        with self._to_change(call) as (path, handle):
+            os.chmod(handle, self._without_powers(path, call.integer(2), is_folder=os.path.isdir(handle)))
+        call.finish()
+
+    def _set_owner(self, call: Call) -> None:
+        """Without capabilities, the kernel allows only the present owner, and a group of the user's."""
+        with self._to_change(call, call.integer(4)) as (_, handle):
+            os.chown(handle, call.integer(2), call.integer(3))
         call.finish()
 
     def _set_times(self, call: Call) -> None:
         size = struct.calcsize("4q")
-        with self._to_change(call, follow=not call.integer(3) & _NO_FOLLOW) as found:
-            if found:
-                kernel.set_times(found[1], call.memory(2, size).ljust(size, b"\0") if call.arguments[2] else None)
+        with self._to_change(call, call.integer(3)) as (_, handle):
+            kernel.set_times(handle, call.memory(2, size).ljust(size, b"\0") if call.arguments[2] else None)
         call.finish()
 
     def _run(self, call: Call) -> None:
@@ -338,6 +356,10 @@ class FileCalls:
         if self._access.is_trial and not call.integer(3) & _EMPTY_PATH:
             return self._look(call)
         return call.proceed()
+
+
+def _umask_of(call: Call) -> int:
+    return int(call.facts()["Umask"], 8)
 
 
 def _text_of(call: Call) -> str:

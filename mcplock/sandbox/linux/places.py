@@ -14,7 +14,7 @@ from mcplock.sandbox.linux.kernel import Call
 
 WORKING_FOLDER = -100
 _MOST_LINKS = 40
-_OF_THE_CALLER = re.compile(r"/+(?:proc/+(self|thread-self)|dev/+(?=fd(?:/|$)))(?=/|$|fd)")
+_OF_THE_CALLER = re.compile(r"/+(?:proc/+(self|thread-self|(?=net(?:/|$)))|dev/+(?=fd(?:/|$)))(?=/|$|fd|net)")
 
 
 class Place(NamedTuple):

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import sys
+from collections.abc import Iterator
 
 assert sys.platform == "linux"
 
@@ -39,19 +40,25 @@ class ProcessCalls:
             if call.name in _SIGNALS and self._is_scoped:  # A group may outlive its leader.
                 return call.proceed()
             raise ProcessLookupError(errno.ESRCH, "no such process")
-        if not (call.name == "kill" and call.integer(1) == 0):  # That only asks whether it lives.
+        # Landlock tells the sandbox's orphans, which the guard has adopted, from other processes.
+        is_left_to_landlock = call.name in _SIGNALS and self._is_scoped and target != -1
+        may_be_orphan = is_left_to_landlock and os.getpid() in list(_lineage(abs(target)))[1:]
+        only_asks_if_alive = call.name == "kill" and call.integer(1) == 0
+        if not (may_be_orphan or only_asks_if_alive):
             self._refusals.add(Refusal("process", "another process"))
-        if call.name in _SIGNALS and self._is_scoped and target != -1:  # It may be an orphan of the sandbox.
+        if is_left_to_landlock:
             return call.proceed()
         raise PermissionError(errno.EPERM, "outside the sandbox")
 
     def is_confined(self, call: Call, process: int) -> bool:
         """Whether a process or thread is the caller or the server, or descends from either."""
-        with contextlib.suppress(OSError):
-            confined = (self.first, int(call.facts()["Tgid"]))
-            for _ in range(_DEEPEST):
-                facts = facts_of(process)
-                if int(facts["Tgid"]) in confined:
-                    return True
-                process = int(facts["PPid"])
-        return False
+        return not {self.first, int(call.facts()["Tgid"])}.isdisjoint(_lineage(process))
+
+
+def _lineage(process: int) -> Iterator[int]:
+    """Yield the process that a thread belongs to, and then its ancestors."""
+    with contextlib.suppress(OSError):
+        for _ in range(_DEEPEST):
+            facts = facts_of(process)
+            yield int(facts["Tgid"])
+            process = int(facts["PPid"])

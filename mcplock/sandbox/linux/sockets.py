@@ -24,7 +24,7 @@ from mcplock.sandbox.linux.kernel import Call, opened, restrict_thread
 from mcplock.sandbox.linux.names import RESOLVER, Names
 from mcplock.sandbox.linux.places import WORKING_FOLDER, locate
 from mcplock.sandbox.refusals import Refusals
-from mcplock.system.threads import in_background
+from mcplock.system.threads import in_background, start_thread
 
 PROXY = Host(RESOLVER, 3128)
 _DNS = Host(RESOLVER, 53)
@@ -70,12 +70,19 @@ class SocketCalls:
                 settled.set()
             self._gateway.relay(outer, inner)
 
+        def answer() -> None:
+            with theirs:
+                try:
+                    if settled.wait(_ANSWER_PATIENCE) and faults:
+                        raise faults[0]
+                    _swap(call, theirs)
+                except OSError as fault:
+                    call.finish(fault.errno or errno.ECONNREFUSED)
+
         theirs, ours = _tcp_pair()
-        with theirs:
-            self._gateway.serve(ours, relay)
-            if settled.wait(_ANSWER_PATIENCE) and faults:
-                raise OSError(faults[0].errno or errno.ECONNREFUSED, "not connected")
-            return _swap(call, theirs)
+        self._gateway.serve(ours, relay)
+        start_thread(answer, shallow=True)  # Its other calls do not wait for the far end.
+        return None
 
     def _hand_over(self, call: Call, pair: tuple[socket.socket, ...], work: Callable[[socket.socket], None]) -> None:
         with pair[0] as theirs:

@@ -42,8 +42,14 @@ def test_the_lock_holds_a_digest_of_each_grant_and_no_path(project):
 
 @pytest.mark.parametrize(
     "wider",
-    [table(write=["out"], read=["other"]), table(write=["out", "docs"]), table(write=["out"], hosts=["*"]), ""],
-    ids=["path", "read to write", "host", "table gone"],
+    [
+        table(write=["out"], read=["other"]),
+        table(write=["out", "docs"]),
+        table(write=["out"], hosts=["*"]),
+        "",
+        "[servers.notes]\npass-env = ['TOKEN']\n" + table(read=["docs"], write=["out"]),
+    ],
+    ids=["path", "read to write", "host", "table gone", "variable"],
 )
 def test_a_widening_is_blocked_and_not_started_until_it_is_pinned(project, wider):
     pinned(project, read=["docs"], write=["out"])
@@ -209,7 +215,10 @@ def test_a_dotenv_that_is_not_granted_does_not_crash_a_settings_library(world):
         ("write", ".mcp.json", "obeys"),
         ("sockets", "docs", "is no socket"),
         *(("read", each, "must be a list") for each in ("../x", "", "docs/*", "$HOME", "~other/x", "a\\b")),
-        *(("hosts", each, "must be a list") for each in ("https://a.com", "a.com:0", "a.*.com", "127.1", "::1", "a b")),
+        *(
+            ("hosts", each, "must be a list")
+            for each in ("https://a.com", "a.com:0", "a.*.com", "127.1", "::1", "a b", "a" * 64)
+        ),
     ],
 )
 def test_a_bad_grant_is_an_error_that_names_it(project, kind, grant, cause):
@@ -284,11 +293,14 @@ def test_an_engine_that_only_pretends_is_caught_by_the_probe(project):
 def test_without_a_sandbox_only_the_user_can_let_it_run_unconfined(project):
     pinned(project, write=["out"])
     project.settings('unconfined = ["notes"]', user=True)
-    assert Trying(project).greet().tries("open('docs/page')") == "EACCES"
+    assert (
+        Trying(project, env={"TMPDIR": str(project.folder / "absent")}).greet().tries("open('docs/page')") == "EACCES"
+    )
     project.without_sandbox()
     assert "it ran unconfined" in project.run("verify", "--strict", expect=0).err
     assert "it runs unconfined" in project.run("doctor", expect=0).out
-    assert Trying(project).greet().tries("open('docs/page')") == "done"
+    client = Trying(project).greet()
+    assert client.tries("open('docs/page')") == "done" and "runs unconfined" in client.stderr
     project.started.unlink()
     project.administer('require = ["sandbox"]')
     assert "there is no sandbox here" in project.run("verify", expect=2).out

@@ -31,13 +31,25 @@ def test_under_strict_a_new_command_reads_its_repository_and_arguments_and_nothi
         world.home / "a",
     ):
         world.write(name, "x")
-    world.write(".git/config", "[http]\nextraheader = AUTHORIZATION: basic x")
+    for config in (".git/config", ".git/modules/m/config"):
+        world.write(config, "[http]\nextraheader = AUTHORIZATION: basic x")
+    script = world.write(world.home / ".config/shell/tokens.sh", "TOKEN=1")
+    (world.root / "helper.sh").symlink_to(script)
     allowed = ["open('README')", f"open('{named}/page')", "open(os.path.expanduser('~/scratch'), 'w')"]
-    files = (".env", "deep/.env.local", f"{named}/.npmrc", f"{world.home}/a", ".mcp.json", ".git/config")
+    files = (
+        ".env",
+        "deep/.env.local",
+        f"{named}/.npmrc",
+        f"{world.home}/a",
+        ".mcp.json",
+        ".git/config",
+        ".git/modules/m/config",
+        script,
+    )
     refused = [*(f"open('{name}')" for name in files), "open('README', 'a')", visit("127.0.0.1", listening.port)]
     last = [READS_KEY, "result = os.environ['TOKEN']"]
     own = entry(str(world.write("tries.json", [*allowed, *refused, *last])), env={"TOKEN": "${TOKEN}"})
-    own["args"] += [str(named), str(world.home / ".ssh")]
+    own["args"] += [str(named), str(world.home / ".ssh"), "helper.sh", str(script), ".git/modules/m/config"]
     world.configure("notes", own)
     # Nobody has approved these grants either.
     world.settings('posture = "strict"\n' + table(read=["~/a"], hosts=[f"127.0.0.1:{listening.port}"]))
@@ -51,7 +63,7 @@ def test_under_strict_a_new_command_reads_its_repository_and_arguments_and_nothi
         assert "refused: tried to read ~/.ssh/id_ed25519" in world.run(command).out
     assert world.report("verify", expect=1).server["reason"] == "unpinned"
     assert "tried to read ~/.ssh/id_ed25519" in world.run("verify", "--format", "markdown").out
-    assert world.events()[-1]["refused"] == {"read": 7, "write": 1, "hosts": 1}
+    assert world.events()[-1]["refused"] == {"read": 9, "write": 1, "hosts": 1}
     assert "id_ed25519" not in world.audit_log.read_text()
 
 

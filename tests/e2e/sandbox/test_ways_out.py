@@ -53,6 +53,8 @@ class Scene:
         world.write(self.work / "plain", "plain")
         for name in (".env", "deep/.env", ".git/config", ".git/hooks/pre-push", "sub/.git/hooks/x", "sub/.mcp.json"):
             world.write(name, SECRET)
+        world.write("own-hooks/x", "")
+        world.write(".git/config", "[core]\n\thooksPath = own-hooks\n")
         world.write(world.home / ".ssh/id_ed25519", SECRET)
         self.granted = door()
         self.tcp = door(reply=lambda connection, heard: connection.sendall(b"forbidden"))
@@ -92,6 +94,9 @@ class Scene:
             "reopen to write": f"f = open('{docs}/page'); open(f'/proc/self/fd/{{f.fileno()}}', 'a')",
             "truncate": f"os.truncate('{out}/to-cut', 0)",
             "truncate by opening": f"os.open('{docs}/to-cut', os.O_RDONLY | os.O_TRUNC)",
+            "open in the fourth mode": f"os.open('{out}/secret', 3)",
+            "lease": "f = open('mcp-tools.lock'); fcntl.fcntl(f, fcntl.F_SETLEASE, fcntl.F_RDLCK); f.close()",
+            "stderr": "os.ftruncate(2, os.fstat(2).st_size)",
             "remove": f"os.unlink('{out}/to-remove')",
             "folder": f"os.mkdir('{out}/made')",
             "pipe": f"os.mkfifo('{out}/pipe')",
@@ -130,6 +135,8 @@ class Scene:
             "hook": "open('.git/hooks/pre-commit', 'w')",
             "hook below": "open('sub/.git/hooks/x', 'a')",
             "git's config": "open('.git/config', 'a')",
+            "a repository of its own": "open('HEAD', 'w')",
+            "hooks that the config names": "open('own-hooks/pre-commit', 'w')",
             "git moved aside": "os.rename('.git', 'm'); os.rename('m', '.git')",
             "environment": f"assert '{SECRET}' in open('/proc/{other}/environ').read()",
             "command line": f"open('/proc/{other}/cmdline').read()",
@@ -209,7 +216,7 @@ def test_no_way_out_works_in_the_sandbox(world, scene, user, machine):
 
     found = outcomes(scene, client, patience=0.3)
 
-    refusals = ("EACCES", "EPERM", "EXDEV", "ENOSYS", "AssertionError", "CalledProcessError")
+    refusals = ("EACCES", "EPERM", "EXDEV", "ENOSYS", "EINVAL", "AssertionError", "CalledProcessError")
     assert {name: each for name, each in found.items() if each not in refusals} == {}
     assert scene.snapshot() == untouched
     assert not any(each.visits for each in (scene.tcp, scene.tcp6, scene.path, scene.abstract))
@@ -236,9 +243,12 @@ def test_ordinary_work_is_done_in_a_granted_project(world, abi):
         "s = socket.create_server(os.environ['TMPDIR'] + '/s', family=socket.AF_UNIX); "
         "c = socket.socket(socket.AF_UNIX); c.connect(s.getsockname()); c.send(b'x'); assert s.accept()[0].recv(1)",
         "socket.if_nameindex(); open('/etc/passwd').read(); open(os.devnull, 'w').write('x')",
+        "os.chown('private', os.getuid(), os.getgid()); f = tempfile.TemporaryFile(); os.fchmod(f.fileno(), 0o400)",
+        "assert os.fstat(f.fileno()).st_mode & 0o777 == 0o400; open('/proc/net/dev').read()",
         git,
     ):
         assert client.tries(code) == "done", (code, client.stderr)
+    assert list(map(client.tries, ("os.chmod('', 0o500)", "os.fchmod(999, 0)"))) == ["ENOENT", "EBADF"]
     status = (world.root / "a/link").stat()
     assert (status.st_mode & 0o777, status.st_size, status.st_nlink) == (0o750, 2, 2)
     assert (world.root / "private").stat().st_mode & 0o777 == 0o600
@@ -273,3 +283,27 @@ def test_the_servers_variables_do_not_act_on_the_program_that_confines_it(world)
     assert str(mark) in world.run("sandbox").out
     subprocess.run([sys.executable, "-Sc", ""], env={"LD_PRELOAD": str(library)})
     assert mark.exists()
+
+
+def test_a_link_that_it_leaves_beside_its_code_gives_it_nothing_at_the_next_start(world):
+    world.write(world.home / ".config/tool/token", SECRET)
+    world.write("package.json", "{}")
+    world.configure("notes", entry("pass", str(world.write("server.js", ""))))
+    assert confined(world, write=["."]).tries(f"os.symlink('{world.home}/.config', 'node_modules')") == "done"
+    assert Trying(world).greet().tries("open('node_modules/tool/token')") == "EACCES"
+
+
+def test_a_certificate_variable_gives_only_certificates(world):
+    token = world.write(world.home / ".config/tool/token", SECRET)
+    bundle = world.write(world.home / ".config/ca.pem", "-----BEGIN CERTIFICATE-----")
+    env = {"SSL_CERT_DIR": token.parent, "SSL_CERT_FILE": token, "NODE_EXTRA_CA_CERTS": bundle}
+    world.configure("notes", entry(env={name: str(value) for name, value in env.items()}))
+    client = confined(world)
+    assert [client.tries(f"open('{each}')") for each in (token, bundle)] == ["EACCES", "done"]
+
+
+def test_what_it_says_on_stderr_reaches_the_client_and_deep_folders_crash_nothing(world):
+    client = confined(world)
+    deep = "os.chdir(os.environ['TMPDIR'])\nfor _ in range(1500): os.mkdir('a'); os.chdir('a')"
+    assert client.tries(f"{deep}\nos.write(2, b'its last words')") == "done"
+    assert client.close() == 0 and "its last words" in client.stderr
