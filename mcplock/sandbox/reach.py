@@ -45,6 +45,8 @@ class Reach(NamedTuple):
     own: tuple[str, ...] = ()
     exclusion: Exclusion = lambda host: None
     is_trial: bool = False
+    # Programs on its PATH that it may start besides its own, such as a compiler.
+    programs: tuple[str, ...] = ()
 
 
 def users_bounds(root: Path) -> Bounds:

@@ -26,7 +26,7 @@ CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NIX_SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
 )
-_MOST_PROGRAMS = 32
+_MOST_PROGRAMS = 64
 
 
 def program_path(name: str, target: Target) -> str | None:
@@ -46,9 +46,9 @@ def system_paths(bounds: Bounds) -> list[str]:
     return around(_SYSTEM, bounds)
 
 
-def runtime_paths(target: Target, bounds: Bounds) -> Iterator[str]:
-    """List what the command's programs need, as it is spelled. Not all of it exists."""
-    waiting = [program_path(name, target) for name in programs_in(target.argv)]
+def runtime_paths(target: Target, bounds: Bounds, others: Iterable[str] = ()) -> Iterator[str]:
+    """List what the command's programs and those `others` need, as it is spelled. Not all of it exists."""
+    waiting = [program_path(name, target) for name in (*others, *programs_in(target.argv))]
     seen: set[str] = set()
     while waiting and len(seen) < _MOST_PROGRAMS:
         program = waiting.pop()

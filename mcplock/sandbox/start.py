@@ -83,7 +83,7 @@ class Sandbox:
         own_temporary.mkdir()
         self._canary.touch()
         reach = reach._replace(bounds=reach.bounds._replace(hidden=(*reach.bounds.hidden, str(scratch))))
-        runtime = list(runtime_paths(target, reach.bounds))
+        runtime = list(runtime_paths(target, reach.bounds, reach.programs))
         # A version manager looks for itself in the home.
         managers = (each for each in runtime if os.path.isdir(f"{each}/shims") or each.endswith("/.volta"))
         furnish(home, reach.bounds.home, [*reach.in_home, *in_home(managers, reach.bounds)])

@@ -48,6 +48,7 @@ class Engine:
         self.descriptors = (kernel.ruleset(abi, rules),)
         self.proxy = PROXY if gateway.has_proxy else None
         self.command: Sequence[str] = ()
+        self._is_closed = False
 
     def orders(self) -> tuple[int, int, bytes, bytes]:
         """Give what `enter.confine` takes. This is slow, so it is asked for while that program loads."""
@@ -68,6 +69,8 @@ class Engine:
             for call in kernel.calls(listener, {kernel.number_of(name): name for name in self._asked}):
                 self._processes.first = self._processes.first or call.thread
                 try:
+                    if self._is_closed:
+                        raise PermissionError(errno.EACCES, "its sandbox has ended")
                     self._answers[call.name](call)
                 except OSError as fault:
                     call.finish(fault.errno or errno.EACCES)
@@ -77,4 +80,5 @@ class Engine:
             os.close(listener)
 
     def close(self) -> None:
-        """Nothing to do: the supervisor ends with the last confined process."""
+        """Refuse every call of a process that was left behind, so that it cannot swap a file that we go on to read."""
+        self._is_closed = True
