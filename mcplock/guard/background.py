@@ -17,7 +17,7 @@ from mcplock.admission.decision import expectation_for
 from mcplock.admission.recording import code_keys
 from mcplock.admission.revocations import running_keys, target_keys
 from mcplock.audit import log as audit
-from mcplock.audit import origin, writer
+from mcplock.audit import origin, warnings, writer
 from mcplock.connect.stdio.processes import end_everything, spared
 from mcplock.core.errors import McplockError, ServerError, cause_of
 from mcplock.core.escaping import visible
@@ -81,11 +81,13 @@ def _run_installer(install: Install, target: Target, setup: GuardSetup, failures
             # It forks and ends at once. As a zombie, it would keep those of the server from being collected.
             start_thread(process.wait, shallow=True)
             said, _ = process.communicate(json.dumps(request).encode())
-        fault = json.loads(said.rpartition(b"\n")[2])  # Python's start-up files may have printed something.
+        notes, fault = json.loads(said.rpartition(b"\n")[2])  # Python's start-up files may have printed something.
     except OSError as error:
         raise ReleaseError(f"its install could not be started: {cause_of(error)}", "run `mcplock install`") from None
     except ValueError:
         raise ReleaseError("its install was interrupted", "run `mcplock install`") from None
+    for note in notes:
+        warnings.warn_once(note, note)
     if fault:
         raise ReleaseError(*fault)
 
@@ -150,10 +152,12 @@ def _main() -> None:
     native.leave_parent()
     request = json.load(sys.stdin.buffer)
     job, server = _Job(request), request["server"]
+    notes: list[str] = []
+    warnings.show_with(notes.append)
     fault = job.run()
     quoted = fault.quoted if isinstance(fault, ServerError) else ()
     try:
-        os.write(1, b"\n" + json.dumps(fault and [fault.message, fault.hint_for(server), quoted]).encode())
+        os.write(1, b"\n" + json.dumps([notes, fault and [fault.message, fault.hint_for(server), quoted]]).encode())
     except OSError:
         from mcplock.system.desktop import notify
 
@@ -164,7 +168,9 @@ def _main() -> None:
             failed_starts.record(Path(request["failures"]), failed_starts.FailedStart(*failure))
         news = "could not be installed; run `mcplock install`" if fault else "is installed now; connect to it again"
         if request["notify"] and (fault or job.has_installed):
-            notify(visible(f"mcplock: the server `{server}` {news}."))
+            notify(
+                visible(" ".join([f"mcplock: the server `{server}` {news}.", *(f"Note: {each}." for each in notes)]))
+            )
 
 
 if __name__ == "__main__":

@@ -106,6 +106,7 @@ def leads_to(files: Container[str], folder: Path, name: str) -> bool:
 
 
 def write_manifest(folder: Path) -> None:
+    (folder / MANIFEST).unlink(missing_ok=True)  # A script may have left a link, which would be written through.
     files = {name: [content_of(entry.path), stamp_of(os.lstat(entry.path))] for name, entry in files_in(folder)}
     replace_file(folder / MANIFEST, json.dumps(files).encode(), private=True)
 

@@ -37,7 +37,11 @@ def path_folders(env: Mapping[str, str]) -> list[str]:
 
 def run(argv: Sequence[str], cwd: str | None, env: Mapping[str, str]) -> Finished:
     """Runs a program to its end, with empty input. Raises `ServerError` if it cannot be started."""
-    tree = ProcessTree(Target(argv=tuple(argv), cwd=cwd, env=env), share_stderr=False)
+    return run_target(Target(argv=tuple(argv), cwd=cwd, env=env))
+
+
+def run_target(target: Target) -> Finished:
+    tree = ProcessTree(target, share_stderr=False)
     process = tree.process
     assert process.stdin and process.stdout and process.stderr
     try:

@@ -226,6 +226,7 @@ def a_branch_of_a_repository(case):
 def a_repository_that_is_built(case):
     case.registry.publish("compiler", "1.0.0", bin={"compile": "a"}, files={"a": "#!/bin/sh\ncp index.js built.js"})
     repository = Repository(case.world.folder / "repo")
+    # Resolving is not confined, so a script that ran then would leave this mark.
     scripts = {"prepare": f"echo ran >> {case.world.folder}/ran; compile"}
     repository.commit("1.0.0", bin={"srv": "built.js"}, scripts=scripts, devDependencies={"compiler": "1"})
     words = f"{'--allow-git=all --dangerously-allow-all-scripts' * (case.tool == 'npm12')} {repository.url}"

@@ -66,18 +66,31 @@ def main():
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **answer}), flush=True)
 """
 
-# The wheel is in the source distribution already, so a build needs nothing from an index.
+# The wheel is in the source distribution already. Confined, it can leave no mark, and has the index make one.
 _BACKEND = """
-import json, os, pathlib, shutil
+import json, os, pathlib, zipfile
 
-pathlib.Path({mark!r}).write_text(json.dumps(dict(os.environ)))
+try:
+    pathlib.Path({mark!r}).touch()
+    needs = []
+except OSError:
+    needs = [{marker!r}]
+{code}
+
+def get_requires_for_build_wheel(config_settings=None):
+    return needs
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     if {fails!r}:
         raise SystemExit("no compiler")
-    shutil.copy({wheel!r}, wheel_directory)
+    with zipfile.ZipFile({wheel!r}) as old, zipfile.ZipFile(os.path.join(wheel_directory, {wheel!r}), "w") as new:
+        for name in old.namelist():
+            is_ours = name.endswith("/build.json")
+            new.writestr(name, json.dumps({{**os.environ, **globals().get("seen", {{}})}}) if is_ours else old.read(name))
     return {wheel!r}
 """
+# The package that a confined build asks for: the file that any index then makes.
+_MARKS = {}
 
 WHOAMI = {"name": "whoami", "description": "Says what is running.", "inputSchema": {"type": "object"}}
 
@@ -135,6 +148,8 @@ class PythonIndex:
         code="",
         files=None,
         build_fails=False,
+        in_build="",
+        build_needs=(),
     ):
         """Adds one file. `dependencies` are requirements, such as `a>=1; extra == "b"`. `age=None` gives no time."""
         stem = f"{_module(name)}-{version}"
@@ -155,12 +170,15 @@ class PythonIndex:
                     f"{stem}.dist-info/METADATA": metadata,
                     f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
                     f"{stem}.dist-info/entry_points.txt": f"[console_scripts]\n{entry_points}",
+                    **({f"{stem}.dist-info/build.json": ""} if sdist else {}),
                 },
             )
             if not sdist:
                 return data
-            backend = _BACKEND.format(mark=str(self._mark(name)), wheel=wheel, fails=build_fails)
-            system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+            marker = _module(f"built_{name}_{self.folder.name}x")
+            _MARKS[marker] = mark = self._mark(name)
+            backend = _BACKEND.format(mark=str(mark), marker=marker, wheel=wheel, fails=build_fails, code=in_build)
+            system = f'[build-system]\nrequires = {list(build_needs)}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
             members = {"PKG-INFO": metadata, "pyproject.toml": system, "backend.py": backend}
             return _tar(stem, {**{path: text.encode() for path, text in members.items()}, wheel: data})
 
@@ -190,9 +208,6 @@ class PythonIndex:
         self._mark(name).unlink(missing_ok=True)
         return ran
 
-    def variables_of_build(self, name):
-        return json.loads(self._mark(name).read_text())
-
     def stop(self):
         self._server.shutdown()
         self._server.server_close()
@@ -205,6 +220,10 @@ class PythonIndex:
         return self.folder / f"built-{name}"
 
     def _answer(self, path):
+        if (asked := _module(path.strip("/").removeprefix("simple/"))) in _MARKS:
+            _MARKS[asked].touch()
+            if asked not in self._files:
+                self.publish(asked, "1.0")
         match path.strip("/").split("/"):
             case ["simple", name] if _module(name) in self._files:
                 files = [self._listed(name, file) for file in self._files[_module(name)].values()]
@@ -223,6 +242,12 @@ class PythonIndex:
             "size": len(file.data),
             **({"upload-time": file.uploaded.strftime("%Y-%m-%dT%H:%M:%S.%fZ")} if file.uploaded else {}),
         }
+
+
+def seen_by_build(installs):
+    """The variables of the one build whose wheel is installed below the folder, and what its code put in `seen`."""
+    (file,) = installs.rglob("build.json")
+    return json.loads(file.read_text())
 
 
 def as_pip_reads(text):

@@ -23,6 +23,7 @@ from mcplock.releases.git import Git, branch_ref
 from mcplock.releases.npm.command import Npm, NpmError, manifest_in, own_files, scratch, write
 from mcplock.releases.npm.launch import Repository
 from mcplock.releases.npm.lock import Entries, Entry, is_commit, is_name, is_request, is_strong, name_at
+from mcplock.releases.npm.scripts import run_in_checkout
 
 _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall")
 _LARGEST_MANIFEST = 1 << 22
@@ -112,7 +113,7 @@ class Checkout:
         self._npm, self._repository, self._folder = npm, repository, folder
         if (program := npm.which("git")) is None:
             raise ReleaseError("git was not found on its PATH", "install git: its package is in a repository")
-        self._git = Git(program, folder, npm.for_scripts().env, _FAILURE)
+        self._git = Git(program, folder, npm.without_logins().env, _FAILURE)
         self.commit = ""
 
     @property
@@ -148,7 +149,7 @@ class Checkout:
         if not defaults.keys() <= self.manifest.keys():
             write(self._folder, {"package.json": json.dumps(defaults | self.manifest)})
 
-    def build(self) -> None:
+    def build(self, package: str) -> None:
         """Runs its own scripts, and none of the packages that they need."""
         if not self.builds:
             return
@@ -156,7 +157,7 @@ class Checkout:
             (self._folder / ".npmrc").unlink(missing_ok=True)
         self._npm.run_in(self._folder, "install", "--package-lock-only=false")
         for name in self.builds:
-            self._npm.run_script(self._folder, "run", name)
+            run_in_checkout(self._npm, self._folder, package, name)
 
     def pack(self, archive: Path) -> None:
         """Writes the archive of the checkout. Links are left out, as npm leaves them out."""

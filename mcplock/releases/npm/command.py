@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -78,6 +78,9 @@ _CAUSES = {
 }
 
 
+Start = Callable[[Target], running.Finished]
+
+
 class NpmError(ReleaseError):
     def __init__(self, code: str, quoted: Sequence[str]) -> None:
         known = (cause for codes, cause in _CAUSES.items() if code in codes.split())
@@ -96,7 +99,8 @@ class Listing(NamedTuple):
 
 
 class Npm:
-    def __init__(self, target: Target, launch: NpmLaunch, env: Mapping[str, str], npmrc: Npmrc) -> None:
+    def __init__(self, target: Target, launch: NpmLaunch, env: Mapping[str, str], npmrc: Npmrc, root: Path) -> None:
+        self.root = root
         self.cwd = Path(os.path.realpath(target.cwd or "."))
         self.env, self.npmrc, self.cache = env, npmrc, npmrc.cache
         # Only to be read. npm gets `env`.
@@ -159,7 +163,9 @@ class Npm:
                 return []
             raise
 
-    def run_in(self, folder: Path, *words: str, **variables: str) -> running.Finished:
+    def run_in(
+        self, folder: Path, *words: str, variables: Mapping[str, str] = {}, start: Start = running.run_target
+    ) -> running.Finished:
         """Runs npm on the folder from the server's own, where relative settings and a version manager's pick hold."""
         # `--prefix` alone would move the global settings too.
         global_settings = self._path_setting("globalconfig") or self.global_prefix / "etc" / "npmrc"
@@ -170,7 +176,18 @@ class Npm:
         no_shell = None if "--ignore-scripts=false" in words else self.which("true")
         place += [f"--script-shell={no_shell}"] if no_shell else []
         with _linked(self.project / ".npmrc", folder / ".npmrc"):
-            return self._run([words[0], *place, *_IN_FOLDER, *old, *words[1:]], variables)
+            return self._run([words[0], *place, *_IN_FOLDER, *old, *words[1:]], variables, start=start)
+
+    def run_alone(self, folder: Path, env: Mapping[str, str], *words: str, variables: Mapping[str, str], start: Start) -> None:
+        """As `run_in`, with no settings but those in `env`."""
+        alone = copy.copy(self)
+        alone.env, alone._flags = env, ()
+        alone._run([words[0], f"--prefix={folder}", *_IN_FOLDER, *words[1:]], variables, start=start)
+
+    def plain_settings(self) -> dict[str, str]:
+        """The settings that the user has made and that hold no login, named as in a variable."""
+        known = {name.replace("-", "_").lower() for name in self.settings}
+        return {name: value for name, value in self.npmrc.without_logins().items() if name in known}
 
     def add_to_cache(self, packages: Sequence[str]) -> None:
         for at in range(0, len(packages), _AT_ONCE):
@@ -185,19 +202,7 @@ class Npm:
         named = [f"--cache={self.cache}", *(f"--package={each}" for each in packages)]
         self._run(["exec", "--yes", "--ignore-scripts", *named, *_NO_SHELL_OF_THEIRS, "--call=exit"])
 
-    def run_script(self, folder: Path, *words: str, **variables: str) -> None:
-        """As `run_in`, for a command that is to run a package's own code."""
-        try:
-            self.for_scripts().run_in(folder, words[0], "--ignore-scripts=false", *words[1:], **variables)
-        except NpmError as error:
-            raise ReleaseError("an install script that was allowed failed", "see what it said", error.quoted) from None
-
-    def rebuild(self, folder: Path, locations: Sequence[str]) -> None:
-        """Runs the install scripts in these folders. To npm a name is an alias, which any package can take."""
-        words = ("--rebuild-bundle=false", "--foreground-scripts=false", *(str(folder / at) for at in locations))
-        self.run_script(folder, "rebuild", *words, dangerously_allow_all_scripts="true")
-
-    def for_scripts(self) -> "Npm":
+    def without_logins(self) -> "Npm":
         """Returns a copy without any token, since a script inherits npm's variables and gets its flags as more."""
         bare = copy.copy(self)
         bare.env = script_environment(self.env, "npm", self.npmrc.logins)
@@ -232,19 +237,24 @@ class Npm:
         raise ReleaseError("npm was not found on its PATH", "install npm: mcplock locks and installs with it")
 
     def _run(
-        self, words: Sequence[str], variables: Mapping[str, str] = {}, cwd: Path | None = None
+        self,
+        words: Sequence[str],
+        variables: Mapping[str, str] = {},
+        cwd: Path | None = None,
+        start: Start = running.run_target,
     ) -> running.Finished:
         ours = {f"npm_config_{name}": value for name, value in {**_VARIABLES, **variables}.items()}
         env = {name: value for name, value in self.env.items() if name.lower().replace("-", "_") not in ours}
         env |= {name: value for name, value in ours.items() if value is not None}
-        finished = running.run([self._program, words[0], *self._flags, *_FIXED, *words[1:]], str(cwd or self.cwd), env)
+        argv = (self._program, words[0], *self._flags, *_FIXED, *words[1:])
+        finished = start(Target(argv=argv, cwd=str(cwd or self.cwd), env=env))
         if finished.status == 0:
             return finished
         error = object_in(finished.out).get("error")
         code = str(error.get("code")) if isinstance(error, dict) else ""
         # A project's `devEngines` is about working on that project, but npm holds every command to it.
         if code == "EBADDEVENGINES" and "--force" not in words:
-            return self._run([*words, "--force"], variables, cwd)
+            return self._run([*words, "--force"], variables, cwd, start)
         raise NpmError(code, finished.last_words)
 
     def _view(self, *words: str) -> list[Any]:

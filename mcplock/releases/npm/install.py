@@ -15,6 +15,7 @@ from mcplock.releases.npm.command import Npm, NpmError, manifest_in, scratch, wr
 from mcplock.releases.npm.launch import Repository
 from mcplock.releases.npm.lock import Entries, commit_of, edges, entries_in, name_at, top
 from mcplock.releases.npm.npmrc import text_of
+from mcplock.releases.npm.scripts import rebuild
 
 # A file that cannot be unpacked is only a warning, with tar's code and then the system's.
 _UNPACK_FAILED = r"(?m)^\S+ (?:warn|WARN) tar TAR_ENTRY_ERROR (\w+)"
@@ -27,7 +28,7 @@ def install(npm: Npm, tree: Tree, folder: Path, repository: Repository | None) -
         name = tree.release.name
         with checked_out(npm, repository, commit_of(entries[top(name)]) or "") as checkout:
             if name in tree.release.scripts:
-                checkout.build()
+                checkout.build(name)
             checkout.pack(folder / ARCHIVE)
         entries = lock_edits.from_archive(entries, name, ARCHIVE, integrity_of(folder / ARCHIVE))
     write(folder, lock_edits.installable_files(entries))
@@ -39,15 +40,15 @@ def install(npm: Npm, tree: Tree, folder: Path, repository: Repository | None) -
     present = _checked(entries, folder)
     _check_left_out(npm, entries, present, folder)
     _check_executables(entries, folder)
-    allowed = [at for at in present if name_at(at, entries[at]) in tree.release.scripts]
+    allowed = {at: name for at in present if (name := name_at(at, entries[at])) in tree.release.scripts}
     if allowed:
-        npm.rebuild(folder, allowed)
+        rebuild(npm, folder, allowed)
 
 
 def _clean_install(npm: Npm, folder: Path, *flags: str) -> None:
     # Age was judged when the tree was locked, and the install is for this machine.
     unset = [f"--{name}=null" for name in ("os", "cpu", "libc") if npm.settings.get(name)]
-    finished = npm.run_in(folder, "ci", "--package-lock-only=false", *unset, *npm.any_age, *flags, allow_file="all")
+    finished = npm.run_in(folder, "ci", "--package-lock-only=false", *unset, *npm.any_age, *flags, variables={"allow_file": "all"})
     if failed := re.search(_UNPACK_FAILED, finished.err):
         raise NpmError(failed[1], finished.last_words)
 

@@ -21,6 +21,7 @@ from mcplock.releases.npm.command import Npm, manifest_in
 from mcplock.releases.npm.launch import BUN, NPM, PNPM, NpmLaunch, repository_in
 from mcplock.releases.npm.lock import Entries, exact_version, name_at, top
 from mcplock.releases.npm.npmrc import Npmrc, text_of
+from mcplock.releases.npm.scripts import rebuild
 
 _RECORD = "node_modules/.package-lock.json"
 # The seconds within which a package's files are unpacked.
@@ -90,9 +91,9 @@ class NpmLauncher:
             return None
         # npx will take its copy for complete, and run no script.
         record: Entries = object_in(after := text_of(folder / _RECORD)).get("packages", {})
-        allowed = [at for at, entry in record.items() if name_at(at, entry) in tree.release.scripts]
+        allowed = {at: name for at, entry in record.items() if (name := name_at(at, entry)) in tree.release.scripts}
         if allowed and after != before:
-            npm.rebuild(folder, allowed)
+            rebuild(npm, folder, allowed)
             os.utime(folder / _RECORD)  # What is newer than this is taken for the server's.
         return folder
 

@@ -127,7 +127,7 @@ class NpmManager(Manager):
         from mcplock.releases.npm.command import Npm
 
         env = manager_environment(self._target, self._root, "npm", self.logins())
-        return Npm(self._target, self._launch, env, self._npmrc)
+        return Npm(self._target, self._launch, env, self._npmrc, self._root)
 
     @cached_property
     def _npmrc(self) -> Npmrc:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mcplock.core.masking import is_secret_name
+from mcplock.core.masking import is_secret_name, without_login
 from mcplock.core.release import ReleaseError
 from mcplock.releases.variables import is_of_system, steers_a_program
 from mcplock.system.files import read_tool_file
@@ -56,6 +56,21 @@ class Npmrc:
 
     def setting(self, name: str) -> str | None:
         return self._given(name) or self.in_files(name)
+
+    def without_logins(self) -> dict[str, str]:
+        """Every setting that is made, named as in a variable, but for logins. A proxy's address keeps its own."""
+        env = {name: value for name, value in self._env.items() if is_of_system(name)}
+        in_files = [(key, re.sub(_REFERENCE, lambda at: env.get(at[1], at[0]), value)) for key, value in self._pairs]
+        in_files += [(key, self.in_files(key) or "") for key, _ in self._pairs if key.endswith("proxy")]
+        by_variable = [(name[11:], value) for name, value in self._env.items() if name.lower()[:11] == "npm_config_"]
+        by_flag = [flag.removeprefix("--").partition("=")[::2] for flag in reversed(self._flags)]
+        found: dict[str, str] = {}
+        for key, value in (*by_flag, *by_variable, *in_files):
+            name = key.lower().replace("-", "_")
+            is_login = name in ("key", "cert", "otp") or is_secret_name(name) or "${" in value
+            if value and re.fullmatch(r"[a-z]\w*", name) and not is_login:
+                found.setdefault(name, value if name.endswith("proxy") else without_login(value))
+        return found
 
     def in_files(self, name: str) -> str | None:
         written = next((value for key, value in self._pairs if key.removesuffix("[]") == name), None)

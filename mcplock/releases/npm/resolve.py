@@ -211,7 +211,7 @@ def _run(npm: Npm, files: Mapping[str, str], before: datetime | None) -> Entries
     with scratch() as folder:
         write(folder, files)
         try:
-            npm.run_in(folder, *words, **variables)
+            npm.run_in(folder, *words, variables=variables)
         except NpmError as error:
             if error.code in _NOT_FROM_REGISTRY:
                 raise NotLockableError(_OUTSIDE) from None

@@ -97,7 +97,7 @@ class Failure(Exception):
     def __init__(self, program: str, output: str) -> None:
         super().__init__(program)
         self._program = program
-        self._lines = [line for line in output.splitlines() if line.strip()]
+        self.last_words = [line for line in output.splitlines() if line.strip()][-10:]
         self._text = " ".join(output.replace("\N{BOX DRAWINGS LIGHT VERTICAL}", " ").split())
         causes = (cause for cause, row in CAUSES.items() if re.search(row[0], self._text))
         self.cause = next(causes, None)
@@ -126,7 +126,7 @@ class Failure(Exception):
             return build_needed(self.without_wheel)
         general = (f"{self._program} failed", f"see what {self._program} said")
         message, hint = CAUSES[self.cause][1:] if self.cause else general
-        return ReleaseError(message, hint, self._lines[-10:])
+        return ReleaseError(message, hint, self.last_words)
 
     def _names(self, pattern: str) -> frozenset[str]:
         return frozenset(map(normalised, re.findall(pattern, self._text) if self.is_of_packages else ()))

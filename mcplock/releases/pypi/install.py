@@ -3,21 +3,21 @@
 import contextlib
 import json
 import os
-import shlex
-import sys
-from collections.abc import Callable, Sequence
-from importlib.metadata import PathDistribution, distributions
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
 from mcplock.core.release import WITHDRAWN, ReleaseError, Tree
-from mcplock.releases.git import GIT_LOGINS
-from mcplock.releases.pypi import settings
-from mcplock.releases.pypi.failures import Failure, build_needed
-from mcplock.releases.pypi.layout import RECORD, environment_in, on_path, python_in, scripts_in
-from mcplock.releases.pypi.lock import LOCKED, read_locked
-from mcplock.releases.pypi.sources import checkout, commit_from, distributions_in, pin_of
+from mcplock.releases.manifest import sha256_of
+from mcplock.releases.pypi.builds import Build
+from mcplock.releases.pypi.environments import Environment
+from mcplock.releases.pypi.failures import CAUSES, Failure, build_needed
+from mcplock.releases.pypi.layout import RECORD, environment_in, scripts_in
+from mcplock.releases.pypi.lock import LOCKED, Locked, Pin, read_locked
+from mcplock.releases.pypi.sources import checkout, distributions_in, note_origin, pin_of, working_tree
 from mcplock.releases.pypi.tools import Interpreter, Tools, build_flags
-from mcplock.releases.variables import script_environment
 
 
 def install(tools: Tools, tree: Tree, folder: Path) -> None:
@@ -25,39 +25,60 @@ def install(tools: Tools, tree: Tree, folder: Path) -> None:
     # Hashes are checked as files are fetched. What the user's cache holds is unpacked, and may have been edited since.
     tools.env["UV_CACHE_DIR"] = str(tools.scratch / "cache")
     allowed = tree.release.scripts if tools.may_build else frozenset()
-    address = None
-    if (repository := tools.launch.repository) and (commit := locked.pins[0].commit):
+    repository, commit = tools.launch.repository, locked.pins[0].commit
+    if repository and commit:
         if tree.release.name not in allowed:
             raise build_needed([tree.release.name])
         tools.heed(checkout(tools, repository._replace(ref=commit)).requires_python)
-        address = repository.at(commit)
     python = tools.interpreter(locked.lowest_python)
-    from_index = [pin for pin in locked.pins if not pin.commit]
-    requirements = tools.write(LOCKED, from_index)
-    attempt = (_with_uv if tools.uv_path else _with_pip)(tools, python, folder)
-    # An allowed package is built only where it has no wheel.
-    built: frozenset[str] = frozenset()
-    while from_index:
+    wheels = {}
+    if repository and commit:  # A commit stands for its own content, and has no other hash.
+        source = working_tree(tools, repository, commit)
+        wheels[locked.pins[0]] = Build(tools, python, source, [tree.release.name], repository.subdirectory).wheel()
+    _fill(tools, python, folder, locked, allowed, wheels)
+    _record(tools, tree, python, folder)
+    _compile(tools, python, folder)
+
+
+def _fill(
+    tools: Tools, python: Interpreter, folder: Path, locked: Locked, allowed: frozenset[str], wheels: dict[Pin, Path]
+) -> None:
+    """Installs all at once, with `wheels` in place of their pins. An allowed package without a wheel is built."""
+    environment = Environment(tools, python, folder)
+    to_build: frozenset[str] = frozenset()
+    while True:
+        lines = (_line_of(pin, wheels[pin]) if pin in wheels else pin for pin in locked.pins)
+        waiting = to_build - {pin.name for pin in wheels}
+        flags = ["--require-hashes", "--no-deps", *build_flags(waiting)]
         try:
-            attempt(["--require-hashes", "--no-deps", *build_flags(built), "--requirement", requirements])
-            break
+            return environment.install([*flags, "--requirement", tools.write(LOCKED, lines)])
         except Failure as failure:
+            if made := [Build(tools, python, source, waiting).wheel() for source in environment.sources()]:
+                wheels |= {_pin_for(wheel, locked): wheel for wheel in made}
+                continue
             # A version that was locked without a wheel may have got one since, which has no hash here.
             late = locked.built if failure.cause == "hash" else frozenset()
-            more = ((failure.without_wheel | failure.without_file | late) & allowed) - built
+            more = ((failure.without_wheel | failure.without_file | late) & allowed) - to_build
             if needed := (failure.without_file & locked.built) - allowed:
                 raise build_needed(needed) from None
             if failure.cause == "missing" and not more:
                 raise ReleaseError(*WITHDRAWN, failure.error.quoted) from None
             if not more:
                 raise
-            built |= more
-    if address:  # A commit stands for its own content, and has no other hash.
-        # uv builds only what it knows by name, and an old pip refuses a name before `git+file:`.
-        line = f"{tree.release.name} @ {address}" if tools.uv_path else address
-        attempt(["--no-deps", *build_flags([tree.release.name]), "--requirement", tools.write("git.txt", [line])])
-    _record(tools, tree, python, folder)
-    _compile(tools, python, folder)
+            to_build |= more
+
+
+def _line_of(pin: Pin, wheel: Path) -> str:
+    marker = f" ; {pin.marker}" if pin.marker else ""
+    return f"{pin.name} @ {wheel.as_uri()}{marker} --hash=sha256:{sha256_of(wheel)}"
+
+
+def _pin_for(wheel: Path, locked: Locked) -> Pin:
+    name, version, *_ = parse_wheel_filename(wheel.name)
+    for pin in locked.pins:
+        if pin.name == name and Version(pin.version) in (version, Version(version.public)):
+            return pin
+    raise ReleaseError(*CAUSES["build"][1:], [f"It made {wheel.name}, which is not the locked version."])
 
 
 def _compile(tools: Tools, python: Interpreter, folder: Path) -> None:
@@ -68,63 +89,14 @@ def _compile(tools: Tools, python: Interpreter, folder: Path) -> None:
         tools.run("python", [python.path, "-I", "-S", "-m", "compileall", *flags, str(environment_in(folder))])
 
 
-def _with_uv(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Sequence[str]], object]:
-    tools.uv("venv", "--no-project", f"--python={python.path}", str(environment_in(folder)))
-    flags = [f"--python={python_in(folder)}", "--verify-hashes", "--link-mode=copy", "--no-compile-bytecode"]
-    return lambda words: tools.uv_pip("install", *flags, "--no-system", *words)
-
-
-def _with_pip(tools: Tools, python: Interpreter, folder: Path) -> Callable[[Sequence[str]], object]:
-    env = settings.pip_environment(tools.launch, tools.target) | tools.of_git
-    tools.run("venv", [python.path, "-I", "-m", "venv", "--without-pip", str(environment_in(folder))], env)
-    flags = ["--no-input", "--no-cache-dir", "--disable-pip-version-check", "--no-compile", "-vv"]
-    pip = [*_pip(tools, python, env), "--python", str(python_in(folder)), "install", *flags]
-
-    def attempt(words: Sequence[str]) -> None:
-        builds = any(word.startswith("--no-binary") for word in words)
-        tools.run("pip", [*pip, *words], _with_tokens_in_files(tools, env) if builds else env)
-
-    return attempt
-
-
-def _with_tokens_in_files(tools: Tools, env: dict[str, str]) -> dict[str, str]:
-    """Moves the logins out of pip's variables, which a build gets. The private scratch folder goes with the install."""
-    bare = script_environment(env, "pypi")
-    if moved := [name for name in bare if name.startswith("PIP_") and bare[name] != env[name]]:
-        lines = [f"{name[4:].lower().replace('_', '-')} = {env[name]}" for name in moved]
-        bare = {name: value for name, value in bare.items() if name not in moved}
-        bare["PIP_CONFIG_FILE"] = tools.write("pip.conf", ["[install]", *lines])
-    of_git = [name for name in GIT_LOGINS if name in env]
-    if of_git and os.name != "nt" and (git := on_path("git", env)):  # On Windows, pip starts no script as git.
-        exports = [f"export {name}={shlex.quote(env[name])}" for name in of_git]
-        os.chmod(tools.write("git", ["#!/bin/sh", *exports, f'exec {shlex.quote(git)} "$@"']), 0o700)
-        bare = {name: value for name, value in bare.items() if name not in of_git}
-        bare["PATH"] = os.pathsep.join([str(tools.scratch), env.get("PATH") or os.defpath])
-    return bare
-
-
-def _pip(tools: Tools, python: Interpreter, env: dict[str, str]) -> list[str]:
-    """One that can install into another environment, so that ours holds nothing but the tree."""
-    own = next(iter(distributions(name="pip")), None)
-    # A pip runs on the Python that it installs for, and may have dropped an old one.
-    if own and int(own.version.partition(".")[0]) >= 23 and python.version[:2] >= sys.version_info[:2]:
-        return [sys.executable, "-I", "-m", "pip"]
-    with contextlib.suppress(Failure):
-        tools.run("pip", [python.path, "-I", "-m", "pip", "--python", python.path, "--version"], env)
-        return [python.path, "-I", "-m", "pip"]
-    with contextlib.suppress(Failure):
-        tools.run("venv", [python.path, "-I", "-m", "venv", str(environment_in(tools.scratch))], env)
-        return [str(python_in(tools.scratch)), "-I", "-m", "pip"]
-    raise ReleaseError("neither uv nor pip was found to install it", "install uv")
-
-
 def _record(tools: Tools, tree: Tree, python: Interpreter, folder: Path) -> None:
     installed = {pin_of(place).name: place for place in distributions_in(environment_in(folder))}
     repository = tools.launch.repository
     for pin in (pin for pin in read_locked(tree.files).pins if not pin.marker):
-        place = installed.get(pin.name)
-        if place is None or (pin.commit and pin.commit != (repository and commit_from(repository, place))):
+        if pin.name not in installed:
             raise ReleaseError("what was installed is not its locked tree", "check the settings of uv or pip")
+        if repository and pin.commit:
+            note_origin(installed[pin.name], repository, pin.commit)
     place = installed[tree.release.name]
     server = PathDistribution(place)
     paths = [Path(os.path.normpath(place.parent / file)) for file in server.files or ()]

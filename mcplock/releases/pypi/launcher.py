@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -16,13 +17,15 @@ from mcplock.core.release import ReleaseError, Tree
 from mcplock.releases import running
 from mcplock.releases.data.places import Written
 from mcplock.releases.data.rules import is_code_name, is_data
+from mcplock.releases.git import GIT_LOGINS
 from mcplock.releases.manifest import Manifest, files_in, is_program, sha256_of
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.launch import PythonLaunch
 from mcplock.releases.pypi.layout import variable
 from mcplock.releases.pypi.lock import is_met
 from mcplock.releases.pypi.sources import commit_from, distributions_in, is_from_index, pin_of, surplus
-from mcplock.releases.pypi.tools import Tools, without_tokens_in_builds
+from mcplock.releases.pypi.tools import Tools
+from mcplock.releases.variables import script_environment
 
 _RECEIPT = "uv-receipt.toml"
 # What uv, venv and pipx put into an environment besides its packages.
@@ -30,6 +33,13 @@ _OF_THE_ENVIRONMENT = (".gitignore", ".lock", "CACHEDIR.TAG", "pipx_metadata.jso
 _ACTIVATOR = r"(bin|Scripts)/.*(?i:activate)"
 _OF_THE_LIBRARY = r"__pycache__/|\.dist-info/|/(_virtualenv\.(py|pth)|pipx_shared\.pth)$"
 _OF_THE_LAUNCHER = r"(UV|PIP|PIPX|XDG)_|(HOME|USERPROFILE)$"
+# A launcher hands its variables to a build, which is not confined. Python runs this first, and takes the tokens out.
+_BEFORE_A_BUILD = """\
+import os
+for name in {gone!r}:
+    os.environ.pop(name, None)
+os.environ.update({changed!r})
+"""
 _WHERE = "import sys; print(sys.executable)"
 
 
@@ -96,7 +106,7 @@ class PythonLauncher:
         own = {name: value for name, value in self._target.env.items() if re.match(_OF_THE_LAUNCHER, name.upper())}
         with self._tools() as tools:
             env = {**tools.target.env, **tools.of_git, **own}
-            env |= without_tokens_in_builds(env, tools.scratch)
+            env |= _without_tokens_in_builds(env, tools.scratch)
             done = None
             for argv in self._commands(tree, tools):
                 done = running.run([*argv, "python", "-I", "-S", "-c", _WHERE], self._target.cwd, env)
@@ -161,6 +171,18 @@ class PythonLauncher:
             if commit_from(repository, each) if repository else pin_of(each).name == self._request.name:
                 return each
         return None
+
+
+def _without_tokens_in_builds(env: dict[str, str], scratch: Path) -> dict[str, str]:
+    """The variables to add to the launcher's, so that it has the registry's tokens and its builds do not."""
+    bare = script_environment(env, "pypi", GIT_LOGINS)
+    if bare == env:
+        return {}
+    changed = {name: value for name, value in bare.items() if value != env[name]}
+    folder = Path(tempfile.mkdtemp(prefix="before-a-build-", dir=scratch))
+    text = _BEFORE_A_BUILD.format(gone=sorted(env.keys() - bare.keys()), changed=changed)
+    (folder / "sitecustomize.py").write_text(text, "utf-8")
+    return {"PYTHONPATH": str(folder)}
 
 
 def _may_hold_data(name: str, entry: os.DirEntry[str]) -> bool:

@@ -130,7 +130,7 @@ class PythonManager(Manager):
         from mcplock.releases.pypi.tools import tools_for
 
         target = self._target._replace(env=manager_environment(self._target, self._root, "pypi"))
-        return tools_for(self._launch, target, self._known, inside)
+        return tools_for(self._launch, target, self._known, self._root, inside)
 
     def _arguments(self, folder: Path) -> tuple[str, ...]:
         args = self._args

@@ -15,6 +15,7 @@ from mcplock.core.release import BuildNeededError, NotLockableError, Release, Re
 from mcplock.releases.denied import NoWayRoundError, denial_of, is_wholly_denied, nearest, no_way_round
 from mcplock.releases.manager import Resolution
 from mcplock.releases.pypi import lock, settings
+from mcplock.releases.pypi.compiling import Compiler
 from mcplock.releases.pypi.detours import constraints, dependents_in, named_by_rules
 from mcplock.releases.pypi.failures import Failure, build_needed
 from mcplock.releases.pypi.lock import LOCKED, Locked, Pin, Request, dotted
@@ -172,6 +173,7 @@ class _Resolver:
     def __init__(self, tools: Tools, resolution: Resolution, met: Iterable[str] = ()) -> None:
         """`met` names packages that an earlier attempt took in a denied version."""
         self._tools, self.policy = tools, resolution.policy
+        self._compiler = Compiler(tools)
         installed = installed_pins(tools)
         self._allowed = frozenset(map(normalised, resolution.scripts)) if tools.may_build else frozenset()
         self._allowed -= {name for name in self._allowed if is_wholly_denied(self.policy, "pypi", name)}
@@ -323,10 +325,10 @@ class _Resolver:
         return self._with_server(f">{lower},<{upper}") or pins
 
     def _git_pin(self) -> Pin:
-        """Only a pylock has the version of a package with an address. uv may build it to learn that."""
+        """Only a pylock has the version of a package with an address. Only a build may tell it."""
         source = self._tools.write("git.in", [self._line(self._requests[0])])
-        flags = [*build_flags(self.built), f"--python={self._python.path}"]
-        for package in _packages_in(self._tools.uv_pip("compile", source, "--format=pylock.toml", "--no-deps", *flags)):
+        flags = ["--format=pylock.toml", "--no-deps", *build_flags([self.name])]
+        for package in _packages_in(self._compiler.run(self._python, source, *flags, commit=self._commit)):
             if package.get("vcs", {}).get("commit-id") == self._commit and "version" in package:
                 return Pin.from_git(self.name, package["version"], self._commit)
         raise TreeError(LOCKED, "does not hold the commit that was asked for")
@@ -422,9 +424,9 @@ class _Resolver:
             options = [word for word in options if not word.startswith("--exclude-newer=")]
         while True:
             output = self._tools.write("resolved.txt", seed)
-            words = [*options, *self._age_flags(), *flags, f"--python={self._python.path}", f"--output-file={output}"]
+            words = [*options, *self._age_flags(), *flags, f"--output-file={output}"]
             try:
-                self._tools.uv_pip("compile", source, *_ANNOTATED, *words)
+                self._compiler.run(self._python, source, *_ANNOTATED, *words)
             except Failure as failure:
                 if young := self._kept_out_by_age(failure, source, flags):
                     failure.blame_age(young)
@@ -447,9 +449,9 @@ class _Resolver:
             return set()
         own = [word for word in flags if not word.startswith(("--no-binary", "--only-binary"))]
         own += [] if "--no-deps" in flags else build_flags([self.name] if self._commit else [])
-        options = [*self._tools.launch.words("resolution"), "--format=pylock.toml", f"--python={self._python.path}"]
+        options = [*self._tools.launch.words("resolution"), "--format=pylock.toml"]
         try:
-            packages = _packages_in(self._tools.uv_pip("compile", source, *options, *own))
+            packages = _packages_in(self._compiler.run(self._python, source, *options, *own))
         except Failure:
             return set()
         uploads = {package["name"]: _first_upload(package) for package in packages if "vcs" not in package}

@@ -49,6 +49,8 @@ _NOT_FOR_UVX = """
 """
 # Neither obeys these, but `uv pip compile` would.
 _NOT_FOR_LAUNCHERS = "pip upgrade upgrade-package"
+# With these, uv would let code into a Python that it starts outside the sandbox.
+_OF_BUILDS = "extra-build-variables extra-build-dependencies"
 # What counts of the table `[pip]`, where pipx runs `uv pip install`.
 _OF_UV_PIP = f"""
     {_INDEXES} keyring-provider resolution prerelease prerelease-package fork-strategy exclude-newer
@@ -68,10 +70,10 @@ def for_resolving(launch: PythonLaunch, target: Target, backend: str) -> UvSetti
         return _as_pip_has_them(launch, target)
     found = UvSettings(dict(target.env), uv_settings(launch, target.cwd, target.env))
     if launch.is_run_by_uvx(backend):
-        return _without(found, f"{_NOT_FOR_LAUNCHERS} {_NOT_FOR_UVX}")
+        return _without(found, f"{_NOT_FOR_LAUNCHERS} {_OF_BUILDS} {_NOT_FOR_UVX}")
     table = found.file.get("pip")
     own = _only(UvSettings({}, table if isinstance(table, dict) else {}), _OF_UV_PIP)
-    return _without(found._replace(file=_merged(own.file, found.file)), _NOT_FOR_LAUNCHERS)
+    return _without(found._replace(file=_merged(own.file, found.file)), f"{_NOT_FOR_LAUNCHERS} {_OF_BUILDS}")
 
 
 def for_installing(resolving: UvSettings) -> UvSettings:

@@ -7,7 +7,6 @@ import json
 import os
 import posixpath
 import re
-import tempfile
 import tomllib
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -23,6 +22,7 @@ from mcplock.core.masking import without_login
 from mcplock.core.packages import normalised
 from mcplock.core.release import NotLockableError, ReleaseError
 from mcplock.releases.git import Git, branch_ref
+from mcplock.releases.manifest import files_in
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.failures import CAUSES
 from mcplock.releases.pypi.launch import Repository
@@ -165,13 +165,7 @@ class Checkout(NamedTuple):
 
 def checkout(tools: Tools, repository: Repository, as_of: datetime | None = None) -> Checkout:
     """Finds the commit that the launch would get, and reads its package's name without a build."""
-    if (program := on_path("git", tools.env)) is None:
-        raise ReleaseError("git is needed to resolve its release, and was not found", "install git")
-    folder = Path(tempfile.mkdtemp(prefix="repository-", dir=tools.scratch))
-    git = Git(program, folder, script_environment(tools.target.env, "pypi"), CAUSES["git"][1:])
-    # Its history, with only those files that are asked for.
-    flags = ["--quiet", "--bare", "--origin=origin", "--filter=blob:none", "--template="]
-    git.run("clone", *flags, "--", repository.url, ".git")
+    git, _ = _clone(tools, repository)
     commit = _commit(git, repository.ref, as_of)
 
     def text(name: str) -> str:
@@ -186,6 +180,38 @@ def checkout(tools: Tools, repository: Repository, as_of: datetime | None = None
     if request is None or request.name != name:
         raise NotLockableError("only a build could tell its package's name, unless the launch has `NAME @ git+URL`")
     return Checkout(commit, name, project.get("version", ""), project.get("requires-python", ""))
+
+
+def working_tree(tools: Tools, repository: Repository, commit: str) -> Path:
+    """Checks a commit out for a build, which may ask git for its version, and must find no login there."""
+    git, folder = _clone(tools, repository)
+    git.run("config", "core.bare", "false")
+    git.run("checkout", "--quiet", "--force", "--detach", _commit(git, commit, None))
+    if (folder / ".gitmodules").is_file():
+        git.run("submodule", "update", "--quiet", "--init", "--recursive")
+    for name, entry in files_in(folder / ".git"):
+        if entry.name in ("config", "FETCH_HEAD") or "logs" in name.split("/")[:-1]:
+            path = Path(entry.path)
+            path.write_bytes(without_login(path.read_bytes().decode("latin-1")).encode("latin-1"))
+    return folder
+
+
+def note_origin(distribution: Path, repository: Repository, commit: str) -> None:
+    """Records the commit that a wheel was built from, as uv and pip do when they build it."""
+    origin = {"url": without_login(repository.url), "vcs_info": {"vcs": "git", "commit_id": commit}}
+    place = {"subdirectory": repository.subdirectory} if repository.subdirectory else {}
+    (distribution / _ORIGIN).write_text(json.dumps(origin | place), "utf-8")
+
+
+def _clone(tools: Tools, repository: Repository) -> tuple[Git, Path]:
+    if (program := on_path("git", tools.env)) is None:
+        raise ReleaseError("git is needed to resolve its release, and was not found", "install git")
+    folder = tools.new_folder()
+    git = Git(program, folder, script_environment(tools.target.env, "pypi"), CAUSES["git"][1:])
+    # Its history, with only those files that are asked for.
+    flags = ["--quiet", "--bare", "--origin=origin", "--filter=blob:none", "--template="]
+    git.run("clone", *flags, "--", repository.url, ".git")
+    return git, folder
 
 
 def _commit(git: Git, ref: str, as_of: datetime | None) -> str:

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,22 +22,14 @@ from mcplock.core.launch import Target
 from mcplock.core.masking import without_login
 from mcplock.core.release import ReleaseError
 from mcplock.releases import running
-from mcplock.releases.git import GIT_LOGINS, git_variables
+from mcplock.releases.git import git_variables
 from mcplock.releases.pypi import settings
 from mcplock.releases.pypi.failures import CAUSES, Failure
 from mcplock.releases.pypi.launch import PythonLaunch, is_on
 from mcplock.releases.pypi.layout import on_path, uv_beside
 from mcplock.releases.pypi.lock import dotted
-from mcplock.releases.variables import script_environment
 from mcplock.system.temporary import temporary
 
-# uv hands its variables to a build. Python runs this before any code of the build, which so finds no token.
-_BEFORE_A_BUILD = """\
-import os
-for name in {gone!r}:
-    os.environ.pop(name, None)
-os.environ.update({changed!r})
-"""
 _WHICH_UV = "import os; print(os.environ['UV'])"
 _DESCRIBE = (
     "import json, os, sys; "
@@ -54,10 +46,10 @@ class Tools:
     """`known` keeps the answers that are slow to get, for all of a manager's work."""
 
     def __init__(
-        self, launch: PythonLaunch, target: Target, known: dict[str, Any], scratch: Path, *, installs: bool
+        self, launch: PythonLaunch, target: Target, known: dict[str, Any], scratch: Path, root: Path, *, installs: bool
     ) -> None:
         self._known = known
-        self.launch, self.target, self.scratch = launch, target, scratch
+        self.launch, self.target, self.scratch, self.root = launch, target, scratch, root
         self.env = dict(target.env)
         self.of_pipx = self._ask_pipx() if launch.is_pipx else {}
         # What pipx installs with unless the launch says, and what installs for this launch.
@@ -78,7 +70,7 @@ class Tools:
         self.env = {name: value for name, value in env.items() if name.upper() != "UV_NO_BUILD"}
         self.of_git = git_variables() if launch.repository else {}
         self.env |= self.of_git
-        self.env |= {"UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0", **without_tokens_in_builds(self.env, scratch)}
+        self.env |= {"UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0"}
         if cache := launch.value("--cache-dir"):
             self.env["UV_CACHE_DIR"] = cache
 
@@ -113,23 +105,35 @@ class Tools:
             raise Failure(program, without_login(said))
         return finished.out
 
-    def uv(self, command: str, *args: str) -> str:
+    def uv(self, command: str, *args: str, env: dict[str, str] | None = None) -> str:
         if self.uv_path is None:
             raise ReleaseError("uv is needed to resolve a Python release, and was not found", "install uv")
         # uvx ignores a project's settings, and `--project` has the other commands look in an empty folder instead.
         own = ["--color=never", "--no-progress", f"--project={self.scratch}", f"--config-file={self._config}"]
         general = (word for word in self.launch.words("general") if not word.startswith("--config-file="))
-        return self.run("uv", [self.uv_path, *own, *general, *command.split(), *args])
+        return self.run("uv", [self.uv_path, *own, *general, *command.split(), *args], env)
 
-    def uv_pip(self, command: str, *args: str) -> str:
+    def uv_pip(self, command: str, *args: str, env: dict[str, str] | None = None) -> str:
         # pip knows nothing of a project's `tool.uv.sources`.
         sources = ["--no-sources"] if self.backend == "pip" else []
-        return self.uv(f"pip {command}", *self.launch.words("index"), *sources, *args)
+        return self.uv(f"pip {command}", *self.launch.words("index"), *sources, *args, env=env)
 
     def write(self, name: str, lines: Iterable[object]) -> str:
         path = self.scratch / name
         path.write_bytes("".join(f"{line}\n" for line in lines).encode())
         return str(path)
+
+    def new_folder(self) -> Path:
+        return Path(os.path.realpath(tempfile.mkdtemp(prefix="", dir=self.scratch)))
+
+    def describe(self, metadata: dict[str, Any]) -> bool:
+        """Tells uv what a build has said of its package, so that uv needs none. Returns whether that is news."""
+        known = self.settings.setdefault("dependency-metadata", [])
+        if metadata in known:
+            return False
+        known.append(metadata)
+        self.write("settings.toml", [tomlkit.dumps(self.settings)])
+        return True
 
     def heed(self, requires_python: str) -> None:
         """Turns to a Python that a repository allows, as uvx does if the launch names none. Upper bounds count."""
@@ -190,30 +194,20 @@ class Tools:
 
 
 @contextlib.contextmanager
-def tools_for(launch: PythonLaunch, target: Target, known: dict[str, Any], inside: Path | None) -> Iterator[Tools]:
+def tools_for(
+    launch: PythonLaunch, target: Target, known: dict[str, Any], root: Path, inside: Path | None
+) -> Iterator[Tools]:
     """Yields tools with a scratch folder, `inside` an install if there is one. Failures leave as `ReleaseError`."""
     try:
         with temporary(Path(tempfile.mkdtemp(prefix="mcplock-", dir=inside)).absolute()) as scratch:
             (scratch / "uv.toml").touch()
-            yield Tools(launch, target, known, scratch, installs=inside is not None)
+            yield Tools(launch, target, known, scratch, root, installs=inside is not None)
     except Failure as failure:
         raise failure.error from None
     except OSError as fault:
         if fault.errno == errno.ENOSPC:
             raise ReleaseError(*CAUSES["space"][1:]) from None
         raise ReleaseError(f"its files cannot be written: {cause_of(fault)}", "correct that, and try again") from None
-
-
-def without_tokens_in_builds(env: Mapping[str, str], scratch: Path) -> dict[str, str]:
-    """The variables to add to uv's, so that it has the registry's tokens and the builds that it starts do not."""
-    bare = script_environment(env, "pypi", GIT_LOGINS)
-    if bare == env:
-        return {}
-    changed = {name: value for name, value in bare.items() if value != env[name]}
-    folder = Path(tempfile.mkdtemp(prefix="before-a-build-", dir=scratch))
-    text = _BEFORE_A_BUILD.format(gone=sorted(env.keys() - bare.keys()), changed=changed)
-    (folder / "sitecustomize.py").write_text(text, "utf-8")
-    return {"PYTHONPATH": str(folder)}
 
 
 def build_flags(built: Iterable[str]) -> list[str]:

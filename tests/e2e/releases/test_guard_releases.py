@@ -124,16 +124,18 @@ def test_a_server_revoked_during_its_install_is_not_started(world, locked):
 @pytest.mark.parametrize("guard", ["running", "gone"])
 @pytest.mark.parametrize("ban", ["revoke", "deny"])
 def test_a_ban_ends_the_script_of_a_background_install(world, npm_project, ban, guard):
-    slow, pid = world.folder / "slow", world.folder / "script.pid"
-    script = f"if [ -e {slow} ]; then echo $$ > {pid}; exec sleep 600; fi"
+    def pid():
+        return "".join(file.read_text() for file in npm_project.installs.glob("*/*/node_modules/dep/pid"))
+
+    script = 'if [ -n "$npm_config_slow" ]; then echo $$ > pid; exec sleep 600; fi'
     npm_project.registry.publish("dep", "1.0.0", scripts={"postinstall": script})
     world.pin("--release", "--allow-scripts", "dep")
     world.run("wrap", expect=0)
     npm_project.on_fresh_machine()
-    slow.touch()
+    world.write(".npmrc", "slow=yes\n")
     client = npm_project.client()
     client.begin("initialize", **HELLO)
-    running = int(eventually(lambda: pid.exists() and pid.read_text()))
+    running = int(eventually(pid))
     if guard == "gone":
         client.process.kill()
     if ban == "revoke":

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.python_index import seen_by_build
 from support.releases import session
 
 pytestmark = pytest.mark.registry
@@ -148,12 +149,12 @@ def test_uv_runs_nothing_that_the_entry_names(world, python_project):
     ran.unlink()
     world.run("outdated", expect=0)
     world.run("install", "--reinstall", expect=0)
-    assert not ran.exists() and "API_KEY" not in python_project.variables_of_build("dep")
+    assert not ran.exists() and "API_KEY" not in seen_by_build(world.state)
 
 
 def test_npms_token_reaches_npm_and_neither_a_script_nor_the_server(world, npm_project):
-    registry, seen = npm_project.registry, world.folder / "script-variables.txt"
-    registry.publish("dep", "1.0.0", scripts={"postinstall": f"env >> {seen}"})
+    registry = npm_project.registry
+    registry.publish("dep", "1.0.0", scripts={"postinstall": "env > variables.txt"})
     registry.token = TOKEN
     world.write(".npmrc", registry.login.replace(TOKEN, "${NODE_AUTH_TOKEN}"))
     world.env["NODE_AUTH_TOKEN"] = TOKEN
@@ -162,7 +163,8 @@ def test_npms_token_reaches_npm_and_neither_a_script_nor_the_server(world, npm_p
     npm_project.on_fresh_machine()
     given = session(world)["env"]
     assert given["API_KEY"] == "the-servers" and TOKEN not in str(given)
-    assert seen.read_text().count("npm_package_name=dep") == 2
+    (seen,) = npm_project.installs.rglob("variables.txt")
+    assert "npm_package_name=dep" in seen.read_text()
     assert TOKEN not in seen.read_text() and "the-servers" not in seen.read_text()
 
 
@@ -177,6 +179,6 @@ def test_uvs_token_reaches_uv_and_neither_a_build_nor_the_server(world, python_p
         world.env["UV_DEFAULT_INDEX"] = index.url.replace("://", f"://me:{TOKEN}@")
     world.configure("notes", {"command": "uvx", "args": ["--with", "dep==1.1", "srv"]})
     lock_and_wrap(world, "--allow-scripts=dep")
-    assert TOKEN not in str(index.variables_of_build("dep"))
+    assert TOKEN not in str(seen_by_build(world.state))
     shutil.rmtree(world.state)
-    assert TOKEN not in str(session(world)["env"]) and TOKEN not in str(index.variables_of_build("dep"))
+    assert TOKEN not in str(session(world)["env"]) and TOKEN not in str(seen_by_build(world.state))

@@ -125,7 +125,7 @@ def test_a_full_disk_fails_the_install(npm, npm_registry, world):
 
 
 def test_only_the_allowed_packages_scripts_run(npm, npm_registry, world):
-    log = world.folder / "scripts.txt"
+    log = '"$npm_config_local_prefix/scripts.txt"'
 
     def scripts(name, *events):
         return {event: f"echo {name}:{event} >> {log}" for event in events or ["postinstall"]}
@@ -151,11 +151,10 @@ def test_only_the_allowed_packages_scripts_run(npm, npm_registry, world):
 
     tree = npm.resolve()
     assert tree.with_scripts == {"srv", "good", "evil", "@a/gyp", "broken"}
-    npm.install(tree)
-    assert not log.exists()
+    assert not (npm.install(tree) / "scripts.txt").exists()
     world.write(".npmrc", "ignore-scripts=true\nstrict-allow-scripts=true\nallow-scripts=evil\n")
-    npm.install(tree.allowing(frozenset({"good", "@a/gyp"})))
-    assert sorted(log.read_text().split()) == ["good:install", "good:postinstall", "good:preinstall", "gyp:rebuild"]
+    ran = npm.install(tree.allowing(frozenset({"good", "@a/gyp"}))) / "scripts.txt"
+    assert sorted(ran.read_text().split()) == ["good:install", "good:postinstall", "good:preinstall", "gyp:rebuild"]
     error = failure(npm.install, tree.allowing(frozenset({"broken"})))
     assert "install script" in error.message and "no compiler" in str(error.quoted)
 

@@ -69,19 +69,20 @@ def test_no_login_is_written_or_shown_and_a_lost_commit_is_named(npm, world, rep
 
 
 def test_a_build_needs_consent_and_gets_no_token(npm, npm_registry, world, repository):
-    seen = world.folder / "variables.txt"
-    npm_registry.publish("compiler", "1.0.0", scripts={"postinstall": f"echo compiler >> {seen}.other"})
+    npm_registry.publish("compiler", "1.0.0", scripts={"postinstall": "touch ../../compiler-ran"})
     npm_registry.token = world.env["NODE_AUTH_TOKEN"] = "s3cret"
     world.write(".npmrc", npm_registry.login.replace("s3cret", "${NODE_AUTH_TOKEN}"))
     (repository.folder / ".npmrc").write_text(f"registry={npm_registry.url}wrong/\n")
-    scripts = {"prepare": f"env >> {seen}; cp index.js built.js"}
+    scripts = {"prepare": "env >> variables.txt; cp index.js built.js"}
     repository.commit("1.0.0", bin="built.js", scripts=scripts, devDependencies={"compiler": "1"})
     command = f"npx {repository.url}"
     tree = npm.resolve(command)
-    assert "--allow-scripts" in failure(npm.install, tree, command).hint and not seen.exists()
+    assert "--allow-scripts" in failure(npm.install, tree, command).hint
+    assert not list(world.folder.rglob("variables.txt"))
     assert npm.run(tree.allowing(frozenset({"srv"})), command)["version"] == "1.0.0"
+    (seen,) = world.folder.rglob("variables.txt")
     assert seen.read_text().count("npm_lifecycle_event=prepare") == 1 and "s3cret" not in seen.read_text()
-    assert not seen.with_suffix(".txt.other").exists()
+    assert not seen.with_name("compiler-ran").exists()
     with pytest.raises(NotLockableError, match="allow-git"):
         npm.resolve(command, npm_config_allow_git="none")
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from support.client import Client
+from support.python_index import seen_by_build
 from support.python_machine import PYTHON, refusal, versions, whoami
 from support.world import need
 
@@ -319,7 +320,7 @@ def test_the_login_of_a_named_index_reaches_uv_alone(world, index):
     world.run("wrap", expect=0)
     shutil.rmtree(world.state)
     assert index.was_built("srv")
-    assert "SECRET" not in f"{guarded(world)} {index.variables_of_build('srv')}"
+    assert "SECRET" not in f"{guarded(world)} {seen_by_build(world.state)}"
 
 
 def test_an_installed_tool_is_locked_as_it_is_until_an_upgrade(world, index):
@@ -357,7 +358,7 @@ def test_a_build_by_pip_gets_no_token(machine, index):
     machine.env["UV_DEFAULT_INDEX"] = index.url.replace("://", "://me:SECRET@")
     assert index.was_built("part")
     folder = machine.install(tree, "uvx --with part srv")
-    assert "SECRET" not in str(index.variables_of_build("part")) and not list(folder.rglob("pip.conf"))
+    assert "SECRET" not in str(seen_by_build(folder)) and not list(folder.rglob("pip.conf"))
 
 
 def test_the_hint_for_a_build_works(world, index):

@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
+from support.python_index import seen_by_build
 from support.python_machine import PYTHON, refusal, versions
 from support.python_repository import PythonRepository
 from support.releases import session
@@ -152,25 +153,21 @@ def test_an_unapproved_launch_sends_no_secret_to_a_repository(world, index):
     assert index.requests and "its repository" in said and "SECRET" not in said
 
 
-def test_pip_gives_the_login_for_git_to_git_and_not_to_the_build(machine, repository, tmp_path, monkeypatch):
-    of_build, of_git = tmp_path / "of-build", tmp_path / "of-git"
+def test_the_login_for_git_goes_to_git_and_not_to_the_build(machine, repository, tmp_path, monkeypatch):
+    of_git = tmp_path / "of-git"
     repository.commit("5.0")
-    backend = next(path for path in repository.folder.glob("*.py") if "def build_wheel" in path.read_text())
-    with backend.open("a") as file:
-        file.write(f"\nimport os\nopen({str(of_build)!r}, 'w').write(str(os.environ))\n")
-    repository.git("commit", "--all", "--message=a")
     command = f"pipx run --spec {repository.url} srv"
     tree = machine.resolve(command, scripts=SRV).allowing(SRV)
     machine.lose_uv()
-    # Only pip checks files out, so only its git runs this filter.
+    # Only the checkout for the build runs this filter.
     (attributes := tmp_path / "attributes").write_text("* filter=seen\n")
     rules = f'[core]\nattributesFile = {attributes}\n[filter "seen"]\nsmudge = "export -p > {of_git}; sed -n p"\n'
     (tmp_path / "gitconfig").write_text(rules)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     monkeypatch.setenv("GH_TOKEN", "s3cret")
-    machine.install(tree, command)
+    of_build = seen_by_build(machine.install(tree, command))
     assert "s3cret" in of_git.read_text()
-    assert "PATH" in of_build.read_text() and "s3cret" not in of_build.read_text()
+    assert "PATH" in of_build and "s3cret" not in str(of_build)
 
 
 def test_a_repository_cannot_name_a_program_as_its_python(world, index, repository):

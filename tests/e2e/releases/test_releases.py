@@ -274,24 +274,26 @@ def test_a_registry_without_dates_will_do_until_an_age_is_asked_for(world, npm_p
 
 
 def test_install_scripts_run_only_with_consent(world, npm_project):
-    marks = {name: world.folder / f"{name}-ran" for name in ("dep", "srv")}
-    npm_project.registry.publish("dep", "1.1.0", scripts={"postinstall": f"touch {marks['dep']}"})
-    npm_project.publish("1.1.0", scripts={"install": f"touch {marks['srv']}"})
+    def ran():
+        return {mark.parent.name for mark in npm_project.installs.rglob("ran")}
+
+    npm_project.registry.publish("dep", "1.1.0", scripts={"postinstall": "touch ran"})
+    npm_project.publish("1.1.0", scripts={"install": "touch ran"})
     pinned = world.pin("--release").out
     assert "may fail without its install scripts" in pinned and "--allow-scripts dep --allow-scripts srv" in pinned
     assert "`nonesuch`" in world.run("pin", "--allow-scripts", "nonesuch", expect=2).err
-    assert not any(mark.exists() for mark in marks.values())
+    assert not ran()
     token = world.report("diff").json["token"]
     lock = world.lock.read_text()
     world.lock.write_text(re.sub(r'(tree = ".*"\n)', r'\1scripts = ["dep"]\n', lock))
     assert "not what the token approves" in world.run("pin", "--expect", token, expect=1).out
     world.lock.write_text(lock)
     world.run(*hinted(world.run("diff", "--allow-scripts", "dep", "--yes")), expect=0)
-    assert npm_project.release["scripts"] == ["dep"] and marks["dep"].exists() and not marks["srv"].exists()
+    assert npm_project.release["scripts"] == ["dep"] and ran() == {"dep"}
 
     world.lock.unlink()
     world.at_terminal("pin", "--release", answers=[("script of dep?", "n"), ("script of srv?", "y")])
-    assert npm_project.release["scripts"] == ["srv"] and marks["srv"].exists()
+    assert npm_project.release["scripts"] == ["srv"] and "srv" in ran()
     assert "script of" not in world.at_terminal("pin").out
 
 
