@@ -70,6 +70,7 @@ def main():
 _BACKEND = """
 import json, os, pathlib, zipfile
 
+seen = {{}}
 try:
     pathlib.Path({mark!r}).touch()
     needs = []
@@ -85,8 +86,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
         raise SystemExit("no compiler")
     with zipfile.ZipFile({wheel!r}) as old, zipfile.ZipFile(os.path.join(wheel_directory, {wheel!r}), "w") as new:
         for name in old.namelist():
-            is_ours = name.endswith("/build.json")
-            new.writestr(name, json.dumps({{**os.environ, **globals().get("seen", {{}})}}) if is_ours else old.read(name))
+            new.writestr(name, json.dumps({{**os.environ, **seen}}) if name.endswith("/build.json") else old.read(name))
     return {wheel!r}
 """
 # The package that a confined build asks for: the file that any index then makes.
@@ -178,7 +178,9 @@ class PythonIndex:
             marker = _module(f"built_{name}_{self.folder.name}x")
             _MARKS[marker] = mark = self._mark(name)
             backend = _BACKEND.format(mark=str(mark), marker=marker, wheel=wheel, fails=build_fails, code=in_build)
-            system = f'[build-system]\nrequires = {list(build_needs)}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+            system = (
+                f'[build-system]\nrequires = {list(build_needs)}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+            )
             members = {"PKG-INFO": metadata, "pyproject.toml": system, "backend.py": backend}
             return _tar(stem, {**{path: text.encode() for path, text in members.items()}, wheel: data})
 
@@ -245,8 +247,8 @@ class PythonIndex:
 
 
 def seen_by_build(installs):
-    """The variables of the one build whose wheel is installed below the folder, and what its code put in `seen`."""
-    (file,) = installs.rglob("build.json")
+    """The variables of the last build that is installed below the folder, and what its code put in `seen`."""
+    file = max(installs.rglob("build.json"), key=os.path.getctime)
     return json.loads(file.read_text())
 
 

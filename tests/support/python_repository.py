@@ -15,9 +15,9 @@ class PythonRepository:
         folder.mkdir()
         self.git("init", "--quiet", "--initial-branch=main")
 
-    def commit(self, version, *, name="srv", subdirectory="", is_static=True, date=None, dependencies=("dep",)):
+    def commit(self, version, *, name="srv", subdirectory="", is_static=True, date=None, dependencies=("dep",), **more):
         """Returns its hash. Unless `is_static`, only a build tells the version and the dependencies."""
-        self.builds.publish_server(name, version, dependencies=dependencies, sdist=True)
+        self.builds.publish_server(name, version, dependencies=dependencies, sdist=True, **more)
         place = self.folder / subdirectory
         place.mkdir(exist_ok=True)
         with tarfile.open(fileobj=BytesIO(self.builds.file_of(name, version).data)) as archive:

@@ -178,7 +178,9 @@ class Npm:
         with _linked(self.project / ".npmrc", folder / ".npmrc"):
             return self._run([words[0], *place, *_IN_FOLDER, *old, *words[1:]], variables, start=start)
 
-    def run_alone(self, folder: Path, env: Mapping[str, str], *words: str, variables: Mapping[str, str], start: Start) -> None:
+    def run_alone(
+        self, folder: Path, env: Mapping[str, str], *words: str, variables: Mapping[str, str], start: Start
+    ) -> None:
         """As `run_in`, with no settings but those in `env`."""
         alone = copy.copy(self)
         alone.env, alone._flags = env, ()
@@ -187,7 +189,9 @@ class Npm:
     def plain_settings(self) -> dict[str, str]:
         """The settings that the user has made and that hold no login, named as in a variable."""
         known = {name.replace("-", "_").lower() for name in self.settings}
-        return {name: value for name, value in self.npmrc.without_logins().items() if name in known}
+        # The launcher's own variables are the config's choice, and npm does not get them.
+        made = Npmrc(str(self.cwd), self.env, self._flags).without_logins()
+        return {name: value for name, value in made.items() if name in known}
 
     def add_to_cache(self, packages: Sequence[str]) -> None:
         for at in range(0, len(packages), _AT_ONCE):

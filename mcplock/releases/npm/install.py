@@ -48,7 +48,9 @@ def install(npm: Npm, tree: Tree, folder: Path, repository: Repository | None) -
 def _clean_install(npm: Npm, folder: Path, *flags: str) -> None:
     # Age was judged when the tree was locked, and the install is for this machine.
     unset = [f"--{name}=null" for name in ("os", "cpu", "libc") if npm.settings.get(name)]
-    finished = npm.run_in(folder, "ci", "--package-lock-only=false", *unset, *npm.any_age, *flags, variables={"allow_file": "all"})
+    finished = npm.run_in(
+        folder, "ci", "--package-lock-only=false", *unset, *npm.any_age, *flags, variables={"allow_file": "all"}
+    )
     if failed := re.search(_UNPACK_FAILED, finished.err):
         raise NpmError(failed[1], finished.last_words)
 

@@ -19,6 +19,7 @@ _FAILED = "an install script that was allowed failed", "see what it said"
 # The gateway takes these for the script, and keeps their logins.
 _PROXIES = {"proxy": "HTTP_PROXY", "https_proxy": "HTTPS_PROXY", "noproxy": "NO_PROXY"}
 _PLACES = ("userconfig", "globalconfig", "cache", "devdir", "logs_dir", "prefix", "tmp")
+_CERTIFICATE = r"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
 # Where node-gyp keeps the headers of each version of Node.js, on Linux and on macOS.
 _HEADERS = (".cache/node-gyp", "Library/Caches/node-gyp")
 
@@ -42,7 +43,9 @@ def _run(npm: Npm, script: Script, folder: Path, words: Sequence[str], variables
     words = [words[0], "--ignore-scripts=false", *words[1:]]
     try:
         if not script.is_confined:
-            npm.without_logins().run_in(folder, *words, start=lambda target: script.run(target, [folder]), variables=variables)
+            npm.without_logins().run_in(
+                folder, *words, start=lambda target: script.run(target, [folder]), variables=variables
+            )
             return None
         with scratch() as place:
             _run_confined(npm, script, folder, place, words, variables)
@@ -50,7 +53,9 @@ def _run(npm: Npm, script: Script, folder: Path, words: Sequence[str], variables
                 written = (name for name, entry in files_in(place / "home") if not entry.is_symlink())
                 return min(("/".join(name.split("/")[:2]) for name in written if not _is_headers(name)), default=None)
     except NpmError as error:
-        raise script.failure(*_FAILED, error.quoted) from None
+        # npm names its log, which has gone with the scratch folder.
+        said = [line for line in error.quoted if not (script.is_confined and "/_logs/" in line)]
+        raise script.failure(*_FAILED, said) from None
 
 
 def _run_confined(
@@ -62,9 +67,7 @@ def _run_confined(
         (own := place / "npm").mkdir()
         # A project's .npmrc could name any file here, so the script gets only the certificates in it.
         if cafile := settings.pop("cafile", None):
-            found = re.findall(
-                r"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", text_of(npm.cwd / cafile)
-            )
+            found = re.findall(_CERTIFICATE, text_of(npm.cwd / os.path.expanduser(cafile)))
             (own / "cafile").write_text("\n".join(found), "utf-8")
             settings["cafile"] = str(own / "cafile")
     settings |= {name: str(own / name) for name in ("userconfig", "globalconfig", "cache")}
