@@ -188,10 +188,8 @@ class Npm:
 
     def plain_settings(self) -> dict[str, str]:
         """The settings that the user has made and that hold no login, named as in a variable."""
-        known = {name.replace("-", "_").lower() for name in self.settings}
         # The launcher's own variables are the config's choice, and npm does not get them.
-        made = Npmrc(str(self.cwd), self.env, self._flags).without_logins()
-        return {name: value for name, value in made.items() if name in known}
+        return Npmrc(str(self.project), self.env, self._flags, is_project=True).without_logins()
 
     def add_to_cache(self, packages: Sequence[str]) -> None:
         for at in range(0, len(packages), _AT_ONCE):

@@ -17,11 +17,13 @@ _KEY_OF_A_REGISTRY = r"^//|^_auth|(registry|proxy)$|^(ca|cafile|cert|key)$"
 
 
 class Npmrc:
-    def __init__(self, cwd: str | None, env: Mapping[str, str], flags: Sequence[str]) -> None:
+    def __init__(
+        self, cwd: str | None, env: Mapping[str, str], flags: Sequence[str], *, is_project: bool = False
+    ) -> None:
         self._cwd, self._env, self._flags = Path(os.path.abspath(cwd or ".")), env, flags
         self.home = Path(env.get("USERPROFILE" if os.name == "nt" else "HOME") or os.path.expanduser("~"))
         # Which folder above is the project, only npm can say.
-        files = [folder / ".npmrc" for folder in (self._cwd, *self._cwd.parents)]
+        files = [folder / ".npmrc" for folder in (self._cwd, *(() if is_project else self._cwd.parents))]
         files.append(self._path(self._given("userconfig") or "~/.npmrc"))
         prefix = self._given("prefix") or env.get("PREFIX")
         if os.name == "nt":

@@ -63,6 +63,8 @@ def _run_confined(
 ) -> None:
     settings = {name: value for name, value in npm.plain_settings().items() if name not in _PLACES}
     proxies = {variable: settings.pop(name) for name, variable in _PROXIES.items() if name in settings}
+    if "HTTP_PROXY" in proxies:  # For npm, `proxy` serves both.
+        proxies.setdefault("HTTPS_PROXY", proxies["HTTP_PROXY"])
     with own_files():
         (own := place / "npm").mkdir()
         # A project's .npmrc could name any file here, so the script gets only the certificates in it.
@@ -75,7 +77,7 @@ def _run_confined(
         name: value for name, value in npm.without_logins().env.items() if not name.lower().startswith("npm_config_")
     }
     env |= proxies | {f"npm_config_{name}": value for name, value in settings.items()}
-    headers = Path(os.path.realpath(npm.cwd / settings.get("nodedir", "/usr") / "include/node"))
+    headers = Path(os.path.realpath(npm.cwd / os.path.expanduser(settings.get("nodedir", "/usr")) / "include/node"))
     read = [fence_of(folder)] if words[0] == "rebuild" else []
     read += [headers] if os.path.isfile(headers / "node_api.h") else []
     home = folders.home()

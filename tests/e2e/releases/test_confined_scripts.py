@@ -177,7 +177,7 @@ def test_a_script_downloads_through_the_companys_proxy_without_its_login(world, 
     with HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
         world.write(".npmrc", f"proxy=http://me:{TOKEN}@127.0.0.1:{proxy.server_port}\nnoproxy=127.0.0.1\n")
-        print(world.run("pin","--release", "--allow-scripts=srv").text)
+        world.pin("--release", "--allow-scripts=srv")
         proxy.shutdown()
     got = next(npm_project.installs.rglob("got"))
     assert got.read_text() == "http://binaries.invalid/a" and TOKEN not in got.with_name("variables").read_text()
