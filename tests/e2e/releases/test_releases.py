@@ -74,6 +74,7 @@ def test_an_entry_without_its_guard_is_unenforced_in_every_format(world, npm_pro
 
 
 def test_a_config_that_names_another_version_never_gets_the_locked_install(world, npm_project):
+    world.without_sandbox()  # A confined start could leave no mark.
     npm_project.configure("srv@1.0.0")
     world.pin("--release")
     npm_project.publish("2.0.0")
@@ -104,6 +105,7 @@ def test_a_version_in_a_variable_is_held_to_the_release(world, npm_project):
 
 
 def test_an_upgrade_is_found_reviewed_and_approved_exactly(world, npm_project):
+    world.without_sandbox()  # A confined start could leave no mark.
     registry = npm_project.registry
     world.pin("--release")
     world.commit("main")
@@ -137,6 +139,7 @@ def test_an_upgrade_is_found_reviewed_and_approved_exactly(world, npm_project):
 
 
 def test_other_bytes_under_the_same_version_run_in_no_upgrade(world, npm_project):
+    world.without_sandbox()  # A confined start could leave no mark.
     world.pin("--release")
     world.commit("main")
     npm_project.registry.tamper("dep", "1.0.0")
@@ -186,6 +189,7 @@ def test_an_upgrade_goes_back_from_a_young_dependency_only_once_that_is_withdraw
 
 
 def test_a_release_outlasts_a_new_id_with_other_arguments(world, npm_project):
+    world.without_sandbox()  # A confined start could leave no mark.
     world.pin("--release")
     release = npm_project.release
     npm_project.publish("1.1.0")

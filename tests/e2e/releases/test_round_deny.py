@@ -68,6 +68,7 @@ def test_the_hints_lead_from_a_denied_npm_tree_to_a_green_one(world, npm_project
 
 
 def test_with_no_way_round_it_is_a_block_that_says_who_needs_what(world, npm_project):
+    world.without_sandbox()  # A confined start could leave no mark.
     world.pin("--release")
     committed = npm_project.committed
     publish(npm_project.registry, "banned", "1.0.0")

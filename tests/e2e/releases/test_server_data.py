@@ -333,6 +333,7 @@ def test_an_install_without_a_manifest_gives_nothing_to_a_project_with_another_v
 
 
 def test_a_trial_gets_no_data_and_leaves_none(world, npx):
+    world.without_sandbox()  # A confined start could leave no mark.
     npx.lock_and_wrap()
     seen = world.folder / "seen.txt"
     look = f"fs.appendFileSync({json.dumps(str(seen))}, `${{read('{NOTES}')}} ${{read('new.txt')}};`);"

@@ -57,6 +57,7 @@ def test_an_npm_upgrade_on_one_screen(world, npm_registry):
 
 
 def test_the_code_since_a_base_needs_no_old_install_and_starts_no_old_code(world, npm_registry):
+    world.without_sandbox()  # A confined start could leave no mark.
     project = NpmProject(world, npm_registry)
     world.pin("--release")
     shutil.rmtree(world.root / ".git")
