@@ -29,7 +29,7 @@ CERTIFICATES = (
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
 )
 _SHIMS = r"/\.?(pyenv|nodenv|rbenv|asdf|mise)/shims$|/\.volta/bin$"
-_MOST_PROGRAMS = 32
+_MOST_PROGRAMS = 64
 _LARGEST_BUNDLE = 4 * 2**20
 
 
@@ -53,7 +53,7 @@ def system_paths(bounds: Bounds) -> list[str]:
 def runtime_paths(target: Target, reach: Reach) -> list[str]:
     """List what the command's programs and scripts need, as it is spelled. Not all of it exists."""
     bounds, is_given = reach.bounds, partial(_is_given, reach)
-    waiting = [program_path(name, target) for name in programs_in(target.argv)]
+    waiting = [program_path(name, target) for name in (*reach.programs, *programs_in(target.argv))]
     programs, needed = set[str](), list[str]()
     while waiting and len(programs) < _MOST_PROGRAMS:
         program = waiting.pop()

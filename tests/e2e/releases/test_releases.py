@@ -74,6 +74,7 @@ def test_an_entry_without_its_guard_is_unenforced_in_every_format(world, npm_pro
 
 
 def test_a_config_that_names_another_version_never_gets_the_locked_install(world, npm_project):
+    world.without_sandbox()  # A confined start could leave no mark.
     npm_project.configure("srv@1.0.0")
     world.pin("--release")
     npm_project.publish("2.0.0")
@@ -104,6 +105,7 @@ def test_a_version_in_a_variable_is_held_to_the_release(world, npm_project):
 
 
 def test_an_upgrade_is_found_reviewed_and_approved_exactly(world, npm_project):
+    world.without_sandbox()  # A confined start could leave no mark.
     registry = npm_project.registry
     world.pin("--release")
     world.commit("main")
@@ -137,6 +139,7 @@ def test_an_upgrade_is_found_reviewed_and_approved_exactly(world, npm_project):
 
 
 def test_other_bytes_under_the_same_version_run_in_no_upgrade(world, npm_project):
+    world.without_sandbox()  # A confined start could leave no mark.
     world.pin("--release")
     world.commit("main")
     npm_project.registry.tamper("dep", "1.0.0")
@@ -186,6 +189,7 @@ def test_an_upgrade_goes_back_from_a_young_dependency_only_once_that_is_withdraw
 
 
 def test_a_release_outlasts_a_new_id_with_other_arguments(world, npm_project):
+    world.without_sandbox()  # A confined start could leave no mark.
     world.pin("--release")
     release = npm_project.release
     npm_project.publish("1.1.0")
@@ -274,24 +278,26 @@ def test_a_registry_without_dates_will_do_until_an_age_is_asked_for(world, npm_p
 
 
 def test_install_scripts_run_only_with_consent(world, npm_project):
-    marks = {name: world.folder / f"{name}-ran" for name in ("dep", "srv")}
-    npm_project.registry.publish("dep", "1.1.0", scripts={"postinstall": f"touch {marks['dep']}"})
-    npm_project.publish("1.1.0", scripts={"install": f"touch {marks['srv']}"})
+    def ran():
+        return {mark.parent.name for mark in npm_project.installs.rglob("ran")}
+
+    npm_project.registry.publish("dep", "1.1.0", scripts={"postinstall": "touch ran"})
+    npm_project.publish("1.1.0", scripts={"install": "touch ran"})
     pinned = world.pin("--release").out
     assert "may fail without its install scripts" in pinned and "--allow-scripts dep --allow-scripts srv" in pinned
     assert "`nonesuch`" in world.run("pin", "--allow-scripts", "nonesuch", expect=2).err
-    assert not any(mark.exists() for mark in marks.values())
+    assert not ran()
     token = world.report("diff").json["token"]
     lock = world.lock.read_text()
     world.lock.write_text(re.sub(r'(tree = ".*"\n)', r'\1scripts = ["dep"]\n', lock))
     assert "not what the token approves" in world.run("pin", "--expect", token, expect=1).out
     world.lock.write_text(lock)
     world.run(*hinted(world.run("diff", "--allow-scripts", "dep", "--yes")), expect=0)
-    assert npm_project.release["scripts"] == ["dep"] and marks["dep"].exists() and not marks["srv"].exists()
+    assert npm_project.release["scripts"] == ["dep"] and ran() == {"dep"}
 
     world.lock.unlink()
     world.at_terminal("pin", "--release", answers=[("script of dep?", "n"), ("script of srv?", "y")])
-    assert npm_project.release["scripts"] == ["srv"] and marks["srv"].exists()
+    assert npm_project.release["scripts"] == ["srv"] and "srv" in ran()
     assert "script of" not in world.at_terminal("pin").out
 
 
