@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import sys
 import tempfile
 import tomllib
@@ -28,6 +29,7 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.core.digests import digest_bytes
     from mcplock.core.errors import McplockError
     from mcplock.core.escaping import has_hidden
+    from mcplock.core.grants import Grants, Host, is_grantable
     from mcplock.core.jsontext import parse
     from mcplock.core.launchers import PackageLaunch, floating_package, parse_all
     from mcplock.core.masking import masked_words
@@ -41,6 +43,10 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.releases.npm.lock_edits import installable_files, native_files
     from mcplock.releases.pypi import lock as python_files
     from mcplock.report.terminal import plain
+    from mcplock.sandbox.access import Bounds
+    from mcplock.sandbox.gateway import Gateway
+    from mcplock.sandbox.proxy import serve_proxy
+    from mcplock.sandbox.reach import Reach
     from mcplock.signing import sshsig
     from mcplock.signing.signed_pins import NotSignedError, as_written, signer_of_pin
     from mcplock.signing.signers import Signer, approvers, parse_signers, signer_line
@@ -165,6 +171,31 @@ def deny(data):
         assert not isinstance(rule, PackageRule) or rule.covers(rule.ecosystem, rule.name, rule.version)
 
 
+def hosts(data):
+    """A grant is shown as it is read, and no pattern covers an address of this machine or its network."""
+    grant, _, other = data.decode(errors="replace").partition("\0")
+    if host := Host.parse(grant):
+        assert Host.parse(str(host)) == host and not has_hidden(str(host))
+        assert not ("*" in host.name and (tried := Host.parse(other)) and tried.is_private and host.covers(tried))
+    if is_grantable(grant):
+        assert Grants.of(Grants.of({"read": [grant]}).as_json()) == Grants.of({"read": [grant]})
+
+
+def gateway(data):
+    """With nothing granted, no look-up is answered, and the proxy refuses without making a connection."""
+    from mcplock.sandbox.linux.names import Names
+
+    closed = Gateway(Reach(Bounds("/h", "/p")), {}, lambda refusal: None)
+    if answer := Names(closed).answer(data):
+        assert answer[6:8] == b"\0\0" or answer.endswith(bytes([127, 0, 0, 1]))
+    server, ours = socket.socketpair()
+    with server, ours:
+        server.sendall(data)
+        server.shutdown(socket.SHUT_WR)
+        serve_proxy(closed, ours)
+        assert server.recv(64).startswith((b"HTTP/1.1 400 ", b"HTTP/1.1 403 "))
+
+
 def signed_lock(data):
     """No edit of a lock keeps a signature for another entry or id."""
     with contextlib.suppress(McplockError, NotSignedError):
@@ -278,6 +309,8 @@ SEEDS = {
         b"oci:h:1/a/b:1.2\0docker\0run\0h:1/a/b:1.2@sha256:00",
         b"url:https://*.h:1/a/*\0https://u:p@a.h:1/a/../%61/?q",
     ],
+    "hosts": [b"*.a.test:8443\x00127.0.0.1:8443", b"*\0[::ffff:10.0.0.1]", b"[::1]:5", b"~/a/./b"],
+    "gateway": [b"GET http://a.test:1/b HTTP/1.1\r\nA: b\r\n\r\n", bytes(12) + b"\1a\4test\0\0\1\0\1"],
     "signed_lock": render_lock(SIGNED_LOCK),
     "npm_lock": native_files({"a": "*"}, NPM_ENTRIES)[LOCK],
     "requirements": "a[x]>=1\nb==2\n# --prerelease allow\n\0# Lowest Python: 3.10\n# Built from source: b\n"
@@ -304,7 +337,7 @@ SEEDS = {
     "schemas": '{"properties":{"outFile":{},"a":{"anyOf":[{"$ref":"#/b"}]}},"b":{"title":"Save it to a file."}}',
     "dotenv": "A=1 # b\nexport C: `d`\r\nE='f\ng'\nH=\"i\\n\"\n",
     "framing": '[{"jsonrpc":"2.0","id":1,"method":"a","params":{"b":[1e3]}},\r\n{"ID":"x","result":null}]\n',
-    "lock": (FIXTURES / "version-1/project/mcp-tools.lock").read_text(),
+    "lock": [path.read_bytes() for path in sorted(FIXTURES.glob("version-*/**/mcp-tools.lock"))],
     "strace": r"""1 execve("\x6e\x70\x78", [...], 0x1) = 0
 1 clone3({flags=CLONE_THREAD} <unfinished ...>
 2 openat(AT_FDCWD<\x2f>, "\x2e\x65\x6e\x76", O_RDWR) = 3<\x2f\x61>

@@ -150,6 +150,11 @@ class Expectation(NamedTuple):
     def widens_sandbox(self) -> bool:
         return any(change.widened for change in self.grant_changes)
 
+    @property
+    def keeps_to_sandbox(self) -> bool:
+        """Whether it has a sandbox table, and no gap lets its client go round the guard or change it."""
+        return bool(self.sandbox_tables) and all(gap.protection == "settings" for gap in self.gaps)
+
     def with_grants_against(self, pin: ServerPin | None) -> "Expectation":
         if pin is None or (pin.sandbox is None and self.grants is None):
             return self._replace(grant_changes=())

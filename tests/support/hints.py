@@ -5,8 +5,9 @@ import shlex
 
 
 def hinted(output):
-    """The commands that the hints say to run, as arguments of mcplock."""
+    """The commands that the hints say to run, as arguments of mcplock. The offer of a sandbox is declined."""
     lines = [line for line in output.splitlines() if line.startswith(("hint: ", "  mcplock "))]
+    lines = [line for line in lines if not line.startswith("hint: to draft a sandbox")]
     commands = (command for line in lines for command in re.findall(r"(?:`|^  )mcplock ([^`]+)", line))
     return [shlex.split(command) for command in commands]
 

@@ -34,7 +34,7 @@ _LABELLED = ("rule", "request", "grant", "stops", "needs", "signer", "signers", 
 _LABELS = {"signers": "signed by", "file": "after"}
 EVENTS = (
     *("mcp_tool_surface", "mcp_release_install", "policy_violation", "mcp_tool_call", "mcp_inventory"),
-    *("pin_signed", "revocation", "revocation_lifted", "login_revocation"),
+    *("mcp_sandbox_refusal", "pin_signed", "revocation", "revocation_lifted", "login_revocation"),
     *("mcp_call_held", "mcp_call_approved", "mcp_call_sent", "mcp_call_denied", "mcp_call_finished"),
     *("grant_opened", "grant_ended", "signer_added", "signer_removed", "freeze", "freeze_lifted"),
     *("audit_rotated", "audit_torn_record", "audit_head_lost"),

@@ -201,8 +201,8 @@ def _sandbox_json(facts: Facts) -> JsonObject | None:
 
 def _is_confined(facts: Facts) -> bool:
     """Whether the client starts it in its sandbox, or not at all."""
-    has_gap = any(gap.protection == "sandbox" for gap in facts.result.expectation.gaps)
-    return facts.sandbox is not None and not (facts.sandbox.is_exempt or has_gap) and facts.declaration.guarded
+    is_applied = facts.sandbox is not None and not facts.sandbox.is_exempt
+    return is_applied and facts.result.expectation.keeps_to_sandbox and facts.declaration.guarded
 
 
 def _airlock_lines(facts: Facts) -> Iterator[Line]:

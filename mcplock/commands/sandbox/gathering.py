@@ -12,6 +12,7 @@ from mcplock.commands.sandbox.drafting import Draft, Need
 from mcplock.commands.sandbox.tables import needs_of_launch
 from mcplock.core.errors import McplockError
 from mcplock.core.grants import Grants, Host, Refusal
+from mcplock.core.launch import Declaration
 from mcplock.core.result import Report, Result
 from mcplock.observe import store as observations
 from mcplock.project import Project
@@ -42,12 +43,22 @@ class Standing(NamedTuple):
 def standings(project: Project, options: SurveyOptions) -> tuple[list[Standing], Report]:
     """Look at each server. One without a table is listed, as a trial in the sandbox. Also returns those readings."""
     bounds = project_bounds(project, writes=True)
-    plans = [item for item in plan(project, project.configs.declarations, options) if not item.result.set_aside]
+    declarations = project.configs.declarations
+    # Nothing is resolved for an image, and no variable is needed for a URL.
+    elsewhere = {each.id for each in declarations} - {each.id for each in declarations if _may_run_here(each)}
+    plans = [
+        item for item in plan(project, declarations, options._replace(skip=elsewhere)) if not item.result.set_aside
+    ]
     bare = [item for item in plans if item.target and _lacks_table(item.result) and not _obstacle(item.result)]
     listed = read_planned(project, startable(project, bare, options), options)
     unlisted = [item.result for item in plans if not any(item is each for each in bare)]
     by_server = Report((*listed, *unlisted)).by_server()
     return [_standing(project, by_server[server], bounds) for server in sorted(by_server)], Report(tuple(listed))
+
+
+def _may_run_here(declaration: Declaration) -> bool:
+    launch = declaration.launch
+    return launch is None or not (launch.remote or starts_image(launch.words))
 
 
 def _lacks_table(result: Result) -> bool:

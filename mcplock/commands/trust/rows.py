@@ -14,7 +14,7 @@ from mcplock.commands.observe.command import egress_cell, egress_summary
 from mcplock.commands.release_text import launch_words, tree_json, variable_names
 from mcplock.config.clients.variables import REFERENCE
 from mcplock.core.deny_rules import UrlRule
-from mcplock.core.errors import McplockError, StoreError
+from mcplock.core.errors import McplockError, SandboxError, StoreError
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.launch import Declaration, Launch, Target, split_words
 from mcplock.core.launchers import NotUnderstood, PackageLaunch, floating_package, parse_all
@@ -60,6 +60,8 @@ class TrustRow(NamedTuple):
     # What `pin --release` would keep from moving, for a server that has no release.
     unlocked: str | None = None
     signature: PinSignature | None = None
+    # How many hosts and sockets it is granted, if its clients start it in its sandbox.
+    ways_out: int | None = None
 
     @property
     def locked(self) -> Release | None:
@@ -100,7 +102,9 @@ class TrustRow(NamedTuple):
     @property
     def reach(self) -> str:
         """Say where it can connect, for people. JSON keeps the words of `egress`."""
-        if self.egress == "local":  # No setting limits a local server, and nobody has watched this one.
+        if self.ways_out is not None:
+            return f"{self.ways_out} granted" if self.ways_out else "none"
+        if self.egress == "local":  # Nothing limits it, and nobody has watched it.
             return "anywhere"
         if self.egress in ("any host", "allowed"):
             return self.code_keys["serverHost"] or "-"
@@ -215,7 +219,7 @@ def _row(
     shared = _shared_tools(result, owners)
     row = TrustRow(result, _permission(result, policy), _egress(result, policy), package, shared, unknown)
     own = [each for each in requests if each.request.subject.server == result.server]
-    row = _with_airlock(row, policy)
+    row = _with_sandbox(_with_airlock(row, policy), project)
     row = row._replace(guard_saw=_guard_saw(project, result), signature=_signature(result), requests=own)
     if row.enforced:
         return row._replace(floating=None)
@@ -232,6 +236,25 @@ def _with_airlock(row: TrustRow, policy: Policy) -> TrustRow:
     holding = declarations if by_settings.on else flagged
     unheld = [each.place for each in declarations if held.on and not (each in holding and row.is_guarded(each))]
     return row._replace(held=held, unheld=unheld)
+
+
+def _with_sandbox(row: TrustRow, project: Project) -> TrustRow:
+    result = row.result
+    is_guarded = bool(result.declarations) and all(map(row.is_guarded, result.declarations))
+    if not (row.egress == "local" and is_guarded and result.expectation.keeps_to_sandbox):
+        return row
+    from mcplock.sandbox.reach import granted, project_bounds
+    from mcplock.sandbox.step import why_none
+
+    if why_none():
+        return row
+    try:
+        reach = granted(result.expectation.sandbox_tables, project_bounds(project, writes=False))
+    except SandboxError:  # The reading has reported it.
+        return row
+    if any(host.name == "*" for host in reach.hosts):
+        return row
+    return row._replace(ways_out=len(reach.hosts) + len(reach.sockets))
 
 
 def _permission(result: Result, policy: Policy) -> str:

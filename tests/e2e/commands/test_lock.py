@@ -40,7 +40,7 @@ summarise = "sha256:…"
     [
         (lambda text: text.replace("\n[servers", "\n<<<<<<< HEAD\n[servers", 1), ":4: unresolved merge conflict"),
         (lambda text: text.replace("version = 1\n", ""), "`version` is missing"),
-        (lambda text: text.replace("version = 1", "version = 3"), ":2: lock version 3 is newer"),
+        (lambda text: text.replace("version = 1", "version = 4"), ":2: lock version 4 is newer"),
         (lambda text: text.replace("tools.read_note", "tools.other"), ":4: `surface` is not what its tools add up to"),
         (lambda text: text.replace('"execute"', '"root"'), ":8: `tier`"),
         (lambda text: text.replace("fields.description", "fields.descripton"), "unknown key `descripton`"),

@@ -1,6 +1,7 @@
 """Trials in the sandbox, what is said of a refusal, and the drafts of `mcplock sandbox`."""
 
 import json
+import re
 import shutil
 import tomllib
 
@@ -57,7 +58,7 @@ def test_under_strict_a_new_command_reads_its_repository_and_arguments_and_nothi
 
     review = world.report("trust", "--text", expect=0)
 
-    assert outcomes(review)[:-2] == ["done"] * 3 + ["EACCES"] * len(refused) + ["ENOENT", "_mcplock_placeholder"]
+    assert outcomes(review)[:-5] == ["done"] * 3 + ["EACCES"] * len(refused) + ["ENOENT", "_mcplock_placeholder"]
     assert not listening.visits
     for command in ("trust", "diff", "verify"):
         assert "refused: tried to read ~/.ssh/id_ed25519" in world.run(command).out
@@ -120,6 +121,20 @@ def test_a_person_learns_of_a_refusal_once_and_the_log_has_no_path(world):
     assert "private" not in world.audit_log.read_text()
     again = Trying(world, identity=("claude-code", {})).greet()
     assert len(again.call("try", code="open('private/page')")["result"]["content"]) == 1
+
+
+def test_trust_counts_the_ways_out_only_of_a_sandbox_that_is_in_force(world):
+    def egress(**grants):
+        world.settings(table(**grants))
+        world.pin("--allow-widening")
+        return re.search(r"(?m)^notes +stdio +allowed +(.*?)  ", world.run("trust").out)[1]
+
+    world.configure("notes", entry())
+    assert egress() == "anywhere"
+    world.run("wrap", expect=0)
+    assert egress() == "none"
+    assert egress(hosts=["a.example.test", "127.0.0.1:5"]) == "2 granted"
+    assert egress(hosts=["*"]) == "anywhere"
 
 
 def test_a_flood_of_refusals_is_bounded_and_does_not_hide_a_credential(world):
@@ -215,6 +230,8 @@ def test_it_says_why_a_server_gets_no_table(world):
     assert "remote is remote" in out and "its container engine confines" in out
     world.run("sandbox", "image", expect=2)
     assert not (world.root / "mcplock.toml").exists()
+    world.configure("notes", entry("os._exit(3)"))
+    assert "in the sandbox, it exited with status 3" in world.run("sandbox", "notes").out
 
 
 def test_a_release_that_needs_its_registry_to_start_is_reported_as_partial(npm_project):

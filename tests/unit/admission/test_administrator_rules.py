@@ -37,10 +37,10 @@ VALUES = {
     "allow": some(*SERVERS),
     "egress": some("*", "x.test", "*.y.test"),
     "deny": some("npm:p@1.0.0", "pypi:q", "url:https://x.test/*"),
-    "require": some("guard", "release", "signature"),
+    "require": some("guard", "release", "sandbox", "signature"),
 }
 # These act on files and programs, so tests through the real command hold them.
-ELSEWHERE = {"servers", "configs", "exclude", "guard-commands", "signers"}
+ELSEWHERE = {"servers", "configs", "exclude", "guard-commands", "signers", "sandbox", "unconfined"}
 
 
 def settings_of(layer):
@@ -100,7 +100,7 @@ def test_nothing_loosens_an_administrators_rule(admin, project, user, others, fu
         ('signers = "x"', "user", "for an administrator"),
         ('audit-forward = "syslog"', "project", "for each user"),
         ('[servers.a]\npass-env = ["X"]', "administrator", "for a project"),
-        ('require = ["signed"]', "administrator", "guard, release, signature"),
+        ('require = ["signed"]', "administrator", "guard, release, sandbox, signature"),
         ('deny = ["npm:a@^1"]', "user", "npm:NAME@1.2.3"),
         ('min-age = "1 week"', "project", "length of time"),
     ],

@@ -8,7 +8,7 @@ from mcplock.config.settings import KINDS, parse_settings
 from mcplock.core.errors import ConfigError
 from mcplock.core.policy import SETTINGS, Policy, ServerSettings, Settings
 
-SAMPLES = [False, 7, "7d", "5MB", "strict", "syslog", "/x", ["guard"], ["title"], ["npm:x"], ["mcplock"]]
+SAMPLES = [False, 7, "7d", "5MB", "strict", "syslog", "/x", ["guard"], ["title"], ["npm:x"], ["mcplock"], {}]
 
 
 def test_each_row_has_a_field_and_each_field_a_row():
@@ -43,6 +43,7 @@ def test_a_field_leaves_the_default_to_its_row(row):
             "airlock-exempt",
             "dual-control",
             "require-exempt",
+            "sandbox",
         ), "add a `combine`"
 
 
