@@ -53,11 +53,15 @@ def system_paths(bounds: Bounds) -> list[str]:
 def runtime_paths(target: Target, reach: Reach) -> list[str]:
     """List what the command's programs and scripts need, as it is spelled. Not all of it exists."""
     bounds, is_given = reach.bounds, partial(_is_given, reach)
+    install = [os.path.realpath(folder) for folder in target.install.folders] if target.install else []
     waiting = [program_path(name, target) for name in (*reach.programs, *programs_in(target.argv))]
     programs, needed = set[str](), list[str]()
     while waiting and len(programs) < _MOST_PROGRAMS:
         program = waiting.pop()
-        if program is None or program in programs or not is_given(program):
+        if program is None or program in programs:
+            continue
+        # A program in its install lies among mcplock's own files, and still says which interpreter it needs.
+        if not (is_given(program) or is_within(os.path.realpath(program), install)):
             continue
         programs.add(program)
         needed += [program, *_of_prefix(Path(program), target, bounds), *_beside_script(Path(program))]
