@@ -174,6 +174,10 @@ class Target(NamedTuple):
         return _repr_without(self, "env", "url", "headers", "oauth")
 
     @property
+    def is_confined(self) -> bool:
+        return self.on_start is not None
+
+    @property
     def identity(self) -> Hashable:
         """Equal for targets that one start or connection can serve."""
         headers = frozenset((name.lower(), value) for name, value in self.headers.items())

@@ -176,6 +176,12 @@ class Result(NamedTuple):
         return [each for each in self.declarations if not (each.guarded or each.off)]
 
     @property
+    def was_confined(self) -> bool:
+        """Whether it was read in a sandbox, as a trial or by its table."""
+        has_table = bool(self.expectation.sandbox_tables) and self.surface is not None
+        return has_table or bool(self.trial and self.trial.is_confined)
+
+    @property
     def set_aside(self) -> bool:
         """Switched off or beyond our reach, so that it does not keep the server's other launches from being pinned."""
         return isinstance(self.error, UnsupportedError) or any(declaration.off for declaration in self.declarations)

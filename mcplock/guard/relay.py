@@ -80,6 +80,8 @@ def run_session(setup: GuardSetup, terms: Terms, started: Upstream | None, *, ob
     relay = partial(Relay, setup, terms, refusals, recorder)
     if observe and setup.target.url:
         recorder.note("is remote, so --observe can see nothing that it does")
+    elif observe and terms.confinement:
+        recorder.note("has a sandbox, in which --observe sees nothing")
     if not observe or setup.target.url:
         return relay(started).run()
     from mcplock.observe.observer import Observer, chosen_backend, recording

@@ -64,7 +64,9 @@ class Observer:
         return bool(self._probes)
 
     def watch(self, target: Target, proceed: Callable[[Target], Channel]) -> Channel:
-        """Start the target through `proceed`, with a probe on it."""
+        """Start the target through `proceed`, with a probe on it unless it is confined."""
+        if target.is_confined:  # The guard makes its calls for it, so a probe would miss them and report calm.
+            return proceed(target)
         probe = self._probe(target)
         try:
             channel = proceed(probe.target)

@@ -205,6 +205,8 @@ def _why_unwatched(result: Result) -> str:
         return wording.headline(result)
     if result.withheld:
         return f"was not started: {result.withheld.why}; add {result.withheld.flag}"
+    if result.was_confined:
+        return "runs in a sandbox, where it cannot be watched; `mcplock sandbox` shows its grants and refusals"
     return "is remote, so nothing that it does can be seen from here" if launch and launch.remote else "was skipped"
 
 

@@ -23,7 +23,7 @@ class StdioChannel:
     def __init__(self, target: Target, listener: Listener, *, share_stderr: bool) -> None:
         self._listener = listener
         # Our stderr may be a terminal or a log, which a confined server must not get to read or to cut short.
-        self._copies_stderr = share_stderr and target.on_start is not None
+        self._copies_stderr = share_stderr and target.is_confined
         self._tree = ProcessTree(target, share_stderr=share_stderr and not self._copies_stderr)
         self._process = process = self._tree.process
         self.pid: int | None = process.pid

@@ -123,6 +123,18 @@ def test_a_person_learns_of_a_refusal_once_and_the_log_has_no_path(world):
     assert len(again.call("try", code="open('private/page')")["result"]["content"]) == 1
 
 
+def test_a_confined_server_stays_so_under_observe_and_is_not_reported_as_quiet(world):
+    world.write("private/page", "x")
+    confined(world).close()
+    report = world.report("observe", expect=0).server
+    assert report["findings"] is None and "runs in a sandbox" in report["unseen"][0]
+    client = Trying(world, "--observe").greet()
+    assert client.tries("open('private/page')") == "EACCES"
+    client.close()
+    assert "--observe sees nothing" in client.stderr
+    world.run("observe", "--seen", expect=2)
+
+
 def test_trust_counts_the_ways_out_only_of_a_sandbox_that_is_in_force(world):
     def egress(**grants):
         world.settings(table(**grants))
