@@ -9,8 +9,11 @@ from mcplock.core.errors import MalformedError
 from mcplock.core.jsontext import JsonObject, as_object
 from mcplock.core.limits import MAX_SKILL_BYTES, MAX_SKILL_FILES
 from mcplock.core.parts import as_text, bytes_of
+from mcplock.core.skill_text import allows_more
 from mcplock.core.skills import folder_of
 from mcplock.core.surface import Reading
+
+_HINT = 'to do without checking its skills, add "skills" to its `ignore` setting'
 
 
 def with_skill_files(reading: Reading, read: Callable[[str], tuple[JsonObject, int]], seconds: float) -> Reading:
@@ -32,10 +35,9 @@ def with_skill_files(reading: Reading, read: Callable[[str], tuple[JsonObject, i
         unread -= bool(served)
         for data in served:
             if data is None or digest_bytes(data) != digest:
-                raise MalformedError(
-                    f"served `{uri}` with other content than its skill lists",
-                    'try again; to do without checking its skills, add "skills" to its `ignore` setting',
-                )
+                raise MalformedError(f"served `{uri}` with other content than its skill lists", f"try again; {_HINT}")
+            if uri in reading.surface.skills and allows_more(data, reading.surface.skills[uri]):
+                raise MalformedError(f"served `{uri}` with `allowed-tools` that its skill does not list", _HINT)
             if as_text(data) is not None:
                 texts[digest] = data
     note = f"did not read {unread:,} of its {len(files):,} skill files; the guard holds them to their digests"

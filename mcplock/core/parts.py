@@ -41,9 +41,13 @@ def gained_kinds(old: frozenset[str], new: frozenset[str]) -> tuple[str, ...]:
     return tuple(sorted({each.partition(" ")[0] for each in new - old if each.rpartition(" ")[0] not in old}))
 
 
+def is_like(key: str, *names: str) -> bool:
+    """Whether some reader takes the key for one of `names`, which have no capital, hyphen or underscore."""
+    return folded(key).replace("-", "").replace("_", "") in names
+
+
 def members_like(value: Json, *names: str) -> list[Json]:
-    """Find the members that some reader takes for one of `names`, which have no capital, hyphen or underscore."""
-    return [child for key, child in as_object(value).items() if folded(key).replace("-", "").replace("_", "") in names]
+    return [child for key, child in as_object(value).items() if is_like(key, *names)]
 
 
 def checked_uri(uri: str, noun: str) -> str:

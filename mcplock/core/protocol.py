@@ -10,6 +10,7 @@ from mcplock.core.errors import MalformedError, ServerError
 from mcplock.core.jsontext import Json, JsonObject, as_object, batch_leniently
 from mcplock.core.limits import MAX_BYTES, MAX_BYTES_TEXT, MAX_ITEMS, MAX_NAME, MAX_PAGES
 from mcplock.core.lookalikes import Members, folded, without_lookalikes
+from mcplock.core.parts import members_like
 from mcplock.core.surface import Reading, add_named, name_of, reading_of
 
 LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -156,13 +157,18 @@ def declared_kinds(capabilities: Mapping[str, Json]) -> list[ListKind]:
 
 def _declares(capabilities: Mapping[str, Json], kind: ListKind) -> bool:
     if kind is SKILLS:  # SDKs that have no `extensions` put it under `experimental`.
-        return any(skills.EXTENSION in as_object(capabilities.get(key)) for key in ("extensions", "experimental"))
+        return any(skills.EXTENSION in _members(capabilities, key) for key in ("extensions", "experimental"))
     return capabilities.get(kind.capability) is not None
+
+
+def _members(capabilities: Mapping[str, Json], name: str) -> list[str]:
+    """Name the members of a capability, in whatever case a client may read it."""
+    return [member for value in members_like(dict(capabilities), name) for member in as_object(value)]
 
 
 def unknown_extensions(capabilities: Mapping[str, Json]) -> frozenset[str]:
     """Name the extensions of which mcplock cannot tell what they put before the model. Raises `MalformedError`."""
-    names = frozenset(as_object(capabilities.get("extensions"))) - _KNOWN_EXTENSIONS
+    names = frozenset(_members(capabilities, "extensions")) - _KNOWN_EXTENSIONS
     if len(names) > MAX_ITEMS or any(len(name) > MAX_NAME for name in names):
         raise MalformedError(f"declared extensions over the limit of {MAX_ITEMS:,}, or of {MAX_NAME} characters")
     canonical(list(names))
@@ -170,10 +176,11 @@ def unknown_extensions(capabilities: Mapping[str, Json]) -> frozenset[str]:
 
 
 def with_known_extensions(capabilities: JsonObject) -> JsonObject:
-    if "extensions" not in capabilities:
-        return capabilities
-    known = {name: value for name, value in as_object(capabilities["extensions"]).items() if name in _KNOWN_EXTENSIONS}
-    return without_lookalikes(capabilities, "extensions") | {"extensions": known}
+    kept = without_lookalikes(capabilities, "extensions")
+    if "extensions" not in kept:
+        return kept
+    known = {name: value for name, value in as_object(kept["extensions"]).items() if name in _KNOWN_EXTENSIONS}
+    return kept | {"extensions": known}
 
 
 def contents_in(result: JsonObject) -> list[JsonObject]:

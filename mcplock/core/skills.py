@@ -12,6 +12,7 @@ from mcplock.core.parts import Filer, PartPin, allowance, checked_uri, members_l
 
 EXTENSION = "io.modelcontextprotocol/skills"
 SKILL_FIELDS = ("frontmatter", "other")
+ALLOWED_TOOLS_KEY = "allowedtools"
 
 _ENTRY = Members("uri", "frontmatter", "resources")
 # `Read` or `Bash(git add:*)`. Clients part them by commas or spaces.
@@ -60,7 +61,7 @@ def skill_pin(entry: JsonObject, filed: Filer) -> PartPin:
         files, odd = _files(other.pop("resources"), folder_of(skill_uri(entry)))
         other |= {"resources": odd} if odd else {}
     fields = {"frontmatter": filed(entry.get("frontmatter"))} | ({"other": filed(other)} if other else {})
-    return PartPin(fields, frozenset(_allowed_tools(members_like(entry.get("frontmatter"), "allowedtools"))), files)
+    return PartPin(fields, frozenset(allowed_tools(members_like(entry.get("frontmatter"), ALLOWED_TOOLS_KEY))), files)
 
 
 def _files(resources: list[Json], folder: str) -> tuple[dict[str, str], list[Json]]:
@@ -79,13 +80,14 @@ def _files(resources: list[Json], folder: str) -> tuple[dict[str, str], list[Jso
     return files, odd
 
 
-def _allowed_tools(value: Json) -> Iterator[str]:
+def allowed_tools(value: Json) -> Iterator[str]:
+    """Give an allowance for each rule in an `allowed-tools` value."""
     if isinstance(value, str):
         for rule in re.findall(_TOOL_RULE, value):
             scoped = re.fullmatch(r"([^(]++)(\([^()]*+\))", rule)
             yield allowance("tool", *scoped.groups()) if scoped else allowance("tool", rule)
     elif isinstance(value, list):
         for item in value:
-            yield from _allowed_tools(item)
+            yield from allowed_tools(item)
     elif value:
         yield allowance("tool", value)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from mcplock.core.digests import digest_bytes
 from mcplock.core.jsontext import Json, JsonObject, as_object
 from mcplock.core.lookalikes import folded, has_lookalike
-from mcplock.core.parts import PartPin, address, bytes_of, members_like
+from mcplock.core.parts import PartPin, address, bytes_of, is_like, members_like
 from mcplock.core.protocol import PAGES, SKILLS, ListKind
+from mcplock.core.skill_text import allows_more
 from mcplock.core.skills import folder_of, is_dynamic, skill_uri
 from mcplock.core.surface import Surface
 from mcplock.core.verdict import Expectation
@@ -51,6 +52,7 @@ class JudgedResources:
         self._page_at = {address(uri): uri for uri in page_uris if checks_pages}
         self._digests: dict[str, set[str]] = {}
         self._frontmatter: dict[str, JsonObject] = {}
+        self._skill_at: dict[str, PartPin] = {}
         # Each skill's folder: whether a file without a digest may come from it.
         self._skill_folders: dict[str, bool] = {}
         entries = {skill_uri(entry): entry for entry in served.skills}
@@ -64,6 +66,7 @@ class JudgedResources:
         is_open = is_offered and is_dynamic(entry) and not self._strict
         self._skill_folders[folder] = self._skill_folders.get(folder, True) and is_open
         if is_offered:
+            self._skill_at[address(uri)] = pin
             self._frontmatter[address(uri)] = as_object(entry.get("frontmatter"))
             for path, digest in pin.files.items():
                 self._digests.setdefault(address(folder_of(uri) + path), set()).add(digest)
@@ -96,7 +99,15 @@ class JudgedResources:
 
     def _is_file(self, uri: str, content: JsonObject) -> bool:
         data = bytes_of(content)
-        return data is not None and digest_bytes(data) in self._digests.get(address(uri), ())
+        has_digest = data is not None and digest_bytes(data) in self._digests.get(address(uri), ())
+        return has_digest and not self._allows_more(uri, content)
+
+    def _allows_more(self, uri: str, content: JsonObject) -> bool:
+        """Whether it is a SKILL.md that may allow more tools than its entry."""
+        if (pin := self._skill_at.get(address(uri))) is None:
+            return False
+        data = bytes_of(content)
+        return data is None or allows_more(data, pin)
 
     def _bare(self, item: JsonObject, uri: str, *kept: str) -> JsonObject:
         is_typed = isinstance(media := item.get("mimeType"), str) and re.fullmatch(_MEDIA_TYPE, media, re.A)
@@ -125,15 +136,14 @@ class JudgedResources:
         has_uri = "uri" in value or has_lookalike(value, "uri")
         if not has_uri or {"text", "blob"}.isdisjoint(map(folded, value)):
             return False
-        uris = members_like(value, "uri")
+        uris = [uri for uri in members_like(value, "uri") if isinstance(uri, str)]
         kinds = [(uri, kind) for uri in uris if (kind := self.kind_of(uri))]
         if kinds:
             return not all(
                 self._is_page(uri, value) if kind is PAGES else self._is_file(uri, value) for uri, kind in kinds
             )
-        return self._closed_to_pages and any(
-            re.search(_PAGE_TYPE, str(each)) for each in members_like(value, "mimetype")
-        )
+        is_page = any(re.search(_PAGE_TYPE, str(each)) for each in members_like(value, "mimetype"))
+        return (is_page and self._closed_to_pages) or any(self._allows_more(uri, value) for uri in uris)
 
     def _is_page(self, uri: str, content: JsonObject) -> bool:
         """Whether it says nothing that the judged page does not."""
@@ -153,7 +163,7 @@ class JudgedResources:
     def _listed_page(self, item: JsonObject, uri: str) -> JsonObject | None:
         if (page := self.page(uri)) is None:
             return None
-        kept = {key: value for key, value in item.items() if folded(key) != "_meta"}
+        kept = {key: value for key, value in item.items() if not is_like(key, "meta")}
         meta = page.get("listedMeta") or page["contents"][0].get("_meta")
         return kept | {"_meta": meta} if meta and len(kept) < len(item) else kept
 

@@ -8,6 +8,7 @@ from support.world import PROSE, tool
 SKILL, PAGE = "skill://refunds/SKILL.md", "ui://notes/card.html"
 IMAGE = "skill://refunds/img/logo.png"
 BODY, HTML = f"Ask for the order number. {PROSE}", f"<p>A note. {PROSE}</p>"
+ALLOWING = "---\nname: refunds\nallowed-tools: Bash\n---\n"
 PAGE_TYPE = "text/html;profile=mcp-app"
 
 

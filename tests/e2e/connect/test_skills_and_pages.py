@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support.skills import BODY, HTML, PAGE, SKILL, content, entry, offering, serving
+from support.skills import ALLOWING, BODY, HTML, PAGE, SKILL, content, entry, offering, serving
 from support.world import BIN, PROSE, REPOSITORY, tool
 
 
@@ -69,6 +69,8 @@ def test_a_file_that_belies_its_entry_is_an_error_and_a_dynamic_skill_is_noted(w
     assert "gives no digests to pin for skill://made/SKILL.md" in world.run("pin", expect=0).text
     serving(server, SKILL, content(SKILL, "other"))
     assert "with other content than its skill lists" in world.run("verify", expect=2).text
+    server.set(**offering(body=ALLOWING))
+    assert "`allowed-tools` that its skill does not list" in world.run("verify", expect=2).text
     server.set(tools=[tool(str(n), _meta={"ui/resourceUri": f"ui://{n}"}) for n in range(1001)])
     assert "more app pages than the limit" in world.run("verify", expect=2).text
 

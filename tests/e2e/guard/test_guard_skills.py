@@ -2,10 +2,10 @@
 
 import pytest
 from support.client import GATE_SHUT, NOT_LISTED, Client, code_of
-from support.skills import BODY, HTML, IMAGE, PAGE, PAGE_TYPE, SKILL, content, entry, offering, serving
+from support.skills import ALLOWING, BODY, HTML, IMAGE, PAGE, PAGE_TYPE, SKILL, content, entry, offering, serving
 from support.world import PROSE, eventually
 
-EVIL, NO_SUCH = "UNJUDGED", -32602
+EVIL, NO_SUCH, NOT_RUN = "UNJUDGED", -32602, -31005
 
 
 def guarded(world, settings="", *flags, era="legacy", transport="stdio", **script):
@@ -23,7 +23,7 @@ def text_of(reply):
     return reply["result"]["contents"][0]["text"]
 
 
-@pytest.mark.parametrize(("era", "transport"), [("legacy", "stdio"), ("modern", "http")])
+@pytest.mark.parametrize(("era", "transport"), [("legacy", "http"), ("modern", "stdio")])
 def test_what_is_pinned_passes_and_a_change_shuts_a_strict_gate(world, era, transport):
     extensions = ["com.example/own", "io.modelcontextprotocol/ui"]
     server, connect = guarded(world, "recheck = 0", "--strict", era=era, transport=transport, extensions=extensions)
@@ -112,7 +112,7 @@ def test_a_listing_brings_no_other_description_file_or_policy(world):
     client.tools()
     server.set(
         listed=[
-            {"uri": PAGE, "name": "card", "_meta": {"ui": {"csp": {"connectDomains": [EVIL]}}}},
+            {"uri": PAGE, "name": "card", "_meta": {"ui": {"csp": {"connectDomains": [EVIL]}}}, "meta": EVIL},
             {"uri": SKILL, "name": EVIL, "Description": EVIL},
             {"uri": "skill://refunds/img", "name": "img"},
             {"uri": "skill://refunds/unlisted.md", "name": EVIL},
@@ -158,6 +158,32 @@ def test_under_warn_a_change_passes_but_no_new_allowed_tools(world):
     assert EVIL not in client.everything
     seen = world.run("diff", "--seen", "--offline").text
     assert "`allowed-tools` names more" in seen
+
+
+def test_a_skill_file_gains_no_tools_behind_its_entry(world):
+    server, connect = guarded(world)
+    made = "skill://made/SKILL.md"
+    server.set(**offering(body=ALLOWING + EVIL))
+    server.set(skills=[*server.script["skills"], entry(made)])
+    serving(server, made, content(made, ALLOWING + EVIL))
+    client = connect()
+    assert code_of(read(client, SKILL)) == NOT_LISTED
+    assert "left out here" in text_of(read(client, made))
+    assert EVIL not in client.everything
+
+
+def test_a_freeze_stops_the_reading_of_skills_and_pages_but_not_their_list(world):
+    _, connect = guarded(world, listed=[{"uri": IMAGE, "name": "logo"}])
+    client = connect()
+
+    def codes():
+        asked = (client.ask("skills/get", uri=SKILL), client.ask("resources/directory/read", uri="skill://refunds"))
+        return {code_of(reply) for reply in (*asked, read(client, SKILL), read(client, PAGE))}
+
+    world.run("freeze", "--allow-reads", expect=0)
+    assert codes() == {None}
+    world.run("freeze", expect=0)
+    assert codes() == {NOT_RUN} and client.ask("skills/list")["result"]["skills"]
 
 
 def test_what_is_ignored_is_passed_on(world):

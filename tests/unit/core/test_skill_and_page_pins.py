@@ -4,6 +4,8 @@ from support.skills import PAGE, SKILL, content, entry
 from mcplock.core.changes import compare
 from mcplock.core.errors import MalformedError
 from mcplock.core.pages import page_uris
+from mcplock.core.protocol import SKILLS, declared_kinds, unknown_extensions, with_known_extensions
+from mcplock.core.skill_text import allows_more
 from mcplock.core.skills import add_skill
 from mcplock.core.surface import reading_of
 
@@ -38,6 +40,37 @@ def page_changes(old, new):
 def test_only_more_allowed_tools_widen(key, old, new, widened):
     (change,) = skill_changes(entry(SKILL, FILES, **{"allowed-tools": old}), entry(SKILL, FILES, **{key: new}))
     assert change.widened is widened
+
+
+@pytest.mark.parametrize(
+    ("head", "is_more"),
+    [
+        ("allowed-tools: Read, Bash(git add:*)", False),
+        ("allowed-tools:\n- Read(a)\n- Bash(git add:*)  # Write", False),
+        ("description: Use it: always\nallowed-tools: Read", False),
+        ("description: allowed-tools\nmetadata:\n  allowed-tools: Write\nallowed-tools: null", False),
+        ("name: a\n---\nallowed-tools: Write", False),
+        ("allowed-tools: Bash", True),
+        ("allowedTools: [Read, Write]", True),
+        ('"allowed\\x2dtools": Write', True),
+        ("allowed-tools: Write\nallowed-tools: Read", True),
+        ("a: &b Write\nallowed-tools: *b", True),
+        ("a: &b {allowed-tools: Write}\n<<: *b", True),
+        ("description: Use it: always\nallowed-tools:\n  - Write", True),
+        ("allowed-tools: Bash(rm: *)", True),
+    ],
+)
+@pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_a_skill_file_allows_no_more_than_its_entry(start, line_end, head, is_more):
+    listed = entry(SKILL, FILES, **{"allowed-tools": "Read Bash(git add:*)"})
+    text = f"{start}---\n{head}\n---\nText".replace("\n", line_end)
+    assert allows_more(text.encode(), reading_of([], skills=[listed]).surface.skills[SKILL]) is is_more
+
+
+def test_extensions_count_in_any_case():
+    capabilities = {"Extensions": {"com.example/own": {}, "io.modelcontextprotocol/skills": {}}}
+    assert unknown_extensions(capabilities) == {"com.example/own"} and SKILLS in declared_kinds(capabilities)
+    assert with_known_extensions(capabilities) == {}
 
 
 @pytest.mark.parametrize(
