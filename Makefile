@@ -67,7 +67,8 @@ bench: $(VENV)/.installed-dev $(TOOLS)/node/.installed $(TOOLS)/peers/.installed
 fuzz: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet atheris
 	for target in $(or $(FUZZ),jsonc toml yaml front_matter dotenv framing lock strace launchers export code \
-		signatures signers npm_lock requirements requests payloads deny signed_lock grants receipts schemas); do \
+		signatures signers npm_lock requirements requests payloads deny signed_lock grants receipts schemas \
+		sources skill_files); do \
 		$(BIN)/python tests/fuzz.py $$target -max_total_time=$(or $(SECONDS_EACH),60) || exit; done
 
 picture: $(VENV)/.installed

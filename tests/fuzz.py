@@ -1,10 +1,12 @@
 """Coverage-guided fuzzing of our own parsers: `fuzz.py TARGET [libFuzzer options]`. `make fuzz` runs them all."""
 
+import ast
 import contextlib
 import json
 import sys
 import tempfile
 import tomllib
+import warnings
 from pathlib import Path
 
 import atheris
@@ -31,8 +33,10 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.core.jsontext import parse
     from mcplock.core.launchers import PackageLaunch, floating_package, parse_all
     from mcplock.core.masking import masked_words
+    from mcplock.core.parts import PartPin
     from mcplock.core.policy import Policy, Settings
     from mcplock.core.release import Release, TreeError
+    from mcplock.core.skill_text import allows_more
     from mcplock.guard.messages import unpack
     from mcplock.observe.findings import findings
     from mcplock.observe.observation import Claims, Launchers, Observation, Places
@@ -41,6 +45,9 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.releases.npm.lock_edits import installable_files, native_files
     from mcplock.releases.pypi import lock as python_files
     from mcplock.report.terminal import plain
+    from mcplock.review.files import File
+    from mcplock.review.search import Search
+    from mcplock.review.source import comments_in
     from mcplock.signing import sshsig
     from mcplock.signing.signed_pins import NotSignedError, as_written, signer_of_pin
     from mcplock.signing.signers import Signer, approvers, parse_signers, signer_line
@@ -48,6 +55,7 @@ with atheris.instrument_imports(include=["mcplock"]):
 
 from support.python_index import as_pip_reads
 from support.signatures import APPROVAL, REQUEST, Key
+from support.skills import ALLOWING
 
 ROOT, FIXTURES = Path("/project"), Path(__file__).parent / "fixtures"
 KEYS = [Key(kind) for kind in ("ed25519", "sk-ed25519", "sk-ecdsa", "passkey")]
@@ -264,6 +272,31 @@ def payloads(data):
             assert repeat_key(params_to_hold(request_with(stored, messages[0].data))) == repeat_key(params)
 
 
+def sources(data):
+    """Any file can be searched, and Python reads the same without what is taken for its `#` comments."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("a.js", "a.py", "package.json", "a.pth", "a"):
+            Path(folder, name).write_bytes(data)
+            Search().file(name, File(f"{folder}/{name}", ""))
+    text = bare = data.decode(errors="replace").replace("\r", "\n")
+    for start, end in comments_in(text, "python", ""):
+        if text[start] == "#":
+            bare = bare[: start + 1] + " " * (end - start - 1) + bare[end:]
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            expected = ast.dump(ast.parse(text))
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return
+        assert ast.dump(ast.parse(bare)) == expected
+
+
+def skill_files(data):
+    """No front matter after it hides a first line that allows a tool."""
+    pin = PartPin({})
+    allows_more(b"---\n" + data, pin)
+    assert allows_more(b"---\nallowed-tools: Bash\nname: " + data, pin)
+
+
 NPM_ENTRY = {"version": "1.0.0", "integrity": f"sha512-{'B' * 86}=="}
 NPM_ENTRIES = {
     "node_modules/a": NPM_ENTRY
@@ -278,6 +311,12 @@ SEEDS = {
         b"oci:h:1/a/b:1.2\0docker\0run\0h:1/a/b:1.2@sha256:00",
         b"url:https://*.h:1/a/*\0https://u:p@a.h:1/a/../%61/?q",
     ],
+    "sources": [
+        b"/* a */ b = `${c / 2}` + /[/*]/ // d\nrequire('e' + '\\x66', atob('YUBiLmNvbQ=='), ['g', 'h'].join('.'))",
+        b'"""a"""\nfrom os import (b,  # c\n  system)\nd = f"{e!r:{f}}#" \'http://1.2.3.4/\'  # g@h.com\n',
+        b'{"main": "./a/*", "scripts": {"install": "b ~/.ssh"}}',
+    ],
+    "skill_files": ALLOWING + "a: &b [c]\n<<: *b\n",
     "signed_lock": render_lock(SIGNED_LOCK),
     "npm_lock": native_files({"a": "*"}, NPM_ENTRIES)[LOCK],
     "requirements": "a[x]>=1\nb==2\n# --prerelease allow\n\0# Lowest Python: 3.10\n# Built from source: b\n"

@@ -6,6 +6,10 @@ from collections.abc import Iterator, Mapping
 from mcplock.review.addresses import Kind, Mark
 from mcplock.review.source import Language
 
+ABILITIES: tuple[Kind, ...] = ("programs", "network", "eval", "native")
+# A first use of these is new even in a package that had another way to start programs.
+PROGRAM_MODULES = ("child_process", "subprocess")
+
 _JS_MODULES: Mapping[Kind, str] = {
     "programs": "child_process cluster execa cross-spawn shelljs zx node-pty spawn_sync process_wrap",
     "network": "net tls dns dgram http https http2 undici axios got node-fetch cross-fetch request superagent ky ws "
@@ -14,13 +18,15 @@ _JS_MODULES: Mapping[Kind, str] = {
     "native": "ffi ffi-napi koffi bindings node-gyp-build",
 }
 _PY_MODULES: Mapping[Kind, str] = {
-    "programs": "subprocess pty pexpect _posixsubprocess asyncio.subprocess",
+    "programs": "subprocess pty pexpect _posixsubprocess asyncio.subprocess anyio.run_process anyio.open_process",
     "network": "socket _socket ssl smtplib ftplib poplib imaplib telnetlib http.client urllib.request xmlrpc.client "
     "requests httpx httpcore aiohttp urllib3 websockets websocket pycurl paramiko",
     "eval": "marshal runpy",
     "native": "ctypes _ctypes cffi",
 }
 _OS_PROGRAMS = r"system|popen|startfile|exec[lv]p?e?|spawn[lv]p?e?|posix_spawnp?"
+_OS_IMPORT = re.compile(rf"(?:os|posix|nt)\.(?:{_OS_PROGRAMS})")
+_OS_CALLS = [re.compile(rf"{name}\b") for name in _OS_PROGRAMS.split("|")]
 
 
 def _called(name: str) -> str:
@@ -30,8 +36,13 @@ def _called(name: str) -> str:
 
 _CALLS: Mapping[Language, tuple[tuple[Kind, str], ...]] = {
     "javascript": (
-        ("programs", r"""child_process(?<=["'`:]child_process)(?=["'`])"""),
-        ("network", _called("fetch") + r"(?<!function fetch)(?<!async fetch)(?=\s*\((?!\)|[\w, ]{0,80}\) ?\{))"),
+        ("programs", r"Bun\.spawn"),
+        ("programs", r"Deno\.Command"),
+        (
+            "network",
+            _called("fetch")
+            + r"(?<!function fetch)(?<!async fetch)(?=\s*\((?!\)|\s*\w+\??: |[\w, ]{0,80}(?:= ?\{\})?\) ?\{))",
+        ),
         ("network", r"""fetch(?<=\[["'`]fetch)(?=["'`]\])"""),
         ("network", r"new (?:WebSocket|XMLHttpRequest|EventSource)\b"),
         ("eval", _called("eval") + r"(?=\s*[()])"),
@@ -43,6 +54,7 @@ _CALLS: Mapping[Language, tuple[tuple[Kind, str], ...]] = {
     "python": (
         ("programs", r"create_subprocess_(?:exec|shell)"),
         ("programs", r"anyio\.(?:run|open)_process"),
+        ("programs", r"\.subprocess_(?:exec|shell)(?=\()"),
         ("network", r"\.(?:open_connection|create_connection|urlopen)(?=\()"),
         ("eval", _called("eval") + r"(?<!def eval)(?=\s*\()"),
         ("eval", _called("exec") + r"(?<!def exec)(?=\s*\()"),
@@ -51,6 +63,8 @@ _CALLS: Mapping[Language, tuple[tuple[Kind, str], ...]] = {
 _PATTERNS = {language: [(kind, re.compile(each)) for kind, each in calls] for language, calls in _CALLS.items()}
 # A bundler renames `require`, and `createRequire` gives one of any name.
 _JS_LOADS = (
+    # A minifier leaves nothing of the name, so any call counts for this one.
+    re.compile(r"""\(["'`](child_process)["'`]\)"""),
     re.compile(r"""equire[\w$]{0,20}+(?:\([^()\n]{0,80}\))?\s*+\(\s*+["'`]([^"'`\s]{1,200}+)["'`]"""),
     re.compile(r"""import\s*+\(?\s*+["'`]([^"'`\s]{1,200}+)["'`]"""),
     re.compile(r"""from\s*+["']([^"'\s]{1,200}+)["']"""),
@@ -59,7 +73,14 @@ _JS_LOADS = (
 )
 _PY_IMPORT = re.compile(r"import(?<!\wimport)(?:\s*+\(([^()]{0,4000}+)\)|[ \t*]((?:[\w., \t*]|\\\r?\n){0,1000}+))")
 _PY_FROM = re.compile(r"\bfrom[ \t]*([\w.]+)[\s\\]*$")
-_PY_DYNAMIC = re.compile(r"""import(?:__|_module)\(\s*+["']([\w.]{1,200}+)["']""")
+_PY_DYNAMIC = re.compile(r"""import(?:__|_module)\s*+\(\s*+(?:name ?= ?)?["']([\w.]{1,200}+)["']""")
+
+
+# A string that holds the name of the module that starts programs, which may be loaded from a variable.
+_NAMED: Mapping[Language, re.Pattern[str]] = {
+    "javascript": re.compile(r"""child_process(?<=["'`]child_process)["'`]"""),
+    "python": re.compile(r"""subprocess(?<=["']subprocess)["']"""),
+}
 
 
 def modules_in(text: str, language: Language) -> Iterator[tuple[int, str]]:
@@ -85,7 +106,7 @@ def abilities_in(text: str, language: Language, modules: list[tuple[int, str]]) 
                 yield Mark(offset, "native", module)
         else:
             names = [".".join(module.split(".")[:length]) for length in (1, 2)]
-            if re.fullmatch(rf"(?:os|posix|nt)\.(?:{_OS_PROGRAMS})", module):
+            if _OS_IMPORT.fullmatch(module):
                 yield Mark(offset, "programs", module)
         yield from (Mark(offset, _KINDS[language][name], name) for name in names if name in _KINDS[language])
     for kind, pattern in _PATTERNS.get(language, ()):
@@ -93,19 +114,19 @@ def abilities_in(text: str, language: Language, modules: list[tuple[int, str]]) 
             yield Mark(found.start(), kind, found[0].lstrip("."))
     if language == "python":
         yield from _through_os(text, {module for _, module in modules})
+    # The quotes keep a mere list of modules in the old code from excusing a load.
+    if (named := _NAMED[language].search(text)) and not any(named[0][:-1] in module for _, module in modules):
+        yield Mark(named.start(), "programs", f'"{named[0][:-1]}"')
 
 
 def _through_os(text: str, modules: set[str]) -> Iterator[Mark]:
     """Finds a call such as `os.system`, under whatever name the module has."""
-    if not modules & {"os", "os.path", "os.*", "posix", "nt"}:
-        return
     names = "|".join({"os", "posix", "nt", *re.findall(r"os as (\w{1,40})", text)[:20]})
     owner = re.compile(rf"""(?:\b(?:{names})(?:["']\))?\.|getattr\((?:{names}), ?["'])$""")
-    for found in re.finditer(rf"(?:{_OS_PROGRAMS})\b", text):
+    for found in (found for pattern in _OS_CALLS for found in pattern.finditer(text)):
         is_bare = "os.*" in modules and text.startswith("(", found.end())
         if is_bare or owner.search(text, max(found.start() - 60, 0), found.start()):
             yield Mark(found.start(), "programs", f"os.{found[0]}")
-            return
 
 
 _KINDS: Mapping[Language, Mapping[str, Kind]] = {

@@ -1,15 +1,13 @@
 """What is new in the code of one installed tree, against another."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, get_args
 
 from mcplock.core.jsontext import JsonObject
 from mcplock.review.addresses import Kind
 from mcplock.review.files import Package
-from mcplock.review.search import Search, Searched, Spot
-
-ADDRESSES: tuple[Kind, ...] = ("email", "host", "ip")
-ABILITIES: tuple[Kind, ...] = ("programs", "network", "eval", "native")
+from mcplock.review.old_code import Held, OldCode, held_in
+from mcplock.review.search import Search
 
 
 class Move(NamedTuple):
@@ -85,59 +83,35 @@ def moves_between(old: Sequence[Package], new: Sequence[Package], own: str) -> l
 
 
 def compare(moves: Sequence[Move], own: str) -> Comparison:
-    """Searches both sides of the packages that moved."""
+    """Searches the packages that moved."""
     search = Search()
     olds, news = [move.old for move in moves if move.old], [move.new for move in moves if move.new]
-    held: dict[str, set[object]] = {}
-    addresses: set[object] = set()
-    own_code: set[str] = set()
-    was_code: set[tuple[str, str, str]] = set()
-    for package, files in zip(olds, search.code_of(olds), strict=True):
-        for name, spot in _spots(files):
-            (addresses if spot.kind in ADDRESSES else held.setdefault(package.name, set())).add(
-                _key(package, name, spot)
-            )
-        was_code |= {(package.name, name, package.files[name].content) for name in files}
-        own_code |= files.keys() if package.name == own else set()
-    findings: list[Finding] = []
-    unsearched: list[Unsearched] = []
-    for package, files in zip(news, search.code_of(news), strict=True):
-        findings += _new_in(package, files, addresses, held.get(package.name, set()))
-        own_code |= files.keys() if package.name == own else set()
-        for name, searched in sorted(files.items()):
-            if searched.why_not and (package.name, name, package.files[name].content) not in was_code:
-                unsearched.append(Unsearched(package.name, name, searched.why_not))
-    # Two copies of a package say it once.
-    distinct = {(each.kind, each.value, each.package): each for each in findings}
-    return Comparison(moves, in_order(distinct.values(), own), list(dict.fromkeys(unsearched)), frozenset(own_code))
+    code = list(zip(news, search.code_of(news), strict=True))
+    held = OldCode(olds, search).lacks([each for package, files in code for each in held_in(package, files)])
+    had = {(package.name, name, file.content) for package in olds for name, file in package.files.items()}
+    unsearched = (
+        Unsearched(package.name, name, searched.why_not)
+        for package, files in code
+        for name, searched in sorted(files.items())
+        if searched.why_not and (package.name, name, package.files[name].content) not in had
+    )
+    own_files = search.code_of([package for package in olds if package.name == own])
+    own_files += [files for package, files in code if package.name == own]
+    own_code = frozenset(name for files in own_files for name in files)
+    return Comparison(moves, in_order(_findings(held), own), list(dict.fromkeys(unsearched)), own_code)
 
 
 def in_order(findings: Iterable[Finding], own: str) -> list[Finding]:
     return sorted(findings, key=lambda each: (each.package != own, each.package, get_args(Kind).index(each.kind)))
 
 
-def _new_in(package: Package, files: Mapping[str, Searched], *known: set[object]) -> Iterator[Finding]:
-    places: dict[object, dict[str, Spot]] = {}
-    for name, spot in _spots(files):
-        key = _key(package, name, spot)
-        if not any(key in each for each in known):
-            places.setdefault(key, {}).setdefault(name, spot)
-    for spots in places.values():
-        name, (kind, value, line, excerpt) = next(iter(spots.items()))
-        yield Finding(kind, value, package.name, package.version, name, line, excerpt, len(spots) - 1)
-
-
-def _key(package: Package, name: str, spot: Spot) -> object:
-    """What must be in the old code for this not to be new."""
-    if spot.kind in ABILITIES:
-        return spot.kind
-    return package.files[name].content if spot.kind == "startup" else (spot.kind, spot.value)
-
-
-def _spots(files: Mapping[str, Searched]) -> Iterator[tuple[str, Spot]]:
-    """What Node.js runs comes before the TypeScript that it was made from."""
-    names = sorted(files, key=lambda name: (name.endswith("ts"), name))
-    return ((name, spot) for name in names for spot in files[name].spots)
+def _findings(held: Iterable[Held]) -> Iterator[Finding]:
+    """Says each thing once for a package, however many of its files and copies have it."""
+    places: dict[object, dict[str, Held]] = {}
+    for each in held:
+        places.setdefault((each.package.name, each.topic), {}).setdefault(each.file, each)
+    for (package, file, _, spot), *others in map(dict.values, places.values()):
+        yield Finding(spot.kind, spot.value, package.name, package.version, file, spot.line, spot.excerpt, len(others))
 
 
 def _by_name(packages: Iterable[Package]) -> dict[str, list[Package]]:

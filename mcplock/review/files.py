@@ -45,41 +45,42 @@ class Package(NamedTuple):
     files: Mapping[str, File]
 
 
-class UnreadableError(Exception):
-    """`why` says what the file is, such as "a link"."""
+class Content(NamedTuple):
+    # As much as can be read.
+    text: str
+    # What the file is, such as "a link", if that is not all.
+    why_not: str | None = None
 
-    def __init__(self, why: str) -> None:
-        super().__init__(why)
-        self.why = why
 
-
-def text_of(file: File) -> str:
-    """Reads a file as its runtime would. Raises `UnreadableError`."""
+def content_of(file: File) -> Content:
+    """Reads a file as its runtime would."""
     if file.content.startswith(("link ", "special")):
-        raise UnreadableError("a link" if file.content.startswith("link ") else "not a regular file")
+        return Content("", "a link" if file.content.startswith("link ") else "not a regular file")
     try:
         with open(file.path, "rb") as opened:
             if opened.peek(4).startswith(_NATIVE_STARTS):
-                raise UnreadableError(NATIVE)
+                return Content("", NATIVE)
             if os.fstat(opened.fileno()).st_size > MOST_BYTES:
-                raise UnreadableError(f"over {MOST_BYTES // 2**20} MiB")
+                return Content("", f"over {MOST_BYTES // 2**20} MiB")
             data = opened.read()
     except OSError as fault:
-        raise UnreadableError(f"unreadable: {cause_of(fault)}") from None
-    language = _LANGUAGES.get(file.path.rpartition(".")[2].lower())
-    # Node.js runs a file with stray bytes, so those must not keep it from being searched.
-    if language == "javascript":
-        return data.decode("utf-8-sig", "replace")
+        return Content("", f"unreadable: {cause_of(fault)}")
+    return _decoded(data, _LANGUAGES.get(file.path.rpartition(".")[2].lower()))
+
+
+def _decoded(data: bytes, language: Language | None) -> Content:
+    """A runtime passes over stray bytes in a comment, so those must not keep a file from being searched."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not is_wide and b"\0" in data and language != "javascript":
+        return Content("", "binary")
     try:
-        if language == "python":
-            return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return data.decode("utf-16")
-        if b"\0" in data:
-            raise UnreadableError("binary")
-        return data.decode("utf-8-sig")
+        encoding = "utf-16" if is_wide else "utf-8-sig"
+        if language == "python" and not is_wide:
+            encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        text = data.decode(encoding)
     except (ValueError, SyntaxError, LookupError):
-        raise UnreadableError("undecodable") from None
+        return Content(data.decode("utf-8-sig", "backslashreplace"), "undecodable")
+    return Content(text, "binary" if text.count("\0") * 4 > len(text) else None)
 
 
 def language_of(name: str, text: str) -> Language:

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from mcplock.review.comparison import Move
-from mcplock.review.files import UnreadableError, text_of
+from mcplock.review.files import Content, content_of
 
 # `difflib` is given at most so many pairs of lines at a time.
 _MOST_PAIRS = 250_000
@@ -39,11 +39,12 @@ class Patch(NamedTuple):
 
 
 def patch_of(move: Move, name: str) -> Patch:
-    try:
-        old, new = (text_of(side.files[name]) if side and name in side.files else "" for side in move)
-    except UnreadableError as fault:
-        return Patch(name, why_not=fault.why)
-    return Patch(name, _lines(old), _lines(new))
+    old, new = (content_of(side.files[name]) if side and name in side.files else Content("") for side in move)
+    if new.why_not and not new.text:
+        return Patch(name, why_not=new.why_not)
+    if old.why_not and not (old.text or new.text):
+        return Patch(name, why_not=old.why_not)
+    return Patch(name, _lines(old.text), _lines(new.text))
 
 
 def unified(move: Move) -> Iterator[str]:

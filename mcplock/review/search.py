@@ -8,12 +8,14 @@ from typing import NamedTuple
 from mcplock.core.jsontext import JsonObject, object_in
 from mcplock.review.abilities import abilities_in, modules_in
 from mcplock.review.addresses import Kind, Mark, addresses_in
-from mcplock.review.files import NATIVE, File, Package, UnreadableError, language_of, text_of
+from mcplock.review.files import NATIVE, File, Package, content_of, language_of
 from mcplock.review.side_files import SideFiles, is_side, paths_in, paths_of_module
 from mcplock.review.source import Language, searchable
 
 _WIDEST_LINE = 200
 _AROUND = 45
+_SCRIPT_ENDS = (".sh", ".bash", ".bat", ".cmd", ".ps1")
+_MODULE = re.compile(r"[\w.]+")
 _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall")
 # The members of a package.json that only describe it, or are for its developers.
 _DESCRIPTIVE = re.compile(
@@ -31,6 +33,8 @@ class Spot(NamedTuple):
 
 
 class Searched(NamedTuple):
+    # False for a file that may be prose, and whose comments are not known.
+    is_code: bool
     # The first of each kind and value.
     spots: Sequence[Spot] = ()
     # What may name a file that it loads.
@@ -58,48 +62,54 @@ class Search:
             owner, name = waiting.pop()
             if name in found[owner]:
                 continue
-            searched = found[owner][name] = self._search(name, packages[owner].files[name])
+            searched = found[owner][name] = self.file(name, packages[owner].files[name])
             for other, loaded, path in side.named_by(searched.paths, from_side=is_side(name)):
-                # Another package's file is named with that package, or for Python from the top.
-                if other == owner or path.startswith((f"{packages[other].name}/", loaded.partition("/")[0] + "/")):
+                if other == owner or path.startswith(_tops(packages[other], loaded)):
                     waiting.append((other, loaded))
         return found
 
-    def _search(self, name: str, file: File) -> Searched:
+    def file(self, name: str, file: File) -> Searched:
         key = (name, file.content)
         if key not in self._done:
             self._done[key] = _search(name, file)
         return self._done[key]
 
 
+def _tops(package: Package, name: str) -> tuple[str, ...]:
+    """Gives how another package's path to a file starts: with this package's name, or for Python from the top."""
+    return f"{package.name}/".lower(), f"{name.partition('/')[0]}/".lower()
+
+
 def _search(name: str, file: File) -> Searched:
-    try:
-        text = text_of(file)
-    except UnreadableError as fault:
-        spots = [Spot("native", name.rpartition("/")[2], None, "")] if fault.why == NATIVE else []
-        return Searched([*spots, *_hooks(name, "")], why_not=fault.why)
+    text, why_not = content_of(file)
+    if why_not == NATIVE:
+        return Searched(True, [Spot("native", name.rpartition("/")[2], None, "")], why_not=why_not)
     language = language_of(name, text)
+    if language == "python" and "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
     source = searchable(text, language, name)
-    marks, paths = list(addresses_in(source.text)), set[str]()
-    # Node.js runs a file of any name that it is told to load.
-    as_code: Language = "javascript" if language == "other" else language
+    marks, paths = list(addresses_in(source.text, needs_quotes=language != "other")), set[str]()
     if name.rpartition("/")[2] == "package.json":
         marks, paths = _of_manifest(object_in(text), source.text, marks)
     elif name.endswith("entry_points.txt"):
         paths = {path for module in re.findall(r"= *([\w.]+)", text) for path in paths_of_module(module)}
-    elif as_code != "json":
+    elif language != "json":
+        # Node.js runs a file of any name that it is told to load.
+        as_code: Language = "javascript" if language == "other" else language
         modules = list(modules_in(source.text, as_code))
         marks += abilities_in(source.text, as_code, modules)
         paths = paths_in(source.text)
-        if as_code == "python":
-            paths |= {path for _, module in modules for path in paths_of_module(module)}
+        if language == "python":
+            dotted = [*(module for _, module in modules), *filter(_MODULE.fullmatch, paths)]
+            paths |= {path for module in dotted for path in paths_of_module(module)}
     first = sorted({mark[1:]: mark for mark in sorted(marks, reverse=True)}.values())
     lines = text.split("\n") if first else []
     spots = [
         Spot(mark.kind, mark.value, number, _excerpt(lines[number - 1], source.text, mark.offset))
         for mark, number in zip(first, source.lines_at([mark.offset for mark in first]), strict=True)
     ]
-    return Searched([*spots, *_hooks(name, text)], frozenset(paths))
+    is_code = language != "other" or text.startswith("#!") or name.endswith(_SCRIPT_ENDS)
+    return Searched(is_code, [*spots, *_hooks(name, text)], frozenset(paths), why_not)
 
 
 def _excerpt(line: str, text: str, offset: int) -> str:
@@ -137,7 +147,7 @@ def _hooks(name: str, text: str) -> Iterator[Spot]:
             yield Spot("script", f"{key}: {command}", number, "")
     elif name == "binding.gyp":
         yield Spot("script", "install: node-gyp rebuild", None, "")
-    elif re.fullmatch(r"[^/]*\.pth|(?:site|user)customize(?:\.py|/__init__\.py)", name):
+    elif re.fullmatch(r"[^/]*\.pth|(?:site|user)customize(?:/__init__)?\.[^/]+", name):
         lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()[:1] not in "#"]
         number, line = next((each for each in lines if each[1].startswith("import")), lines[0] if lines else (1, ""))
         yield Spot("startup", name, number, _excerpt(line, line, 0))

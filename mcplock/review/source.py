@@ -16,20 +16,40 @@ Span = tuple[int, int]
 
 _MOST_LEXED = 50_000
 _QUOTED = r""""(?:[^"\\\n]++|\\\r?[\s\S])*+"|'(?:[^'\\\n]++|\\\r?[\s\S])*+'"""
-_JS_CODE = re.compile(rf"""(?:[^'"`/]++|{_QUOTED})*+""")
-_JS_PLACEHOLDER = re.compile(rf"""(?:[^'"`/{{}}]++|{_QUOTED})*+""")
+_JS_PLAIN = {False: r"""[^'"`/{}]++""", True: r"""[^'"`/<>{}]++|<(?!!--)|(?<!--)>"""}
+# By whether it is inside a template, and whether the file may have HTML's comments, which a script takes for its own.
+_JS_CODE = {
+    (in_template, has_html): re.compile(rf"(?:{plain if in_template else plain.replace('{}', '')}|{_QUOTED})*+")
+    for has_html, plain in _JS_PLAIN.items()
+    for in_template in (False, True)
+}
 _JS_TEMPLATE = re.compile(r"(?:[^`\\$]++|\\[\s\S]|\$(?!\{))*+")
 _JS_LINE = re.compile("[^\n\r\u2028\u2029]*+")
 _JS_REGEX = re.compile(r"/(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.)*+\])++/")
 _JS_OPERATOR_WORD = re.compile(
-    r"(?<![\w$.#])(?:return|typeof|case|in|of|do|else|void|delete|throw|new|yield|await|default|instanceof)$"
+    r"(?<![\w$.#])(?:return|typeof|case|in|of|do|else|void|delete|throw|new|yield|await|default|instanceof|extends)$"
 )
 _JS_CONDITION = re.compile(r"(?<![\w$.])(?:if|while|for|with|await)\s*$")
-_PY_CODE = re.compile(rf"""(?:[^'"#]++|(?!"{{3}}|'{{3}})(?:{_QUOTED}))*+""")
+_JS_VALUE_END = re.compile(r"""[\w$)\]"'`]|[^\0-\x7f]""")
+# A slash after which both readings agree: no other follows on its line, or nothing that opens lies between them.
+_JS_EITHER = re.compile(r"""/(?:[^/\n]*+(?!/)|[^/\n"'`\[\\{}]*+/(?!\*))""")
+_JS_QUOTED_BRACKET = re.compile(r"""["'`/][^"'`/\n]*[()][^"'`/\n]*["'`/\n]""")
+# What could open something that outlasts its line.
+_JS_GOES_ON = re.compile(r"`|/\*|\\$")
+_PY_GOES_ON = re.compile(r"""\"{3}|'{3}|\\$""")
+_PY_FORMATTED = "|".join(
+    rf"{quote}(?:[^{quote}\\\n{{]++|\\[^{{]?|\{{\{{|\{{(?:[^{quote}{{}}\n]++|\{{[^{quote}{{}}\n]*+\}})*+\}})*+{quote}"
+    for quote in "\"'"
+)
+_PY_CODE = re.compile(
+    rf"""(?:[^'"#]++|(?!"{{3}}|'{{3}})(?:(?<![fFtT])(?<![fFtT][rR])(?:{_QUOTED})|{_PY_FORMATTED}))*+"""
+)
 _PY_LONG = re.compile(r'''"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"""|\'\'\'(?:[^'\\]++|\\[\s\S]|'(?!''))*+\'\'\'''')
 _PY_LINE = re.compile(r"[^\n\r]*+")
 _PY_STATEMENT_START = re.compile(r"(?:\A|\n)[ \t]*[rRuU]?\Z")
-_PY_STATEMENT_END = re.compile(r"[ \t]*+(?:#.*+)?\r?(?:\n\s*+(?![)\]},.%+])|\Z)")
+_PY_STATEMENT_END = re.compile(r"[ \t]*+(?:#.*+)?\r?(?:\n(?:\s++|#.*+)*+(?![)\]},%+]|\.(?!\.)|(?:or|and)\b)|\Z)")
+_PY_OPERATOR = re.compile(r"(?:[(\[{,=+%\\]|\b(?:else|or|and|in|if))\Z")
+_PY_OWN_DOC = re.compile(r"__doc__(?<![.'\"]__doc__)")
 
 _ESCAPE = re.compile(
     r"\\(?:x([\da-fA-F]{2})|u([\da-fA-F]{4})|u\{([\da-fA-F]{1,6})\}|U([\da-fA-F]{8})|([0-7]{2,3})|(.))"
@@ -101,7 +121,7 @@ def _end(pattern: re.Pattern[str], text: str, at: int) -> int:
 
 
 def _javascript_comments(text: str) -> Iterator[Span]:
-    """Stops where it cannot tell what a character means, so that the rest is searched."""
+    """Where it cannot tell what a character means, the rest of that line is code, or else the rest of the file."""
     at = _end(_JS_LINE, text, 0) if text.startswith("#!") else 0
     # The open braces inside templates. True for one that began a placeholder.
     braces: list[bool] = []
@@ -109,75 +129,88 @@ def _javascript_comments(text: str) -> Iterator[Span]:
     comment_end = code_end = 0
     # Telling a division from a regular expression is slow, and honest code has far fewer of them.
     slashes_left = 1000 + len(text) // 100
-    while (at := _end(_JS_PLACEHOLDER if braces else _JS_CODE, text, start := at)) < len(text):
-        character = text[at]
+    has_html = "<!--" in text or "-->" in text
+    while (at := _end(_JS_CODE[bool(braces), has_html], text, start := at)) < len(text):
+        character, end = text[at], 0
         if character == "/":
             if start != comment_end or text[start:at].strip():
                 code_end = start + len(text[start:at].rstrip())
             if text.startswith(("//", "/*"), at):
-                comment_end = _end(_JS_LINE, text, at) if text[at + 1] == "/" else text.find("*/", at + 2) + 2
-                if comment_end < at + 2:
+                end = comment_end = _end(_JS_LINE, text, at) if text[at + 1] == "/" else text.find("*/", at + 2) + 2
+                if end < at + 2:
                     return
-                yield at, comment_end
-                at = comment_end
-            elif (slashes_left := slashes_left - 1) < 0 or not (at := _after_slash(text, at, code_end)):
-                return
-        elif character == "{":
-            braces.append(False)
-            at += 1
+                yield at, end
+            elif (slashes_left := slashes_left - 1) >= 0:
+                end = _after_slash(text, at, code_end)
         elif character == "`" or (character == "}" and braces.pop()):
-            at = _end(_JS_TEMPLATE, text, at + 1) + 1
-            if text.startswith("${", at - 1):
+            end = _end(_JS_TEMPLATE, text, at + 1) + 1
+            if text.startswith("${", end - 1):
                 braces.append(True)
-                at += 1
-        elif character == "}":
-            at += 1
-        else:
-            return
+                end += 1
+        elif character in "{}":
+            braces += [False] * (character == "{")
+            end = at + 1
+        if not end:
+            end = _end(_JS_LINE, text, at)
+            if braces or _JS_GOES_ON.search(text, at, end):
+                return
+        at = end
 
 
 def _after_slash(text: str, at: int, code_end: int) -> int:
     """Passes a division sign or a whole regular expression. Gives 0 if it matters which, and that is not plain."""
+    is_regex = _starts_regex(text, at, code_end)
+    if is_regex is None:
+        return at + 1 if _JS_EITHER.match(text, at) else 0
+    if not is_regex:
+        return at + 1
+    regex = _JS_REGEX.match(text, at)
+    return regex.end() if regex else 0
+
+
+def _starts_regex(text: str, at: int, code_end: int) -> bool | None:
+    """Judges a slash by the code before it. None if only a parser could tell."""
     before = text[max(code_end - 12, 0) : code_end]
-    last = before[-1:]
-    is_word = last.isalnum() or last in ("_", "$")
-    if last in ("]", '"', "'", "`") or (is_word and not _JS_OPERATOR_WORD.search(before)):
-        return at + 1
-    if last == ")" and not _closes_condition(text, code_end):
-        return at + 1
-    if not (regex := _JS_REGEX.match(text, at)):
-        return 0
-    if last == "}" or before.endswith(("++", "--", "of", "yield", "await")):
-        return 0 if re.search(r"""["'`]""", regex[0]) else regex.end()
-    return regex.end()
+    if before.endswith(("}", "++", "--", ".", "/", "of", "yield", "await")):
+        return None
+    if not _JS_VALUE_END.match(before[-1:]) or _JS_OPERATOR_WORD.search(before):
+        return True
+    if "\n" in text[code_end:at]:  # The statement may have ended without a semicolon.
+        return None
+    return before.endswith(")") and _closes_condition(text, code_end)
 
 
-def _closes_condition(text: str, end: int) -> bool:
+def _closes_condition(text: str, end: int) -> bool | None:
     depth = 0
     for at in range(end - 1, max(end - 300, -1), -1):
         depth += (text[at] == ")") - (text[at] == "(")
         if not depth:
-            return _JS_CONDITION.search(text, max(at - 20, 0), at) is not None
-    return False
+            # A bracket in a string, a comment or a regular expression was counted too.
+            is_miscounted = _JS_QUOTED_BRACKET.search(text, max(at - 40, 0), end)
+            return None if is_miscounted else _JS_CONDITION.search(text, max(at - 20, 0), at) is not None
+    return None
 
 
 def _python_comments(text: str) -> Iterator[Span]:
-    """A docstring counts as a comment, unless the module reads its own."""
-    reads_own = re.search(r"__doc__(?<![.'\"]__doc__)", text) is not None
+    """A docstring counts as a comment, unless the module may read its own."""
     at, last = 0, ""
     while (at := _end(_PY_CODE, text, start := at)) < len(text):
-        code = text[start:at]
         if text[at] == "#":
-            last = code.rstrip()[-1:] or last
+            last = text[start:at].rstrip()[-8:] or last
             yield at, (at := _end(_PY_LINE, text, at))
-            continue
-        if (end := _end(_PY_LONG, text, at)) == at:
-            return
-        last = code.rstrip("rRuU").rstrip()[-1:] or last
-        stands_alone = _PY_STATEMENT_START.search(text, max(at - 80, 0), at) and _PY_STATEMENT_END.match(text, end)
-        if stands_alone and last not in tuple("([{,=+%\\") and (last or not reads_own):
-            yield at, end
-        at, last = end, '"'
+        elif (end := _end(_PY_LONG, text, at)) > at:
+            last = text[start:at].rstrip("rRuU").rstrip()[-8:] or last
+            starts_line = _PY_STATEMENT_START.search(text, max(at - 80, 0), at)
+            stands_alone = starts_line and _PY_STATEMENT_END.match(text, end) and not _PY_OPERATOR.search(last)
+            if stands_alone and (last or not _PY_OWN_DOC.search(text)):
+                yield at, end
+            at, last = end, '"'
+        else:
+            # Since Python 3.12, an f-string's placeholders may hold its own quotes.
+            rest = text[at : (at := _end(_PY_LINE, text, at))]
+            if not rest or _PY_GOES_ON.search(rest) or rest.count("{") != rest.count("}"):
+                return
+            last = rest[-8:]
 
 
 def _lexed_comments(text: str, name: str) -> Iterator[Span]:

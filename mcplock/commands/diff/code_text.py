@@ -4,13 +4,15 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
+from mcplock.commands.diff.finding_rows import Row, by_claim_to_room, in_reading_order, rows_of
 from mcplock.commands.prose import Layout
 from mcplock.core.jsontext import JsonObject
 from mcplock.report.terminal import Line, Styled, wrapped
 from mcplock.report.text import labelled
 from mcplock.report.wording import count
+from mcplock.review.abilities import ABILITIES
 from mcplock.review.addresses import Kind
-from mcplock.review.comparison import ABILITIES, Code, Comparison, Finding, Move, Unsearched
+from mcplock.review.comparison import Code, Comparison, Move, Unsearched
 from mcplock.review.patches import Patch, patch_of, unified
 
 _LABELS: Mapping[Kind, str] = {
@@ -28,29 +30,34 @@ _LABELS: Mapping[Kind, str] = {
     "provenance": "provenance is gone:",
 }
 _PLURALS: Mapping[Kind, str] = {"email": "e-mail addresses", "host": "hosts", "ip": "IP addresses"}
-# When there is no room for all, these give way last.
-_GRAVEST: tuple[Kind, ...] = ("startup", "script", "programs", "email", "credentials", "provenance", "publisher")
 _MOST_ROWS = 20
+_MOST_LINES = 22
 _FEWEST_EXCERPTS = 3
-_MOST_AHEAD = 14
 _LONGEST_NAME = 60
-_FOLD_FROM = 4
+_LONGEST_PATH = 100
 _MOST_NAMED = 6
 _SHORT_LINES = 30
 _SHORT_CHARACTERS = 3000
 _INDENT = " " * 6
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
-# Findings that share a line of the report.
-Row = Sequence[Finding]
-
 
 def headline(code: Code, layout: Layout) -> Iterator[Line]:
     """Name the findings ahead of tool text so long that it would push them off the screen."""
-    if rows := _by_gravity(_rows(code.comparison.findings, layout), code):
+    if rows := rows_of(code.comparison.findings, folded=True):
         yield ["  ", Styled("new in the code, in short:", "bold"), " more follows below the tools"]
-        for row in rows[:_MOST_AHEAD]:
+        for row in in_reading_order(_fitting(rows, code, layout), code.own):
             yield from _row_lines(row, layout)
+
+
+def _fitting(rows: Sequence[Row], code: Code, layout: Layout) -> list[Row]:
+    """Pick the rows that the first screen has room for."""
+    picked, lines = [], 0
+    for row in by_claim_to_room(rows, code.own)[:_MOST_ROWS]:
+        if lines < _MOST_LINES:
+            picked.append(row)
+            lines += len(list(_row_lines(row, layout)))
+    return picked
 
 
 def finding_lines(code: Code, layout: Layout) -> Iterator[Line]:
@@ -58,19 +65,19 @@ def finding_lines(code: Code, layout: Layout) -> Iterator[Line]:
         yield from _note(f"the code was not compared, since {code.why_not}", layout, "yellow")
         return
     comparison = code.comparison
-    rows = _rows(comparison.findings, layout)
+    rows = rows_of(comparison.findings, folded=not layout.everything)
     searched = count(sum(move.new is not None for move in comparison.moves), "changed package")
     summary = f"{count(len(comparison.findings), 'finding')} in" if rows else "nothing found in"
     yield ["  ", Styled("new in the code:", "bold"), f" {summary} {searched}"]
-    ranked = _by_gravity(rows, code)
-    shown = [(row, list(_row_lines(row, layout))) for row in ranked[: None if layout.everything else _MOST_ROWS]]
+    picked = rows if layout.everything else _fitting(rows, code, layout)
+    shown = [(row, list(_row_lines(row, layout))) for row in in_reading_order(picked, code.own)]
     room = max(_MOST_ROWS - sum(len(lines) for _, lines in shown), _FEWEST_EXCERPTS)
     for row, lines in shown:
         yield from lines
         if (room > 0 or layout.everything) and (excerpt := _excerpt(row, layout)):
             room -= 1
             yield [_INDENT, Styled(f"| {excerpt}", "dim")]
-    if rest := [each for row in ranked[len(shown) :] for each in row]:
+    if rest := [each for row in by_claim_to_room(rows, code.own)[len(picked) :] for each in row]:
         packages = _some(list(dict.fromkeys(each.package for each in rest)), _MOST_NAMED)
         yield from wrapped([f"and {len(rest):,} more in {packages} (--all lists them)"], layout.width, ["    "])
     yield from _unsearched_lines(comparison.unsearched, layout)
@@ -82,38 +89,11 @@ def _note(text: str, layout: Layout, colour: str) -> Iterator[Line]:
     return wrapped(labelled("note", colour, text), layout.width, ["  "], ["    "])
 
 
-def _rows(findings: Sequence[Finding], layout: Layout) -> list[Row]:
-    """Fold the many addresses of one file, and a publisher that several packages share."""
-    groups: dict[object, list[Finding]] = {}
-    for each in findings:
-        key = (each.kind, each.package, each.file) if each.file else (each.kind, each.value)
-        groups.setdefault(key, []).append(each)
-    rows: list[Row] = []
-    for group in groups.values():
-        can_fold = group[0].kind in _PLURALS or not group[0].file
-        folds = can_fold and len(group) >= _FOLD_FROM and not layout.everything
-        rows += [group] if folds else [[each] for each in group]
-    return rows
-
-
-def _by_gravity(rows: Sequence[Row], code: Code) -> list[Row]:
-    """Put the server's own first, then the gravest kinds, and let no package crowd out another."""
-    seen: dict[str, int] = {}
-    ranks = []
-    for row in rows:
-        first = row[0]
-        is_grave = first.kind in _GRAVEST
-        turn = seen[first.package] = seen.get(first.package, -1) + 1
-        ranks.append(
-            (turn >= _MOST_NAMED and not is_grave, first.package != code.own, not is_grave, first.kind in ABILITIES)
-        )
-    return [row for _, row in sorted(zip(ranks, rows, strict=True), key=lambda pair: pair[0])]
-
-
 def _what(row: Row) -> str:
     first = row[0]
     if len(row) > 1 and first.file:
-        return f"{len(row):,} {_PLURALS[first.kind]}: {_some([each.value for each in row], _MOST_NAMED)}"
+        values = _some([_cut(each.value, _LONGEST_NAME) for each in row], _MOST_NAMED)
+        return f"{len(row):,} {_PLURALS[first.kind]}: {values}"
     return f"{_LABELS[first.kind]} {_cut(first.value, 200)}"
 
 
@@ -121,7 +101,9 @@ def _row_lines(row: Row, layout: Layout) -> Iterator[Line]:
     first = row[0]
     place = _some(list(dict.fromkeys(each.package for each in row)), _MOST_NAMED)
     if first.file:
-        place += f" {first.file}" + (f":{first.line}" if first.line else "")
+        is_long = len(first.file) > _LONGEST_PATH and not layout.everything
+        place += f" ...{first.file[-_LONGEST_PATH:]}" if is_long else f" {first.file}"
+        place += f":{first.line}" if first.line else ""
     if first.repeats:
         place += f" (+{count(first.repeats, 'file')})"
     line: Line = [Styled(_what(row), "bold"), "  ", Styled(place, "cyan")]
