@@ -1,6 +1,7 @@
 """Says whether the old code held what the new code holds. It searches no more of it than that takes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from mcplock.review.abilities import ABILITIES, PROGRAM_MODULES
@@ -10,7 +11,7 @@ from mcplock.review.search import Search, Searched, Spot
 from mcplock.review.side_files import is_side
 
 # For more addresses than these, searching a file is faster than looking for each in it.
-_MOST_SOUGHT = 100
+_MOST_SOUGHT = 40
 
 
 class Held(NamedTuple):
@@ -56,10 +57,11 @@ class OldCode:
         copies: dict[str, list[Package]] = {}
         for package in self._packages:
             copies.setdefault(package.name, []).append(package)
-        for each in held:
-            for package in copies.get(each.package.name, ()):
-                if self._is_new(each) and each.file in package.files and not is_side(each.file):
-                    self._learn_file(package, each.file)
+        for (name, file), in_file in groupby(held, lambda each: (each.package.name, each.file)):
+            if any(map(self._is_new, in_file)) and not is_side(file):
+                for package in copies.get(name, ()):
+                    if file in package.files:
+                        self._learn_file(package, file)
         names = {each.package.name for each in held if self._is_new(each)}
         whole = [package for package in self._packages if package.name in names]
         for package, files in zip(whole, self._search.code_of(whole), strict=True):

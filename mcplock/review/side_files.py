@@ -18,6 +18,8 @@ _STRING = re.compile(r"""["'`]([\w@-]{0,200}+[./][^"'`\n{?]{0,400}+)""")
 # A bare name counts in a line that puts a path together.
 _PATH_PART = re.compile(rf"""["'`]({_FOLDERS}|{_NOTES}|README|LICENSE)["'`]""")
 _PATH_CALL = re.compile(r"(?:join|resolve|__dirname|__file__|Path|files)\b.*\Z|/ ?\Z")
+# Of the folders in a path that names one.
+_DEEPEST = 12
 _ENDINGS = ("", ".js", ".cjs", ".mjs", ".json", ".ts", ".py", "/index.js", "/package.json", "/__init__.py")
 
 
@@ -50,7 +52,7 @@ class SideFiles:
         parts = f"{package}/{name}".lower().split("/")
         for start in range(len(parts)):
             self._by_ending.setdefault("/".join(parts[start:]), []).append((owner, name))
-            for end in range(start + 1, len(parts)):
+            for end in range(start + 1, min(len(parts), start + _DEEPEST)):
                 self._by_ending.setdefault("/".join(parts[start:end]) + "/", []).append((owner, name))
 
     def named_by(self, paths: Iterable[str], *, from_side: bool) -> Iterator[tuple[int, str, str]]:

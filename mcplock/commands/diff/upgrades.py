@@ -97,12 +97,11 @@ def upgrade_lines(review: Review, offers: Sequence[Line], layout: Layout, view: 
     view.shown[change.old, change.new] = server
     from mcplock.commands.diff.code_text import diff_lines, finding_lines, headline, own_lines
 
-    findings = list(finding_lines(code, layout))
-    if len(offers) > _SHORT_TEXT and len(offers) + len(findings) > _ROOM:
-        yield from headline(code, layout)
-    yield from offers
-    yield from findings
-    yield from alarm_lines(change)
+    findings, alarms = list(finding_lines(code, layout)), list(alarm_lines(change))
+    if len(offers) > _SHORT_TEXT and len(offers) + len(findings) + len(alarms) > _ROOM:
+        yield from (*headline(code, layout), *alarms, *offers, *findings)
+    else:
+        yield from (*offers, *findings, *alarms)
     if not view.whole:
         # A package that has a server's id for its name would be taken for that server.
         yield from own_lines(code, view.again.command("diff", [server], "--code", *[code.own] * (code.own != server)))

@@ -64,14 +64,15 @@ def test_the_code_since_a_base_needs_no_old_install_and_starts_no_old_code(world
     for command in ("init -q", "add .", "-c user.name=a -c user.email=a@b.example commit -qm a"):
         subprocess.run(["git", *command.split()], cwd=world.root, env=world.env, check=True)
     tools = [WHOAMI | {"name": f"tool{number}"} for number in range(30)]
-    project.publish("1.1.0", tools=tools, files={"more.js": "a();\n" * 50 + "b('203.0.113.9')"})
+    files = {"more.js": "a();\n" * 50 + "b('203.0.113.9')"}
+    project.publish("1.1.0", tools=tools, files=files, listed={"hasInstallScript": True})
     world.pin("--upgrade")
     project.on_fresh_machine()
 
     assert "the code was not compared" in world.run("diff", "--base", "HEAD", "--offline", expect=0).out
     assert not npm_registry.requests
     lines = world.run("diff", "--base", "HEAD", env=WIDE, expect=0).out.splitlines()
-    assert "IP address 203.0.113.9  srv more.js:51" in lines[4] and len(lines) > 40
+    assert "IP address 203.0.113.9  srv more.js:51" in lines[4] and "new install script" in lines[5] and len(lines) > 40
     assert {start["version"] for start in project.starts} == {"1.1.0"}
     (command,) = (line for line in lines if "--code" in line)
     code = json.loads(world.run(*shlex.split(command)[1:], "--format", "json", expect=0).out)["servers"][0]["code"]
