@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from mcplock.review.addresses import Kind, Mark
-from mcplock.review.source import Language
+from mcplock.review.comments import Language
 
 ABILITIES: tuple[Kind, ...] = ("programs", "network", "eval", "native")
 # A first use of these is new even in a package that had another way to start programs.

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from mcplock.core.errors import cause_of
-from mcplock.review.source import Language
+from mcplock.review.comments import Language
 
 MOST_BYTES = 32 * 2**20
 NATIVE = "a native binary"

@@ -41,8 +41,8 @@ class Held(NamedTuple):
 
 
 def held_in(package: Package, files: Mapping[str, Searched]) -> list[Held]:
-    """Lists the spots. What Node.js runs comes before the TypeScript that it was made from."""
-    names = sorted(files, key=lambda name: (name.endswith("ts"), name))
+    """Lists the spots. Code comes before text, and what Node.js runs before the TypeScript that it was made from."""
+    names = sorted(files, key=lambda name: (not files[name].is_code, name.endswith("ts"), name))
     return [Held(package, name, files[name].is_code, spot) for name in names for spot in files[name].spots]
 
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from mcplock.core.jsontext import JsonObject, object_in
 from mcplock.review.abilities import abilities_in, modules_in
 from mcplock.review.addresses import Kind, Mark, addresses_in
+from mcplock.review.comments import Language
 from mcplock.review.files import NATIVE, File, Package, content_of, language_of
 from mcplock.review.side_files import SideFiles, is_side, paths_in, paths_of_module
-from mcplock.review.source import Language, searchable
+from mcplock.review.source import Source, searchable
 
 _WIDEST_LINE = 200
 _AROUND = 45
@@ -87,6 +88,7 @@ def _search(name: str, file: File) -> Searched:
     language = language_of(name, text)
     if language == "python" and "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
+    is_code = language != "other" or text.startswith("#!") or name.endswith(_SCRIPT_ENDS)
     source = searchable(text, language, name)
     marks, paths = list(addresses_in(source.text, needs_quotes=language != "other")), set[str]()
     if name.rpartition("/")[2] == "package.json":
@@ -94,22 +96,29 @@ def _search(name: str, file: File) -> Searched:
     elif name.endswith("entry_points.txt"):
         paths = {path for module in re.findall(r"= *([\w.]+)", text) for path in paths_of_module(module)}
     elif language != "json":
-        # Node.js runs a file of any name that it is told to load.
-        as_code: Language = "javascript" if language == "other" else language
-        modules = list(modules_in(source.text, as_code))
-        marks += abilities_in(source.text, as_code, modules)
-        paths = paths_in(source.text)
-        if language == "python":
-            dotted = [*(module for _, module in modules), *filter(_MODULE.fullmatch, paths)]
-            paths |= {path for module in dotted for path in paths_of_module(module)}
+        abilities, paths = _of_program(source.text, language, is_document=is_side(name) and not is_code)
+        marks += abilities
+    return Searched(is_code, [*_spots(marks, text, source), *_hooks(name, text)], frozenset(paths), why_not)
+
+
+def _of_program(text: str, language: Language, *, is_document: bool) -> tuple[list[Mark], set[str]]:
+    """Finds what it can do, and what may name the files that it loads. A document names many that it does not."""
+    # Node.js runs a file of any name that it is told to load.
+    as_code: Language = "javascript" if language == "other" else language
+    modules = list(modules_in(text, as_code))
+    names = {module for _, module in modules}
+    paths = names if is_document else paths_in(text)
+    if language == "python":
+        paths |= {path for module in (*names, *filter(_MODULE.fullmatch, paths)) for path in paths_of_module(module)}
+    return list(abilities_in(text, as_code, modules)), paths
+
+
+def _spots(marks: list[Mark], text: str, source: Source) -> Iterator[Spot]:
+    """Gives the first mark of each kind and value its place in the file."""
     first = sorted({mark[1:]: mark for mark in sorted(marks, reverse=True)}.values())
     lines = text.split("\n") if first else []
-    spots = [
-        Spot(mark.kind, mark.value, number, _excerpt(lines[number - 1], source.text, mark.offset))
-        for mark, number in zip(first, source.lines_at([mark.offset for mark in first]), strict=True)
-    ]
-    is_code = language != "other" or text.startswith("#!") or name.endswith(_SCRIPT_ENDS)
-    return Searched(is_code, [*spots, *_hooks(name, text)], frozenset(paths), why_not)
+    for mark, number in zip(first, source.lines_at([mark.offset for mark in first]), strict=True):
+        yield Spot(mark.kind, mark.value, number, _excerpt(lines[number - 1], source.text, mark.offset))
 
 
 def _excerpt(line: str, text: str, offset: int) -> str:

@@ -11,7 +11,7 @@ _SIDE_START = re.compile(
 )
 _SIDE_END = re.compile(
     r"[.-](?:test|spec)(?:-d)?\.[cm]?[jt]sx?$|\.dist-info/(?!entry_points)"
-    r"|\.(?:md|mdx|markdown|rst|adoc|map|pyi|flow|tsbuildinfo|d\.[cm]?ts|license(?:\.txt)?)$"
+    r"|\.(?:md|mdx|markdown|rst|adoc|map|pyi|h|flow|tsbuildinfo|d\.[cm]?ts|license(?:\.txt)?)$"
 )
 # A string with a dot or a slash in its first word, up to its end or its first placeholder.
 _STRING = re.compile(r"""["'`]([\w@-]{0,200}+[./][^"'`\n{?]{0,400}+)""")
@@ -58,13 +58,14 @@ class SideFiles:
     def named_by(self, paths: Iterable[str], *, from_side: bool) -> Iterator[tuple[int, str, str]]:
         """Gives the owner and name of each file that a path may lead to, with that path.
 
-        From outside, a path must itself look like a side file's, or `./index.js` would lead to `test/index.js`.
+        From outside, a path must itself look like a side file's, or `./index.js` would lead to `test/index.js`. So
+        must a folder's from anywhere, or `../dist` would lead to all its source maps.
         """
         for path in paths:
             if path not in self._endings_of:
                 self._endings_of[path] = [each for each in _endings(path) if each in self._by_ending]
             for ending in self._endings_of[path]:
-                if from_side or is_side(ending):
+                if is_side(ending) or (from_side and not ending.endswith("/")):
                     yield from ((owner, name, ending) for owner, name in self._by_ending[ending])
 
 

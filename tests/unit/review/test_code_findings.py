@@ -17,10 +17,10 @@ from mcplock.commands.diff.code_text import finding_lines, headline
 from mcplock.commands.prose import Layout
 from mcplock.report.terminal import plain
 from mcplock.review import files, search
+from mcplock.review.comments import comments_in
 from mcplock.review.comparison import Code, compare, moves_between
 from mcplock.review.files import File, Package
 from mcplock.review.patches import Patch
-from mcplock.review.source import comments_in
 
 
 @pytest.fixture
@@ -166,6 +166,8 @@ def test_spellings_in_python(package, code, finding):
         {"a.js": "if (a) {} /'/.test(b)\n// https://a.example\nclass A { fetch(b, c = {}) {} }"},
         {"a.py": 'a = f"{b["c"]}"\n# https://a.example\nd = f"{{" f"{e:{f}}"  # https://a.example'},
         {"a.js": "ignores = ['test/**', 'README.md/']", "test/a.js": "f('a.example')", "README.md": "http://a.example"},
+        {"a.js": "read('./docs')", "docs/a.md": "See `test/a.js`.", "test/a.js": "f('a.example')"},
+        {"a.js": "require('./test')", "test.js": "f('../lib')", "lib/a.js.map": "'a.example'", "a.h": "'a.example'"},
         {"a.sh": "# https://a.example\ntrue"},
         dict.fromkeys(("README.md", "test/index.js", "a.test.js", "a.d.ts", "a.js.map"), "f('a.example')")
         | {"a.js": "require('./index.js'); env === 'test'"},
