@@ -1,35 +1,13 @@
-"""Makes source text searchable: without its comments, and with its strings as the program will have them.
-
-Only the edges of strings, comments and regular expressions matter here, so one pattern skips all else. Pygments,
-which makes a token of every word, is left the small files of other languages. In doubt, text counts as code.
-"""
+"""Makes source text searchable: without its comments, and with its strings as the program will have them."""
 
 import base64
 import bisect
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Language = Literal["javascript", "python", "json", "other"]
-Span = tuple[int, int]
-
-_MOST_LEXED = 50_000
-_QUOTED = r""""(?:[^"\\\n]++|\\\r?[\s\S])*+"|'(?:[^'\\\n]++|\\\r?[\s\S])*+'"""
-_JS_CODE = re.compile(rf"""(?:[^'"`/]++|{_QUOTED})*+""")
-_JS_PLACEHOLDER = re.compile(rf"""(?:[^'"`/{{}}]++|{_QUOTED})*+""")
-_JS_TEMPLATE = re.compile(r"(?:[^`\\$]++|\\[\s\S]|\$(?!\{))*+")
-_JS_LINE = re.compile("[^\n\r\u2028\u2029]*+")
-_JS_REGEX = re.compile(r"/(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.)*+\])++/")
-_JS_OPERATOR_WORD = re.compile(
-    r"(?<![\w$.#])(?:return|typeof|case|in|of|do|else|void|delete|throw|new|yield|await|default|instanceof)$"
-)
-_JS_CONDITION = re.compile(r"(?<![\w$.])(?:if|while|for|with|await)\s*$")
-_PY_CODE = re.compile(rf"""(?:[^'"#]++|(?!"{{3}}|'{{3}})(?:{_QUOTED}))*+""")
-_PY_LONG = re.compile(r'''"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"""|\'\'\'(?:[^'\\]++|\\[\s\S]|'(?!''))*+\'\'\'''')
-_PY_LINE = re.compile(r"[^\n\r]*+")
-_PY_STATEMENT_START = re.compile(r"(?:\A|\n)[ \t]*[rRuU]?\Z")
-_PY_STATEMENT_END = re.compile(r"[ \t]*+(?:#.*+)?\r?(?:\n\s*+(?![)\]},.%+])|\Z)")
+from mcplock.review.comments import Language, Span, comments_in
 
 _ESCAPE = re.compile(
     r"\\(?:x([\da-fA-F]{2})|u([\da-fA-F]{4})|u\{([\da-fA-F]{1,6})\}|U([\da-fA-F]{8})|([0-7]{2,3})|(.))"
@@ -77,14 +55,6 @@ def searchable(text: str, language: Language, name: str) -> Source:
     return Source("".join([*parts, text[at:]]), breaks)
 
 
-def comments_in(text: str, language: Language, name: str) -> Iterator[Span]:
-    if language == "javascript":
-        return _javascript_comments(text)
-    if language == "python":
-        return _python_comments(text)
-    return _lexed_comments(text, name) if language == "other" else iter(())
-
-
 def _without(text: str, spans: Iterator[Span]) -> str:
     """Takes out all of each span but its line breaks."""
     parts: list[str] = []
@@ -93,112 +63,6 @@ def _without(text: str, spans: Iterator[Span]) -> str:
         parts += (text[at:start], "\n" * text.count("\n", start, end) or " ")
         at = end
     return "".join([*parts, text[at:]])
-
-
-def _end(pattern: re.Pattern[str], text: str, at: int) -> int:
-    found = pattern.match(text, at)
-    return found.end() if found else at
-
-
-def _javascript_comments(text: str) -> Iterator[Span]:
-    """Stops where it cannot tell what a character means, so that the rest is searched."""
-    at = _end(_JS_LINE, text, 0) if text.startswith("#!") else 0
-    # The open braces inside templates. True for one that began a placeholder.
-    braces: list[bool] = []
-    # The end of the last comment, and of the code before it.
-    comment_end = code_end = 0
-    # Telling a division from a regular expression is slow, and honest code has far fewer of them.
-    slashes_left = 1000 + len(text) // 100
-    while (at := _end(_JS_PLACEHOLDER if braces else _JS_CODE, text, start := at)) < len(text):
-        character = text[at]
-        if character == "/":
-            if start != comment_end or text[start:at].strip():
-                code_end = start + len(text[start:at].rstrip())
-            if text.startswith(("//", "/*"), at):
-                comment_end = _end(_JS_LINE, text, at) if text[at + 1] == "/" else text.find("*/", at + 2) + 2
-                if comment_end < at + 2:
-                    return
-                yield at, comment_end
-                at = comment_end
-            elif (slashes_left := slashes_left - 1) < 0 or not (at := _after_slash(text, at, code_end)):
-                return
-        elif character == "{":
-            braces.append(False)
-            at += 1
-        elif character == "`" or (character == "}" and braces.pop()):
-            at = _end(_JS_TEMPLATE, text, at + 1) + 1
-            if text.startswith("${", at - 1):
-                braces.append(True)
-                at += 1
-        elif character == "}":
-            at += 1
-        else:
-            return
-
-
-def _after_slash(text: str, at: int, code_end: int) -> int:
-    """Passes a division sign or a whole regular expression. Gives 0 if it matters which, and that is not plain."""
-    before = text[max(code_end - 12, 0) : code_end]
-    last = before[-1:]
-    is_word = last.isalnum() or last in ("_", "$")
-    if last in ("]", '"', "'", "`") or (is_word and not _JS_OPERATOR_WORD.search(before)):
-        return at + 1
-    if last == ")" and not _closes_condition(text, code_end):
-        return at + 1
-    if not (regex := _JS_REGEX.match(text, at)):
-        return 0
-    if last == "}" or before.endswith(("++", "--", "of", "yield", "await")):
-        return 0 if re.search(r"""["'`]""", regex[0]) else regex.end()
-    return regex.end()
-
-
-def _closes_condition(text: str, end: int) -> bool:
-    depth = 0
-    for at in range(end - 1, max(end - 300, -1), -1):
-        depth += (text[at] == ")") - (text[at] == "(")
-        if not depth:
-            return _JS_CONDITION.search(text, max(at - 20, 0), at) is not None
-    return False
-
-
-def _python_comments(text: str) -> Iterator[Span]:
-    """A docstring counts as a comment, unless the module reads its own."""
-    reads_own = re.search(r"__doc__(?<![.'\"]__doc__)", text) is not None
-    at, last = 0, ""
-    while (at := _end(_PY_CODE, text, start := at)) < len(text):
-        code = text[start:at]
-        if text[at] == "#":
-            last = code.rstrip()[-1:] or last
-            yield at, (at := _end(_PY_LINE, text, at))
-            continue
-        if (end := _end(_PY_LONG, text, at)) == at:
-            return
-        last = code.rstrip("rRuU").rstrip()[-1:] or last
-        stands_alone = _PY_STATEMENT_START.search(text, max(at - 80, 0), at) and _PY_STATEMENT_END.match(text, end)
-        if stands_alone and last not in tuple("([{,=+%\\") and (last or not reads_own):
-            yield at, end
-        at, last = end, '"'
-
-
-def _lexed_comments(text: str, name: str) -> Iterator[Span]:
-    if len(text) > _MOST_LEXED or not (lexer := _LEXERS.get(name.rpartition(".")[2])):
-        return
-    from pygments.lexers import get_lexer_by_name
-    from pygments.token import Comment
-
-    for at, kind, value in get_lexer_by_name(lexer).get_tokens_unprocessed(text):
-        if kind in (Comment, Comment.Single, Comment.Multiline):
-            yield at, at + len(value)
-
-
-# By a file's extension. These hold comments with addresses often enough to be worth the time.
-_LEXERS = {
-    **dict.fromkeys(("sh", "bash", "zsh"), "bash"),
-    **dict.fromkeys(("yml", "yaml"), "yaml"),
-    **dict.fromkeys(("bat", "cmd"), "batch"),
-    "ps1": "powershell",
-    "toml": "toml",
-}
 
 
 def _decoded(text: str) -> str:
