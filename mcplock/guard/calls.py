@@ -15,7 +15,7 @@ from mcplock.core.verdict import only_missing_tools
 from mcplock.guard import notices
 from mcplock.guard.actions import Actions, HeldTool, LogCall
 from mcplock.guard.client import MIB, AirlockReport, Request, Room
-from mcplock.guard.frozen import frozen_request
+from mcplock.guard.frozen import brings_an_answer, frozen_request
 from mcplock.guard.messages import RequestId
 from mcplock.guard.notices import Alerts
 from mcplock.guard.replies import (
@@ -140,7 +140,8 @@ def decide(request: Request, context: Context) -> Decision:
     kind, is_open = list_for(request, context), context.states.gate is GateState.OPEN
     if request.failed:
         return Wait(WaitReason.DISK) if context.actions.unwritten else context.refusals.no_reply()
-    if (freeze := context.settings.frozen) and not context.is_shut and (refusal := frozen_request(method, freeze)):
+    freeze = context.settings.frozen
+    if freeze and not context.is_shut and (refusal := frozen_request(request.message, freeze)):
         return refusal
     if kind is None:
         if decision := _ungated(request, context, is_open=is_open):
@@ -260,9 +261,10 @@ def _in_airlock(request: Request, name: str, context: Context) -> Decision | Non
     is_pinned, pinned_as_read, description = surface.locked_tool(name)
     if pinned_as_read and (saving := surface.saving_parameters(name)):
         pinned_as_read = not sets_any(protocol.params_of(request.message.body).get("arguments"), saving)
-    freeze = context.settings.frozen
-    if freeze and (freeze == "all" or rules.would_hold(name, pinned_as_read=pinned_as_read)):
-        return _not_run(request, FROZEN[freeze], context)
+    if freeze := context.settings.frozen:
+        may_change = rules.would_hold(name, pinned_as_read=pinned_as_read) or brings_an_answer(request.message)
+        if freeze == "all" or may_change:
+            return _not_run(request, FROZEN[freeze], context)
     needs = max(rules.needs(name, pinned_as_read=pinned_as_read), hold.tool.needs if hold else 0)
     if not needs:
         return None

@@ -2,7 +2,7 @@
 
 from mcplock.airlock.rules import Freeze
 from mcplock.core import protocol
-from mcplock.core.jsontext import as_object
+from mcplock.core.jsontext import Json, as_object
 from mcplock.guard.messages import Message, message_of
 from mcplock.guard.replies import FROZEN, NOT_RUN, Refuse, not_run
 
@@ -19,16 +19,35 @@ _NEVER_STOPPED = frozenset(
 _READS = frozenset({"resources/read", "resources/directory/read", "prompts/get", "skills/get", "completion/complete"})
 
 
-def frozen_request(method: str, freeze: Freeze) -> Refuse | None:
+def frozen_request(message: Message, freeze: Freeze) -> Refuse | None:
     """Refuses a request that the freeze stops, as it does any of an unknown kind. A tool call is judged by its tool."""
-    if method == "tools/call" or method in _NEVER_STOPPED or (freeze == "writes" and method in _READS):
+    method = message.body["method"]
+    if method == "tools/call" or method in _NEVER_STOPPED:
+        return None
+    if freeze == "writes" and method in _READS and not brings_an_answer(message):
         return None
     return Refuse(NOT_RUN, not_run(FROZEN[freeze], None))
 
 
-def frozen_answer(message: Message, freeze: Freeze) -> Message:
-    """Puts an error in place of the client's answer to a server's question, unless it says no or only gives roots."""
-    result = as_object(message.body.get("result"))
-    if result.keys() <= {"roots", "_meta"} or result.get("action") in ("decline", "cancel"):
+def brings_an_answer(request: Message) -> bool:
+    """Whether a request carries an answer to a server's question that could let work go on."""
+    answers = as_object(protocol.params_of(request.body).get("inputResponses"))
+    return any(map(_lets_work_go_on, answers.values()))
+
+
+def unless_frozen(message: Message, freeze: Freeze | None) -> Message | None:
+    """Returns what a server may get of a client's notification or answer, if anything."""
+    if freeze is None:
         return message
-    return message_of(protocol.failure(message.body.get("id"), NOT_RUN, f"mcplock: {FROZEN[freeze]}"))
+    if "method" in message.body:  # A server may act on a request although it has no id.
+        is_notice = str(message.body["method"]).startswith("notifications/")
+        return message if is_notice else None
+    if _lets_work_go_on(message.body.get("result")):
+        return message_of(protocol.failure(message.body.get("id"), NOT_RUN, f"mcplock: {FROZEN[freeze]}"))
+    return message
+
+
+def _lets_work_go_on(answer: Json) -> bool:
+    """Whether an answer does more than say no or give roots."""
+    result = as_object(answer)
+    return not (result.keys() <= {"roots", "_meta"} or result.get("action") in ("decline", "cancel"))

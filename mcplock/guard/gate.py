@@ -34,7 +34,7 @@ from mcplock.guard.calls import (
 )
 from mcplock.guard.client import AirlockReport, Batch, OpenRequests, Request, UnaddressedErrors, cost_of
 from mcplock.guard.delivery import Delivery
-from mcplock.guard.frozen import frozen_answer
+from mcplock.guard.frozen import unless_frozen
 from mcplock.guard.holds import Holds
 from mcplock.guard.messages import Message, as_id, message_in, message_of, unpack, with_id
 from mcplock.guard.notices import Alerts, without_dialog_answer
@@ -326,9 +326,12 @@ class Gate:
             self._alerts.note_ready(self._now)
             self._send_alerts()
         elif method not in GATED and not self._alerts.take_answer(message, self._now) and self.states.running:
-            freeze = self._context.settings.frozen
-            self._notify_server(frozen_answer(message, freeze) if freeze else message)
+            self._notify_unless_frozen(message)
         return None
+
+    def _notify_unless_frozen(self, message: Message) -> None:
+        if passed := unless_frozen(message, self._context.settings.frozen):
+            self._notify_server(passed)
 
     def _lacks_room(self, request: Message, cost: int) -> Refuse | None:
         if not self._requests.room.admits(cost):

@@ -44,6 +44,20 @@ def test_a_freeze_keeps_back_a_yes_to_a_servers_question(world):
     assert code_of(json.loads(client.reply(call)["result"]["content"][0]["text"])) == NOT_RUN
 
 
+def test_a_freeze_keeps_back_a_yes_that_comes_with_a_read_and_a_request_without_an_id(world):
+    bank = Bank(world, "", era="modern")
+    client = bank.guard()
+    world.run("freeze", "--allow-reads", expect=0)
+    for method in ("tasks/update", "vendor/unknown", "notifications/roots/list_changed"):
+        client.notify(method)
+    yes, no = ({"inputResponses": {"sure": {"action": action}}} for action in ("accept", "decline"))
+    assert "frozen" in refusal(client.ask("tools/call", name="read_note", **yes))
+    assert code_of(client.ask("resources/read", uri="a:b", **yes)) == NOT_RUN
+    assert has_run(client.ask("tools/call", name="read_note", **no))
+    assert bank.server.received("notifications/roots/list_changed")
+    assert bank.server.received("tasks/update") == bank.server.received("vendor/unknown") == []
+
+
 def test_a_read_that_saves_to_a_file_is_pointed_out_held_and_frozen(world):
     server = world.server(tools=[SNAPSHOT, read_only()])
     enrol(world, person(world))
