@@ -42,13 +42,14 @@ def add_signer(name: str, key: bytes, sign: Sign, log: Path | None = None, *, co
     unattended = {"unattended": True} if comment == UNATTENDED else {}
     by = authorised(sign, SIGNERS, add=name, key=new.fingerprint, **unattended)
     log_event(log, "signer_added", signer=name, key=new.fingerprint, by=by)
+    Queue(log).end_unsigned_grants()  # The key may have been taken out of the file by hand.
     _replace_signers(text, text + "\n" * (text[-1:] not in ("", "\n")) + line)
     candidates.withdraw(new)
     return new
 
 
 def remove_signer(name: str, sign: Sign, log: Path | None = None) -> None:
-    """Removes every key of that name."""
+    """Removes every key of that name, and ends the grants that they signed."""
     text = _own_signers_text()
     listed = signers.parse_signers(text, str(signers_file()))
     numbers = {each.line for each in listed if each.name == name}
@@ -64,6 +65,7 @@ def remove_signer(name: str, sign: Sign, log: Path | None = None) -> None:
             lines.append(signers.without_name(line, name))
     log_event(log, "signer_removed", signer=name, by=by)
     _replace_signers(text, "\n".join(lines))
+    Queue(log).end_unsigned_grants()
 
 
 def exported_signers() -> str:

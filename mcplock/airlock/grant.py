@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mcplock.airlock.request import ID, ApprovalRequest, Subject, read_time, reading_document, written_time
+from mcplock.airlock.request import CLOCK_SLACK, ID, ApprovalRequest, Subject, read_time, reading_document, written_time
 from mcplock.core.digests import DIGEST, digest_bytes
 from mcplock.core.durations import as_written
 from mcplock.core.errors import AirlockError
@@ -49,6 +49,10 @@ class Grant(NamedTuple):
 
     def is_open(self, now: float) -> bool:
         return self.created <= now < self.expires
+
+    def has_expired(self, now: float) -> bool:
+        """Whether its time is over. One from the future counts too, since it would open when nobody expects it."""
+        return not self.created - CLOCK_SLACK <= now < self.expires
 
     def covers(self, subject: Subject, now: float) -> bool:
         """Whether it approves a call now. The client may be another, and the call's own `max-grant` bounds it too."""

@@ -66,7 +66,7 @@ def end_grant(grant: Grant) -> None:
 
 
 def remove_expired_grants(now: float) -> None:
-    kept = {name for name, (grant, _) in stored_grants().items() if now < grant.expires}
+    kept = {name for name, (grant, _) in stored_grants().items() if not grant.has_expired(now)}
     for name in set(_names()) - kept:
         with contextlib.suppress(OSError):
             (grants_folder() / name).unlink()

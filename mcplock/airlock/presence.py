@@ -1,37 +1,29 @@
 """Which requests a guard has in hand: a client waits for the call, or it was sent and its reply is awaited.
 
-A guard keeps touching an empty file, so one that is killed leaves no false sign. This only informs people.
+A guard keeps touching the payload's file. That needs no room on the disk, and one that is killed leaves no false sign.
+This only informs people.
 """
 
 import contextlib
+import os
 import time
 from pathlib import Path
 
-from mcplock.system.files import make_private_folder
-from mcplock.system.folders import airlock_folder
+from mcplock.airlock.folders import PAYLOAD_FILE, receipts_folder, requests_folder
 
 _FRESH = 5.0
 
 
 def note_in_hand(request_id: str) -> None:
-    with contextlib.suppress(OSError):
-        make_private_folder(_folder())
-        (_folder() / request_id).touch(0o600)
+    _set_time(request_id, time.time())
 
 
 def note_let_go(request_id: str) -> None:
-    with contextlib.suppress(OSError):
-        (_folder() / request_id).unlink()
+    _set_time(request_id, time.time() - 2 * _FRESH)
 
 
 def is_in_hand(request_id: str) -> bool:
-    return is_fresh(_folder() / request_id)
-
-
-def remove_stale_notes() -> None:
-    for path in _folder().glob("*"):
-        if not is_fresh(path):
-            note_let_go(path.name)
+    return any(map(is_fresh, _payload_files(request_id)))
 
 
 def is_fresh(path: Path) -> bool:
@@ -42,5 +34,11 @@ def is_fresh(path: Path) -> bool:
         return False
 
 
-def _folder() -> Path:
-    return airlock_folder() / "in-hand"
+def _set_time(request_id: str, when: float) -> None:
+    for path in _payload_files(request_id):
+        with contextlib.suppress(OSError):
+            os.utime(path, (when, when))
+
+
+def _payload_files(request_id: str) -> list[Path]:
+    return [folder / request_id / PAYLOAD_FILE for folder in (requests_folder(), receipts_folder())]

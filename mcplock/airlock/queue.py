@@ -162,13 +162,17 @@ class Queue:
             grants = [grant for grant, _ in grant_files.stored_grants().values() if chosen(grant)]
             for grant in grants:
                 grant_files.end_grant(grant)
-        ended = [grant for grant in grants if time.time() < grant.expires]
+        ended = [grant for grant in grants if not grant.has_expired(time.time())]
         for grant in ended:
             try:
                 log_event(self._log, "grant_ended", **_about_grant(grant), cause=cause)
             except McplockError as fault:
                 warn_once(grant.id, f"grant {grant.id} has ended, but that is not in the log: {fault.message}")
         return ended
+
+    def end_unsigned_grants(self) -> None:
+        """Ends those that no present signer has signed, so that enrolling a key again brings none back."""
+        self.end_grants("signer", lambda grant: all(each.grant != grant for each in self.open_grants()))
 
     def refuse(self, some_id: str) -> tuple[ApprovalRequest | None, Grant | None]:
         """Denies the request and ends the grant of that id. Raises `AirlockError` if neither is open."""
@@ -436,7 +440,6 @@ class Queue:
                 os.unlink(entry.path)
         grant_files.remove_expired_grants(now)
         retention.forget_expired(now)
-        presence.remove_stale_notes()
         return sorted(left)
 
     def _is_over(self, entry: os.DirEntry[str], now: float) -> bool:

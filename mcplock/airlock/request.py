@@ -15,6 +15,8 @@ from mcplock.core.jsontext import Json, JsonObject, as_object, parse
 
 ID = re.compile(r"[0-9a-f]{12}")
 LIFETIME = 3600
+# How far a clock may be set back, or be behind another machine's.
+CLOCK_SLACK = 5 * 60
 
 _VERSION = 2
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
@@ -118,7 +120,7 @@ class ApprovalRequest(NamedTuple):
 
     def has_expired(self, now: float) -> bool:
         """Whether its hour is over. One from the future counts as expired, since it would outlive its hour."""
-        return not self.created - LIFETIME / 12 <= now < self.expires
+        return not self.created - CLOCK_SLACK <= now < self.expires
 
     def _is_well_formed(self) -> bool:
         return bool(

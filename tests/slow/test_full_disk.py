@@ -153,3 +153,23 @@ def test_without_any_spare_file_nothing_is_claimed(world):
     for command in (["revoke", "notes"], ["freeze"]):
         failed = world.run(*command, expect=2)
         assert ("no space left" in failed.err, failed.out) == (True, "")
+
+
+def test_the_station_sees_that_a_client_waits(world):
+    disk = SmallDisk(world, "blocks and inodes")
+    server = world.server(tools=[tool("write")])
+    enrol(world, person(world))
+    world.settings("airlock = true\n")
+    world.pin()
+    client, station = Client.guarding(world, server).greet(), Station(world).connect()
+
+    def awaited():
+        return [each["awaited"] for each in station.ask("/api/state").json["requests"]]
+
+    first = client.begin("tools/call", name="write")
+    eventually(lambda: awaited() == [True])
+    client.notify("notifications/cancelled", requestId=first)
+    eventually(lambda: awaited() == [False])
+    disk.fill()
+    client.begin("tools/call", name="write")
+    eventually(lambda: awaited() == [True])

@@ -8,6 +8,7 @@ import time
 import pytest
 from support.signatures import GRANTABLE, SUBJECT, Key
 
+from mcplock.airlock import control
 from mcplock.airlock.archive import receipt_files
 from mcplock.airlock.folders import closed_folder, grants_folder, receipts_folder, requests_folder
 from mcplock.airlock.grant import Grant
@@ -152,8 +153,8 @@ def test_a_call_whose_receipt_finds_no_room_is_not_logged_as_sent(queue, tmp_pat
     assert "mcp_call_sent" not in log and "not-sent" in log
 
 
-def granted(queue, seconds=900, key=ALICE, namespace="mcplock-grant", **change):
-    grant = Grant.starting_with(queue.hold(GRANTABLE, PARAMS, "Pays")[0], int(time.time()), seconds)._replace(**change)
+def granted(queue, seconds=900, key=ALICE, namespace="mcplock-grant", of=GRANTABLE, **change):
+    grant = Grant.starting_with(queue.hold(of, PARAMS, "Pays")[0], int(time.time()), seconds)._replace(**change)
     queue.grant(grant, Signature.parse(key.sign(grant.encoded(), namespace)))
     return grant
 
@@ -171,6 +172,32 @@ def test_a_grant_runs_out_and_a_shorter_max_grant_cuts_it_short(queue, set_clock
     with pytest.raises(AirlockError, match="changed"):
         queue.spend(request)
     assert state_of_new_call(queue) == "pending" and not list(grants_folder().iterdir())
+
+
+def test_a_grant_from_a_clock_that_was_ahead_does_not_open_later(queue, set_clock):
+    set_clock(120)
+    granted(queue)
+    for minutes in (0, 121):
+        set_clock(minutes)
+        assert state_of_new_call(queue) == "pending"
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_enrolling_a_signer_again_brings_no_grant_back(queue, by_hand):
+    bob = Key()
+
+    def sign(message, namespace):
+        return Signature.parse(bob.sign(message, namespace))
+
+    signers_file().write_text(ALICE.line("alice") + bob.line("bob"))
+    granted(queue)
+    bobs = granted(queue, key=bob, of=GRANTABLE._replace(server="other"))
+    if by_hand:
+        signers_file().write_text(bob.line("bob"))
+    else:
+        control.remove_signer("alice", sign)
+    control.add_signer("alice", Signature.parse(ALICE.sign(b"")).key, sign)
+    assert [each.grant for each in queue.open_grants()] == [bobs]
 
 
 @pytest.mark.parametrize("field", ["server", "project", "launch", "target", "tool_digest", "definition"])
