@@ -79,7 +79,6 @@ class Approver(NamedTuple):
             while not (new := [each for each in self._pending() if each not in shown]):
                 time.sleep(_WATCH_GAP)
             shown.update(new)
-            _drop_typed_keys()
             stdout().show([[]])
             self._review_each(new)
             stdout().show([[]])
@@ -107,6 +106,8 @@ class Approver(NamedTuple):
         # A person who is asked must see it, wherever stdout goes.
         screen, request, seconds = stdout() if self.yes else stderr(), call.request, self.seconds or 0
         refuse_if_revoked(request.subject)
+        if not self.yes:
+            _drop_typed_keys()
         screen.show(call_lines(call, status, time.time(), screen.width))
         if seconds and (why := why_no_grant(request.subject, seconds)):
             screen.show([labelled("note", "yellow", f"{why}, so this is for one call")])
@@ -124,7 +125,9 @@ class Approver(NamedTuple):
         return 0
 
     def _grant(self, grant: Grant) -> None:
-        signer = self.queue.grant(grant, signature_by(self.key, grant.encoded(), GRANT))
+        signature = signature_by(self.key, grant.encoded(), GRANT)
+        refuse_if_revoked(grant.subject)  # The person may have taken a while.
+        signer = self.queue.grant(grant, signature)
         length = as_written(grant.expires - grant.created)
         stdout().show(
             [
@@ -150,7 +153,7 @@ def _ask(request: ApprovalRequest, seconds: int) -> int | None:
 
 
 def _drop_typed_keys() -> None:
-    """Discards what was typed during the wait, which must not answer a question that nobody has read."""
+    """Discards what was typed ahead, which must not answer a question that nobody has read."""
     if sys.stdin is None or not sys.stdin.isatty():
         return
     if sys.platform == "win32":

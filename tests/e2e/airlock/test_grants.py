@@ -123,6 +123,15 @@ def test_a_time_as_the_answer_is_a_grant(world):
     assert has_run(client.call("pay", n=3))
 
 
+def test_a_second_yes_does_not_answer_for_the_next_request(world):
+    bank = Bank(world, NO_WAIT)
+    client = bank.guard()
+    waits(client, to="bob"), waits(client, to="eve")
+    answers = [("[y/N]", "y\ny"), ('"eve"', "n")]
+    assert world.at_terminal("airlock", "approve", "--key", bank.people["alice"].key, answers=answers).code == 1
+    assert has_run(client.call("pay", to="bob")) and waits(client, to="eve")
+
+
 def test_watch_shows_each_request_once_and_takes_no_answer_that_was_typed_ahead(world):
     import pty
 
