@@ -113,9 +113,9 @@ def flag_words(named: Sequence[tuple[str, object]]) -> list[str]:
 
 def passkey_at_hand() -> bool:
     """Whether a command may wait for a passkey's signature from the station."""
-    from mcplock.commands.airlock import held
+    from mcplock.signing.enrolled import has_passkey_signer
 
-    return at_terminal() and held.has_passkey_signer()
+    return at_terminal() and has_passkey_signer()
 
 
 def key_flags() -> str:

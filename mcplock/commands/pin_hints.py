@@ -10,6 +10,7 @@ from mcplock.report.steps import step
 from mcplock.report.terminal import Line
 from mcplock.report.text import hint
 from mcplock.report.wording import Invocation
+from mcplock.signing.enrolled import sign_flags
 
 APPROVE = "to approve exactly this, run"
 
@@ -69,7 +70,7 @@ def _flags(command: PinCommand, invocation: Invocation) -> Iterator[str]:
     if command.widens:
         yield "--allow-widening"
     if any(row.expectation.needs_signature for row in command.report.results):
-        yield from ("--sign", "--key", "KEY")
+        yield from sign_flags()
 
 
 def _has_news(result: Result) -> bool:

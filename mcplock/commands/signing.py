@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mcplock.airlock.asking import ask_station
 from mcplock.airlock.control import Sign
-from mcplock.commands.airlock.held import has_passkey_signer, has_ssh_signer, own_key
+from mcplock.commands.airlock.held import own_key
 from mcplock.commands.common import at_terminal, confirm
 from mcplock.core.errors import McplockError, UsageError
 from mcplock.core.jsontext import JsonObject
@@ -17,7 +17,7 @@ from mcplock.core.result import Result
 from mcplock.report.terminal import Line, stderr
 from mcplock.report.text import hint, labelled
 from mcplock.report.wording import command_line, count
-from mcplock.signing.enrolled import enrolled_signers
+from mcplock.signing.enrolled import enrolled_signers, has_passkey_signer, has_ssh_signer
 from mcplock.signing.keygen import Signed, sign_all, sign_with
 from mcplock.signing.own_keys import path_word
 from mcplock.signing.signed_pins import NotSignedError, as_written, signature_of, signer_of_pin

@@ -1,10 +1,12 @@
 """Who is enrolled: the people in an administrator's list, or else in the user's own."""
 
+import contextlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcplock.config.settings import administrator_settings
-from mcplock.core.errors import AirlockError
+from mcplock.core.errors import AirlockError, McplockError
 from mcplock.project import Project
 from mcplock.system.files import is_present
 from mcplock.system.folders import home, settings_folder
@@ -52,6 +54,35 @@ def enrolled_signers() -> list["Signer"]:
 
     first, *further = map(read_signers, lists or [signers_file()])
     return narrowed(first, further)
+
+
+def has_passkey_signer(besides: Collection[str] = ()) -> bool:
+    return True in _are_passkeys(besides)
+
+
+def has_ssh_signer(besides: Collection[str] = ()) -> bool:
+    return False in _are_passkeys(besides)
+
+
+def has_only_passkeys(besides: Collection[str] = ()) -> bool:
+    return _are_passkeys(besides) == {True}
+
+
+def _are_passkeys(besides: Collection[str]) -> set[bool]:
+    if not (signers := enrolled_signers()):
+        return set()
+    from mcplock.signing.signers import GUARD
+    from mcplock.signing.sshsig import is_passkey
+
+    return {is_passkey(each.key) for each in signers if each.name not in (GUARD, *besides)}
+
+
+def sign_flags() -> list[str]:
+    """Gives the flags with which a hint has `pin` sign. A passkey needs no `--key`."""
+    with contextlib.suppress(McplockError):  # Whoever needs the list reports a fault in it.
+        if has_only_passkeys():
+            return ["--sign"]
+    return ["--sign", "--key", "KEY"]
 
 
 def refuse_signers_inside(project: Project) -> None:

@@ -1,7 +1,6 @@
 """Asks admission about each launch of each server. What may not be started or contacted is judged unread."""
 
 import contextlib
-import shlex
 from collections.abc import Hashable, Sequence
 
 from mcplock.admission.candidate import Candidate, target_of, target_to_inspect, target_to_read
@@ -10,12 +9,14 @@ from mcplock.admission.denials import UnknownHostError
 from mcplock.admission.gaps import is_unlisted
 from mcplock.admission.overrides import mark_overrides
 from mcplock.core.errors import ConfigError, McplockError
+from mcplock.core.escaping import command_line
 from mcplock.core.launch import Declaration
 from mcplock.core.masking import Secrets, masked_url
 from mcplock.core.release import ReleaseUse
 from mcplock.core.result import Planned, Result
 from mcplock.core.verdict import Expectation, Unread, judge
 from mcplock.project import Project
+from mcplock.signing.enrolled import sign_flags
 from mcplock.survey.ids import renames
 from mcplock.survey.options import Purpose, SurveyOptions
 
@@ -168,9 +169,7 @@ def _noting_older_digest(result: Result) -> Result:
     entry = result.expectation.entry
     if entry is None or not (result.is_in_use and result.is_listed) or result.launch_digest in entry.launches:
         return result
-    again = f"mcplock pin {shlex.quote(result.server)}"
-    if entry.signature:
-        again += " --sign --key KEY"
+    again = command_line("pin", [result.server], sign_flags() if entry.signature else [])
     return result.noting(f"its launch digest is of an older kind, which covers no variable's value; run `{again}`")
 
 

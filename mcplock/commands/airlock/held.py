@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mcplock.airlock.folders import grants_folder, requests_folder, using
 from mcplock.core.digests import digest_bytes
 from mcplock.core.errors import McplockError
-from mcplock.signing.enrolled import administrator_lists, enrolled_signers
+from mcplock.signing.enrolled import administrator_lists, enrolled_signers, has_only_passkeys, has_passkey_signer
 from mcplock.system.files import is_present
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def end_revoked_grants(servers: Callable[[], Collection[str]], log: Path | None)
 def key_flags() -> str:
     """Gives the flags of a command that needs a present signer. Whatever is broken, the hint is still shown."""
     try:
-        if _signs_in_the_station():
+        if has_only_passkeys():
             return ""
         return f" --key {own_key()}" if administrator_lists() or enrolled_people() else ""
     except (McplockError, ImportError):
@@ -77,31 +77,10 @@ def key_flags() -> str:
 
 def approving_way(request_id: str = "", besides: Collection[str] = ()) -> str:
     """Says how to approve, with the kinds of key that are enrolled."""
-    if _signs_in_the_station(besides):
+    if has_only_passkeys(besides):
         return "use a passkey in `mcplock station`"
     command = " ".join(filter(None, ["mcplock airlock approve", request_id, "--key", own_key(besides)]))
     return f"run `{command}`" + ", or use `mcplock station`" * has_passkey_signer(besides)
-
-
-def has_passkey_signer(besides: Collection[str] = ()) -> bool:
-    return True in _are_passkeys(besides)
-
-
-def has_ssh_signer(besides: Collection[str] = ()) -> bool:
-    return False in _are_passkeys(besides)
-
-
-def _signs_in_the_station(besides: Collection[str] = ()) -> bool:
-    return _are_passkeys(besides) == {True}
-
-
-def _are_passkeys(besides: Collection[str]) -> set[bool]:
-    if not (signers := enrolled_signers()):
-        return set()
-    from mcplock.signing.signers import GUARD
-    from mcplock.signing.sshsig import is_passkey
-
-    return {is_passkey(each.key) for each in signers if each.name not in (GUARD, *besides)}
 
 
 def own_key(besides: Collection[str] = ()) -> str:

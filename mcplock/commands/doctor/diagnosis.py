@@ -104,6 +104,8 @@ class Facts(NamedTuple):
     bypassed: Release | None = None
     # What signing its pin, or lifting its revocation, must be given.
     key_flags: str = ""
+    # Whether every signer has a passkey, so that signing takes no `--key`.
+    signs_by_passkey: bool = False
     # Its own project requires a guard, and the one that it has enforces another lock.
     unmet_for_owner: Sequence[Unmet] = ()
     # What would keep its guard, or the server behind that, from starting.
@@ -163,7 +165,7 @@ class Facts(NamedTuple):
                 flags = ("--release",)
             if self.result.expectation.needs_signature:
                 flags += ("--sign",)
-        key = (self.key_flags or " --key KEY") if "--sign" in flags else ""
+        key = (self.key_flags or " --key KEY") if "--sign" in flags and not self.signs_by_passkey else ""
         return command_line(name, [self.declaration.id], [*self.flags, *flags], key)
 
 

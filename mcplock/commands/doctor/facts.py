@@ -29,6 +29,7 @@ from mcplock.core.result import Result, UncheckedConfig
 from mcplock.core.verdict import Expectation, Verdict, judge
 from mcplock.project import Project, lock_of_guard
 from mcplock.releases import failed_starts
+from mcplock.signing.enrolled import sign_flags
 from mcplock.store import guards
 from mcplock.store.lockfile import read_lock
 from mcplock.store.state import ServerState
@@ -147,7 +148,7 @@ class Inspector:
         if not each.guarded:
             facts = facts._replace(wrap_obstacle=self._obstacles_in(owner, written.path).get((written.line, each.id)))
         if facts.result.expectation.revoked or facts.result.expectation.needs_signature:
-            facts = facts._replace(key_flags=key_flags())
+            facts = facts._replace(key_flags=key_flags(), signs_by_passkey="--key" not in sign_flags())
         rewraps = bypassed or "unwrapped" in facts.unmet
         return facts._replace(flags=_flags(owner, written.path, owner.lock_path if rewraps else project.lock_path))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from mcplock.airlock.freeze import freeze_in_force, is_frozen
-from mcplock.commands.airlock.held import enrolled_people, key_flags, open_requests, own_key, unattended_warnings
+from mcplock.commands.airlock.held import enrolled_people, key_flags, open_requests, unattended_warnings
 from mcplock.commands.doctor.diagnosis import Facts, Problem, problems_of, unreadable
 from mcplock.commands.doctor.facts import Inspector, gather_configs
 from mcplock.commands.doctor.rules_in_force import Rule, rests_on_signers, rules_of
@@ -118,13 +118,11 @@ def _signer_problems(rows: Sequence[Facts], *, frozen: bool, needs_signers: bool
         enrolled = enrolled_people() if needs or frozen or needs_signers else None
     except McplockError as error:
         yield from unreadable([error], "mcplock signers list")
-    key = f" --key {own_key()}" if enrolled else ""
+    key = key_flags() if enrolled else ""
     if frozen:
         which = "each one that may change something" if freeze_in_force() == "writes" else "every one"
         message = f"calls are frozen, so guards refuse {which}"
-        yield Problem(
-            "frozen", message, f"mcplock freeze --undo{key and key_flags()}", "lift it only if the cause is gone"
-        )
+        yield Problem("frozen", message, f"mcplock freeze --undo{key}", "lift it only if the cause is gone")
     if enrolled is not None:
         yield from _too_few_signers(rows, enrolled, needs, key)
 

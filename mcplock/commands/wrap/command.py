@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from mcplock.audit import writer
-from mcplock.commands.airlock.held import enrolled_people, own_key
+from mcplock.commands.airlock.held import approving_way, enrolled_people
 from mcplock.commands.common import invocation_of, project_of
 from mcplock.commands.edit_text import edit_lines
 from mcplock.commands.options import ProjectOptions, argument, option, switch
@@ -107,7 +107,7 @@ def _list_command(project: Project, command: str, *, dry_run: bool) -> None:
 def _airlock_advice() -> list[str]:
     try:
         if enrolled_people():
-            return [f"when a call is held, run `mcplock airlock approve --key {own_key()}`, or `mcplock station`"]
+            return [f"when a call is held, {approving_way()}"]
         if way := administrators_way():
             return [f"nobody may approve a held call yet; {way}"]
     except McplockError as error:

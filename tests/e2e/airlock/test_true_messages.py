@@ -1,7 +1,9 @@
 """Commands say what has happened, also when there was nothing left to do."""
 
 from support.people import enrol, person
+from support.signatures import Key
 from support.station import Bank
+from support.world import tool
 
 
 def test_ending_a_grant_twice(world):
@@ -27,3 +29,13 @@ def test_a_misspelt_id_lifts_nothing(world):
     world.run("revoke", "bank", expect=0)
     out = world.run("revoke", "--undo", "bnak", expect=0).out
     assert "Lifted" not in out and "no revocation names bnak; the revoked ids are bank" in out
+
+
+def test_no_hint_asks_for_a_key_file_where_every_signer_has_a_passkey(world):
+    world.server(tools=[tool("transfer")])
+    world.pin()
+    world.write(world.state / "allowed_signers", Key("passkey").line("alice"))
+    world.settings('require = ["signature"]\n[servers.notes]\ndual-control = ["transfer"]\n')
+    text = "".join(world.run(*each).text for each in (["diff"], ["wrap", "--airlock"], ["doctor"]))
+    assert "pin --sign" in text and "pin notes --sign" in text and "signers add NAME" in text
+    assert "--key" not in text
