@@ -6,12 +6,13 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
+from mcplock.airlock.places import shown_command, shown_variable
 from mcplock.airlock.request import Origin
 from mcplock.core.digests import PREFIX
 from mcplock.core.launch import Target
-from mcplock.core.masking import MASK, is_secret_name, masked_url, masked_words
+from mcplock.core.masking import masked_url
 from mcplock.guard.startup import GuardSetup
 
 # A terminal, a desktop or a client sets these anew for each session. An approval must outlast a restart of the client.
@@ -42,10 +43,10 @@ def target_digest(setup: GuardSetup, key: bytes) -> str:
 def origin_of(setup: GuardSetup) -> Origin:
     """Describes the project and the server, with the values that they really have. The client is not known yet."""
     target, mask, declared = setup.target, setup.secrets().mask, _declared_names(setup)
-    words = [masked_url(target.url)] if target.url else masked_words(target.argv)
-    runs = " ".join(shlex.quote(word) if not word or " " in word else word for word in map(mask, words))
+    words = [mask(masked_url(target.url))] if target.url else shown_command(target.argv, mask)
+    runs = " ".join(shlex.quote(word) if not word or " " in word else word for word in words)
     named = target.headers if target.url else {name: target.env[name] for name in declared if name in target.env}
-    variables = [_shortened(mask(each), _LONGEST_VARIABLE) for each in _masked(named)]
+    variables = [_shortened(shown_variable(name, named[name], mask), _LONGEST_VARIABLE) for name in sorted(named)]
     if len(variables) > _MOST_VARIABLES:
         variables[_MOST_VARIABLES:] = [f"and {len(variables) - _MOST_VARIABLES} more"]
     return Origin(_project_folder(setup), None, _shortened(runs, _LONGEST_COMMAND), tuple(variables))
@@ -68,13 +69,6 @@ def _declared_names(setup: GuardSetup) -> Collection[str]:
     launches = filter(None, [setup.launch, *declared])
     passed = setup.project.policy.for_server(setup.server).pass_env
     return {*passed, *(name for launch in launches for name in (*launch.env, *launch.forwarded))}
-
-
-def _masked(values: Mapping[str, str]) -> list[str]:
-    return [
-        f"{name}={MASK if is_secret_name(name) else masked_words(['', value])[1]}"
-        for name, value in sorted(values.items())
-    ]
 
 
 def _shortened(text: str, longest: int) -> str:

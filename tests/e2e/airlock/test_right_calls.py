@@ -105,7 +105,7 @@ def test_an_approval_is_bound_to_a_remote_servers_headers(world):
 def test_the_project_client_and_command_are_shown_everywhere_and_signed(world):
     bank = Bank(world, NO_WAIT)
     env = {"DB": "staging", "API_TOKEN": "open-sesame", "URL": "postgres://me:sesame-too@db.example/orders"}
-    bank.server.entry["args"] += ["--password", "sesame-three"]
+    bank.server.entry["args"] += ["--password", "sesame-three", "--host", "prod3x.internal"]
     world.configure("notes", bank.server.entry | {"env": env})
     client, key = bank.guard(env=env, identity=("edi\x1btor", {})), bank.people["alice"].key
     request = waits(client)
@@ -128,6 +128,7 @@ def test_the_project_client_and_command_are_shown_everywhere_and_signed(world):
     ]
     for text in shown:
         assert all(each in text for each in (str(world.root), r"edi\x1btor", "scripted.py", "DB=staging", "db.example"))
+        assert "--host prod3x.internal" in text
     assert not any("sesame" in text for text in (*shown, original.decode()))
 
 
