@@ -145,9 +145,11 @@ def _ask(request: ApprovalRequest, seconds: int) -> int | None:
         usual = as_written(min(_USUAL_GRANT, subject.max_grant))
         stderr().show([hint(f"to approve any further call of this tool too, answer with a time such as {usual}")])
     further = f", and any further one for {as_written(seconds)} whatever its payload" if seconds else ""
-    while typed := seconds_in(answer := answer_to(question_about(request, further), "y/N")):
-        if not (why := why_no_grant(subject, int(typed))):
-            return int(typed)
+    while (answer := answer_to(question_about(request, further), "y/N"))[:1].isdecimal():
+        typed = int(seconds_in(answer) or 0)
+        why = why_no_grant(subject, typed) if typed else "that is no length of time; write it as 15m or 1h"
+        if why is None:
+            return typed
         stderr().show([labelled("note", "yellow", why)])
     return seconds if answer in ("y", "yes") else None
 

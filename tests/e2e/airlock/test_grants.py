@@ -117,7 +117,7 @@ def test_a_time_as_the_answer_is_a_grant(world):
     bank = Bank(world, NO_WAIT)
     client = bank.guard()
     waits(client, n=1), waits(client, n=2)
-    answers = [("[y/N]", "2h"), ("at most 1h", "5m")]
+    answers = [("[y/N]", "15 minutes"), ("write it as 15m", "2h"), ("at most 1h", "5m")]
     run = world.at_terminal("airlock", "approve", "--key", bank.people["alice"].key, answers=answers)
     assert run.code == 0 and "for 5m, as alice" in run.out and "n: 2" not in run.out
     assert has_run(client.call("pay", n=3))
