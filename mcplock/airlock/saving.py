@@ -23,6 +23,7 @@ _IN_TEXT = "|".join(
         rf"(?:saves?|writes?|be {_SAVED}) {_SOME}(?:in|on|at|under) {_FEW}{_PLACE}",
         # File name to save the result to. Directory for saving images.
         rf"(?:{_PLACE}|location|where) {_SOME}(?:to save|to write|for saving|for writing)",
+        rf"name (?:for saving|for writing) {_FEW}file",
         rf"{_PLACE} {_FEW}to {_SAVE} {_SOME}(?:to|in|into)(?= \|)",
         rf"(?:where|which) to {_SAVE}",
         # The folder where the report will be stored.

@@ -18,6 +18,7 @@ SAVING = [
     ("file", "Export the rows as a CSV file"),
     ("to", "Local path to download the attachment to"),
     ("target", "Output file"),
+    ("fileName", "The local name for saving the fetched file"),
     *((name, "") for name in ("outputPath", "output_file", "outfile", "save_to", "saveAs", "destDir", "download_path")),
 ]
 OTHERS = [
@@ -31,6 +32,9 @@ OTHERS = [
     ("output_format", "Output format: text or JSON"),
     ("tail", "If provided, returns only the last N lines of the file"),
     ("destination", "The city to travel to"),
+    ("pngScale", "Export scale for PNG images"),
+    ("key", "Key to store the content under"),
+    ("output", "Output format. One of: json|yaml|go-template-file"),
     ("layout_path", "The layout to use"),
 ]
 
