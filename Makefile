@@ -67,6 +67,7 @@ bench: $(VENV)/.installed-dev $(TOOLS)/node/.installed $(TOOLS)/peers/.installed
 fuzz: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet atheris
 	for target in $(or $(FUZZ),jsonc toml yaml front_matter dotenv framing lock strace launchers export code \
+		statements public_keys \
 		signatures signers npm_lock requirements requests payloads deny signed_lock grants receipts schemas); do \
 		$(BIN)/python tests/fuzz.py $$target -max_total_time=$(or $(SECONDS_EACH),60) || exit; done
 

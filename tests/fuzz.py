@@ -14,6 +14,7 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.admission.denied_launches import command_denial
     from mcplock.airlock import transfer
     from mcplock.airlock.archive import Receipt
+    from mcplock.airlock.candidates import public_key_in, public_line
     from mcplock.airlock.grant import Grant
     from mcplock.airlock.payload import params_in, params_to_hold, payload_file, repeat_key, request_with
     from mcplock.airlock.request import ApprovalRequest, HeldCall, Subject
@@ -44,6 +45,7 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.signing import sshsig
     from mcplock.signing.signed_pins import NotSignedError, as_written, signer_of_pin
     from mcplock.signing.signers import Signer, approvers, parse_signers, signer_line
+    from mcplock.station.statements import in_words
     from mcplock.store.lockfile import parse_lock, render_lock, signed_message
 
 from support.python_index import as_pip_reads
@@ -243,6 +245,19 @@ def receipts(data):
         assert not any(has_hidden(plain(line)) for line in receipt_table([Receipt.decoded(data)]))
 
 
+def statements(data):
+    namespace, _, statement = data.partition(b"\n")
+    words = in_words(namespace.decode(errors="replace"), statement, [Signer("a", SIGNATURE.key)])
+    assert words is None or (len(words) > 1 and not any(map(has_hidden, words)))
+
+
+def public_keys(data):
+    """A key that is proposed is the one that is read back."""
+    with contextlib.suppress(McplockError):
+        if public := public_key_in(data):
+            assert public_key_in(public_line(Signer("a", public[0], comment=public[1])).encode())[0] == public[0]
+
+
 def schemas(data):
     with contextlib.suppress(McplockError):
         names = saving_parameters(parse(data))
@@ -301,6 +316,14 @@ SEEDS = {
     "mcp_servers:\n  c:\n    http_url: http://h\n---\nText\n",
     "grants": [(FIXTURES / "airlock-2/granted/grant.json").read_bytes()],
     "receipts": [(FIXTURES / "airlock-2/granted/receipt.json").read_bytes()],
+    "statements": [
+        b'mcplock-signers\n{"add":"b","key":"k","unattended":true,"nonce":"0"}',
+        b'mcplock-signers\n{"remove":"a","nonce":"0"}',
+        b'mcplock-unrevoke\n{"servers":["a"],"all":false}',
+        b'mcplock-thaw\n{"nonce":"0"}',
+        b'mcplock-lock\n{"entry":{"a":[1]},"server":"a"}',
+    ],
+    "public_keys": [key.line("a").partition(" ")[2].strip().encode() + b" a comment" for key in KEYS],
     "schemas": '{"properties":{"outFile":{},"a":{"anyOf":[{"$ref":"#/b"}]}},"b":{"title":"Save it to a file."}}',
     "dotenv": "A=1 # b\nexport C: `d`\r\nE='f\ng'\nH=\"i\\n\"\n",
     "framing": '[{"jsonrpc":"2.0","id":1,"method":"a","params":{"b":[1e3]}},\r\n{"ID":"x","result":null}]\n',
