@@ -1,10 +1,14 @@
 """Each real client waits for an approval, and repeats a call in a way that joins its request."""
 
 import threading
+from functools import partial
 
+import pytest
 from support.bank import awaited
 from support.people import enrol, held_request, person, sign_in_place
+from support.world import read_only, tool
 
+from clients.drivers import ClaudeCode
 from clients.model import Call, Offered
 from clients.test_guard import NOTE, guarded, in_each_era
 
@@ -44,3 +48,24 @@ def test_an_approval_outlasts_a_restart_of_the_client(world, client):
     client.converse(Offered("read_note"), repeated)
 
     assert "Buy milk" in repeated.result and len(server.received("tools/call")) == 1
+
+
+@pytest.mark.parametrize("client", [ClaudeCode], indirect=True)
+def test_a_task_of_twenty_calls_asks_once_for_each_tool_that_is_granted(world, client):
+    world.settings("airlock = true\nhold = 0\n")
+    server, alice = guarded(world, client, tools=[read_only(), tool("edit"), tool("publish")]), person(world)
+    enrol(world, alice)
+    names, steps = [*["read_note", "edit", "edit"] * 6, "read_note", "publish"], []
+
+    def grant(call):
+        world.run("airlock", "approve", awaited(call.result), "--for", "15m", "--key", alice.key, "--yes", expect=0)
+
+    for number, name in enumerate(names):
+        arguments = {"id": str(number)}
+        if name != "read_note" and name not in names[:number]:
+            steps += [held := Call(name, arguments), partial(grant, held)]
+        steps.append(Call(name, arguments))
+    client.converse(Offered("read_note"), *steps)
+
+    assert [call["params"]["name"] for call in server.received("tools/call")] == names
+    assert len(world.events("grant_opened")) == 2 and len(world.events("mcp_call_sent")) == 13
