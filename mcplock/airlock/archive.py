@@ -206,6 +206,8 @@ def check_receipt(files: Mapping[str, bytes], signers: Sequence[Signer]) -> Rece
 def _check_grant(data: bytes, receipt: Receipt, request: ApprovalRequest) -> None:
     if digest_bytes(data) != receipt.grant_digest or (grant := Grant.decoded(data)).id != receipt.grant:
         raise AirlockError("it is missing, or is not the one that the receipt names")
+    if grant.id == request.id and grant.request != receipt.request:
+        raise AirlockError("its signer saw another request with this id")
     if not grant.covers(request.subject, read_time(receipt.decided)):
         raise AirlockError("it does not cover this call at the time when it was sent")
 

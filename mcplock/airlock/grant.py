@@ -56,8 +56,9 @@ class Grant(NamedTuple):
 
     def covers(self, subject: Subject, now: float) -> bool:
         """Whether it approves a call now. The client may be another, and the call's own `max-grant` bounds it too."""
-        is_same = self.subject._replace(max_grant=subject.max_grant, origin=subject.origin) == subject
-        return is_same and self.is_open(now) and now < self.created + subject.max_grant
+        return (
+            self.subject.is_same_for_a_grant(subject) and self.is_open(now) and now < self.created + subject.max_grant
+        )
 
 
 def why_no_grant(subject: Subject, seconds: int) -> str | None:

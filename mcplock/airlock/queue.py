@@ -238,11 +238,9 @@ class Queue:
             for request_id in filter(self._seen.__contains__, left):  # A damaged one is as if it were not there.
                 seen, seen_key = self._seen[request_id]
                 with contextlib.suppress(AirlockError):
-                    # Under a grant nobody is told to repeat a call, so an equal one is meant to run too.
-                    is_own_call = grant and seen.id != grant.id and seen.created >= grant.created
-                    if (seen.subject, seen_key) == (subject, key) and (request_id in closed or not is_own_call):
+                    if seen_key == key and _may_join(subject, seen, grant, is_denied=request_id in closed):
                         request = self._request(request_id)
-                        if request.subject == subject and self._is_repeat(request, key, shown):
+                        if request.subject == seen.subject and self._is_repeat(request, key, shown):
                             return request, False
                     is_ours = (seen.subject.project, seen.subject.server) == (subject.project, subject.server)
                     open_count += is_ours and request_id not in closed
@@ -449,6 +447,15 @@ class Queue:
             return ApprovalRequest.decoded(self._read(entry.name, REQUEST_FILE)).has_expired(now)
         except AirlockError:
             return now - entry.stat().st_mtime > LIFETIME
+
+
+def _may_join(subject: Subject, request: ApprovalRequest, grant: Grant | None, *, is_denied: bool) -> bool:
+    """Whether a call with the request's payload is a repeat of it. `grant` is the one that covers the call."""
+    if grant and is_denied:  # Otherwise the grant would let another client run it unasked.
+        return request.subject.is_same_for_a_grant(subject)
+    if grant and request.id != grant.id and request.created >= grant.created:
+        return False  # Under a grant nobody is told to repeat a call, so an equal one is meant to run too.
+    return request.subject == subject
 
 
 def _decision(call: HeldCall, status: OpenRequest, signers: Sequence[Signer]) -> Decision:

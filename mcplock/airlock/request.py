@@ -61,6 +61,14 @@ class Subject(NamedTuple):
     max_grant: int = 0
     origin: Origin | None = None
 
+    def is_same_for_a_grant(self, other: "Subject") -> bool:
+        """Whether the two differ at most in their client and their `max-grant`."""
+        mine, theirs = (
+            each._replace(max_grant=0, origin=each.origin and each.origin._replace(client=None))
+            for each in (self, other)
+        )
+        return mine == theirs
+
     def members(self) -> JsonObject:
         """Gives it as it stands in a signed file."""
         members = dict(zip(_SUBJECT_KEYS, self, strict=False))

@@ -113,7 +113,7 @@ def list_signers(options: ListOptions) -> int:
 
 
 def remove(options: RemoveOptions) -> int:
-    """Remove a person. Needs a present signer's --key or passkey. Their open approvals no longer count.
+    """Remove a person. Needs a present signer's --key or passkey. Their approvals and grants no longer count.
 
     Example: mcplock signers remove bob --key ~/.ssh/id_ed25519
     """

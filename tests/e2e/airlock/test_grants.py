@@ -55,6 +55,7 @@ def test_it_covers_no_other_tool_definition_variable_or_project_nor_a_denied_cal
     world.run("airlock", "deny", waits(client, to="eve"), expect=0)
     grant(bank, waits(client))
     assert has_run(client.call("pay")) and "denied" in refusal(client.call("pay", to="eve"))
+    assert "denied" in refusal(bank.guard(identity=("another", {})).call("pay", to="eve"))
     assert waits(client, "transfer") and waits(bank.guard(env={"DB": "production"}))
     assert waits(bank.guard(cwd=shutil.copytree(world.root, world.folder / "other")))
     bank.server.set(tools=[tool("pay", "Pays twice"), *TOOLS[2:]])

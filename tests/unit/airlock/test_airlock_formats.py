@@ -90,10 +90,13 @@ def faults_of(change=None, grant=None, **receipt):
 def test_a_grant_must_cover_the_call_of_its_receipt():
     text = (EXPORTED / "grant.json").read_bytes()
     subject = Grant.decoded(text).subject
+    elsewhere = subject._replace(origin=subject.origin._replace(variables=("DB=test",)))
     assert faults_of() == ""
     for faults, cause in [
         (faults_of(decided="2027-01-15T08:15:00Z"), "does not cover"),
         (faults_of(grant={"subject": subject._replace(tool="other")}), "does not cover"),
+        (faults_of(grant={"subject": elsewhere}), "does not cover"),
+        (faults_of(grant={"request": digest_bytes(b"")}), "saw another request"),
         (faults_of(grant={"subject": subject._replace(needs=2)}), "damaged"),
         (faults_of(grant={"expires": THEN + 3601}), "damaged"),
         (faults_of(grant={"id": "0" * 12}), "not the one"),
