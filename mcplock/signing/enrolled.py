@@ -79,10 +79,15 @@ def _are_passkeys(besides: Collection[str]) -> set[bool]:
 
 def sign_flags() -> list[str]:
     """Gives the flags with which a hint has `pin` sign. A passkey needs no `--key`."""
-    with contextlib.suppress(McplockError):  # Whoever needs the list reports a fault in it.
-        if has_only_passkeys():
+    with contextlib.suppress(McplockError, OSError):  # Whoever needs the list reports a fault in it.
+        if _may_hold_a_passkey(signers_files()[0]) and has_only_passkeys():
             return ["--sign"]
     return ["--sign", "--key", "KEY"]
+
+
+def _may_hold_a_passkey(path: Path) -> bool:
+    """Looks for a passkey's type, also in UTF-16. To parse the list would load `cryptography` for a mere hint."""
+    return path.is_file() and b"sk-ecdsa" in path.read_bytes().replace(b"\0", b"")
 
 
 def refuse_signers_inside(project: Project) -> None:
