@@ -162,13 +162,17 @@ class Queue:
             grants = [grant for grant, _ in grant_files.stored_grants().values() if chosen(grant)]
             for grant in grants:
                 grant_files.end_grant(grant)
-        ended = [grant for grant in grants if time.time() < grant.expires]
+        ended = [grant for grant in grants if not grant.has_expired(time.time())]
         for grant in ended:
             try:
                 log_event(self._log, "grant_ended", **_about_grant(grant), cause=cause)
             except McplockError as fault:
                 warn_once(grant.id, f"grant {grant.id} has ended, but that is not in the log: {fault.message}")
         return ended
+
+    def end_unsigned_grants(self) -> None:
+        """Ends those that no present signer has signed, so that enrolling a key again brings none back."""
+        self.end_grants("signer", lambda grant: all(each.grant != grant for each in self.open_grants()))
 
     def refuse(self, some_id: str) -> tuple[ApprovalRequest | None, Grant | None]:
         """Denies the request and ends the grant of that id. Raises `AirlockError` if neither is open."""
@@ -234,11 +238,9 @@ class Queue:
             for request_id in filter(self._seen.__contains__, left):  # A damaged one is as if it were not there.
                 seen, seen_key = self._seen[request_id]
                 with contextlib.suppress(AirlockError):
-                    # Under a grant nobody is told to repeat a call, so an equal one is meant to run too.
-                    is_own_call = grant and seen.id != grant.id and seen.created >= grant.created
-                    if (seen.subject, seen_key) == (subject, key) and (request_id in closed or not is_own_call):
+                    if seen_key == key and _may_join(subject, seen, grant, is_denied=request_id in closed):
                         request = self._request(request_id)
-                        if request.subject == subject and self._is_repeat(request, key, shown):
+                        if request.subject == seen.subject and self._is_repeat(request, key, shown):
                             return request, False
                     is_ours = (seen.subject.project, seen.subject.server) == (subject.project, subject.server)
                     open_count += is_ours and request_id not in closed
@@ -436,7 +438,6 @@ class Queue:
                 os.unlink(entry.path)
         grant_files.remove_expired_grants(now)
         retention.forget_expired(now)
-        presence.remove_stale_notes()
         return sorted(left)
 
     def _is_over(self, entry: os.DirEntry[str], now: float) -> bool:
@@ -446,6 +447,15 @@ class Queue:
             return ApprovalRequest.decoded(self._read(entry.name, REQUEST_FILE)).has_expired(now)
         except AirlockError:
             return now - entry.stat().st_mtime > LIFETIME
+
+
+def _may_join(subject: Subject, request: ApprovalRequest, grant: Grant | None, *, is_denied: bool) -> bool:
+    """Whether a call with the request's payload is a repeat of it. `grant` is the one that covers the call."""
+    if grant and is_denied:  # Otherwise the grant would let another client run it unasked.
+        return request.subject.is_same_for_a_grant(subject)
+    if grant and request.id != grant.id and request.created >= grant.created:
+        return False  # Under a grant nobody is told to repeat a call, so an equal one is meant to run too.
+    return request.subject == subject
 
 
 def _decision(call: HeldCall, status: OpenRequest, signers: Sequence[Signer]) -> Decision:

@@ -15,6 +15,8 @@ from mcplock.core.jsontext import Json, JsonObject, as_object, parse
 
 ID = re.compile(r"[0-9a-f]{12}")
 LIFETIME = 3600
+# How far a clock may be set back, or be behind another machine's.
+CLOCK_SLACK = 5 * 60
 
 _VERSION = 2
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
@@ -58,6 +60,14 @@ class Subject(NamedTuple):
     # For how many seconds a grant may stand in for an approval. Version 1 has neither of these.
     max_grant: int = 0
     origin: Origin | None = None
+
+    def is_same_for_a_grant(self, other: "Subject") -> bool:
+        """Whether the two differ at most in their client and their `max-grant`."""
+        mine, theirs = (
+            each._replace(max_grant=0, origin=each.origin and each.origin._replace(client=None))
+            for each in (self, other)
+        )
+        return mine == theirs
 
     def members(self) -> JsonObject:
         """Gives it as it stands in a signed file."""
@@ -118,7 +128,7 @@ class ApprovalRequest(NamedTuple):
 
     def has_expired(self, now: float) -> bool:
         """Whether its hour is over. One from the future counts as expired, since it would outlive its hour."""
-        return not self.created - LIFETIME / 12 <= now < self.expires
+        return not self.created - CLOCK_SLACK <= now < self.expires
 
     def _is_well_formed(self) -> bool:
         return bool(

@@ -55,6 +55,7 @@ def test_it_covers_no_other_tool_definition_variable_or_project_nor_a_denied_cal
     world.run("airlock", "deny", waits(client, to="eve"), expect=0)
     grant(bank, waits(client))
     assert has_run(client.call("pay")) and "denied" in refusal(client.call("pay", to="eve"))
+    assert "denied" in refusal(bank.guard(identity=("another", {})).call("pay", to="eve"))
     assert waits(client, "transfer") and waits(bank.guard(env={"DB": "production"}))
     assert waits(bank.guard(cwd=shutil.copytree(world.root, world.folder / "other")))
     bank.server.set(tools=[tool("pay", "Pays twice"), *TOOLS[2:]])
@@ -117,10 +118,19 @@ def test_a_time_as_the_answer_is_a_grant(world):
     bank = Bank(world, NO_WAIT)
     client = bank.guard()
     waits(client, n=1), waits(client, n=2)
-    answers = [("[y/N]", "2h"), ("at most 1h", "5m")]
+    answers = [("[y/N]", "15 minutes"), ("write it as 15m", "2h"), ("at most 1h", "5m")]
     run = world.at_terminal("airlock", "approve", "--key", bank.people["alice"].key, answers=answers)
     assert run.code == 0 and "for 5m, as alice" in run.out and "n: 2" not in run.out
     assert has_run(client.call("pay", n=3))
+
+
+def test_a_second_yes_does_not_answer_for_the_next_request(world):
+    bank = Bank(world, NO_WAIT)
+    client = bank.guard()
+    waits(client, to="bob"), waits(client, to="eve")
+    answers = [("[y/N]", "y\ny"), ('"eve"', "n")]
+    assert world.at_terminal("airlock", "approve", "--key", bank.people["alice"].key, answers=answers).code == 1
+    assert has_run(client.call("pay", to="bob")) and waits(client, to="eve")
 
 
 def test_watch_shows_each_request_once_and_takes_no_answer_that_was_typed_ahead(world):
