@@ -15,6 +15,7 @@ from mcplock.report.terminal import Line, Styled, stderr, stdout
 from mcplock.report.text import column_width, done, hint, labelled
 from mcplock.report.wording import Invocation
 from mcplock.sandbox.step import why_none
+from mcplock.signing.enrolled import sign_flags
 from mcplock.survey.ids import check_ids
 from mcplock.survey.options import Consent, Purpose
 
@@ -114,7 +115,7 @@ def _steps(found: Sequence[Standing], accepted: Sequence[Standing], invocation: 
         yield f"run `{invocation.command('wrap', unwrapped)}`, so that your clients start the sandbox"
     pending = [each for each in found if each in accepted or each.result.expectation.grant_changes]
     widens = any(_widens(each, is_written=each in accepted) for each in pending)
-    signs = ["--sign", "--key", "KEY"] if any(each.result.expectation.needs_signature for each in pending) else []
+    signs = sign_flags() if any(each.result.expectation.needs_signature for each in pending) else []
     if pending:
         ids, flags = [each.result.server for each in pending], ["--allow-widening"] if widens else []
         flags += ["--release"] if any(each.result.gains_release for each in pending) else []
