@@ -48,13 +48,13 @@ with atheris.instrument_imports(include=["mcplock"]):
     from mcplock.releases.npm.lock_edits import installable_files, native_files
     from mcplock.releases.pypi import lock as python_files
     from mcplock.report.terminal import plain
+    from mcplock.review.comments import comments_in
+    from mcplock.review.files import File
+    from mcplock.review.search import Search
     from mcplock.sandbox.access import Bounds
     from mcplock.sandbox.gateway import Gateway
     from mcplock.sandbox.proxy import serve_proxy
     from mcplock.sandbox.reach import Reach
-    from mcplock.review.comments import comments_in
-    from mcplock.review.files import File
-    from mcplock.review.search import Search
     from mcplock.signing import sshsig
     from mcplock.signing.signed_pins import NotSignedError, as_written, signer_of_pin
     from mcplock.signing.signers import Signer, approvers, parse_signers, signer_line

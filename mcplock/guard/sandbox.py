@@ -20,6 +20,8 @@ from mcplock.store.state import ServerState
 
 # A model reads the notice too. This is enough for a path or a host, and too little for an instruction.
 _PLAIN = r"[\w@./:~+\[\]-]{1,100}"
+# The server waits for the supervisor's thread at each file, also while the rest of the guard is being loaded.
+_LONGEST_TURN = 0.0002
 _MOST_NOTICES = 3
 
 
@@ -44,6 +46,7 @@ class Confinement:
         declarations = [each for each in project.configs.declarations if each.id == server]
         reach = declared_reach(project, server, self._tables, declarations, target)
         self._known = set(store.refused(self._state, self._tables))
+        sys.setswitchinterval(_LONGEST_TURN)
         return confined(reach, self.refused.append, target, proceed)
 
     def take(self) -> tuple[list[Refusal], str | None]:

@@ -1,5 +1,6 @@
 """Decides which files a confined process may read and write. Every path here is absolute and free of links."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -30,7 +31,13 @@ HIDDEN_IN_HOME = r"/(\.|Library(/|$))"
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
+    return f"{path}/".startswith(_prefixes(tuple(folders)))
+
+
+@functools.lru_cache(maxsize=256)
+def _prefixes(folders: tuple[str, ...]) -> tuple[str, ...]:
+    """Cached, since a server waits while each file that it opens is held against the same few lists."""
+    return tuple(folder.rstrip("/") + "/" for folder in folders)
 
 
 class Bounds(NamedTuple):

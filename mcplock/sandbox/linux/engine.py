@@ -11,7 +11,7 @@ assert sys.platform == "linux"
 from mcplock.sandbox.access import Access
 from mcplock.sandbox.gateway import Gateway
 from mcplock.sandbox.linux import kernel
-from mcplock.sandbox.linux.files import STATUS_CALLS, FileCalls
+from mcplock.sandbox.linux.files import FileCalls
 from mcplock.sandbox.linux.filters import filters
 from mcplock.sandbox.linux.names import Names
 from mcplock.sandbox.linux.processes import THREAD_SIGNALS, ProcessCalls
@@ -35,10 +35,7 @@ class Engine:
         self.used = files.used
         parts = (files, processes, SocketCalls(access, refusals, gateway, names))
         self._answers = {name: part.answer for part in parts for name in part.names}
-        unasked = [
-            *(() if hidden or access.is_trial else STATUS_CALLS),
-            *(THREAD_SIGNALS if abi >= kernel.SCOPED_ABI else ()),
-        ]
+        unasked = [*files.needless, *(THREAD_SIGNALS if abi >= kernel.SCOPED_ABI else ())]
         self._asked = tuple(name for name in self._answers if name not in unasked)
         self._seccomp = kernel.number_of("seccomp")
         rules = [

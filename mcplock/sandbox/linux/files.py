@@ -57,8 +57,6 @@ _OLDER_FORMS: Mapping[str, tuple[str, tuple[int | list[int], ...]]] = {
     "stat": ("newfstatat", (_HERE, 0, 1, [0])),
     "statx": ("newfstatat", (0, 1, 4, 2)),
 }
-# A server makes thousands of these, so they are asked about only where there is something to hide or to tell.
-STATUS_CALLS = ("stat", "statx", "newfstatat")
 
 
 class FileCalls:
@@ -92,6 +90,14 @@ class FileCalls:
             "newfstatat": self._status,
         }
         self.names = tuple(dict.fromkeys([*self._handlers, *_OLDER_FORMS]))
+
+    @property
+    def needless(self) -> tuple[str, ...]:
+        """The calls on a file's status that have nothing to hide or to tell. A server makes thousands of them."""
+        if self._access.is_trial:
+            return ()
+        # It is Python's libraries that crash on a `.env`, and Node.js that uses `statx`.
+        return ("statx",) if self._hidden else ("stat", "statx", "newfstatat")
 
     def answer(self, call: Call) -> None:
         if older := _OLDER_FORMS.get(call.name):
