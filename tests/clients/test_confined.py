@@ -12,6 +12,7 @@ from clients.drivers import ClaudeCode
 from clients.model import Call, Offered
 
 PAGE = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nConnection: close\r\n\r\n<title>On loopback</title>"
+LIBRARIES = b'HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{"results": [{"id": "/from/loopback", "title": "T"}]}'
 
 
 def confine(world, client, **servers):
@@ -35,8 +36,9 @@ def test_a_confined_server_works_and_a_person_hears_of_a_refusal(world, client):
 
 
 @pytest.mark.parametrize("client", [ClaudeCode], indirect=True)
-def test_memory_git_and_a_browser_do_real_work(world, client):
+def test_memory_git_context7_and_a_browser_do_real_work(world, client):
     site = Door(reply=lambda connection, heard: connection.sendall(PAGE))
+    api = Door(reply=lambda connection, heard: connection.sendall(LIBRARIES))
     url, browser = (
         f"http://127.0.0.1:{site.port}",
         need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium"),
@@ -52,14 +54,19 @@ def test_memory_git_and_a_browser_do_real_work(world, client):
         client,
         memory=npm_server("memory-new") | {"env": {"MEMORY_FILE_PATH": str(world.root / "data/memory.jsonl")}},
         git={"command": str(BIN / "mcp-server-git"), "args": ["--repository", "."]},
+        docs=npm_server("context7") | {"env": {"CONTEXT7_API_URL": f"http://127.0.0.1:{api.port}"}},
         browser={"command": "node", "args": playwright},
     )
     here = {"repo_path": str(world.root)}
     remember = Call("create_entities", {"entities": [{"name": "kept", "entityType": "t", "observations": []}]})
     steps = [remember, Call("git_add", here | {"files": ["data"]}), Call("git_commit", here | {"message": "Confined"})]
     visit = Call("browser_navigate", {"url": url})
-    client.converse(*map(Offered, ("create_entities", "git_commit", "browser_navigate")), *steps, visit)
+    search = Call("resolve-library-id", {"query": "q", "libraryName": "l"})
+    offered = map(Offered, ("create_entities", "git_commit", "browser_navigate", "resolve-library-id"))
+    client.converse(*offered, *steps, visit, search)
     assert "kept" in world.git("show", "HEAD:data/memory.jsonl")
     assert world.git("log", "-1", "--format=%an: %s") == "Real Author: Confined\n"
     assert "On loopback" in str(visit.result)
+    assert "/from/loopback" in str(search.result)
     site.close()
+    api.close()
