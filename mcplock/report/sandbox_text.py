@@ -55,12 +55,17 @@ def sandbox_lines(result: Result) -> Iterator[Line]:
 
 def trial_lines(result: Result) -> Iterator[Line]:
     """Say what a reading was refused, and what that shows."""
-    if result.refusals:
-        from mcplock.core.fetching import why_partial
+    yield from refusal_lines(result.refusals)
+    if why := _why_partial(result):
+        yield ["  ", Styled("partial release:", "bold yellow"), f" {why}"]
 
-        yield from refusal_lines(result.refusals)
-        if why := why_partial(result):
-            yield ["  ", Styled("partial release:", "bold yellow"), f" {why}"]
+
+def _why_partial(result: Result) -> str | None:
+    if not result.refusals:
+        return None
+    from mcplock.core.fetching import why_partial
+
+    return why_partial(result)
 
 
 def refusal_json(refusal: "Refusal") -> JsonObject:
@@ -70,6 +75,7 @@ def refusal_json(refusal: "Refusal") -> JsonObject:
 def sandbox_keys(result: Result) -> JsonObject:
     grants = result.expectation.grants
     return {
+        "partialRelease": _why_partial(result),
         "sandbox": grants and grants.as_json(),
         "sandboxChanges": [change._asdict() for change in result.verdict.grant_changes],
         "refused": list(map(refusal_json, result.refusals)),

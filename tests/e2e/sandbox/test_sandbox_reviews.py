@@ -252,6 +252,7 @@ def test_a_release_that_needs_its_registry_to_start_is_reported_as_partial(npm_p
     npm_project.publish("1.1.0", files={"index.js": f"#!/usr/bin/env node\n{fetching}"})
     for command in ("trust", "diff"):
         assert "partial release: it needs the registry registry.example.test" in world.run(command).out
+    assert "registry.example.test" in world.report("diff").server["partialRelease"]
 
 
 def test_a_review_against_a_base_shows_the_grants_that_a_branch_has_pinned(world):
