@@ -74,19 +74,24 @@ def terms_for(result: Result, *, strict: bool, strict_by_settings: bool, secrets
     return Terms(is_trial=_runs_strangers_code(launch.words), question="command")
 
 
-def in_sandbox(result: Result, terms: Terms) -> Terms | None:
-    """Give the terms that take the place of these where there is a sandbox. None if that changes nothing."""
+def confined_trial(result: Result, target: Target | None, root: Path, environ: Mapping[str, str]) -> Terms:
+    """Set the terms of a trial in the sandbox. Its release is installed outside, so that may still need a yes."""
+    installs = result.release_use and result.release_use.chosen and not result.is_approved
+    if installs and target and _steering(target, root, environ):
+        return Terms(is_trial=True, is_confined=True, question="package", unless_yes=_NEW_CODE)
+    return Terms(is_trial=True, is_confined=True)
+
+
+def belongs_in_sandbox(result: Result, terms: Terms) -> bool:
+    """Whether a confined trial takes the place of these terms, where there is a sandbox."""
     launch, release = result.declarations[0].launch, result.release_use and result.release_use.chosen
     assert launch
     if launch.remote or result.is_approved or result.expectation.release_fit == "other":
-        return None
+        return False
     # A launcher needs its registry, and a container engine is beyond any sandbox.
     if not (release and release.files) and _runs_strangers_code(launch.words):
-        return None
-    is_new_code = terms.question == "package" or bool(release and release.files)
-    if is_new_code or terms.withheld:
-        return Terms(is_trial=True, is_confined=True)
-    return None
+        return False
+    return terms.question == "package" or bool(release and release.files) or terms.withheld is not None
 
 
 def fetches(words: tuple[str, ...]) -> bool:
@@ -104,8 +109,10 @@ def steers_package_manager(result: Result, target: Target, root: Path, environ: 
 
     The answer completes "resolving or installing it would".
     """
-    if result.is_listed:
-        return None
+    return None if result.is_listed else _steering(target, root, environ)
+
+
+def _steering(target: Target, root: Path, environ: Mapping[str, str]) -> str | None:
     words = [*target.argv, *(value for name, value in target.env.items() if environ.get(name) != value)]
     asked_python = re.findall(r"(?:--python|-p|PYTHON)[ =](\S+)", " ".join(target.argv))
     launcher = next((word for word in target.argv if program_of(word) in launchers.LAUNCHERS), "")

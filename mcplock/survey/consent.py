@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from mcplock.admission.candidate import target_to_read
-from mcplock.admission.unapproved import DECLINED, WIDER, Question, Terms, in_sandbox, terms_for
+from mcplock.admission.unapproved import DECLINED, WIDER, Question, Terms, belongs_in_sandbox, confined_trial, terms_for
 from mcplock.config.environment import without_hook_environment
 from mcplock.config.resolve import variables_sent
 from mcplock.core.errors import McplockError
@@ -55,7 +55,9 @@ def _terms(project: Project, item: Planned, secrets_sent: str | None, options: S
         return Terms(withheld=_NO_TABLE)
     if options.purpose is Purpose.DRAFT or result.expectation.lacks_sandbox:
         is_possible = has_sandbox(options) and result.expectation.release_fit != "other"
-        return Terms(is_trial=True, is_confined=True) if is_possible else Terms(withheld=_NOT_CONFINED)
+        return (
+            confined_trial(result, target, project.root, os.environ) if is_possible else Terms(withheld=_NOT_CONFINED)
+        )
     if is_pinning and result.expectation.widens_sandbox and not options.may_widen:
         return Terms(withheld=WIDER)
     if target is None or (options.consent.unconfined and result.expectation.release_fit != "other"):
@@ -66,8 +68,8 @@ def _terms(project: Project, item: Planned, secrets_sent: str | None, options: S
         strict_by_settings=project.policy._replace(strict=False).for_server(result.server).posture == "strict",
         secrets_sent=secrets_sent,
     )
-    if (confined := in_sandbox(result, terms)) and has_sandbox(options):
-        return confined
+    if belongs_in_sandbox(result, terms) and has_sandbox(options):
+        return confined_trial(result, target, project.root, os.environ)
     if options.consent.rehearses and target.argv and result.expectation.release_fit != "other":
         return Terms(is_trial=terms.is_trial or terms.withheld is not None)
     if target.argv and result.is_approved and options.purpose is Purpose.TRUST:

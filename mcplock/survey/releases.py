@@ -43,7 +43,7 @@ def resolved_releases(
             if not (options.resolves or server in new):
                 continue
             # For what will not be read, no registry is asked.
-            if not (options.resolves or survey.consent.is_possible or has_sandbox(survey)):
+            if not (options.resolves or _reads_new_code(project, server, survey)):
                 uses |= _if_not_lockable(project, server, items)
             elif use := _as_locked(project, lock_of, items, options, is_new=server in new):
                 uses[server] = use
@@ -56,6 +56,12 @@ def resolved_releases(
     if survey.purpose is not Purpose.PIN:
         uses |= {server: _for_review(fault) for server, fault in uses.items() if isinstance(fault, BuildNeededError)}
     return _with_consent(uses, options)
+
+
+def _reads_new_code(project: Project, server: str, survey: SurveyOptions) -> bool:
+    if survey.purpose is Purpose.VERIFY and project.policy.required_by("release", server):
+        return False
+    return survey.consent.is_possible or has_sandbox(survey)
 
 
 def _for_review(fault: BuildNeededError) -> BuildNeededError:

@@ -1,6 +1,7 @@
 """The action's cache of archives and the upgrade recipe, with the real npm."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -71,6 +72,8 @@ def test_the_upgrade_recipe_proposes_a_release_and_fails_on_a_widening(world, np
     npm_registry.publish_server("notes", "1.1.0", [tool(description="New words")])
     file.write_text(file.read_text() + "# A new release.\n")
     widening.set(tools=[read_only()])
+    (log := Path(f"{widening.path}.log")).unlink()
+    log.symlink_to(os.devnull)  # In the sandbox it could write no other file.
     assert recipe.run("find").code == 0
     notes, wider = json.loads(recipe.outputs["servers"])
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from support.world import REPOSITORY
+from support.world import REPOSITORY, need_sandbox
 
 PAGE = REPOSITORY / "docs/guides/walkthrough.md"
 # A `sh` block prints nothing. A `console` block holds commands, each after "$ ", and what they print.
@@ -17,6 +17,7 @@ VARYING = {r"sha256:[0-9a-f]{64}": "sha256:…", r"dependencies: \d+ added": "de
 @pytest.mark.registry
 @pytest.mark.usefixtures("own_npm_registry")
 def test_the_walkthrough_shows_what_its_commands_print(world):
+    need_sandbox()
     page = PAGE.read_text()
     steps = [step for block in BLOCK.finditer(page) for step in steps_of(block)]
     log = world.folder / "log"

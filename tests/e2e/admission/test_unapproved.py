@@ -58,6 +58,8 @@ class Package:
 
 @pytest.fixture
 def package(npm_project):
+    """Without a sandbox, which would keep it from noting its starts."""
+    npm_project.world.without_sandbox()
     return Package(npm_project)
 
 
@@ -316,6 +318,7 @@ def test_a_strict_guard_does_not_contact_a_url_that_took_a_pinned_ones_place(wor
 
 
 def test_what_a_guard_saw_of_a_new_package_does_not_turn_releases_off(npm_project, world):
+    world.without_sandbox()
     world.pin("--release")
     npm_project.configure("srv", "second", name="second")
     entry = world.entries["second"]
@@ -330,7 +333,7 @@ def test_what_a_guard_saw_of_a_new_package_does_not_turn_releases_off(npm_projec
 
 
 @at_a_terminal
-@pytest.mark.parametrize("command", ["trust", "diff --upgrade", "outdated", "install --reinstall"])
+@pytest.mark.parametrize("command", ["trust", "verify", "sandbox", "diff --upgrade", "outdated", "install --reinstall"])
 def test_a_package_manager_from_the_project_is_not_run_unasked(npm_project, world, command):
     world.pin("--release")
     for name in ("npx", "npm"):

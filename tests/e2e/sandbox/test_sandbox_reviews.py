@@ -78,13 +78,12 @@ def test_a_trial_that_fails_is_unread_and_says_what_it_was_refused(world):
 
 def test_a_new_package_is_read_without_a_question_and_cannot_write_its_install(npm_project):
     world = npm_project.world
-    own = npm_project.entry("srv")
-    world.configure("notes", own)
     review = world.at_terminal("trust", "--text")
     assert review.code == 0 and "[y/N]" not in review.out and "--release --expect" in review.out
     assert "tried to write" in review.out and npm_project.starts == []
     assert world.report("verify", expect=0).server["read"]
-    world.configure("notes", own | {"env": {"WRITE_AT_START": '{"data.json": "1"}'}})
+    writing = "require('fs').writeFileSync(__dirname + '/data.json', '1')"
+    npm_project.publish("1.1.0", files={"index.js": f"#!/usr/bin/env node\n{writing}"})
     assert "which no grant reaches" in world.run("trust").out
 
 
