@@ -8,6 +8,7 @@ Invariants:
 """
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -172,7 +173,8 @@ class Queue:
 
     def end_unsigned_grants(self) -> None:
         """Ends those that no present signer has signed, so that enrolling a key again brings none back."""
-        self.end_grants("signer", lambda grant: all(each.grant != grant for each in self.open_grants()))
+        signed = functools.cache(self.open_grants)  # Verified once, and under the lock that `end_grants` takes.
+        self.end_grants("signer", lambda grant: all(each.grant != grant for each in signed()))
 
     def refuse(self, some_id: str) -> tuple[ApprovalRequest | None, Grant | None]:
         """Denies the request and ends the grant of that id. Raises `AirlockError` if neither is open."""

@@ -1,4 +1,4 @@
-"""Trouble with forwarding, which can arise in any thread and changes no result. Each is told once in a process."""
+"""Warnings that can arise in any thread, and change no result. Each is told once in a process."""
 
 from collections.abc import Callable
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from mcplock.core.fetching import why_partial
 from mcplock.core.jsontext import JsonObject
 from mcplock.core.result import Result
 from mcplock.report.terminal import Line, Styled
@@ -56,16 +57,8 @@ def sandbox_lines(result: Result) -> Iterator[Line]:
 def trial_lines(result: Result) -> Iterator[Line]:
     """Say what a reading was refused, and what that shows."""
     yield from refusal_lines(result.refusals)
-    if why := _why_partial(result):
+    if why := why_partial(result):
         yield ["  ", Styled("partial release:", "bold yellow"), f" {why}"]
-
-
-def _why_partial(result: Result) -> str | None:
-    if not result.refusals:
-        return None
-    from mcplock.core.fetching import why_partial
-
-    return why_partial(result)
 
 
 def refusal_json(refusal: "Refusal") -> JsonObject:
@@ -75,7 +68,7 @@ def refusal_json(refusal: "Refusal") -> JsonObject:
 def sandbox_keys(result: Result) -> JsonObject:
     grants = result.expectation.grants
     return {
-        "partialRelease": _why_partial(result),
+        "partialRelease": why_partial(result),
         "sandbox": grants and grants.as_json(),
         "sandboxChanges": [change._asdict() for change in result.verdict.grant_changes],
         "refused": list(map(refusal_json, result.refusals)),

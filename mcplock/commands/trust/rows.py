@@ -83,7 +83,11 @@ class TrustRow(NamedTuple):
         result = self.result
         fits = result.expectation.release_fit == "fits" and not any(each.unchecked for each in result.shadows)
         fits &= not any(gap.protection == "release" for gap in result.expectation.gaps)
-        return bool(self.locked and fits and result.declarations) and all(map(self.is_guarded, result.declarations))
+        return bool(self.locked and fits) and self.is_guarded_everywhere
+
+    @property
+    def is_guarded_everywhere(self) -> bool:
+        return bool(self.result.declarations) and all(map(self.is_guarded, self.result.declarations))
 
     @property
     def launch(self) -> Launch | None:
@@ -163,7 +167,7 @@ class TrustRow(NamedTuple):
             "wouldLock": self.would_lock and tree_json(self.would_lock.release, self.would_lock),
             "savesToFile": saving_tools_of(self.result),
             "sharedTools": dict(self.shared_tools),
-            "guarded": bool(self.result.declarations) and all(map(self.is_guarded, self.result.declarations)),
+            "guarded": self.is_guarded_everywhere,
             "shadowedBy": [
                 {"client": own.client, "config": own.place, "by": _rival_place(own, taken), "unchecked": unchecked}
                 for own, taken, unchecked in self.result.shadows
@@ -240,8 +244,7 @@ def _with_airlock(row: TrustRow, policy: Policy) -> TrustRow:
 
 def _with_sandbox(row: TrustRow, project: Project) -> TrustRow:
     result = row.result
-    is_guarded = bool(result.declarations) and all(map(row.is_guarded, result.declarations))
-    if not (row.egress == "local" and is_guarded and result.expectation.keeps_to_sandbox):
+    if not (row.egress == "local" and row.is_guarded_everywhere and result.expectation.keeps_to_sandbox):
         return row
     from mcplock.sandbox.reach import granted, project_bounds
     from mcplock.sandbox.step import why_none
